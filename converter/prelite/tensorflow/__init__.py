@@ -1,0 +1,1 @@
+"""Jobs that import TensorFlow. They run in the worker process only."""

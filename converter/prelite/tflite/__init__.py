@@ -1,0 +1,1 @@
+"""Editing, running and verifying .tflite files."""

@@ -1,0 +1,1 @@
+"""Graph passes over one IR that knows no file format."""

@@ -1,0 +1,1 @@
+"""What can be known about values without running the graph."""

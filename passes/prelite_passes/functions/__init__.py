@@ -1,0 +1,1 @@
+"""Inlining, specializing and trimming functions."""

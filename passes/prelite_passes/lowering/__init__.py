@@ -1,0 +1,1 @@
+"""Rewrites of what the TFLite converter cannot take."""

@@ -1,0 +1,1 @@
+"""Choosing between the device implementations of a function."""
