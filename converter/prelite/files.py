@@ -1,4 +1,4 @@
-"""Atomic output: a failure leaves the old file, and no partial one."""
+"""Reading files, and writing them atomically: a failure leaves the old one and no partial one."""
 
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -36,3 +36,10 @@ def read_file(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise PreliteError(f"cannot read: {error.strerror}", str(path)) from None
+
+
+def decode_text(content: bytes, file: str) -> str:
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise PreliteError(f"not UTF-8 text (at byte {error.start})", file) from None

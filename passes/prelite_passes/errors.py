@@ -4,6 +4,9 @@
 class PreliteError(Exception):
     """Bad input or a failed check: what is wrong, where, and what to try."""
 
+    excerpt: tuple[str, ...] = ()
+    """Lines to show under the message, such as the faulty one and a caret."""
+
     def __init__(self, message: str, where: str = "", hint: str = "") -> None:
         super().__init__(message, where, hint)
         self.message = message

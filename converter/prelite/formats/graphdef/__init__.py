@@ -1,0 +1,1 @@
+"""GraphDef, binary and text."""

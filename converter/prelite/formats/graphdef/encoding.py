@@ -1,0 +1,46 @@
+"""Between bytes and protobuf messages."""
+
+import re
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from prelite import schema
+from prelite.files import decode_text
+from prelite_passes.errors import PreliteError
+
+_MAX_TEXT_DEPTH = 100  # The binary decoder's own limit.
+
+
+def parse_binary(kind: str, content: bytes, file: str) -> Any:
+    try:
+        return schema.message(kind).FromString(content)
+    except DecodeError:
+        raise PreliteError(
+            f"not a binary {kind}: the file is cut off, damaged or of another format", file
+        ) from None
+
+
+def parse_text(kind: str, content: bytes, file: str) -> Any:
+    from google.protobuf import text_format
+
+    try:
+        return text_format.Parse(
+            decode_text(content, file), schema.message(kind)(), max_recursion_depth=_MAX_TEXT_DEPTH
+        )
+    except text_format.ParseError as error:
+        place = f"{file}:{error.GetLine()}:{error.GetColumn()}" if error.GetLine() else file
+        cause = re.sub(r"^\d+:\d+ : ('.*': )?", "", str(error))
+        raise PreliteError(f"not a text {kind}: {cause[:200]}", place) from None
+
+
+def to_binary(message: Any) -> bytes:
+    content: bytes = message.SerializeToString(deterministic=True)
+    return content
+
+
+def to_text(message: Any) -> bytes:
+    from google.protobuf import text_format
+
+    content: bytes = text_format.MessageToBytes(message)
+    return content

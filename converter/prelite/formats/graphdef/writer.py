@@ -1,0 +1,236 @@
+"""From the IR to a GraphDef message. What no pass touched is copied from the message read."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from prelite import schema
+from prelite.formats.graphdef import op_registry
+from prelite.formats.graphdef.attributes import (
+    ProtoAttributes,
+    write_attributes,
+    write_value,
+    write_values,
+)
+from prelite.formats.graphdef.derived import missing_attributes
+from prelite.formats.graphdef.reader import ArgumentOrigin
+from prelite_passes.errors import PreliteError
+from prelite_passes.ir import AttrRef, Function, Module, Node, ShapeAttr, Type, Value
+from prelite_passes.ir.graph import ARGUMENT
+from prelite_passes.ir.names import Names
+from prelite_passes.ir.ops import DIRECT_CALL, OpDefinition, Port
+
+_PRODUCER_VERSION = 1882
+"""For graphs that came with none. Old versions give placeholders' shapes another meaning."""
+
+
+def write_graph(module: Module, graph: Any = None) -> Any:
+    """Fill the empty GraphDef `graph`, or a new one."""
+    graph = schema.message("GraphDef")() if graph is None else graph
+    if isinstance(read := module.graph.origin, type(graph)):
+        copy_fields(read, graph, except_for=("node", "library"))
+        if read.HasField("library"):
+            graph.library.SetInParent()
+            copy_fields(read.library, graph.library, except_for=("function", "gradient"))
+    else:
+        graph.versions.producer = module.graph.attrs.get("producer", _PRODUCER_VERSION)
+    _FunctionWriter(module, module.graph).write_nodes(graph.node)
+    for function in module.functions:
+        _FunctionWriter(module, function).write_function(graph.library.function.add())
+    for name, gradient in module.gradients.items():
+        graph.library.gradient.add(function_name=name, gradient_func=gradient)
+    return graph
+
+
+def copy_fields(source: Any, target: Any, except_for: Collection[str]) -> None:
+    """Copy a message, unknown fields included, without ever copying its large parts."""
+    for field, value in source.ListFields():
+        if field.name in except_for:
+            continue
+        if field.is_repeated or field.message_type:
+            getattr(target, field.name).MergeFrom(value)
+            if not field.is_repeated:
+                getattr(target, field.name).SetInParent()
+        else:
+            setattr(target, field.name, value)
+    if len(UnknownFieldSet(source)):
+        rest = type(source)()
+        rest.CopyFrom(source)
+        for field, _ in rest.ListFields():
+            rest.ClearField(field.name)
+        target.MergeFrom(rest)
+
+
+def tensor_name(value: Value) -> str:
+    """How a graph's value is named from outside."""
+    return f"{value.node.name}:{value.index if value.port is None else value.port}"
+
+
+class _FunctionWriter:
+    def __init__(self, module: Module, function: Function) -> None:
+        self._module = module
+        self._function = function
+        self._node_class = schema.message("NodeDef")
+        self._ports: dict[Node, list[str]] = {}
+        self._node_names = {node.name for node in function.body.nodes}
+
+    def write_function(self, proto: Any) -> None:
+        function = self._function
+        read = function.origin if isinstance(function.origin, type(proto)) else None
+        if read is not None:
+            rebuilt = ("signature", "attr", "arg_attr", "resource_arg_unique_id", "node_def", "ret")
+            copy_fields(read, proto, except_for=(*rebuilt, "control_ret"))
+            copy_fields(read.signature, proto.signature, except_for=("input_arg", "output_arg"))
+        proto.signature.name = function.name
+        write_attributes(function.attrs, proto.attr)
+        self._write_arguments(proto, read)
+        self._write_results(proto, read)
+        self._write_control_results(proto, read)
+        self.write_nodes(proto.node_def)
+        if read is None:
+            definitions = (self._definition(node) for node in function.body.nodes)
+            proto.signature.is_stateful = any(not d or d.is_stateful for d in definitions)
+
+    def write_nodes(self, protos: Any) -> None:
+        for node in self._function.body.nodes:
+            try:
+                self._write_node(node, protos.add())
+            except PreliteError as error:
+                raise PreliteError(error.message, self._function.where(node), error.hint) from None
+
+    def _write_node(self, node: Node, proto: Any) -> None:
+        read = node.origin if isinstance(node.origin, self._node_class) else None
+        attrs = node.attrs
+        if read is not None:
+            proto.CopyFrom(read)
+        proto.name, proto.op, proto.device = node.name, node.op, node.device
+        if node.op == DIRECT_CALL:
+            target = attrs["f"]
+            proto.op = target.name
+            attrs = attrs.without("f")
+            attrs.update(target.attrs)
+        write_attributes(attrs, proto.attr, prefilled=read is not None)
+        is_new = not isinstance(attrs.source, ProtoAttributes)
+        if (is_new or attrs.edited_keys()) and node.op != DIRECT_CALL:
+            self._complete_attributes(node, proto, with_defaults=is_new)
+        if "_class" in proto.attr:
+            self._drop_lost_colocations(proto.attr["_class"].list.s)
+        inputs = [self._reference(value) for value in node.inputs]
+        inputs += [f"^{control.name}" for control in node.controls]
+        if read is None or not _same_references(inputs, read.input):
+            proto.input[:] = inputs
+
+    def _complete_attributes(self, node: Node, proto: Any, *, with_defaults: bool) -> None:
+        if (definition := op_registry.definition(node.op)) is None:
+            return
+        missing = missing_attributes(node, definition)
+        if not with_defaults:  # Only what a pass took out to have it derived again.
+            missing = {key: missing[key] for key in node.attrs.edited_keys() if key in missing}
+        else:
+            missing = {
+                k: v for k, v in definition.defaults.items() if k not in node.attrs
+            } | missing
+        write_values(missing, proto.attr)
+
+    def _drop_lost_colocations(self, groups: Any) -> None:
+        read = self._function.origin
+        protos = getattr(read, "node_def" if self._function.name else "node", ())
+        names = (group.decode(errors="replace").removeprefix("loc:@") for group in groups)
+        if lost := {name for name in names if name not in self._node_names}:
+            lost &= {proto.name for proto in protos}
+            groups[:] = [g for g in groups if g.decode(errors="replace")[5:] not in lost]
+
+    def _definition(self, node: Node) -> OpDefinition | None:
+        if node.op != DIRECT_CALL:
+            return op_registry.definition(node.op)
+        if (callee := self._module.functions.get(node.attrs["f"].name)) is None:
+            return None
+        outputs = [Port(result.name, result.type) for result in callee.results]
+        return OpDefinition((), outputs, callee.defaults, is_stateful=True)
+
+    def _reference(self, value: Value) -> str:
+        node = value.node
+        if value.port is not None:
+            is_first = value.port == "0" and not self._function.name
+            return f"{node.name}:{value.port}" if value.port and not is_first else node.name
+        if not self._function.name:
+            return f"{node.name}:{value.index}" if value.index else node.name
+        if node.op == ARGUMENT:
+            return node.name
+        if node not in self._ports:
+            self._ports[node] = self._port_names(node)
+        return f"{node.name}:{self._ports[node][value.index]}"
+
+    def _port_names(self, node: Node) -> list[str]:
+        if (definition := self._definition(node)) is None:
+            raise PreliteError(
+                f"the outputs of '{node.op}' have no names, since TensorFlow does not know that op",
+                self._function.where(node),
+            )
+        if not any(port.type.is_list for port in definition.outputs):
+            return [f"{port.name}:0" for port in definition.outputs]
+        attrs = {**missing_attributes(node, definition), **node.attrs}
+        return [
+            f"{port.name}:{index}"
+            for port in definition.outputs
+            for index in range(len(port.expand(attrs, definition.defaults) or ()))
+        ]
+
+    def _write_arguments(self, proto: Any, read: Any) -> None:
+        arguments = self._function.arguments
+        reshaped = read is None or len(arguments) != len(read.signature.input_arg)
+        for position, value in enumerate(arguments):
+            node = value.node
+            origin = node.origin if isinstance(node.origin, ArgumentOrigin) else None
+            _write_port(node.name, value.type, origin and origin.proto, proto.signature.input_arg)
+            if node.attrs or (origin and origin.has_attributes):
+                write_attributes(node.attrs, proto.arg_attr[position].attr)
+            if origin and origin.resource_id is not None:
+                proto.resource_arg_unique_id[position] = origin.resource_id
+            if value.type.shape != (origin.shape if origin else None):
+                shapes = (ShapeAttr(value.type.shape),)
+                write_value(shapes, proto.arg_attr[position].attr["_output_shapes"])
+                reshaped = True
+        has_shapes = any(value.type.shape is not None for value in arguments)
+        if reshaped and (has_shapes or "_input_shapes" in proto.attr):
+            every_shape = tuple(ShapeAttr(value.type.shape) for value in arguments)
+            write_value(every_shape, proto.attr["_input_shapes"])
+
+    def _write_results(self, proto: Any, read: Any) -> None:
+        function = self._function
+        for result in function.results:
+            origin = result.origin if hasattr(result.origin, "DESCRIPTOR") else None
+            _write_port(result.name, result.type, origin, proto.signature.output_arg)
+        for result, value in zip(function.results, function.body.results, strict=False):
+            text = self._reference(value)
+            as_read = read.ret.get(result.name) if read is not None else None
+            proto.ret[result.name] = as_read if _same_references([text], [as_read or ""]) else text
+
+    def _write_control_results(self, proto: Any, read: Any) -> None:
+        wanted = [node.name for node in self._function.body.control_results]
+        if read is not None and set(wanted) == set(read.control_ret.values()):
+            proto.control_ret.update(read.control_ret)
+            return
+        names = Names(result.name for result in self._function.results)
+        entries = {names.fresh(name): name for name in wanted}
+        proto.control_ret.update(entries)
+        proto.signature.control_output[:] = entries
+
+
+def _write_port(name: str, type: Type, read: Any, args: Any) -> None:
+    arg = args.add()
+    if read is not None:
+        arg.CopyFrom(read)
+    arg.name, arg.is_ref = name, type.is_ref
+    arg.number_attr, arg.type_list_attr = type.number_attr, type.type_list_attr
+    arg.type_attr = type.dtype.name if isinstance(type.dtype, AttrRef) else ""
+    arg.type = getattr(type.dtype, "code", 0)
+
+
+def _same_references(ours: list[str], read: Sequence[str]) -> bool:
+    """`node` and `node:0` are one value, and the spelling that was read is kept."""
+    return len(ours) == len(read) and all(
+        a == b or a.removesuffix(":0") == b.removesuffix(":0")
+        for a, b in zip(ours, read, strict=True)
+    )

@@ -1,0 +1,62 @@
+"""Which entry of the checkpoint each variable is restored from."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from prelite.worker import TENSORFLOW
+from prelite_passes.analysis.constants import constant_of, source_of
+from prelite_passes.errors import PreliteError
+from prelite_passes.ir import Array, DType, Module, Node, ShapeAttr, Tensor, Value
+from prelite_passes.ir.calls import callee_name
+from prelite_passes.ir.traversal import ancestors
+
+_VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
+
+
+def saved_variables(module: Module, restore: Node, folder: Path) -> dict[str, Tensor]:
+    """A variable that the saver restores in any other way than whole is left out."""
+    prefix = folder.absolute() / "variables" / "variables"
+    variables = {}
+    for handle, key in _restored(module, restore):
+        node = handle.node
+        dtype, shape = node.attrs.get("dtype"), node.attrs.get("shape")
+        if node.op in _VARIABLES and isinstance(dtype, DType) and isinstance(shape, ShapeAttr):
+            variables[node.name] = Tensor(dtype, shape.shape, partial(_read, prefix, key))
+    if variables and not prefix.with_suffix(".index").exists():
+        raise PreliteError(
+            "the SavedModel has variables, but variables/variables.index is missing",
+            str(folder),
+            "copy the whole folder, not saved_model.pb alone",
+        )
+    return variables
+
+
+def _read(prefix: Path, key: str) -> Array:
+    array: Array = TENSORFLOW.call("checkpoints.read", str(prefix), key)
+    return array
+
+
+def _restored(module: Module, restore: Node) -> Iterator[tuple[Value, str]]:
+    for node in ancestors([restore]):
+        if callee := module.functions.get(callee_name(node) or ""):
+            outer = dict(zip(callee.arguments, node.inputs, strict=False))
+            for inner in callee.body.nodes:
+                if (found := _assignment(module, inner)) and found[0] in outer:
+                    yield outer[found[0]], found[1]
+        elif found := _assignment(module, node):
+            yield found
+
+
+def _assignment(module: Module, node: Node) -> tuple[Value, str] | None:
+    if node.op not in ("AssignVariableOp", "Assign") or len(node.inputs) != 2:
+        return None
+    restored = source_of(node.inputs[1], module)
+    if restored.node.op != "RestoreV2" or len(restored.node.inputs) != 3:
+        return None
+    keys, slices = (constant_of(value, module) for value in restored.node.inputs[1:])
+    if keys is None or slices is None or not restored.index < keys.size == slices.size:
+        return None
+    if slices.flat[restored.index]:
+        return None
+    return node.inputs[0], keys.flat[restored.index].decode(errors="replace")

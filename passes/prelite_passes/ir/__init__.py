@@ -1,0 +1,42 @@
+"""One IR for GraphDef, SavedModel and MLIR text."""
+
+from prelite_passes.ir.attributes import (
+    Array,
+    Attributes,
+    FunctionRef,
+    Opaque,
+    ShapeAttr,
+    Tensor,
+)
+from prelite_passes.ir.builder import Builder, build_function
+from prelite_passes.ir.graph import Block, Location, Node, Value
+from prelite_passes.ir.module import Function, Module, Result, Signature
+from prelite_passes.ir.rewriter import Rewriter
+from prelite_passes.ir.traversal import Uses, walk
+from prelite_passes.ir.types import AttrRef, DType, Shape, Type
+
+__all__ = [
+    "Array",
+    "AttrRef",
+    "Attributes",
+    "Block",
+    "Builder",
+    "DType",
+    "Function",
+    "FunctionRef",
+    "Location",
+    "Module",
+    "Node",
+    "Opaque",
+    "Result",
+    "Rewriter",
+    "Shape",
+    "ShapeAttr",
+    "Signature",
+    "Tensor",
+    "Type",
+    "Uses",
+    "Value",
+    "build_function",
+    "walk",
+]

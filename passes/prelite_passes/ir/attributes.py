@@ -1,0 +1,154 @@
+"""Attribute values, and the mapping that decodes them only when a pass reads them."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from prelite_passes.ir.types import DType, Shape
+
+Array = np.ndarray[Any, Any]
+
+
+class Tensor:
+    """A constant whose elements are decoded on first use. `origin` is its reader's own record."""
+
+    def __init__(
+        self, dtype: DType, shape: Shape, load: Callable[[], Array | None], origin: Any = None
+    ) -> None:
+        self.dtype = dtype
+        self.shape = shape
+        self.origin = origin
+        self._load = load
+
+    @staticmethod
+    def of(array: Array) -> "Tensor":
+        return Tensor(DType.of(array), array.shape, lambda: array)
+
+    @cached_property
+    def array(self) -> Array | None:
+        """None where numpy cannot hold the elements."""
+        return self._load()
+
+
+@dataclass(frozen=True, slots=True)
+class ShapeAttr:
+    shape: Shape
+
+
+@dataclass(frozen=True, slots=True)
+class FunctionRef:
+    """A function's name, with the values that it binds to the function's placeholders."""
+
+    name: str
+    attrs: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Opaque:
+    """An attribute that only its own format understands, and the functions that it names."""
+
+    content: Any = field(hash=False)
+    references: tuple[str, ...] = ()
+
+
+class AttributeSource(Protocol):
+    """A format's undecoded attributes. Never changed, so copies of a node can share one."""
+
+    def keys(self) -> Iterable[str]: ...
+
+    def __contains__(self, key: str) -> bool: ...
+
+    def decode(self, key: str) -> Any: ...
+
+    def function_keys(self) -> Iterable[str]:
+        """The keys whose values may name a function."""
+
+
+_REMOVED = object()
+
+
+class Attributes(MutableMapping[str, Any]):
+    """Edits laid over a source, so that a writer can copy whatever no pass set.
+
+    A value is a bool, int, float, str, DType, ShapeAttr, Tensor, FunctionRef, AttrRef or Opaque,
+    or a tuple of them.
+    """
+
+    __slots__ = ("_edits", "source")
+
+    def __init__(
+        self, values: dict[str, Any] | None = None, source: AttributeSource | None = None
+    ) -> None:
+        self._edits = {} if values is None else values
+        self.source = source
+
+    def __getitem__(self, key: str) -> Any:
+        if key in self._edits:
+            if (value := self._edits[key]) is not _REMOVED:
+                return value
+        elif self.source is not None and key in self.source:
+            return self.source.decode(key)
+        raise KeyError(key)
+
+    def __contains__(self, key: Any) -> bool:
+        if key in self._edits:
+            return self._edits[key] is not _REMOVED
+        return self.source is not None and key in self.source
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self._edits[key] = value
+
+    def __delitem__(self, key: str) -> None:
+        if key not in self:
+            raise KeyError(key)
+        self._edits[key] = _REMOVED
+
+    def __iter__(self) -> Iterator[str]:
+        # Sorted, because protobuf maps have no stable order and output must.
+        keys = {*self._edits, *(self.source.keys() if self.source is not None else ())}
+        return iter(sorted(key for key in keys if self._edits.get(key) is not _REMOVED))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def copy(self) -> "Attributes":
+        return Attributes(self._edits.copy(), self.source)
+
+    def without(self, *keys: str) -> "Attributes":
+        copy = self.copy()
+        copy._edits.update({key: _REMOVED for key in keys if key in self})
+        return copy
+
+    def edited_keys(self) -> Iterable[str]:
+        """The keys that were set or removed since reading."""
+        return self._edits.keys()
+
+    def function_keys(self) -> list[str]:
+        """The keys whose values name functions, found without decoding the others."""
+        edits = self._edits
+        keys = [key for key, value in edits.items() if isinstance(value, _MAY_NAME_FUNCTIONS)]
+        if self.source is not None:
+            keys += [key for key in self.source.function_keys() if key not in edits]
+        return sorted(keys)
+
+
+_MAY_NAME_FUNCTIONS = (FunctionRef, tuple, Opaque)
+
+
+def function_names(value: Any) -> Iterator[str]:
+    """The functions that an attribute value names, at any depth."""
+    if isinstance(value, FunctionRef):
+        yield value.name
+        for inner in value.attrs.values():
+            yield from function_names(inner)
+    elif isinstance(value, tuple):
+        for inner in value:
+            yield from function_names(inner)
+    elif isinstance(value, Opaque):
+        yield from value.references

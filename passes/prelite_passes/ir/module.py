@@ -1,0 +1,124 @@
+"""Functions, and the module that holds them."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from prelite_passes.errors import PreliteError
+from prelite_passes.ir.attributes import Attributes, Tensor
+from prelite_passes.ir.graph import Block, Location, Node, Value
+from prelite_passes.ir.names import Names
+from prelite_passes.ir.types import Type
+
+
+@dataclass(eq=False, slots=True)
+class Result:
+    """One declared result of a function."""
+
+    name: str
+    type: Type
+    origin: Any = None
+
+
+@dataclass(eq=False, slots=True)
+class Function:
+    name: str
+    blocks: list[Block] = field(default_factory=lambda: [Block()])
+    results: list[Result] = field(default_factory=list)
+    attrs: Attributes = field(default_factory=Attributes)
+    defaults: dict[str, Any] = field(default_factory=dict)
+    """The values of placeholders that a call need not bind."""
+    public: bool = False
+    """Called from outside the module, so it stays and keeps its arguments and results."""
+    is_declaration: bool = False
+    origin: Any = None
+    location: Location | None = None
+
+    @property
+    def body(self) -> Block:
+        return self.blocks[0]
+
+    @property
+    def arguments(self) -> list[Value]:
+        return self.blocks[0].arguments
+
+    def where(self, node: Node | None = None) -> str:
+        """The place of this function, or of one of its nodes, for a message."""
+        if location := (node and node.location) or self.location:
+            return str(location)
+        parts = [f"function '{self.name}'"] if self.name else []
+        return ", ".join([*parts, f"node '{node.name}'"] if node else parts)
+
+
+class Library:
+    """Functions by name, in the order in which they were added."""
+
+    def __init__(self) -> None:
+        self._functions: dict[str, Function] = {}
+        self._names = Names()
+
+    def __iter__(self) -> Iterator[Function]:
+        return iter(list(self._functions.values()))
+
+    def __len__(self) -> int:
+        return len(self._functions)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._functions
+
+    def __getitem__(self, name: str) -> Function:
+        return self._functions[name]
+
+    def get(self, name: str) -> Function | None:
+        return self._functions.get(name)
+
+    def add(self, function: Function) -> Function:
+        if function.name in self._functions:
+            where = str(function.location or "")
+            raise PreliteError(f"two functions are named '{function.name}'", where)
+        self._functions[function.name] = function
+        self._names.reserve(function.name)
+        return function
+
+    def remove(self, function: Function) -> None:
+        del self._functions[function.name]
+
+    def except_for(self, names: Collection[str]) -> list[Function]:
+        return [function for function in self if function.name not in names]
+
+    def fresh_name(self, base: str) -> str:
+        return self._names.fresh(base)
+
+
+@dataclass(eq=False, slots=True)
+class Signature:
+    """A SavedModel's named way into its graph."""
+
+    inputs: dict[str, Value]
+    outputs: dict[str, Value]
+
+
+@dataclass(eq=False, slots=True)
+class Module:
+    graph: Function = field(default_factory=lambda: Function(""))
+    """A GraphDef's nodes, or the ops that stand beside the functions of an MLIR module."""
+    functions: Library = field(default_factory=Library)
+    gradients: dict[str, str] = field(default_factory=dict)
+    signatures: dict[str, Signature] = field(default_factory=dict)
+    variables: dict[str, Tensor] = field(default_factory=dict)
+    """Saved values, by the name of the graph's node or the symbol that stands for the variable."""
+    feeds: list[Value] = field(default_factory=list)
+    fetches: list[Value | Node] = field(default_factory=list)
+    housekeeping: set[Node] = field(default_factory=set)
+    """The graph's nodes that neither a signature nor an initializer runs, like the saver's."""
+    anchors: set[Node] = field(default_factory=set)
+    """The graph's nodes that are known outside by name. They stay, with their outputs."""
+    origin: Any = None
+
+    def all_functions(self) -> list[Function]:
+        return [self.graph, *self.functions]
+
+    def adopt(self, other: "Module") -> None:
+        """Take over all that `other` holds."""
+        for name in self.__slots__:
+            setattr(self, name, getattr(other, name))

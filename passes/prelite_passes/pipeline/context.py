@@ -1,0 +1,33 @@
+"""What a pass gets from outside the module."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from prelite_passes.ir import Array, Function, Module, Node, Shape
+from prelite_passes.ir.ops import OpRegistry
+from prelite_passes.pipeline.remarks import Remarks
+
+
+class TensorFlow(Protocol):
+    """Questions that only TensorFlow can answer. The first costs seconds, so ask last."""
+
+    def infer_shapes(
+        self, node: Node, shapes: Sequence[Shape], constants: Sequence[Array | None]
+    ) -> list[Shape] | None:
+        """The shapes of the node's outputs; None if TensorFlow cannot tell."""
+
+    def evaluate(self, node: Node, inputs: Sequence[Array]) -> list[Array] | None:
+        """The node's outputs; None if it cannot run here."""
+
+    def run(
+        self, module: Module, function: Function, calls: Sequence[Sequence[Array]]
+    ) -> list[list[Array]] | None:
+        """The function's results for each list of arguments; None if it cannot run here."""
+
+
+@dataclass
+class Context:
+    ops: OpRegistry
+    tensorflow: TensorFlow
+    remarks: Remarks = field(default_factory=Remarks)

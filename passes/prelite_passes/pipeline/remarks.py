@@ -1,0 +1,56 @@
+"""What passes tell the user: what they did, and why they declined."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Literal
+
+Severity = Literal["remark", "warning"]
+
+
+@dataclass(frozen=True)
+class Remark:
+    severity: Severity
+    source: str
+    message: str
+    where: str = ""
+
+    def __str__(self) -> str:
+        place = f"{self.where}: " if self.where else ""
+        return f"{place}{self.severity}: {self.message}"
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The form in which a recurrent layer was written, and why it is no better one."""
+
+    name: str
+    cell: str
+    form: Literal["fused", "loop", "unrolled"]
+    units: int | None = None
+    steps: int | None = None
+    reason: str = ""
+
+
+@dataclass
+class Remarks:
+    entries: list[Remark] = field(default_factory=list)
+    counts: Counter[str] = field(default_factory=Counter)
+    layers: list[Layer] = field(default_factory=list)
+    source: str = ""
+    """The pass that is running."""
+    _seen: set[Remark] = field(default_factory=set, repr=False)
+
+    def remark(self, message: str, where: str = "") -> None:
+        self._add(Remark("remark", self.source, message, where))
+
+    def warn(self, message: str, where: str = "") -> None:
+        self._add(Remark("warning", self.source, message, where))
+
+    def count(self, what: str, amount: int = 1) -> None:
+        if amount:
+            self.counts[what] += amount
+
+    def _add(self, remark: Remark) -> None:
+        if remark not in self._seen:
+            self._seen.add(remark)
+            self.entries.append(remark)

@@ -1,0 +1,78 @@
+"""Device names, and the device on which each node runs."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+
+from prelite_passes.ir import Function, Module, Node
+from prelite_passes.ir.calls import CallGraph, callee_name, named_functions
+from prelite_passes.selection.interfaces import preferred_device
+
+_NUMBER = r"(?:[0-9]+|\*)"
+_PART = re.compile(
+    rf"job:(?:[A-Za-z][A-Za-z0-9_\-]*|\*)|(?:replica|task):{_NUMBER}"
+    rf"|device:(?P<type>[A-Za-z][A-Za-z0-9_]*|\*)(?::{_NUMBER})?"
+    rf"|(?P<short>(?i:[cgt]pu))(?::{_NUMBER})?"
+)
+
+
+def device_type(name: str) -> str | None:
+    """`GPU` for `/job:a/device:GPU:0`; None if the name gives no type. Raises ValueError."""
+    found = None
+    for part in filter(None, name.split("/")):
+        if not (match := _PART.fullmatch(part)):
+            raise ValueError(name)
+        if (type := match["type"] or match["short"]) and type != "*":
+            found = type.upper()
+    return found
+
+
+def placed_nodes(function: Function) -> Iterator[tuple[Node, str]]:
+    """Every node with its device's name: its own, else that of the op whose region holds it."""
+    pending = [(block, "") for block in function.blocks]
+    for block, outer in pending:
+        for node in block.nodes:
+            device = node.device or outer
+            yield node, device
+            if node.regions:
+                pending += [(inner, device) for region in node.regions for inner in region]
+
+
+def inherited_devices(module: Module, choose: Callable[[str, str], str]) -> dict[str, set[str]]:
+    """For each function, the device types of the nodes that reach it; "" for one with none.
+
+    `choose` tells which function a call of a name reaches on a device type.
+    """
+    devices: defaultdict[str, set[str]] = defaultdict(set)
+
+    def spread(root: str, device: str) -> None:
+        pending = [(root, device)]
+        while pending:
+            name, inherited = pending.pop()
+            if inherited in devices[name] or (name and name not in module.functions):
+                continue
+            devices[name].add(inherited)
+            for node, placed in placed_nodes(module.functions[name] if name else module.graph):
+                for target in named_functions(node.attrs):
+                    device = _type_or_blank(placed) or inherited
+                    is_call = target == callee_name(node)
+                    pending.append((choose(target, device) if is_call else target, device))
+
+    spread("", "")
+    # A function that nothing has reached is a root, or a twin that was passed over.
+    graph = CallGraph(module)
+    called = {name for callees in graph.callees.values() for name in callees}
+    top_down = [module.functions[name] for name in reversed(graph.bottom_up) if name]
+    for function in sorted(
+        top_down, key=lambda each: (each.name in called, bool(preferred_device(each)))
+    ):
+        if not devices[function.name]:
+            spread(function.name, preferred_device(function) or "")
+    return devices
+
+
+def _type_or_blank(name: str) -> str:
+    try:
+        return device_type(name) or ""
+    except ValueError:
+        return ""

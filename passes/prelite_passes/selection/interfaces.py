@@ -1,0 +1,154 @@
+"""Which functions implement which interface, and which are composites."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from prelite_passes.errors import PreliteError
+from prelite_passes.ir import Function, Module, Node, Type
+from prelite_passes.ir.types import shapes_compatible
+
+SELECTED_FOR = "_selected_for"
+"""On a call whose twins have been chosen between: the device type that it was chosen for."""
+
+INTERFACE_ATTRIBUTES = (
+    *("api_implements", "experimental_api_implements"),
+    *("api_preferred_device", "experimental_api_preferred_device"),
+)
+Kind = Literal["inference", "forward", "backward"]
+
+
+def _text(function: Function, key: str) -> str | None:
+    value = function.attrs.get(key) or function.attrs.get(f"experimental_{key}")
+    return value if isinstance(value, str) else None
+
+
+def implemented_api(function: Function) -> str | None:
+    return _text(function, "api_implements")
+
+
+def preferred_device(function: Function) -> str | None:
+    device = _text(function, "api_preferred_device")
+    return device.upper() if device else None
+
+
+def is_composite(function: Function) -> bool:
+    if "_implements" in function.attrs:
+        return True
+    return bool(implemented_api(function)) and not preferred_device(function)
+
+
+def is_implementation(function: Function) -> bool:
+    return bool(implemented_api(function)) and not is_composite(function)
+
+
+def is_tagged_lstm(function: Function) -> bool:
+    return (implemented_api(function) or "").startswith("lstm_")
+
+
+def is_guarded(function: Function) -> bool:
+    """Whether TFLite fuses it by its attributes and signature, so that passes must keep it whole."""
+    return is_composite(function) or is_tagged_lstm(function)
+
+
+def awaits_selection(call: Node, callee: Function) -> bool:
+    return is_implementation(callee) and SELECTED_FOR not in call.attrs
+
+
+def kind_of(function: Function) -> Kind:
+    if function.attrs.get("backward_function_name"):
+        return "forward"
+    return "backward" if function.attrs.get("forward_function_name") else "inference"
+
+
+@dataclass(frozen=True)
+class Implementation:
+    name: str
+    interface: str
+    device: str
+    kind: Kind
+
+
+class InterfaceIndex:
+    """The implementations in a module's library. Building it checks that twins agree."""
+
+    def __init__(self, module: Module) -> None:
+        self._by_name: dict[str, Implementation] = {}
+        self._families: defaultdict[tuple[str, Kind], list[Implementation]] = defaultdict(list)
+        for function in module.functions:
+            interface, device = implemented_api(function), preferred_device(function)
+            if device and not interface and not is_composite(function):
+                raise PreliteError(
+                    f"'{function.name}' has a preferred device but implements no interface",
+                    str(function.location or ""),
+                    "give it api_implements, or remove api_preferred_device",
+                )
+            if interface and device and not is_composite(function):
+                entry = Implementation(function.name, interface, device, kind_of(function))
+                family = self._families[interface, entry.kind]
+                for twin in family[:1]:
+                    _check_twins(module.functions[twin.name], function, entry)
+                family.append(entry)
+                self._by_name[function.name] = entry
+
+    def __len__(self) -> int:
+        return len(self._by_name)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._by_name
+
+    def get(self, name: str) -> Implementation | None:
+        """None for a composite, an ordinary function or an unknown name."""
+        return self._by_name.get(name)
+
+    def twins(self, name: str) -> list[str]:
+        return [twin.name for twin in self._family(name) if twin.name != name]
+
+    def for_device(self, name: str, device: str) -> str | None:
+        """The function itself or a twin that prefers this device type, if there is one."""
+        matches = [twin.name for twin in self._family(name) if twin.device == device.upper()]
+        return name if name in matches else next(iter(matches), None)
+
+    def best(self, name: str, device: str) -> str:
+        """As `for_device`, falling back on the CPU twin, then on the first in the library."""
+        if name not in self:
+            return name
+        fallback = self.for_device(name, "CPU") or self._family(name)[0].name
+        return self.for_device(name, device) or fallback
+
+    def _family(self, name: str) -> Sequence[Implementation]:
+        entry = self._by_name.get(name)
+        return self._families[entry.interface, entry.kind] if entry else ()
+
+
+def _check_twins(first: Function, second: Function, entry: Implementation) -> None:
+    difference = None
+    if entry.kind != "backward":
+        arguments = ([value.type for value in f.arguments] for f in (first, second))
+        difference = _first_difference("argument", *arguments)
+    if entry.kind != "forward" and not difference:
+        results = ([result.type for result in f.results] for f in (first, second))
+        difference = _first_difference("result", *results)
+    if difference:
+        raise PreliteError(
+            f"'{first.name}' and '{second.name}' both implement '{entry.interface}', "
+            f"but {difference}",
+            str(second.location or ""),
+        )
+
+
+def _first_difference(kind: str, *sides: Sequence[Type]) -> str | None:
+    first, second = sides
+    if len(first) != len(second):
+        return f"they differ in their number of {kind}s: {len(first)} and {len(second)}"
+    for position, (a, b) in enumerate(zip(first, second, strict=True)):
+        # Only MLIR spells a type, and only there is a shape part of it: a GraphDef's is a hint.
+        shapes_agree = not (a.spelling and b.spelling) or shapes_compatible(a.shape, b.shape)
+        if not shapes_agree or _without_shape(a) != _without_shape(b):
+            return f"{kind} {position} is {a} in one and {b} in the other"
+    return None
+
+
+def _without_shape(type: Type) -> Type:
+    return type._replace(shape=None, spelling="" if type.dtype else type.spelling)

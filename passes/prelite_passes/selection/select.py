@@ -1,0 +1,127 @@
+"""Choosing the implementation of each call by its device."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from prelite_passes.errors import PreliteError, UsageError
+from prelite_passes.ir import Function, Module, Node
+from prelite_passes.ir.calls import callee_name, retarget
+from prelite_passes.pipeline import Context, Pass, option
+from prelite_passes.selection.device_index import CASE_OPS, resolve_device_indices
+from prelite_passes.selection.devices import device_type, inherited_devices, placed_nodes
+from prelite_passes.selection.interfaces import SELECTED_FOR, InterfaceIndex
+
+_HINT = "name the device with select-implementation{device=CPU}"
+
+
+@dataclass(frozen=True)
+class SelectImplementation(Pass):
+    """Point each call at the twin for its device, and fix each DeviceIndex that feeds a Case."""
+
+    name = "select-implementation"
+
+    device: str = option("", "the device type of every call, in place of the nodes' own")
+    fallback: Literal["first", "keep"] = option(
+        "first",
+        "with no twin for the device: take the CPU twin or else the first, or keep the call",
+    )
+
+    def __post_init__(self) -> None:
+        self.forced_type()
+
+    def forced_type(self) -> str | None:
+        if not self.device:
+            return None
+        try:
+            type = device_type(self.device if ":" in self.device else f"device:{self.device}")
+        except ValueError:
+            type = None
+        if type is None:
+            raise UsageError(f"'{self.device}' is no device type", self.name, "try CPU or GPU")
+        return type
+
+    def run(self, module: Module, context: Context) -> None:
+        selector = _Selector(self, module, context)
+        for function in module.all_functions():
+            selector.select_in(function)
+
+
+class _Selector:
+    def __init__(self, options: SelectImplementation, module: Module, context: Context) -> None:
+        self._module = module
+        self._remarks = context.remarks
+        self._index = InterfaceIndex(module)
+        self._forced = options.forced_type()
+        self._keep = options.fallback == "keep"
+        self._types: dict[str, str | None] = {}
+        self._choices: dict[tuple[str, str], str | None] = {}
+
+    def select_in(self, function: Function) -> None:
+        cases: dict[Node, str | None] = {}
+        for node, placed in placed_nodes(function):
+            if node.op in CASE_OPS:
+                cases[node] = self._device_if_known(function, node, placed)
+            elif (name := callee_name(node)) and name in self._index:
+                self._select_call(function, node, name, placed)
+        if cases:
+            resolve_device_indices(self._module, function, cases, self._remarks)
+
+    def _select_call(self, function: Function, call: Node, name: str, placed: str) -> None:
+        was_selected_for = call.attrs.get(SELECTED_FOR)
+        if was_selected_for and not self._device_if_known(function, call, placed):
+            return
+        device = self._device(function, call, placed)
+        if (entry := self._index.get(name)) and entry.kind != "inference":
+            message = f"'{name}' is half of a forward/backward pair, and is left alone"
+            self._remarks.remark(message, function.where(call))
+        elif (chosen := self._choose(name, device)) is None:
+            self._remarks.remark(f"'{name}' has no twin for {device}", function.where(call))
+        elif (chosen, device) != (name, was_selected_for):
+            if chosen != name:
+                retarget(call, chosen)
+            call.attrs[SELECTED_FOR] = device
+            self._remarks.count("calls selected")
+
+    def _choose(self, name: str, device: str) -> str | None:
+        if (name, device) not in self._choices:
+            choose = self._index.for_device if self._keep else self._index.best
+            self._choices[name, device] = choose(name, device)
+        return self._choices[name, device]
+
+    @cached_property
+    def _inherited(self) -> dict[str, set[str]]:
+        def reached(name: str, device: str) -> str:
+            return (device and self._choose(name, device)) or name
+
+        return inherited_devices(self._module, reached)
+
+    def _device_if_known(self, function: Function, node: Node, placed: str) -> str | None:
+        try:
+            return self._device(function, node, placed)
+        except PreliteError:
+            return None
+
+    def _device(self, function: Function, node: Node, placed: str) -> str:
+        if self._forced:
+            return self._forced
+        if placed not in self._types:
+            try:
+                self._types[placed] = device_type(placed)
+            except ValueError:
+                message = f"cannot read the device '{placed}' of {_label(node)}"
+                raise PreliteError(message, function.where(node), _HINT) from None
+        if own := self._types[placed]:
+            return own
+        callers = self._inherited[function.name]
+        if len(callers) == 1 and "" not in callers:
+            return next(iter(callers))
+        message = f"{_label(node)} has no device"
+        if len(callers) > 1:
+            listed = ", ".join(sorted(device or "none" for device in callers))
+            message += f", and the calls that reach '{function.name}' disagree ({listed})"
+        raise PreliteError(message, function.where(node), _HINT)
+
+
+def _label(node: Node) -> str:
+    return f"the call to '{callee_name(node)}'"
