@@ -108,7 +108,9 @@ class Manifest:
 
 
 def _read_layer(entry: dict[str, Any]) -> FusedLayer:
-    matrices = {field: _matrix(entry[field]) for field in ("sample", "hidden", "cell")}
+    matrices: dict[str, Any] = {
+        field: _matrix(entry[field]) for field in ("sample", "hidden", "cell")
+    }
     return FusedLayer(**(entry | matrices))
 
 

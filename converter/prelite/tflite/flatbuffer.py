@@ -1,0 +1,80 @@
+"""Reading, writing and querying a TFLite file through LiteRT's object API."""
+
+import struct
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.tools import flatbuffer_utils
+from numpy.typing import NDArray
+
+from prelite_passes.errors import PreliteError
+
+_IDENTIFIER = b"TFL3"
+_BUFFER_ALIGNMENT = 16
+
+
+class _AligningBuilder(flatbuffers.Builder):  # type: ignore[misc]
+    """The schema wants buffers aligned for SIMD loads; its generated Python code ignores that."""
+
+    def CreateNumpyVector(self, values: NDArray[Any]) -> Any:
+        if values.dtype == np.uint8:
+            self.Prep(_BUFFER_ALIGNMENT, values.nbytes)
+        return super().CreateNumpyVector(values)
+
+
+def parse(content: bytes) -> schema.ModelT:
+    if not schema.Model.ModelBufferHasIdentifier(content, 0):
+        raise PreliteError("not a TFLite file")
+    try:
+        return flatbuffer_utils.read_model_from_bytearray(content)
+    except (struct.error, IndexError, TypeError, ValueError):
+        raise PreliteError("the TFLite file is damaged or cut off") from None
+
+
+def serialize(model: schema.ModelT) -> bytes:
+    builder = _AligningBuilder()
+    builder.Finish(model.Pack(builder), file_identifier=_IDENTIFIER)
+    return bytes(builder.Output())
+
+
+def builtin_code(model: schema.ModelT, op: schema.OperatorT) -> int:
+    code = model.operatorCodes[op.opcodeIndex]
+    return int(flatbuffer_utils.get_builtin_code_from_operator_code(code))
+
+
+def count_ops(model: schema.ModelT) -> tuple[Counter[str], Counter[str]]:
+    """How often each builtin op occurs, and each custom one. Flex ops are custom ops."""
+    builtin, custom = Counter[str](), Counter[str]()
+    uses = Counter(op.opcodeIndex for graph in model.subgraphs for op in graph.operators or ())
+    for index, count in uses.items():
+        if name := model.operatorCodes[index].customCode:
+            custom[name.decode()] += count
+        else:
+            builtin[flatbuffer_utils.opcode_to_name(model, index)] += count
+    return builtin, custom
+
+
+def add_aliases(model: schema.ModelT, aliases: Mapping[str, str]) -> None:
+    """Give the signature that each value names a second name, the key, on the same subgraph."""
+    signatures = {entry.signatureKey.decode(): entry for entry in model.signatureDefs}
+    for alias, name in aliases.items():
+        original = signatures[name]
+        signatures[alias] = schema.SignatureDefT(
+            inputs=original.inputs,
+            outputs=original.outputs,
+            signatureKey=alias.encode(),
+            subgraphIndex=original.subgraphIndex,
+        )
+    model.signatureDefs = list(signatures.values())
+
+
+def output_names(model: schema.ModelT) -> dict[str, list[str]]:
+    """The outputs of each signature."""
+    return {
+        entry.signatureKey.decode(): [output.name.decode() for output in entry.outputs or ()]
+        for entry in model.signatureDefs or ()
+    }

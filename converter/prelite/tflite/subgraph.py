@@ -1,0 +1,113 @@
+"""Edits to one subgraph of a TFLite model."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.tools import flatbuffer_utils
+from numpy.typing import ArrayLike, NDArray
+
+from prelite.tflite.flatbuffer import builtin_code
+
+_SLICE_VERSIONS = {schema.TensorType.INT8: 2, schema.TensorType.INT16: 4}
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """Tensors are given by their index in `graph`."""
+
+    model: schema.ModelT
+    graph: schema.SubGraphT
+
+    def ops(self, code: int) -> list[schema.OperatorT]:
+        return [op for op in self.graph.operators or () if builtin_code(self.model, op) == code]
+
+    def writer(self, tensor: int) -> schema.OperatorT | None:
+        return next((op for op in self.graph.operators if tensor in op.outputs), None)
+
+    def count_reads(self, tensor: int) -> int:
+        readers = [self.graph.outputs, *(op.inputs for op in self.graph.operators)]
+        return sum(operands.count(tensor) for operands in readers)
+
+    def read_constant(self, tensor: int) -> NDArray[np.float32] | None:
+        """The real numbers in a tensor, however they are stored; None if it is computed."""
+        if op := self.writer(tensor):
+            widens = builtin_code(self.model, op) == schema.BuiltinOperator.DEQUANTIZE
+            return self.read_constant(op.inputs[0]) if widens else None
+        entry = self.graph.tensors[tensor]
+        if (data := self.model.buffers[entry.buffer].data) is None:
+            return None
+        scale, zero = _quantization(entry)
+        stored = np.frombuffer(data, _dtype(entry)).reshape(entry.shape)
+        return np.asarray((stored - zero) * scale, np.float32)
+
+    def write_constant(self, tensor: int, values: ArrayLike) -> None:
+        """Store real numbers in a tensor that shares its buffer with no other."""
+        entry = self.graph.tensors[tensor]
+        dtype = _dtype(entry)
+        scale, zero = _quantization(entry)
+        stored = np.broadcast_to(values, entry.shape) / scale
+        if dtype.kind == "i":
+            stored = (stored.round() + zero).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+        if not entry.buffer:
+            entry.buffer = len(self.model.buffers)
+            self.model.buffers.append(schema.BufferT())
+        self.model.buffers[entry.buffer].data = stored.astype(dtype).ravel().view(np.uint8)
+
+    def add_like(self, tensor: int, name: str, *, variable: bool) -> int:
+        """A new, empty tensor with the type, shape and quantization of another."""
+        entry = copy.copy(self.graph.tensors[tensor])
+        entry.buffer, entry.isVariable = 0, variable
+        return self._add(entry, name)
+
+    def copy_before(self, op: schema.OperatorT, source: int, target: int) -> None:
+        """Copy a tensor just ahead of `op`, on every invoke.
+
+        SLICE does that in every runtime and for every type. ADD and RESHAPE work in place and crash
+        without XNNPACK, and CONCATENATION of a constant runs only once.
+        """
+        entry = self.graph.tensors[target]
+        operands = [source]
+        for name, values in ("begin", [0] * len(entry.shape)), ("size", entry.shape):
+            bounds = schema.TensorT(shape=[len(values)], type=schema.TensorType.INT32, hasRank=True)
+            operands.append(self._add(bounds, f"prelite/{name}"))
+            self.write_constant(operands[-1], values)
+        whole_slice = schema.OperatorT(
+            opcodeIndex=self._opcode(
+                schema.BuiltinOperator.SLICE, _SLICE_VERSIONS.get(entry.type, 1)
+            ),
+            inputs=operands,
+            outputs=[target],
+        )
+        self.graph.operators.insert(self.graph.operators.index(op), whole_slice)
+
+    def _add(self, entry: schema.TensorT, name: str) -> int:
+        index = len(self.graph.tensors)
+        entry.name = f"{name}_{index}".encode()
+        self.graph.tensors.append(entry)
+        return index
+
+    def _opcode(self, code: int, version: int) -> int:
+        for index, entry in enumerate(self.model.operatorCodes):
+            if flatbuffer_utils.get_builtin_code_from_operator_code(entry) == code:
+                entry.version = max(entry.version, version)
+                return index
+        self.model.operatorCodes.append(
+            schema.OperatorCodeT(deprecatedBuiltinCode=code, builtinCode=code, version=version)
+        )
+        return len(self.model.operatorCodes) - 1
+
+
+def _dtype(entry: schema.TensorT) -> np.dtype[Any]:
+    return np.dtype(str(flatbuffer_utils.type_to_name(entry.type)).lower())
+
+
+def _quantization(entry: schema.TensorT) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The scale and the zero point, shaped to broadcast over the tensor."""
+    parameters = entry.quantization
+    if parameters is None or parameters.scale is None:
+        return np.ones(()), np.zeros(())
+    shape = [-1 if axis == parameters.quantizedDimension else 1 for axis in range(len(entry.shape))]
+    return np.reshape(parameters.scale, shape), np.reshape(parameters.zeroPoint, shape)
