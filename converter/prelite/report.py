@@ -1,0 +1,39 @@
+"""What a conversion did, for people and as JSON."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+from prelite.tflite.verification import Verification
+from prelite_passes.pipeline.remarks import Layer, Remark
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Input:
+    dtype: str
+    shape: tuple[int | None, ...] | None
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: dict[str, Input]
+    outputs: list[str]
+    alias_of: str | None
+
+
+@dataclass(frozen=True)
+class Report:
+    size: int
+    signatures: dict[str, Signature]
+    builtin_ops: dict[str, int]
+    flex_ops: dict[str, int]
+    custom_ops: dict[str, int]
+    layers: Sequence[Layer]
+    counts: dict[str, int]
+    remarks: Sequence[Remark]
+    verification: Verification
+
+    def to_json(self) -> str:
+        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2) + "\n"

@@ -1,0 +1,84 @@
+"""Worker job: run the TFLite converter, and say briefly why it failed."""
+
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.lite.python.convert_phase import ConverterError
+from tensorflow.lite.python.lite import TFLiteSavedModelConverterV2
+
+from prelite_passes.errors import PreliteError
+
+_LOG_HINT = "run with --verbose to see its log"
+
+
+def convert(
+    folder: Path,
+    tags: Sequence[str],
+    signatures: Sequence[str],
+    *,
+    allow_custom_ops: bool,
+    allow_flex: bool,
+    op_homes: Mapping[str, str],
+) -> bytes:
+    """`op_homes` says where the user's own model has each op, for the error messages."""
+    # `from_saved_model` would load the model in Python first, which is slow and loses signatures.
+    converter = TFLiteSavedModelConverterV2(str(folder), set(tags), list(signatures))
+    converter.allow_custom_ops = allow_custom_ops
+    if allow_flex:
+        converter.target_spec.supported_ops = [
+            tf.lite.OpsSet.TFLITE_BUILTINS,
+            tf.lite.OpsSet.SELECT_TF_OPS,
+        ]
+    try:
+        return bytes(converter.convert())
+    except ConverterError as error:
+        print(error, file=sys.stderr, flush=True)
+        raise _missing_ops(error, op_homes) or _other_failure(error) from None
+
+
+def _missing_ops(error: ConverterError, op_homes: Mapping[str, str]) -> PreliteError | None:
+    places, flex = {}, set()
+    for entry in error.errors:
+        op = entry.operator.name.removeprefix("tf.")
+        if entry.error_code in (entry.ERROR_NEEDS_FLEX_OPS, entry.ERROR_NEEDS_CUSTOM_OPS):
+            places[op] = op_homes.get(op) or _place(entry)
+        if entry.error_code == entry.ERROR_NEEDS_FLEX_OPS:
+            flex.add(op)
+    if not places:
+        return None
+    remedies = ["rewrite the model with other ops"]
+    if flex:
+        remedies.append(f"pass --allow-flex and link the Flex delegate for {_list(flex)}")
+    if custom := places.keys() - flex:
+        remedies.append(f"pass --allow-custom-ops and supply a kernel for {_list(custom)}")
+    ops = ", ".join(f"{op} ({place})" if place else op for op, place in sorted(places.items()))
+    return PreliteError(f"TFLite has no builtin op for {ops}", hint=", or ".join(remedies))
+
+
+def _other_failure(error: ConverterError) -> PreliteError:
+    # The entries come in no fixed order, so take the cause from the text, where it is first.
+    text = str(error).strip()
+    diagnostic = re.search(r"error: (?:loc\(.*?\): )?(.+)", text)
+    cause = diagnostic[1] if diagnostic else text.partition("\n")[0]
+    entry = next((entry for entry in error.errors if entry.error_message.startswith(cause)), None)
+    hint = f"try --batch-size, --input-shape or --allow-flex, or {_LOG_HINT}"
+    return PreliteError(
+        f"the TFLite converter failed: {cause[:300]}",
+        _place(entry) if entry else "",
+        hint if "TensorList" in cause else _LOG_HINT,
+    )
+
+
+def _place(entry: Any) -> str:
+    if not entry.location.call:
+        return ""
+    node, _, function = entry.location.call[0].name.partition("@")
+    return f"function {function}, node {node}" if function else f"node {node}"
+
+
+def _list(ops: set[str]) -> str:
+    return ", ".join(sorted(ops))
