@@ -1,0 +1,160 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+from fixtures.fusable import Lstm
+from fixtures.modules import weights
+from prelite.tflite import flatbuffer
+from prelite.tflite.finish import finish
+from prelite.tflite.fused_lstm import find_fused_lstms
+from prelite.tflite.verification import MismatchError
+from prelite_passes.errors import PreliteError
+from prelite_passes.recurrent.manifest import Manifest
+
+X = {"x": tf.TensorSpec([1, 4, 3])}
+ZERO = Lstm.random("zero", 3, 3)
+SECOND = Lstm.random("second", 3, 3, seed=1)
+PRIMED = replace(
+    Lstm.random("primed", 3, 3, seed=2), hidden=weights(1, 3), cell=weights(1, 3, seed=1)
+)
+COMPUTED = replace(ZERO, name="computed", hidden=None)
+
+
+def manifest(*layers):
+    return Manifest([layer.entry() for layer in layers])
+
+
+@pytest.fixture(scope="module")
+def zero(stock):
+    return stock(main=(ZERO, X))
+
+
+@pytest.fixture(scope="module")
+def mixed(stock):
+    """Layers with one zero state between them, with equal weights, and in two subgraphs."""
+    return stock(
+        stack=(lambda x: PRIMED(SECOND(ZERO(x))), X),
+        other=(lambda x: COMPUTED(ZERO(x), tf.reduce_sum(x, 1) + 1), X),
+    )
+
+
+MIXED = manifest(COMPUTED, PRIMED, ZERO, SECOND, ZERO)
+
+
+def test_the_verifier_rejects_state_that_survives_a_call(zero):
+    with pytest.raises(MismatchError, match=r"call 2 .* is off by"):
+        zero.verify()
+    assert zero.verify(finish(zero.content, manifest(ZERO))).status == "passed"
+
+
+def test_the_verifier_rejects_a_dropped_initial_state(stock):
+    primed = stock(main=(PRIMED, X))
+    with pytest.raises(MismatchError, match=r"call 1 .* is off by"):
+        primed.verify(finish(primed.content, None))
+    assert primed.verify(finish(primed.content, manifest(PRIMED))).status == "passed"
+
+
+def test_the_verifier_rejects_a_clipped_cell(stock):
+    # The cell starts at 14 and loses 1 on each step, so a clipped one reaches zero too soon.
+    draining = replace(
+        ZERO, bias=np.repeat(np.float32([9, 9, -9, 0]), 3), cell=np.full((1, 3), 14, np.float32)
+    )
+    model = stock(main=(draining, {"x": tf.TensorSpec([1, 12, 3])}))
+    cured = finish(model.content, manifest(draining))
+    assert model.verify(cured).status == "passed"
+
+    clipped = flatbuffer.parse(cured)
+    [before], [after] = map(find_fused_lstms, (flatbuffer.parse(model.content), clipped))
+    after.op.builtinOptions.cellClip = before.op.builtinOptions.cellClip
+    with pytest.raises(MismatchError, match="is off by"):
+        model.verify(flatbuffer.serialize(clipped))
+
+
+def test_each_op_gets_its_own_state(mixed):
+    cured = finish(mixed.content, MIXED)
+    builtin, _ = flatbuffer.count_ops(flatbuffer.parse(cured))
+    assert builtin["UNIDIRECTIONAL_SEQUENCE_LSTM"] == 5
+    assert mixed.verify(cured).status == "passed"
+
+
+def test_the_cure_holds_without_xnnpack(mixed):
+    interpreter = Interpreter(
+        model_content=finish(mixed.content, MIXED),
+        experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+    )
+    x = weights(1, 4, 3)
+    expected = COMPUTED(ZERO(x), x.sum(1) + 1)
+    for _ in range(2):
+        actual = interpreter.get_signature_runner("other")(x=x)["output_0"]
+        np.testing.assert_allclose(actual, expected, atol=1e-5)
+
+
+def test_finishing_twice_changes_nothing(mixed):
+    once = finish(mixed.content, MIXED)
+    assert finish(once, MIXED) == once
+    assert finish(once, None) == once
+
+
+@pytest.mark.parametrize(
+    ("layers", "message"),
+    [
+        ([], "no layer fits"),
+        ([ZERO, ZERO], "no fused op fits 'zero'"),
+        ([SECOND], "no fused op fits 'second'"),
+        ([COMPUTED], "no fused op fits 'computed' .*computed h"),
+    ],
+)
+def test_the_manifest_must_match_one_to_one(zero, layers, message):
+    with pytest.raises(PreliteError, match=message):
+        finish(zero.content, manifest(*layers))
+
+
+@pytest.mark.parametrize("types", [[], [tf.float16]], ids=["int8", "float16"])
+def test_layers_are_recognized_by_rounded_weights(stock, types):
+    wide = Lstm.random("wide", 40, 32)
+    model = stock(main=(wide, {"x": tf.TensorSpec([1, 2, 40])}))
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(model.source.folder))
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.target_spec.supported_types = types
+    rounded = converter.convert()
+    assert len(rounded) < 0.7 * len(model.content)
+    run = Interpreter(model_content=finish(rounded, manifest(wide))).get_signature_runner()
+    x = weights(1, 2, 40)
+    first, second = run(x=x)["output_0"], run(x=x)["output_0"]
+    np.testing.assert_array_equal(first, second)
+    np.testing.assert_allclose(first, wide(x), atol=0.05)
+
+
+def test_buffers_are_aligned_and_the_rest_is_kept(mixed):
+    cured = finish(mixed.content, MIXED)
+    start = np.frombuffer(cured, np.uint8).ctypes.data
+    root = schema.Model.GetRootAs(cured)
+    buffers = [root.Buffers(index) for index in range(root.BuffersLength())]
+    offsets = [one.DataAsNumpy().ctypes.data - start for one in buffers if one.DataLength()]
+    assert {offset % 16 for offset in offsets} == {0}
+
+    def metadata(model):
+        return {entry.name: bytes(model.buffers[entry.buffer].data) for entry in model.metadata}
+
+    before, after = flatbuffer.parse(mixed.content), flatbuffer.parse(cured)
+    assert metadata(after) == metadata(before) != {}
+    assert flatbuffer.output_names(after) == flatbuffer.output_names(before)
+
+
+def test_an_alias_shares_its_subgraph(zero, stock):
+    model = flatbuffer.parse(finish(zero.content, None))
+    flatbuffer.add_aliases(model, {"again": "main"})
+    assert len(model.subgraphs) == 1
+    both = stock(main=(ZERO, X), again=(ZERO, X))
+    assert len(both.verify(flatbuffer.serialize(model)).calls) == 6
+
+
+def test_other_files_are_refused(zero):
+    with pytest.raises(PreliteError, match="not a TFLite file"):
+        finish(b"", None)
+    with pytest.raises(PreliteError, match="cut off"):
+        finish(zero.content[:300], None)
