@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from prelite_passes.analysis.constants import identity_chain
-from prelite_passes.ir import Attributes, Function, Module, Node, Rewriter, Tensor, Uses
+from prelite_passes.ir import Attributes, Function, Module, Node, Rewriter, Tensor, Uses, Value
 from prelite_passes.ir.ops import CASES
 from prelite_passes.pipeline import Remarks
 
@@ -35,26 +35,35 @@ def resolve_device_indices(
     with Rewriter(module, function) as rewriter:
         for index, positions in by_index.items():
             remarks.count("device indices resolved", len(positions))
-            _resolve(index, positions, uses, rewriter, is_fetched=index in module.fetches)
+            _resolve(module, index, positions, uses, rewriter)
 
 
 def _resolve(
-    index: Node, positions: dict[Node, int], uses: Uses, rewriter: Rewriter, *, is_fetched: bool
+    module: Module, index: Node, positions: dict[Node, int], uses: Uses, rewriter: Rewriter
 ) -> None:
-    direct = [case for case in positions if case.inputs[0] is index.output]
-    # Any other reader still gets the DeviceIndex's own answer.
-    only_selects = len(direct) == len(positions) == len(uses.readers(index.output))
-    constants = {}
-    if only_selects and not uses.is_returned(index.output) and not is_fetched:
-        first = positions[direct[0]]
+    chains = {case: identity_chain(case.inputs[0], module) for case in positions}
+    in_place = None
+    if _only_selects(module, chains, uses):  # Any other reader needs the DeviceIndex's own answer.
+        in_place = next(iter(positions.values()))
         index.op, index.origin = "Const", None
-        index.attrs = Attributes({"value": Tensor.of(np.array(first, np.int32))})
+        index.attrs = Attributes({"value": Tensor.of(np.array(in_place, np.int32))})
         index.output.type = index.output.type.with_shape(())
-        constants[first] = index.output
+    constants: dict[int, Value] = {}
     for case, position in positions.items():
+        if position == in_place:
+            continue
         if position not in constants:
             constants[position] = rewriter.before(index).value(position)
             constants[position].node.wait_for(index.controls)
-        if case not in direct and case.inputs[0].node.controls:
+        if any(value.node.controls for value in chains[case][:-1]):
             case.wait_for([case.inputs[0].node])
         case.inputs[0] = constants[position]
+
+
+def _only_selects(module: Module, chains: Mapping[Node, list[Value]], uses: Uses) -> bool:
+    """Whether the values on the way to these Cases serve nothing but their choice of a branch."""
+    values = {value for chain in chains.values() for value in chain}
+    if any(uses.is_returned(v) or v in module.fetches or v.node in module.fetches for v in values):
+        return False
+    # Each Case reads one of them, and so does each copy.
+    return sum(len(uses.readers(value)) for value in values) == len(chains) + len(values) - 1

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from prelite_passes.ir import Function, Module, Node
 from prelite_passes.ir.calls import CallGraph, callee_name, named_functions
@@ -45,11 +45,12 @@ def inherited_devices(module: Module, choose: Callable[[str, str], str]) -> dict
     """
     devices: defaultdict[str, set[str]] = defaultdict(set)
 
-    def spread(root: str, device: str) -> None:
+    def spread(root: str, device: str, settled: Collection[str] = ()) -> None:
         pending = [(root, device)]
         while pending:
             name, inherited = pending.pop()
-            if inherited in devices[name] or (name and name not in module.functions):
+            is_undefined = name and name not in module.functions
+            if is_undefined or name in settled or inherited in devices[name]:
                 continue
             devices[name].add(inherited)
             for node, placed in placed_nodes(module.functions[name] if name else module.graph):
@@ -63,11 +64,14 @@ def inherited_devices(module: Module, choose: Callable[[str, str], str]) -> dict
     graph = CallGraph(module)
     called = {name for callees in graph.callees.values() for name in callees}
     top_down = [module.functions[name] for name in reversed(graph.bottom_up) if name]
-    for function in sorted(
-        top_down, key=lambda each: (each.name in called, bool(preferred_device(each)))
-    ):
+    for function in top_down:
+        if function.name not in called and not preferred_device(function):
+            spread(function.name, "")
+    # A twin that will never run has no say in the device of a function that does.
+    live = {name for name, types in devices.items() if types}
+    for function in top_down:
         if not devices[function.name]:
-            spread(function.name, preferred_device(function) or "")
+            spread(function.name, preferred_device(function) or "", settled=live)
     return devices
 
 

@@ -30,7 +30,7 @@ class FoldBranches(Pass):
 def branch_taken(selector: Array, count: int, *, is_if: bool) -> int | None:
     if is_if:  # TensorFlow's truth: a scalar by its value, anything else by being non-empty.
         return 0 if (selector.item() if selector.ndim == 0 else selector.size) else 1
-    if selector.size != 1:
+    if selector.size != 1 or selector.dtype.kind not in "iu":
         return None
     index = int(selector.item())
     return index if 0 <= index < count else count - 1
@@ -47,6 +47,8 @@ def fold(module: Module, function: Function, node: Node, selector: Array) -> boo
     if any(value.node.controls for value in identity_chain(dropped, module)):
         node.wait_for([dropped.node])
     kept = [key for key in node.attrs if key.startswith("_") and not key.startswith(_BRANCH_ONLY)]
+    # The writer could not derive these from an unregistered op's output, or from a reference.
+    kept += [key for key in ("Tin", "Tout") if key in node.attrs]
     node.attrs = Attributes({"f": target, **{key: node.attrs[key] for key in kept}})
     node.op = "PartitionedCall" if node.op.startswith("Stateless") else "StatefulPartitionedCall"
     node.origin = None

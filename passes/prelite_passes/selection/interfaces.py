@@ -48,7 +48,7 @@ def is_tagged_lstm(function: Function) -> bool:
 
 
 def is_guarded(function: Function) -> bool:
-    """Whether TFLite fuses it by its attributes and signature, so that passes must keep it whole."""
+    """Whether TFLite fuses it by its attributes and signature, so passes must keep it whole."""
     return is_composite(function) or is_tagged_lstm(function)
 
 

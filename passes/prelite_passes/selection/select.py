@@ -7,6 +7,7 @@ from typing import Literal
 from prelite_passes.errors import PreliteError, UsageError
 from prelite_passes.ir import Function, Module, Node
 from prelite_passes.ir.calls import callee_name, retarget
+from prelite_passes.ir.ops import DIRECT_CALL
 from prelite_passes.pipeline import Context, Pass, option
 from prelite_passes.selection.device_index import CASE_OPS, resolve_device_indices
 from prelite_passes.selection.devices import device_type, inherited_devices, placed_nodes
@@ -80,6 +81,7 @@ class _Selector:
         elif (chosen, device) != (name, was_selected_for):
             if chosen != name:
                 retarget(call, chosen)
+                _rename_ports(call, self._module.functions[name], self._module.functions[chosen])
             call.attrs[SELECTED_FOR] = device
             self._remarks.count("calls selected")
 
@@ -121,6 +123,15 @@ class _Selector:
             listed = ", ".join(sorted(device or "none" for device in callers))
             message += f", and the calls that reach '{function.name}' disagree ({listed})"
         raise PreliteError(message, function.where(node), _HINT)
+
+
+def _rename_ports(call: Node, old: Function, new: Function) -> None:
+    """A direct call with open list lengths knows its outputs only by the callee's names."""
+    for value in call.outputs:
+        if value.port and call.op == DIRECT_CALL:
+            names = {a.name: b.name for a, b in zip(old.results, new.results, strict=True)}
+            output, colon, index = value.port.partition(":")
+            value.port = names.get(output, output) + colon + index
 
 
 def _label(node: Node) -> str:
