@@ -9,7 +9,7 @@ from typing import Any
 
 from prelite.cli.common import plain, run_command
 from prelite_passes.errors import UsageError
-from prelite_passes.pipeline.base import nearest
+from prelite_passes.pipeline.base import Pass, nearest
 from prelite_passes.registry import known_passes
 
 _FORMATS = ("graphdef", "pbtxt")
@@ -20,14 +20,22 @@ class _AddPass(argparse.Action):
         namespace.steps = [*namespace.steps, f"{self.const}{{{options}}}"]
 
 
+def _help(step: type[Pass]) -> str:
+    options = [f"{key}: {field.metadata.get('help', '')}." for key, field in step.options().items()]
+    return " ".join([step.summary(), *options]).replace("%", "%%")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="prelite-opt", description="Run graph passes on a model.", allow_abbrev=False
+        prog="prelite-opt",
+        usage="%(prog)s [INPUT|-] [-o OUT] [-p 'a,b{k=v}'] [--PASS[='k=v']]... [options]",
+        description="Run graph passes on a model.",
+        allow_abbrev=False,
     )
     add = parser.add_argument
     add("input", nargs="?", default="-", help="a .pb or .pbtxt file, a SavedModel folder, or -")
     add("-o", dest="output", default="-", metavar="OUT", help="where to write (default: stdout)")
-    add("-p", "--pass-pipeline", dest="steps", action="append", default=[], metavar="'a,b{k=v}'")
+    add("-p", "--pass-pipeline", dest="steps", action="append", default=[], help="'a,b{k=v}'")
     add("--emit", choices=_FORMATS, help="the output's format")
     add("--from", dest="source_format", choices=_FORMATS, help="the input's format")
     add("--fetch", action="append", default=[], metavar="NODE", help="an output of the graph")
@@ -36,7 +44,7 @@ def _parser() -> argparse.ArgumentParser:
     passes = parser.add_argument_group("passes, each with options as --PASS='k=v k2=v2'")
     for name, each in known_passes().items():
         passes.add_argument(
-            f"--{name}", action=_AddPass, const=name, metavar="", help=each.summary()
+            f"--{name}", action=_AddPass, nargs="?", const=name, metavar="K=V", help=_help(each)
         )
     return parser
 
@@ -70,12 +78,12 @@ def _run(arguments: argparse.Namespace, unknown: Sequence[str]) -> int:
         module = io.load(arguments.input, format=source_format, **ends)
     output = Path(arguments.output)
     format = arguments.emit or io.format_by_extension(output) or source_format
+    if arguments.output == "-" and format == io.SAVED_MODEL:
+        raise UsageError("a SavedModel cannot go to stdout", hint="give -o FOLDER or --emit")
     for remark in pipeline.run(module).entries:
         print(plain(str(remark)), file=sys.stderr)
     if arguments.output != "-":
         io.save(module, output, format=format)
-    elif format == io.SAVED_MODEL:
-        raise UsageError("a SavedModel cannot go to stdout", hint="give -o FOLDER or --emit")
     else:
         sys.stdout.buffer.write(io.dumps(module, format))
     return 0

@@ -39,7 +39,8 @@ def set_endpoints(module: Module, feeds: Sequence[str], fetches: Sequence[str]) 
     body = module.graph.body
     index = GraphIndex(module)
     placeholders = [node.output for node in body.nodes if node.op in PLACEHOLDERS]
-    module.feeds = list(dict.fromkeys([*(index.value(t, "feed") for t in feeds), *placeholders]))
+    named = [index.value(text, "feed") for text in feeds]
+    module.feeds = list(dict.fromkeys([*module.feeds, *named, *placeholders]))
     if fetches:
         module.fetches = [
             index.value(text, "fetch") if ":" in text else index.node(text, "fetch")

@@ -28,6 +28,8 @@ def input_format(path: Path) -> str:
         return SAVED_MODEL
     if not path.exists():
         raise PreliteError("no such file or folder", str(path))
+    if path.stem == "saved_model" and (path.parent / "variables").is_dir():
+        raise PreliteError("this is one file of a SavedModel", str(path), "name its folder")
     if (format := format_by_extension(path)) is None:
         raise PreliteError(
             "cannot tell the format from the extension",
@@ -60,10 +62,14 @@ def loads(
     feeds: Sequence[str] = (),
     fetches: Sequence[str] = (),
 ) -> Module:
-    if format not in _EXTENSIONS.values():
-        raise UsageError(f"unknown format '{format}'")
+    _check_format(format)
     parse = parse_binary if format == "graphdef" else parse_text
     return _checked(read_graph(parse("GraphDef", content, file)), feeds, fetches)
+
+
+def _check_format(format: str) -> None:
+    if format not in (known := _EXTENSIONS.values()):
+        raise UsageError(f"unsupported format '{format}'", hint=f"name one of {', '.join(known)}")
 
 
 def _checked(module: Module, feeds: Sequence[str], fetches: Sequence[str]) -> Module:
@@ -89,6 +95,5 @@ def save(module: Module, path: str | PathLike[str], *, format: str | None = None
 
 
 def dumps(module: Module, format: str) -> bytes:
-    if format not in _EXTENSIONS.values():
-        raise UsageError(f"unknown format '{format}'")
+    _check_format(format)
     return (to_binary if format == "graphdef" else to_text)(write_graph(module))

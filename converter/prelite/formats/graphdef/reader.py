@@ -62,6 +62,8 @@ def read_graph(graph: Any) -> Module:
 
 def _read_function(proto: Any, callable_ops: dict[str, OpDefinition]) -> Function:
     signature = proto.signature
+    if not signature.name:
+        raise PreliteError("a function of the library has no name")
     definition = callable_ops[signature.name]
     attrs = Attributes(source=ProtoAttributes(proto.attr))
     shapes = attrs.get("_input_shapes")

@@ -59,12 +59,15 @@ def _elements(proto: Any) -> Array | None:
 
 
 def _listed_elements(proto: Any, dtype: np.dtype[Any]) -> Array:
-    listed = list(getattr(proto, _VALUE_FIELDS.get(dtype.name, "int_val")))
+    field = _VALUE_FIELDS.get(dtype.name, "int_val")
+    listed = list(getattr(proto, field))
     if dtype == np.float16:
-        return np.array(listed, np.uint16).view(dtype)
+        return np.array(listed, np.int32).astype(np.uint16).view(dtype)
     if dtype.kind == "c":
         return np.array(listed, np.finfo(dtype).dtype).view(dtype)
-    return np.array(listed, dtype) if dtype.kind == "O" else np.array(listed).astype(dtype)
+    return (
+        np.array(listed, np.int32).astype(dtype) if field == "int_val" else np.array(listed, dtype)
+    )
 
 
 def write_tensor(tensor: Tensor, proto: Any) -> None:

@@ -1,6 +1,7 @@
 """From the IR to a GraphDef message. What no pass touched is copied from the message read."""
 
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import Any
 
 from google.protobuf.unknown_fields import UnknownFieldSet
@@ -28,7 +29,9 @@ _PRODUCER_VERSION = 1882
 def write_graph(module: Module, graph: Any = None) -> Any:
     """Fill the empty GraphDef `graph`, or a new one."""
     graph = schema.message("GraphDef")() if graph is None else graph
+    gradients = {}
     if isinstance(read := module.graph.origin, type(graph)):
+        gradients = {entry.function_name: entry for entry in read.library.gradient}
         copy_fields(read, graph, except_for=("node", "library"))
         if read.HasField("library"):
             graph.library.SetInParent()
@@ -39,7 +42,9 @@ def write_graph(module: Module, graph: Any = None) -> Any:
     for function in module.functions:
         _FunctionWriter(module, function).write_function(graph.library.function.add())
     for name, gradient in module.gradients.items():
-        graph.library.gradient.add(function_name=name, gradient_func=gradient)
+        entry = graph.library.gradient.add()
+        entry.MergeFrom(gradients.get(name, type(entry)()))
+        entry.function_name, entry.gradient_func = name, gradient
     return graph
 
 
@@ -72,8 +77,7 @@ class _FunctionWriter:
         self._module = module
         self._function = function
         self._node_class = schema.message("NodeDef")
-        self._ports: dict[Node, list[str]] = {}
-        self._node_names = {node.name for node in function.body.nodes}
+        self._ports: dict[str, list[str]] = {}
 
     def write_function(self, proto: Any) -> None:
         function = self._function
@@ -118,8 +122,19 @@ class _FunctionWriter:
             self._drop_lost_colocations(proto.attr["_class"].list.s)
         inputs = [self._reference(value) for value in node.inputs]
         inputs += [f"^{control.name}" for control in node.controls]
-        if read is None or not _same_references(inputs, read.input):
+        if read is None or not self._is_spelled_by(inputs, list(read.input)):
             proto.input[:] = inputs
+
+    def _is_spelled_by(self, ours: list[str], read: list[str]) -> bool:
+        if ours == read:
+            return True
+        return _same_references(ours, [each for text in read for each in self._elements(text)])
+
+    def _elements(self, text: str) -> list[str]:
+        """In a function, `node:output` stands for all the elements of that output."""
+        name, _, output = text.partition(":")
+        ports = self._ports.get(name, ())
+        return [f"{name}:{port}" for port in ports if port.startswith(f"{output}:")] or [text]
 
     def _complete_attributes(self, node: Node, proto: Any, *, with_defaults: bool) -> None:
         if (definition := op_registry.definition(node.op)) is None:
@@ -134,12 +149,16 @@ class _FunctionWriter:
         write_values(missing, proto.attr)
 
     def _drop_lost_colocations(self, groups: Any) -> None:
-        read = self._function.origin
-        protos = getattr(read, "node_def" if self._function.name else "node", ())
-        names = (group.decode(errors="replace").removeprefix("loc:@") for group in groups)
-        if lost := {name for name in names if name not in self._node_names}:
-            lost &= {proto.name for proto in protos}
-            groups[:] = [g for g in groups if g.decode(errors="replace")[5:] not in lost]
+        if not self._lost_groups.isdisjoint(groups):
+            groups[:] = [group for group in groups if group not in self._lost_groups]
+
+    @cached_property
+    def _lost_groups(self) -> set[bytes]:
+        """The colocation groups named after nodes that a pass removed."""
+        function = self._function
+        protos = getattr(function.origin, "node_def" if function.name else "node", ())
+        lost = {proto.name for proto in protos} - {node.name for node in function.body.nodes}
+        return {f"loc:@{name}".encode() for name in lost}
 
     def _definition(self, node: Node) -> OpDefinition | None:
         if node.op != DIRECT_CALL:
@@ -158,9 +177,9 @@ class _FunctionWriter:
             return f"{node.name}:{value.index}" if value.index else node.name
         if node.op == ARGUMENT:
             return node.name
-        if node not in self._ports:
-            self._ports[node] = self._port_names(node)
-        return f"{node.name}:{self._ports[node][value.index]}"
+        if node.name not in self._ports:
+            self._ports[node.name] = self._port_names(node)
+        return f"{node.name}:{self._ports[node.name][value.index]}"
 
     def _port_names(self, node: Node) -> list[str]:
         if (definition := self._definition(node)) is None:

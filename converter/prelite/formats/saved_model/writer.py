@@ -20,7 +20,7 @@ MANIFEST_FILE = "prelite.json"
 """Holds the manifest, and marks the folder as one that prelite may replace."""
 
 # Not fingerprint.pb, which is a hash of the graph before the passes.
-_COMPANIONS = ("variables", "assets", "assets.extra", "keras_metadata.pb")
+_COMPANIONS = ("variables", "assets", "assets.extra", "debug", "keras_metadata.pb")
 
 
 def write_saved_model(module: Module, target: Path, manifest: Manifest | None = None) -> None:
@@ -31,7 +31,10 @@ def write_saved_model(module: Module, target: Path, manifest: Manifest | None = 
     with staging(target) as scratch:
         (new := scratch / "new").mkdir()
         (new / "saved_model.pb").write_bytes(content)
-        (new / MANIFEST_FILE).write_text((manifest or Manifest(())).to_json())
+        if manifest is None and (origin.folder / MANIFEST_FILE).is_file():
+            _copy(origin.folder / MANIFEST_FILE, new / MANIFEST_FILE)
+        else:
+            (new / MANIFEST_FILE).write_text((manifest or Manifest(())).to_json())
         for name in _COMPANIONS:
             _copy(origin.folder / name, new / name)
         if target.exists():
