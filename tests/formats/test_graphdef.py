@@ -130,3 +130,10 @@ def test_real_models_survive(path, tmp_path):
     )
     is_equal = after == before  # Not in the assertion, which would print megabytes.
     assert is_equal
+
+
+def test_a_type_attribute_that_a_pass_removed_is_derived_again():
+    before = g.chain_of_calls(1)
+    module = g.load(before)
+    del module.graph.body.nodes[1].attrs["Tin"]
+    assert type(before).FromString(io.dumps(module, "graphdef")) == before

@@ -86,12 +86,9 @@ class Attributes(MutableMapping[str, Any]):
         self.source = source
 
     def __getitem__(self, key: str) -> Any:
-        if key in self._edits:
-            if (value := self._edits[key]) is not _REMOVED:
-                return value
-        elif self.source is not None and key in self.source:
-            return self.source.decode(key)
-        raise KeyError(key)
+        if (value := self.get(key, _REMOVED)) is _REMOVED:
+            raise KeyError(key)
+        return value
 
     def __contains__(self, key: Any) -> bool:
         if key in self._edits:
@@ -99,7 +96,12 @@ class Attributes(MutableMapping[str, Any]):
         return self.source is not None and key in self.source
 
     def get(self, key: str, default: Any = None) -> Any:
-        return self[key] if key in self else default  # noqa: SIM401
+        if key in self._edits:
+            value = self._edits[key]
+            return default if value is _REMOVED else value
+        if self.source is not None and key in self.source:
+            return self.source.decode(key)
+        return default
 
     def __setitem__(self, key: str, value: Any) -> None:
         self._edits[key] = value
@@ -128,6 +130,9 @@ class Attributes(MutableMapping[str, Any]):
     def edited_keys(self) -> Iterable[str]:
         """The keys that were set or removed since reading."""
         return self._edits.keys()
+
+    def removed_keys(self) -> list[str]:
+        return [key for key, value in self._edits.items() if value is _REMOVED]
 
     def function_keys(self) -> list[str]:
         """The keys whose values name functions, found without decoding the others."""

@@ -1,6 +1,7 @@
 """Between AttrValue and attribute values."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 from typing import Any
 
 from prelite.formats.graphdef.tensors import read_shape, read_tensor, write_shape, write_tensor
@@ -15,7 +16,10 @@ def _read_function(proto: Any) -> FunctionRef:
 
 
 def _read_list(proto: Any) -> tuple[Any, ...]:
-    return tuple(_READERS[field.name](x) for field, items in proto.ListFields() for x in items)
+    values: list[Any] = []
+    for field, items in proto.ListFields():
+        values += map(_READERS[field.name], items[:])  # A slice iterates several times faster.
+    return tuple(values)
 
 
 _READERS: dict[str, Callable[[Any], Any]] = {
@@ -23,7 +27,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "i": int,
     "f": float,
     "b": bool,
-    "type": DType,
+    "type": cache(DType),
     "shape": lambda proto: ShapeAttr(read_shape(proto)),
     "tensor": read_tensor,
     "func": _read_function,

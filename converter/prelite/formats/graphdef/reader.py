@@ -123,7 +123,7 @@ class _NodeReader:
         nodes = self._function.body.nodes = [self._read_node(proto) for proto in protos]
         resolve = self._function_values if self._function.name else self._graph_values
         for node in nodes:
-            for text in node.origin.input:
+            for text in node.origin.input[:]:
                 if text.startswith("^"):
                     node.controls = (*node.controls, self.node_named(text[1:], node))
                 else:

@@ -116,13 +116,13 @@ class _FunctionWriter:
             attrs.update(target.attrs)
         write_attributes(attrs, proto.attr, prefilled=read is not None)
         is_new = not isinstance(attrs.source, ProtoAttributes)
-        if (is_new or attrs.edited_keys()) and node.op != DIRECT_CALL:
+        if (is_new or attrs.removed_keys()) and node.op != DIRECT_CALL:
             self._complete_attributes(node, proto, with_defaults=is_new)
         if "_class" in proto.attr:
             self._drop_lost_colocations(proto.attr["_class"].list.s)
         inputs = [self._reference(value) for value in node.inputs]
         inputs += [f"^{control.name}" for control in node.controls]
-        if read is None or not self._is_spelled_by(inputs, list(read.input)):
+        if read is None or not self._is_spelled_by(inputs, read.input[:]):
             proto.input[:] = inputs
 
     def _is_spelled_by(self, ours: list[str], read: list[str]) -> bool:
@@ -141,7 +141,7 @@ class _FunctionWriter:
             return
         missing = missing_attributes(node, definition)
         if not with_defaults:  # Only what a pass took out to have it derived again.
-            missing = {key: missing[key] for key in node.attrs.edited_keys() if key in missing}
+            missing = {key: missing[key] for key in node.attrs.removed_keys() if key in missing}
         else:
             missing = {
                 k: v for k, v in definition.defaults.items() if k not in node.attrs
