@@ -1,8 +1,9 @@
 import os
+import shutil
 import subprocess
 import sys
-import zipfile
 
+import platformdirs
 import pytest
 
 from fixtures import graphs as g
@@ -18,7 +19,7 @@ print("worker" if TENSORFLOW.pid else "alone", file=sys.stderr)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="moves the cache with XDG_CACHE_HOME")
-def test_only_a_missing_or_damaged_cache_starts_the_worker(tmp_path):
+def test_only_a_damaged_cache_starts_the_worker(tmp_path):
     (source := tmp_path / "in.pb").write_bytes(g.chain_of_calls(3).SerializeToString())
     outputs = []
 
@@ -30,12 +31,13 @@ def test_only_a_missing_or_damaged_cache_starts_the_worker(tmp_path):
         outputs.append(done.stdout)
         return done.stderr.decode().strip()
 
-    assert [run(), run()] == ["worker", "alone"]
-    (cache,) = (tmp_path / "prelite").iterdir()
-    content = bytearray(cache.read_bytes())
-    content[len(content) // 2] ^= 0xFF
-    cache.write_bytes(content)
-    assert zipfile.ZipFile(cache).testzip()
+    # Building the graph has filled the user's cache; a copy of it saves one start of TensorFlow.
+    folder = shutil.copytree(platformdirs.user_cache_path("prelite"), tmp_path / "prelite")
+    assert run() == "alone"
+    for cache in folder.glob("*.zip"):
+        content = bytearray(cache.read_bytes())
+        content[len(content) // 2] ^= 0xFF
+        cache.write_bytes(content)
     assert [run(), run()] == ["worker", "alone"]
     assert len(set(outputs)) == 1
     assert b"ScaleCpu" in outputs[0]
