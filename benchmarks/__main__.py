@@ -1,0 +1,39 @@
+"""`python -m benchmarks [NAME...]`"""
+
+import argparse
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Table
+
+from benchmarks import selection
+from benchmarks.measure import Figure
+
+BENCHMARKS: dict[str, Callable[[Path, int], list[Figure]]] = {
+    "select-implementation": selection.measure,
+}
+"""Each takes a scratch folder and the number of rounds."""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+    parser.add_argument("--rounds", type=int, default=5, help="timed runs of each side")
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.names if name not in BENCHMARKS]:
+        parser.error(f"unknown benchmark '{unknown[0]}'; choose from {', '.join(BENCHMARKS)}")
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    table = Table("benchmark", "figure", "prelite", "peer", "ratio", box=None)
+    for name in arguments.names or BENCHMARKS:
+        with tempfile.TemporaryDirectory() as folder:
+            for figure in BENCHMARKS[name](Path(folder), arguments.rounds):
+                sides = (f"{value:.3g} {figure.unit}" for value in (figure.ours, figure.peer))
+                table.add_row(name, figure.label, *sides, f"{figure.ours / figure.peer:.3f}")
+    Console().print(table)
+
+
+if __name__ == "__main__":
+    main()
