@@ -29,8 +29,8 @@ class Rewriter:
         return self
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
-        if error is None and (self._builders or self._values or self._stand_ins):
-            self._apply()
+        if error is None:
+            self.apply()
 
     @cached_property
     def names(self) -> Names:
@@ -89,8 +89,10 @@ class Rewriter:
         known = {value.node for value in values}
         node.controls = [n for n in stand_ins if n not in known and n.op != ARGUMENT]
 
-    def _apply(self) -> None:
+    def apply(self) -> None:
         builders, removed = self._builders, self._stand_ins
+        if not (builders or removed or self._values):
+            return
         for block in nested_blocks(self._function.blocks):
             nodes: list[Node] = []
             pending = block.nodes[::-1]

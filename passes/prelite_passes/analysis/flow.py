@@ -1,0 +1,132 @@
+"""Following a value into and out of the functions that a node runs."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+
+from prelite_passes.ir import Function, FunctionRef, Module, Node, Uses, Value
+from prelite_passes.ir.calls import branches, references
+from prelite_passes.ir.ops import CALLS, WHILES
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """A function that a node runs, with the node's operands that become its arguments."""
+
+    function: Function
+    operands: list[Value]
+    gives_outputs: bool
+    """False for a loop's condition, whose result is not the node's."""
+
+
+def invocations(module: Module, node: Node) -> list[Invocation] | None:
+    """What a call, If, Case or While runs; None for other nodes, and where something is amiss."""
+    if node.op in CALLS:
+        targets, operands = [node.attrs.get("f")], node.inputs
+    elif node.op in WHILES:
+        targets, operands = [node.attrs.get("body"), node.attrs.get("cond")], node.inputs
+    elif not (targets := list(branches(node))):
+        return None
+    else:
+        operands = node.inputs[1:]
+    found = []
+    for position, target in enumerate(targets):
+        function = module.functions.get(target.name) if isinstance(target, FunctionRef) else None
+        if function is None or function.is_declaration or len(function.blocks) != 1:
+            return None
+        gives_outputs = not (node.op in WHILES and position)
+        expected = len(node.outputs) if gives_outputs else 1
+        if (len(function.arguments), len(function.results)) != (len(operands), expected):
+            return None
+        found.append(Invocation(function, operands, gives_outputs))
+    return None if node.op in WHILES and len(operands) != len(node.outputs) else found
+
+
+def owned_functions(module: Module) -> set[str]:
+    """The functions that one node alone names, so that what holds there holds in them."""
+    counts = Counter(name for each in module.all_functions() for _, name in references(each))
+    # The object graph calls a signature's function just as the graph's own node does.
+    of_signatures = {
+        name
+        for node, name in (references(module.graph) if module.signatures else ())
+        if node not in module.housekeeping
+    }
+    return {
+        function.name
+        for function in module.functions
+        if counts[function.name] == 1 and (not function.public or function.name in of_signatures)
+    }
+
+
+def entry_functions(module: Module) -> list[Function]:
+    """Where inference starts: a SavedModel's graph, else the graph and the public functions."""
+    public = [] if module.signatures else [each for each in module.functions if each.public]
+    return [module.graph, *public]
+
+
+def live_nodes(module: Module, function: Function) -> list[Node]:
+    nodes = function.body.nodes
+    return [n for n in nodes if n not in module.housekeeping] if module.housekeeping else nodes
+
+
+def inference_functions(module: Module) -> list[Function]:
+    """The entry functions and all that their calls, branches and loops run, callers first."""
+    found = entry_functions(module)
+    seen = set(found)
+    for function in found:
+        for node in live_nodes(module, function):
+            for invocation in invocations(module, node) or ():
+                if invocation.function not in seen:
+                    seen.add(invocation.function)
+                    found.append(invocation.function)
+    return found
+
+
+class Readers:
+    """The nodes that read a value, wherever calls, branches and loops take it."""
+
+    def __init__(self, module: Module) -> None:
+        self._module = module
+        self._uses = cache(Uses)
+
+    def of(
+        self, function: Function, value: Value, through: frozenset[str]
+    ) -> Iterator[tuple[Node, int] | None]:
+        """Each reader with the operand's position, going on past the ops in `through`.
+
+        None stands for a place where the value leaves sight, as a function's result.
+        """
+        seen = {value}
+        pending: list[tuple[Function, Value, Node | None]] = [(function, value, None)]
+        while pending:
+            function, value, caller = pending.pop()
+            uses = self._uses(function)
+            onward: list[tuple[Function, Value, Node | None]] = []
+            if uses.is_returned(value) and not _is_handed_round(function, value, caller, seen):
+                yield None
+            for node in dict.fromkeys(uses.readers(value)):
+                if node in self._module.housekeeping:
+                    continue
+                inner = invocations(self._module, node)
+                for position in (i for i, operand in enumerate(node.inputs) if operand is value):
+                    yield node, position
+                    if node.op in through or (inner and node.op in WHILES):
+                        same = node.op in WHILES or node.op == "IdentityN"
+                        outputs = node.outputs[position : position + 1] if same else node.outputs
+                        onward += [(function, output, caller) for output in outputs]
+                    for each in inner or ():
+                        if (at := position - len(node.inputs) + len(each.operands)) >= 0:
+                            onward.append((each.function, each.function.arguments[at], node))
+            pending += [entry for entry in onward if entry[1] not in seen]
+            seen.update(entry[1] for entry in onward)
+
+
+def _is_handed_round(
+    function: Function, value: Value, caller: Node | None, seen: set[Value]
+) -> bool:
+    """Whether a loop's body returns the value only in the place where it came in."""
+    if caller is None or caller.op not in WHILES:
+        return False
+    pairs = zip(function.arguments, function.body.results, strict=False)
+    return all(argument in seen for argument, result in pairs if result is value)

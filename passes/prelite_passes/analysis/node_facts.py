@@ -1,0 +1,174 @@
+"""The facts about one node's outputs, given those about its operands."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from prelite_passes.analysis import evaluation, list_rules, shape_rules
+from prelite_passes.analysis.effects import Effect, Effects
+from prelite_passes.analysis.facts import UNKNOWN, Dims, Fact, Symbol, as_dims, refined
+from prelite_passes.ir import Array, DType, Node, Shape, ShapeAttr, Tensor
+from prelite_passes.ir.ops import CONSTANTS, FRAME_OPS, IDENTITIES, PLACEHOLDERS
+from prelite_passes.ir.types import INT32, INT64, RESOURCE, VARIANT, is_static, refine_shape
+from prelite_passes.pipeline import Context
+
+_MAX_CONSTANT_DEPTH = 64
+"""Constants are computed on demand, by recursion."""
+
+_FILLERS = {"ZerosLike": 0, "OnesLike": 1}
+
+
+def declared_shapes(node: Node) -> list[Shape]:
+    """What the file says of the shapes of the node's outputs."""
+    shapes = [value.type.shape for value in node.outputs]
+    hints = (node.attrs.get("shape"),) if node.op == "EnsureShape" else None
+    hints = hints or node.attrs.get("_output_shapes")
+    if not isinstance(hints, tuple) or len(hints) != len(shapes):
+        return shapes
+    return [
+        refine_shape(shape, hint.shape)
+        if isinstance(hint, ShapeAttr) and (shape is None or len(shape) == len(hint.shape or shape))
+        else shape
+        for shape, hint in zip(shapes, hints, strict=True)
+    ]
+
+
+def with_hint(fact: Fact, shape: Shape) -> Fact:
+    dims = refined(fact.dims, shape)
+    return fact if dims == fact.dims else replace(fact, dims=dims)
+
+
+class NodeFacts:
+    def __init__(self, context: Context, effects: Effects) -> None:
+        self._context = context
+        self._effects = effects
+        self._answers: dict[tuple[Any, ...], list[Shape] | None] = {}
+
+    def infer(self, node: Node, inputs: Sequence[Fact]) -> list[Fact]:
+        hints = declared_shapes(node)
+        facts = self._special(node, inputs)
+        if facts is None or len(facts) != len(hints):
+            dims = self._dims(node, inputs, hints)
+            facts = [Fact(refined(each, hint)) for each, hint in zip(dims, hints, strict=True)]
+            return self._with_values(node, inputs, facts)
+        return list(map(with_hint, facts, hints))
+
+    def _special(self, node: Node, inputs: Sequence[Fact]) -> list[Fact] | None:
+        op = node.op
+        if op in CONSTANTS and isinstance(tensor := node.attrs.get("value"), Tensor):
+            return [Fact(as_dims(tensor.shape), tensor)]
+        if op in IDENTITIES or op == "EnsureShape":
+            return list(inputs)
+        if op == "ReadVariableOp" and inputs:
+            return [inputs[0].target or UNKNOWN]
+        if op == "VarHandleOp" and isinstance(shape := node.attrs.get("shape"), ShapeAttr):
+            return [Fact((), target=Fact(as_dims(shape.shape)))]
+        if op in list_rules.RULES:
+            try:
+                return list_rules.RULES[op](node, *inputs)
+            except TypeError:  # The wrong number of operands.
+                return None
+        if op in FRAME_OPS or op in PLACEHOLDERS or op == "PlaceholderWithDefault":
+            return [UNKNOWN] * len(node.outputs)
+        return None
+
+    def _dims(self, node: Node, inputs: Sequence[Fact], hints: list[Shape]) -> list[Dims]:
+        found: list[Dims] | None = None
+        if rule := shape_rules.RULES.get(node.op):
+            try:
+                result = rule(node, *inputs)
+                found = result if isinstance(result, list) else [result]
+            except (LookupError, TypeError, ValueError, ZeroDivisionError):
+                found = None
+        elif not all(map(is_static, hints)) and (shapes := self._ask_shapes(node, inputs)):
+            found = list(map(as_dims, shapes))
+        return found if found and len(found) == len(hints) else [None] * len(hints)
+
+    def _ask_shapes(self, node: Node, inputs: Sequence[Fact]) -> list[Shape] | None:
+        dtypes = [value.type.dtype for value in (*node.inputs, *node.outputs)]
+        if not all(isinstance(d, DType) and d not in (RESOURCE, VARIANT) for d in dtypes):
+            return None
+        if all(fact.dims is None for fact in inputs) or node.regions or node.attrs.function_keys():
+            return None
+        if self._context.ops.get(node.op) is None:
+            return None
+        shapes = tuple(fact.shape for fact in inputs)
+        constants = [
+            fact.array if fact.is_small and value.type.dtype in (INT32, INT64) else None
+            for fact, value in zip(inputs, node.inputs, strict=True)
+        ]
+        key = (node, shapes, tuple(None if c is None else c.tobytes() for c in constants))
+        if key not in self._answers:
+            self._answers[key] = self._context.tensorflow.infer_shapes(node, shapes, constants)
+        return self._answers[key]
+
+    def _with_values(self, node: Node, inputs: Sequence[Fact], facts: list[Fact]) -> list[Fact]:
+        if not facts or not inputs or not isinstance(dtype := node.output.type.dtype, DType):
+            return facts
+        if node.op in _FILLERS and (sizes := facts[0].sizes) is not None and dtype.numpy:
+            return [Fact.of(np.broadcast_to(np.array(_FILLERS[node.op], dtype.numpy), sizes))]
+        if node.op == "ResourceGather" and not node.attrs.get("batch_dims"):
+            axis = Node("Const", types=[node.inputs[1].type]).output
+            node = Node("GatherV2", "", [node.output, node.inputs[1], axis], [node.output.type])
+            inputs = [inputs[0].target or UNKNOWN, inputs[1], Fact.of(np.array(0))]
+        if all(fact.constant for fact in inputs) and self._effects.of(node) == Effect.NONE:
+            return self._constants(node, inputs, facts)
+        if dtype in (INT32, INT64) and all(fact.is_small for fact in facts):
+            elements = _elements(node, inputs)
+            if elements is not None and len(elements) == len(facts):
+                return [_fact_of_elements(each, dtype) for each in elements]
+        return facts
+
+    def _constants(self, node: Node, inputs: Sequence[Fact], facts: list[Fact]) -> list[Fact]:
+        depth = 1 + max(fact.depth for fact in inputs)
+        dtypes = [v.type.dtype for v in node.outputs if isinstance(v.type.dtype, DType)]
+        if depth > _MAX_CONSTANT_DEPTH or len(dtypes) != len(facts) or VARIANT in dtypes:
+            return facts
+
+        @cache
+        def outputs() -> list[Array] | None:
+            arrays = [array for fact in inputs if (array := fact.array) is not None]
+            if len(arrays) != len(inputs):
+                return None
+            return evaluation.evaluate(node, arrays) or self._context.tensorflow.evaluate(
+                node, arrays
+            )
+
+        def output(index: int) -> Array | None:
+            return None if (arrays := outputs()) is None else arrays[index]
+
+        return [
+            Fact(fact.dims, Tensor(dtype, fact.shape, partial(output, index)), depth=depth)
+            for index, (fact, dtype) in enumerate(zip(facts, dtypes, strict=True))
+        ]
+
+
+def _elements(node: Node, inputs: Sequence[Fact]) -> list[Array] | None:
+    """Follow sizes through the small integer tensors in which graphs compute shapes."""
+    op, dims = node.op, inputs[0].dims
+    if op in ("Shape", "Rank", "Size"):
+        if dims is None:
+            return None
+        sizes = inputs[0].sizes
+        answers = {"Shape": dims, "Rank": len(dims), "Size": sizes and math.prod(sizes)}
+        return [np.array(1 if op == "Size" and not dims else answers[op], object)]
+    if not all(value.type.dtype in (INT32, INT64) for value in node.inputs):
+        return None
+    arrays = [array for fact in inputs if (array := fact.partial()) is not None]
+    if len(arrays) != len(inputs):
+        return None
+    if op == "Cast" or (op in shape_rules.REDUCTIONS and not arrays[0].ndim):
+        return arrays[:1]
+    if op == "StridedSlice" and not all(fact.constant for fact in inputs[1:]):
+        return None  # An unknown bound would be taken for an absent one.
+    return evaluation.apply(node, arrays) if op in evaluation.MOVEMENTS else None
+
+
+def _fact_of_elements(elements: Array, dtype: DType) -> Fact:
+    if any(element is None or isinstance(element, Symbol) for element in elements.flat):
+        return Fact(elements.shape, elements=elements.astype(object))
+    return Fact.of(elements.astype(dtype.numpy))

@@ -1,0 +1,103 @@
+"""The one description of a recurrent layer, between the finders and the writers."""
+
+import re
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Literal
+
+from prelite_passes.ir import Array, Builder, Function, Node, Value
+
+LAYER_NAME = "_prelite_layer"
+"""On a call or a loop that a writer made: the name of its layer."""
+
+CellKind = Literal["lstm", "gru", "gru_reset_before", "simple"]
+Size = int | None
+
+
+class NotRecurrentError(Exception):
+    """A finder's nearest miss: why this is not the layer that it looks like."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    """Weights in Keras's layout: gates i, f, c, o for an LSTM, and z, r, h for a GRU."""
+
+    kind: CellKind
+    kernel: Array
+    recurrent_kernel: Array
+    bias: Array
+    reset_bias: Array | None = None
+    """Of a `gru`: the part of the candidate's bias that the reset gate multiplies."""
+    activation: str = "Tanh"
+    """The op applied to the candidate, and to an LSTM's cell state on its way out."""
+
+    @property
+    def units(self) -> int:
+        return int(self.recurrent_kernel.shape[0])
+
+    @property
+    def features(self) -> int:
+        return int(self.kernel.shape[0])
+
+
+@dataclass(frozen=True)
+class Mask:
+    """Where `keep` is false, a step leaves the state as it is."""
+
+    keep: Value
+    """Booleans, [steps, batch, 1], in the order in which the steps are taken."""
+    held: Value | None = None
+    """A masked step repeats the output before it, and this is the first. If None, it gives zeros."""
+
+
+class Output(Enum):
+    SEQUENCE = "sequence"
+    """Every step's output, [steps, batch, units], in the order in which the steps are taken."""
+    BATCH_MAJOR_SEQUENCE = "batch-major sequence"
+    LAST = "last output"
+    HIDDEN = "final hidden state"
+    CELL = "final cell state"
+
+
+@dataclass(frozen=True)
+class Recurrence:
+    name: str
+    cell: Cell
+    input: Value
+    steps: Size
+    batch: Size
+    states: list[Value]
+    """The initial hidden state and, for an LSTM, cell state: each [batch, units]."""
+    function: Function
+    node: Node
+    """What the layer is now: a call, a loop or a cuDNN op."""
+    readers: dict[Value, Output] = field(default_factory=dict)
+    """The values that the layer's outputs are to replace."""
+    time_major: bool = True
+    backwards: bool = False
+    mask: Mask | None = None
+
+    @property
+    def needs_sequence(self) -> bool:
+        return bool({Output.SEQUENCE, Output.BATCH_MAJOR_SEQUENCE} & {*self.readers.values()})
+
+    def steps_in_order(self, builder: Builder) -> Value:
+        """The input as [steps, batch, features], in the order in which the steps are taken."""
+        shape = (self.steps, self.batch, self.cell.features)
+        steps = self.input
+        if not self.time_major:
+            steps = builder.op("Transpose", steps, [1, 0, 2], shape=shape)
+        return builder.op("ReverseV2", steps, [0], shape=shape) if self.backwards else steps
+
+
+_PLUMBING = re.compile(
+    r"(?i)((stateful|stateless)?(partitionedcall|while|if|case)|cond|cudnn.*)(_\d+)?"
+)
+
+
+def layer_name(function: Function, node: Node) -> str:
+    """The innermost name scope around a node that is not TensorFlow's own."""
+    if isinstance(given := node.attrs.get(LAYER_NAME), str):
+        return given
+    scopes = [scope for scope in node.name.split("/") if scope and not _PLUMBING.fullmatch(scope)]
+    return scopes[-1] if scopes else node.name.rpartition("/")[2] or function.name or node.op

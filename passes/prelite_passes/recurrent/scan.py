@@ -1,0 +1,197 @@
+"""A loop over the first axis of dense tensors."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from prelite_passes.ir import Builder, Module, Type, Value, build_function
+from prelite_passes.ir.builder import Operand
+from prelite_passes.ir.types import FLOAT32, INT32
+
+Step = Callable[[Builder, list[Value], list[Value]], tuple[Value, list[Value]]]
+"""From one row of each sequence, followed by the invariants, and the states, to the step's output
+and the next states."""
+
+_COUNTER = Type(INT32, ())
+
+# LiteRT copies every changed loop value on each iteration, so filling one long buffer would be
+# quadratic. Past this many steps, an inner loop fills a block and an outer one stores the blocks.
+_LONGEST_UNBLOCKED = 64
+_OPEN_BLOCK_LENGTH = 64
+
+
+@dataclass(frozen=True)
+class Scan:
+    """The types of `sequences` must have their shapes. States and outputs are [batch, units]."""
+
+    module: Module
+    name: str
+    step: Step
+    sequences: Sequence[Value]
+    units: int
+    invariants: Sequence[Value] = ()
+
+    @property
+    def _fixed(self) -> list[Value]:
+        return [*self.sequences, *self.invariants]
+
+    @property
+    def _steps(self) -> int | None:
+        return (self.sequences[0].type.shape or (None,))[0]
+
+    @property
+    def _row(self) -> tuple[int | None, int]:
+        return (self.sequences[0].type.shape or (None, None))[1], self.units
+
+    def final_states(self, builder: Builder, states: Sequence[Value]) -> list[Value]:
+        return self._run(builder, self._fixed, states, 0, self._length(builder), None)[0]
+
+    def outputs_and_states(
+        self, builder: Builder, states: Sequence[Value]
+    ) -> tuple[Value, list[Value]]:
+        length = self._length(builder)
+        if isinstance(length, int) and length <= _LONGEST_UNBLOCKED:
+            empty = self._zeros(builder, length, states[0])
+            states, (outputs,) = self._run(builder, self._fixed, states, 0, length, empty)
+            return outputs, states
+        return self._in_blocks(builder, states, length)
+
+    def _length(self, builder: Builder) -> Value | int:
+        return builder.size(self.sequences[0], 0, self.sequences[0].type.shape)
+
+    def _zeros(self, builder: Builder, length: Value | int, state: Value) -> Value:
+        sizes = [length, builder.size(state, 0, self._row), self.units]
+        return builder.fill(sizes, np.zeros((), np.float32))
+
+    def _in_blocks(
+        self, builder: Builder, states: Sequence[Value], length: Value | int
+    ) -> tuple[Value, list[Value]]:
+        padded: Value | int
+        if isinstance(length, int):
+            block = _block_length(length)
+            padded = math.ceil(length / block) * block
+        else:
+            block = _OPEN_BLOCK_LENGTH
+            count = builder.op("FloorDiv", builder.op("AddV2", length, block - 1), block)
+            padded = builder.op("Mul", count, block, shape=())
+
+        def store_block(
+            inner: Builder, start: Value, end: Operand, carried: list[Value], fixed: list[Value]
+        ) -> list[Value]:
+            *before, outputs = carried
+            stop = inner.op("AddV2", start, block, shape=())
+            if padded != length:
+                stop = inner.op("Minimum", stop, end, shape=())
+            empty = self._zeros(inner, block, before[0])
+            after, (filled,) = self._run(inner, fixed, before, start, stop, empty)
+            return [*after, _update(inner, outputs, filled, start)]
+
+        empty = self._zeros(builder, padded, states[0])
+        types = [*[Type(FLOAT32, self._row)] * len(states), empty.type]
+        *states, outputs = _counted_loop(
+            _Loop(self.module, f"{self.name}_blocks", builder, 0, length, block),
+            list(zip([*states, empty], types, strict=True)),
+            self._fixed,
+            store_block,
+        )
+        if padded != length:
+            sizes = builder.vector([length, -1, -1])
+            outputs = builder.op("Slice", outputs, [0] * 3, sizes, shape=(self._steps, *self._row))
+        return outputs, states
+
+    def _run(
+        self,
+        builder: Builder,
+        given: Sequence[Value],
+        states: Sequence[Value],
+        start: Value | int,
+        stop: Value | int,
+        buffer: Value | None,
+    ) -> tuple[list[Value], list[Value]]:
+        """Take steps `start` to `stop`. Gives the states and, in a list, the filled buffer."""
+        count = len(states)
+        offsets = [start] if isinstance(start, Value) else []
+
+        def take_step(
+            inner: Builder, index: Value, end: Operand, carried: list[Value], fixed: list[Value]
+        ) -> list[Value]:
+            rows = [
+                inner.op("GatherV2", each, index, 0, shape=(each.type.shape or ())[1:])
+                for each in fixed[: len(self.sequences)]
+            ]
+            rows += fixed[len(rows) : len(given)]
+            output, after = self.step(inner, rows, carried[:count])
+            if buffer is None:
+                return after
+            at = inner.op("Sub", index, fixed[-1], shape=()) if offsets else index
+            row = inner.op("ExpandDims", output, 0, shape=(1, *self._row))
+            return [*after, _update(inner, carried[count], row, at)]
+
+        carried = [(state, Type(FLOAT32, self._row)) for state in states]
+        results = _counted_loop(
+            _Loop(self.module, self.name, builder, start, stop, 1),
+            carried if buffer is None else [*carried, (buffer, buffer.type)],
+            [*given, *offsets],
+            take_step,
+        )
+        return results[:count], results[count:]
+
+
+def _block_length(steps: int) -> int:
+    """About the square root, and a divisor of `steps` if one is near."""
+    root = math.isqrt(steps)
+    near = sorted(range(root * 2 // 3, root * 3 // 2 + 1), key=lambda length: abs(length - root))
+    return next((length for length in near if steps % length == 0), root)
+
+
+def _update(builder: Builder, buffer: Value, rows: Value, at: Value) -> Value:
+    start = builder.vector([at, 0, 0])
+    return builder.op("XlaDynamicUpdateSlice", buffer, rows, start, shape=buffer.type.shape)
+
+
+@dataclass(frozen=True)
+class _Loop:
+    module: Module
+    name: str
+    builder: Builder
+    start: Value | int
+    stop: Value | int
+    stride: int
+
+
+def _counted_loop(
+    loop: _Loop,
+    carried: Sequence[tuple[Value, Type]],
+    fixed: Sequence[Value],
+    advance: Callable[[Builder, Value, Operand, list[Value], list[Value]], list[Value]],
+) -> list[Value]:
+    """`advance` gets the counter, its bound, the carried values and the fixed ones."""
+    bound = [loop.stop] if isinstance(loop.stop, Value) else []
+    inputs = [loop.start, *(value for value, _ in carried), *fixed, *bound]
+    types = [_COUNTER, *(t for _, t in carried), *(v.type for v in fixed), *[_COUNTER] * len(bound)]
+    first_fixed = 1 + len(carried)
+
+    def stop(arguments: list[Value]) -> Operand:
+        return arguments[-1] if bound else loop.stop
+
+    def test(builder: Builder, arguments: list[Value]) -> list[Value]:
+        return [builder.less(arguments[0], stop(arguments))]
+
+    def iterate(builder: Builder, arguments: list[Value]) -> list[Value]:
+        unchanged = arguments[first_fixed:]
+        changed = advance(
+            builder,
+            arguments[0],
+            stop(arguments),
+            arguments[1:first_fixed],
+            unchanged[: len(fixed)],
+        )
+        for value, type in zip(changed, types[1:], strict=False):
+            value.type = type
+        return [builder.op("AddV2", arguments[0], loop.stride, shape=()), *changed, *unchanged]
+
+    condition = build_function(loop.module, f"{loop.name}_cond", types, test)
+    body = build_function(loop.module, f"{loop.name}_body", types, iterate, types)
+    return loop.builder.loop(condition, body, inputs)[1:first_fixed]
