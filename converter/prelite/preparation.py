@@ -104,7 +104,7 @@ def _chosen_signatures(module: Module, names: Sequence[str] | None) -> list[str]
         declared, dense = module.origin.meta_graph.signature_def[name], module.signatures[name]
         if others := {*declared.inputs, *declared.outputs} - {*dense.inputs, *dense.outputs}:
             raise PreliteError(
-                f"'{min(others)}' of the signature '{name}' is sparse or ragged, which TFLite lacks",
+                f"'{min(others)}' of the signature '{name}' is sparse or ragged",
                 hint="export a signature that takes and gives dense tensors",
             )
     return chosen

@@ -55,8 +55,16 @@ class FusedLstm:
             source = self.subgraph.add_like(state, _INITIAL_STATE, variable=False)
             self.subgraph.write_constant(source, 0)
             self._start_from(slot, source)
+            self._restore_for_others(state, slot, constant)
         if constant is not None:
             self.subgraph.write_constant(source, constant)
+
+    def _restore_for_others(self, state: int, slot: int, constant: ArrayLike | None) -> None:
+        """The converter empties a constant state even if other ops read an equal constant."""
+        if state != self.op.inputs[slot] and self.subgraph.writer(state) is None:
+            entry = self.subgraph.graph.tensors[state]
+            entry.isVariable, entry.buffer = False, 0
+            self.subgraph.write_constant(state, 0 if constant is None else constant)
 
     def own_state(self, slot: int) -> None:
         """The converter gives equal constant states one tensor, which each op then overwrites."""

@@ -91,12 +91,27 @@ def _matmul(node: Node, a: Array, b: Array) -> Any:
 
 
 _ELEMENTWISE: dict[str, Evaluator] = {
-    "Add": np.add, "AddV2": np.add, "Sub": np.subtract, "Mul": np.multiply, "Neg": np.negative,
-    "FloorDiv": np.floor_divide, "FloorMod": np.mod, "RealDiv": np.divide,
-    "Maximum": np.maximum, "Minimum": np.minimum, "SelectV2": np.where,
-    "Less": np.less, "LessEqual": np.less_equal, "Equal": np.equal, "NotEqual": np.not_equal,
-    "Greater": np.greater, "GreaterEqual": np.greater_equal, "Range": np.arange,
-    "LogicalAnd": np.logical_and, "LogicalOr": np.logical_or, "LogicalNot": np.logical_not,
+    "Add": np.add,
+    "AddV2": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Neg": np.negative,
+    "FloorDiv": np.floor_divide,
+    "FloorMod": np.mod,
+    "RealDiv": np.divide,
+    "Maximum": np.maximum,
+    "Minimum": np.minimum,
+    "SelectV2": np.where,
+    "Less": np.less,
+    "LessEqual": np.less_equal,
+    "Equal": np.equal,
+    "NotEqual": np.not_equal,
+    "Greater": np.greater,
+    "GreaterEqual": np.greater_equal,
+    "Range": np.arange,
+    "LogicalAnd": np.logical_and,
+    "LogicalOr": np.logical_or,
+    "LogicalNot": np.logical_not,
     "Cast": np.asarray,
 }
 _REDUCTIONS: dict[str, Evaluator] = {"Sum": np.sum, "Prod": np.prod, "Max": np.max, "Min": np.min}

@@ -15,13 +15,20 @@ from prelite_passes.analysis.facts import Dim, Fact, Symbol, as_dim
 from prelite_passes.ir import Node
 
 Rule = Callable[..., Any]
-"""Takes the node and a fact for each operand. Gives dimensions, or a list with those of each output."""
+"""Takes the node and its operands' facts. Gives dimensions, or a list of them for each output."""
 
 UNARY = frozenset(
-    ["Abs", "Acos", "Angle", "Asin", "Atan", "Cast", "Ceil", "CheckNumerics", "ComplexAbs", "Conj", "Cos", "Cosh", "Elu", "Erf", "Exp", "Expm1", "Floor", "Imag", "IsFinite", "IsInf", "IsNan", "LeakyRelu", "Log", "Log1p", "LogicalNot", "Neg", "OnesLike", "Real", "Reciprocal", "Relu", "Relu6", "Rint", "Round", "Rsqrt", "Selu", "Sigmoid", "Sign", "Sin", "Sinh", "Softplus", "Softsign", "Sqrt", "Square", "Tan", "Tanh", "ZerosLike"]
+    {"Abs", "Acos", "Angle", "Asin", "Atan", "Cast", "Ceil", "CheckNumerics", "ComplexAbs"}
+    | {"Conj", "Cos", "Cosh", "Elu", "Erf", "Exp", "Expm1", "Floor", "Imag", "IsFinite", "IsInf"}
+    | {"IsNan", "LeakyRelu", "Log", "Log1p", "LogicalNot", "Neg", "OnesLike", "Real"}
+    | {"Reciprocal", "Relu", "Relu6", "Rint", "Round", "Rsqrt", "Selu", "Sigmoid", "Sign", "Sin"}
+    | {"Sinh", "Softplus", "Softsign", "Sqrt", "Square", "Tan", "Tanh", "ZerosLike"}
 )
 BROADCASTING = frozenset(
-    ["Add", "AddN", "AddV2", "Atan2", "ClipByValue", "Complex", "Div", "DivNoNan", "Equal", "FloorDiv", "FloorMod", "Greater", "GreaterEqual", "Less", "LessEqual", "LogicalAnd", "LogicalOr", "Maximum", "Minimum", "Mul", "MulNoNan", "NotEqual", "Pow", "RealDiv", "SelectV2", "SquaredDifference", "Sub"]
+    {"Add", "AddN", "AddV2", "Atan2", "ClipByValue", "Complex", "Div", "DivNoNan", "Equal"}
+    | {"FloorDiv", "FloorMod", "Greater", "GreaterEqual", "Less", "LessEqual", "LogicalAnd"}
+    | {"LogicalOr", "Maximum", "Minimum", "Mul", "MulNoNan", "NotEqual", "Pow", "RealDiv"}
+    | {"SelectV2", "SquaredDifference", "Sub"}
 )
 REDUCTIONS = frozenset({"All", "Any", "Max", "Mean", "Min", "Prod", "Sum"})
 _LIKE_FIRST = UNARY | {

@@ -21,8 +21,12 @@ from prelite_passes.lowering.shape_flags import MAX_SIZE, parse_input_shape
 from prelite_passes.pipeline import Context, Pass, option
 
 _ELEMENT_SHAPE_OPERAND = {
-    "TensorListReserve": 0, "EmptyTensorList": 0, "TensorListFromTensor": 1,
-    "TensorListStack": 1, "TensorListGetItem": 2, "TensorListGather": 2,
+    "TensorListReserve": 0,
+    "EmptyTensorList": 0,
+    "TensorListFromTensor": 1,
+    "TensorListStack": 1,
+    "TensorListGetItem": 2,
+    "TensorListGather": 2,
 }
 
 

@@ -37,6 +37,8 @@ class LowerTensorLists(Pass):
             if not created or is_tagged_lstm(created[0][0]):
                 continue
             dtype, dims = group.item_dtype(), group.item_dims(analysis)
+            if len(created) == len(group.nodes) and not group.escapes and dims is None:
+                dtype, dims = INT32, ()  # Nothing reads or writes it, so any tensor will do.
             reason = _obstacle(group, analysis, dtype, dims)
             if reason or dtype is None or dims is None:
                 function, node = created[0]
@@ -144,7 +146,8 @@ class _Lowering:
         if node.attrs.get("resize_if_index_out_of_bounds"):
             length = builder.size(dense, 0, self._shape)
             short = builder.op("Sub", builder.op("AddV2", index, 1), length, to=INT32)
-            amounts = [0, builder.op("Maximum", short, 0), *[0, 0] * len(self._item)]
+            amounts: list[Value | int] = [0] * 2 * len(self._shape)
+            amounts[1] = builder.op("Maximum", short, 0)
             paddings = builder.op("Reshape", builder.vector(amounts), [-1, 2])
             dense = builder.op("Pad", dense, paddings, shape=self._shape)
         start = builder.vector([index, *[0] * len(self._item)])

@@ -47,7 +47,7 @@ class Mask:
     keep: Value
     """Booleans, [steps, batch, 1], in the order in which the steps are taken."""
     held: Value | None = None
-    """A masked step repeats the output before it, and this is the first. If None, it gives zeros."""
+    """A masked step repeats the output before it, starting with this; if None, it gives zeros."""
 
 
 class Output(Enum):
