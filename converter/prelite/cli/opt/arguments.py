@@ -1,0 +1,140 @@
+"""The command line, in the spellings that mlir-opt takes."""
+
+import argparse
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache
+from textwrap import fill
+
+from prelite_passes.pipeline.base import nearest
+from prelite_passes.registry import known_passes
+
+_FORMATS = ("graphdef", "pbtxt", "mlir")
+_FLAG = re.compile(r"--?(?P<name>[A-Za-z][\w.-]*)(?:=(?P<value>.*))?", re.DOTALL)
+_TRUTH = {"true": True, "1": True, "false": False, "0": False}
+
+
+def parse_arguments(words: Iterable[str]) -> argparse.Namespace:
+    return _parser().parse_args(list(_respelled(words)))
+
+
+def pass_listing() -> str:
+    def entry(label: str, text: str) -> str:
+        return fill(text, 100, initial_indent=f"{label:<27} ", subsequent_indent=" " * 28)
+
+    lines = ["passes, each with options as --PASS='k=v k2=v2':"]
+    for name, step in known_passes().items():
+        lines.append(entry(f"  --{name}", step.summary()))
+        for key, field in step.options().items():
+            default = "" if field.default in (None, "") else f" (default: {field.default})"
+            lines.append(entry(f"      {key}:", field.metadata.get("help", "") + default))
+    return "\n".join([*lines, "Any other name is looked up among TensorFlow's MLIR passes."])
+
+
+def nearest_flag(name: str) -> str:
+    """A hint, if `name` is much like that of a flag."""
+    return nearest(f"--{name}", _parser()._option_string_actions, cutoff=0.8)
+
+
+def _respelled(words: Iterable[str]) -> Iterator[str]:
+    """LLVM's spellings as argparse's. A flag that is none of ours is a step of the pipeline."""
+    parser, rest = _parser(), iter(words)
+    for word in rest:
+        if word == "--":
+            yield from (word, *rest)
+        elif not (match := _FLAG.fullmatch(word)):
+            yield word
+        else:
+            name, value = match["name"], match["value"]
+            flag = f"-{name}" if len(name) == 1 else f"--{name}"
+            if action := parser._option_string_actions.get(flag):
+                if action.nargs != 0:
+                    value = next(rest, None) if value is None else value
+                    yield from [flag] if value is None else [flag, value]
+                elif (wanted := _TRUTH.get((value or "true").lower())) is None:
+                    parser.error(f"{flag} takes true or false, not {value!r}")
+                elif wanted:
+                    yield flag
+            elif name.startswith("mlir-") or len(name) == 1:  # No need to ask TensorFlow.
+                parser.error(f"unknown flag {flag}; {nearest_flag(name) or 'see --help'}")
+            else:
+                yield f"--pass-pipeline={name}{{{value}}}" if value else f"--pass-pipeline={name}"
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is no count of elements")
+    return int(text)
+
+
+def _names(text: str) -> list[str]:
+    return text.split(",")
+
+
+@cache
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="prelite-opt",
+        usage="%(prog)s [INPUT|-] [-o OUT] [-p 'a,b{k=v}'] [--PASS[='k=v']]... [options]",
+        description="Run graph passes on a model. A flag may have one dash or two.",
+        epilog=pass_listing().replace("%", "%%"),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+
+    def switch(flag: str, help: str) -> None:
+        add(flag, action="store_true", help=help)
+
+    add("input", nargs="?", default="-", help="a .pb, .pbtxt or .mlir file, a SavedModel, or -")
+    add("-o", dest="output", default="-", metavar="OUT", help="where to write (default: stdout)")
+    add("-p", "--pass-pipeline", dest="steps", action="append", default=[], help="'a,b{k=v}'")
+    add("--emit", choices=_FORMATS, help="the output's format")
+    add("--from", dest="source_format", choices=_FORMATS, help="the input's format")
+    add("--fetch", action="append", default=[], metavar="NODE", help="an output of the graph")
+    add("--feed", action="append", default=[], metavar="NODE", help="an input of the graph")
+    switch("--allow-unregistered-dialect", "accept ops of dialects that tf-opt does not have")
+    switch("--list-passes", "list the passes with their options, and exit")
+    switch("--verbose", "show TensorFlow's log")
+
+    add = parser.add_argument_group("printing MLIR").add_argument
+    switch("--mlir-print-op-generic", "print every op in the generic form")
+    switch("--mlir-print-debuginfo", "print locations")
+    add(
+        "--mlir-elide-elementsattrs-if-larger",
+        type=_count,
+        metavar="N",
+        help="leave out the values of constants with more than N elements",
+    )
+
+    add = parser.add_argument_group("testing").add_argument
+    switch("--split-input-file", "treat the parts between '// -----' lines as separate inputs")
+    switch("--verify-diagnostics", "check errors and remarks against expected-* comments")
+
+    add = parser.add_argument_group("watching the passes, on stderr").add_argument
+    for when in ("before", "after"):
+        switch(f"--mlir-print-ir-{when}-all", f"print the module {when} each pass")
+        add(
+            f"--mlir-print-ir-{when}",
+            action="extend",
+            type=_names,
+            default=[],
+            metavar="PASS,...",
+            help=f"print it {when} these passes",
+        )
+    switch("--mlir-print-ir-after-change", "print it after a pass only if it changed")
+    switch("--mlir-print-ir-after-failure", "print it after a pass only if the pass failed")
+    switch("--mlir-timing", "report the time of each pass")
+    switch("--mlir-pass-statistics", "report what each pass did")
+    switch("--dump-pass-pipeline", "print the pipeline before it runs")
+    add(
+        "--mlir-pass-pipeline-crash-reproducer",
+        dest="reproducer",
+        metavar="FILE",
+        help="if a pass fails or TensorFlow crashes, save the input and the pipeline here",
+    )
+    switch("--run-reproducer", "run the pipeline that the input, a reproducer, holds")
+    # These ask for what always holds here. Scripts written for mlir-opt pass them.
+    for flag in ("--mlir-disable-threading", "--mlir-print-ir-module-scope", "--verify-each"):
+        switch(flag, argparse.SUPPRESS)
+    return parser
