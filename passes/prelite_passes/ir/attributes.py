@@ -74,7 +74,7 @@ class Attributes(MutableMapping[str, Any]):
     """Edits laid over a source, so that a writer can copy whatever no pass set.
 
     A value is a bool, int, float, str, DType, ShapeAttr, Tensor, FunctionRef, AttrRef or Opaque,
-    or a tuple of them.
+    or a tuple or dict of them.
     """
 
     __slots__ = ("_edits", "source")
@@ -143,7 +143,7 @@ class Attributes(MutableMapping[str, Any]):
         return sorted(keys)
 
 
-_MAY_NAME_FUNCTIONS = (FunctionRef, tuple, Opaque)
+_MAY_NAME_FUNCTIONS = (FunctionRef, tuple, dict, Opaque)
 
 
 def function_names(value: Any) -> Iterator[str]:
@@ -152,8 +152,8 @@ def function_names(value: Any) -> Iterator[str]:
         yield value.name
         for inner in value.attrs.values():
             yield from function_names(inner)
-    elif isinstance(value, tuple):
-        for inner in value:
+    elif isinstance(value, tuple | dict):
+        for inner in value.values() if isinstance(value, dict) else value:
             yield from function_names(inner)
     elif isinstance(value, Opaque):
         yield from value.references

@@ -68,7 +68,7 @@ def clone_function(function: Function, name: str) -> Function:
         function,
         name=name,
         blocks=Cloner().clone_blocks(function.blocks),
-        results=[replace(result) for result in function.results],
+        results=[replace(result, attrs=result.attrs.copy()) for result in function.results],
         attrs=function.attrs.copy(),
         public=False,
     )

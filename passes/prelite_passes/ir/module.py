@@ -1,6 +1,6 @@
 """Functions, and the module that holds them."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +18,7 @@ class Result:
     name: str
     type: Type
     origin: Any = None
+    attrs: Attributes = field(default_factory=Attributes)
 
 
 @dataclass(eq=False, slots=True)
@@ -53,9 +54,11 @@ class Function:
 class Library:
     """Functions by name, in the order in which they were added."""
 
-    def __init__(self) -> None:
+    def __init__(self, functions: Iterable[Function] = ()) -> None:
         self._functions: dict[str, Function] = {}
         self._names = Names()
+        for function in functions:
+            self.add(function)
 
     def __iter__(self) -> Iterator[Function]:
         return iter(list(self._functions.values()))
