@@ -55,8 +55,9 @@ def function(syntax: Syntax, op: Op) -> None:
     if scanner.accept_word("attributes"):
         read_entries(scanner, op.entries)
     declared = [Block([each.value for each in parameters], ordered=True)]
-    op.function = Function(name, declared, results, is_declaration=not scanner.sees("{"))
-    if scanner.sees("{"):
+    has_body = scanner.sees("{") and not scanner.sees("{-#")
+    op.function = Function(name, declared, results, is_declaration=not has_body)
+    if has_body:
         named = [each for each in parameters if each.name]
         if not (blocks := syntax.region(op, named)):
             raise scanner.error("a function's body may not be empty", op.start)

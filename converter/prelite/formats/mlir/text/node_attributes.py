@@ -60,6 +60,9 @@ class NodeAttributes:
                 put("is_stateless", "true" if node.op.startswith("Stateless") else "false")
             if is_new and name == "tf.While" and attrs.get("output_shapes"):
                 put("shape_invariant", "")
+        for key in ("config", "config_proto", "executor_type"):
+            if name == "tf.StatefulPartitionedCall" and key not in entries:
+                put(key, '""')
         if name in CONTROL_FLOW or node.op in CALLS:
             self._flatten_callees(node, entries)
         if name == CALL and "f" in entries and "callee" not in entries:
