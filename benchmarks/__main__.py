@@ -8,11 +8,12 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks import selection
+from benchmarks import mlir, selection
 from benchmarks.measure import Figure
 
 BENCHMARKS: dict[str, Callable[[Path, int], list[Figure]]] = {
     "select-implementation": selection.measure,
+    "mlir-text": mlir.measure,
 }
 """Each takes a scratch folder and the number of rounds."""
 

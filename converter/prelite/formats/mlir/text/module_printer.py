@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from prelite.formats.mlir.text.attribute_parser import Entry
 from prelite.formats.mlir.text.attribute_printer import braces
+from prelite.formats.mlir.text.collector import collector_paused
 from prelite.formats.mlir.text.dense import Blobs
 from prelite.formats.mlir.text.op_names import FUNCTION, MODULE
 from prelite.formats.mlir.text.op_printer import OpPrinter
@@ -41,10 +42,11 @@ def print_chunks(module: Module, options: PrintOptions = _DEFAULT) -> Iterator[s
     if options.generic and not items:
         printer.lines.append("^bb0:")
     for item in items:
-        if isinstance(item, Node):
-            printer.node(item, "  ", in_graph=False)
-        else:
-            printer.function(_with_gradient(item, module.gradients.get(item.name)), "  ")
+        with collector_paused():
+            if isinstance(item, Node):
+                printer.node(item, "  ", in_graph=False)
+            else:
+                printer.function(_with_gradient(item, module.gradients.get(item.name)), "  ")
         yield from printer.flush()
     printer.lines.append(closing + printer.loc(origin.loc, module.graph.location))
     printer.resources(origin.resources)

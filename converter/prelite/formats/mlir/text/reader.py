@@ -1,10 +1,10 @@
 """A whole file: its aliases, ops and resources, gathered into a module."""
 
-import gc
 import re
 
 from prelite.files import decode_text
 from prelite.formats.mlir.text.attribute_parser import read_attribute
+from prelite.formats.mlir.text.collector import collector_paused
 from prelite.formats.mlir.text.op_names import MODULE
 from prelite.formats.mlir.text.origins import BlockOrigin
 from prelite.formats.mlir.text.parser import Parser
@@ -22,13 +22,8 @@ _RESOURCE = re.compile(f"{STRING}|true|false")
 
 def read_mlir(content: bytes | str, file: str, first_line: int = 1) -> Module:
     parser = Parser(Scanner(_text(content, file), file or "-", first_line))
-    collecting = gc.isenabled()
-    gc.disable()  # All that is made here stays, so looking for garbage would only take time.
-    try:
+    with collector_paused():
         return _module(parser, _top_level(parser))
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def _text(content: bytes | str, file: str) -> str:

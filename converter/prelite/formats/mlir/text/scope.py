@@ -10,7 +10,7 @@ from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Block, Node, Type, Value
 from prelite_passes.ir.types import UNKNOWN
 
-_USE = re.compile(rf"(%{SUFFIX})(?:#([0-9]{{1,9}}))?")
+_USE = re.compile(rf"(%{SUFFIX})(?:\s*#([0-9]{{1,9}}))?")
 
 
 class Use(NamedTuple):
