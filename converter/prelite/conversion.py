@@ -34,12 +34,14 @@ def convert(
     batch_size: int | None = None,
     input_shapes: Mapping[str, Sequence[int | None]] | None = None,
     signatures: Sequence[str] | None = None,
+    feeds: Sequence[str] = (),
+    fetches: Sequence[str] = (),
     allow_custom_ops: bool = False,
     allow_flex: bool = False,
     verify: bool = True,
     progress: Callable[[str], object] = lambda stage: None,
 ) -> Conversion:
-    """Convert the SavedModel in the folder `model`.
+    """Convert a SavedModel folder, a GraphDef or an MLIR file.
 
     The options are those of `prelite convert`; `progress` is told each stage as it begins. Raises
     `PreliteError` if the model does not convert, or if the result does not match it.
@@ -55,6 +57,8 @@ def convert(
             batch_size=batch_size,
             input_shapes=input_shapes or {},
             signatures=[signatures] if isinstance(signatures, str) else signatures,
+            feeds=feeds,
+            fetches=fetches,
         )
 
         progress("converting")

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from prelite.context import new_context
-from prelite.formats.io import load
-from prelite.formats.saved_model.reader import SavedModelOrigin
 from prelite.formats.saved_model.serving import keep_for_serving
 from prelite.formats.saved_model.writer import write_saved_model
+from prelite.sources import as_saved_model
 from prelite_passes.analysis.fingerprint import equal_signatures
 from prelite_passes.analysis.flow import Readers, inference_functions, live_nodes
 from prelite_passes.analysis.inference import Analysis
@@ -61,12 +60,13 @@ def prepare_for_converter(
     batch_size: int | None,
     input_shapes: Mapping[str, Sequence[int | None]],
     signatures: Sequence[str] | None,
+    feeds: Sequence[str] = (),
+    fetches: Sequence[str] = (),
 ) -> Prepared:
     shapes = (format_input_shape(name, tuple(shape)) for name, shape in input_shapes.items())
     pin = PinShapes(batch_size, ";".join(shapes))
-    module = load(model)
-    if not isinstance(origin := module.origin, SavedModelOrigin):
-        raise PreliteError("only a SavedModel folder can be converted", str(model))
+    module = as_saved_model(model, scratch, feeds, fetches)
+    origin = module.origin
     context = new_context()
     keep_for_serving(module, _chosen_signatures(module, signatures))
     aliases = equal_signatures(module)

@@ -1,6 +1,7 @@
 """The passes that pipelines can name."""
 
 from prelite_passes.functions.inline import InlineFunctions
+from prelite_passes.functions.outline import OutlineRegions
 from prelite_passes.functions.trim import TrimLibrary
 from prelite_passes.lowering.pin_shapes import PinShapes
 from prelite_passes.lowering.simplify import Simplify
@@ -15,6 +16,7 @@ BUILT_IN: tuple[type[Pass], ...] = (
     FoldBranches,
     InlineFunctions,
     TrimLibrary,
+    OutlineRegions,
     Simplify,
     PinShapes,
     LowerRecurrences,

@@ -10,7 +10,12 @@ from prelite_passes.errors import PreliteError, UsageError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL", help="a SavedModel folder")
+    add(
+        "model",
+        type=Path,
+        metavar="MODEL",
+        help="a SavedModel folder, or a .pb, .pbtxt or .mlir file",
+    )
     add("-o", "--output", type=Path, required=True, metavar="OUT.tflite", help="the file to write")
     add("--batch-size", type=int, metavar="N", help="fix each input's open first dimension")
     add(
@@ -26,6 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="convert this signature; repeatable (default: all)",
     )
+    add("--feed", action="append", default=[], metavar="NODE", help="an input of a GraphDef")
+    add("--fetch", action="append", default=[], metavar="NODE", help="an output of a GraphDef")
     add("--allow-custom-ops", action="store_true", help="keep ops that TFLite lacks as custom ops")
     add(
         "--allow-flex", action="store_true", help="use TensorFlow kernels through the Flex delegate"
@@ -47,6 +54,8 @@ def run(arguments: argparse.Namespace) -> int:
             batch_size=arguments.batch_size,
             input_shapes=input_shapes,
             signatures=arguments.signature,
+            feeds=arguments.feed,
+            fetches=arguments.fetch,
             allow_custom_ops=arguments.allow_custom_ops,
             allow_flex=arguments.allow_flex,
             verify=not arguments.no_verify,

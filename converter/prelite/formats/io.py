@@ -1,8 +1,12 @@
-"""Loading and saving a module in whichever format a path or a flag names."""
+"""Loading and saving a module in whichever format a path or a flag names.
 
-from collections.abc import Sequence
+The MLIR code is imported on first use, so that work on a GraphDef does not wait for it.
+"""
+
+from collections.abc import Iterator, Sequence
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from prelite.files import read_file, write_file
 from prelite.formats.endpoints import set_endpoints
@@ -15,8 +19,12 @@ from prelite_passes.errors import PreliteError, UsageError
 from prelite_passes.ir import Module
 from prelite_passes.ir.verifier import verify
 
+if TYPE_CHECKING:
+    from prelite.formats.mlir.text import PrintOptions
+
 SAVED_MODEL = "saved_model"
-_EXTENSIONS = {".pb": "graphdef", ".pbtxt": "pbtxt"}
+MLIR = "mlir"
+_EXTENSIONS = {".pb": "graphdef", ".pbtxt": "pbtxt", ".mlir": MLIR}
 
 
 def format_by_extension(path: Path) -> str | None:
@@ -46,7 +54,7 @@ def load(
     feeds: Sequence[str] = (),
     fetches: Sequence[str] = (),
 ) -> Module:
-    """Read and verify a GraphDef or a SavedModel."""
+    """Read and verify a GraphDef, a SavedModel or MLIR text."""
     path = Path(path)
     format = format or input_format(path)
     if format != SAVED_MODEL:
@@ -61,10 +69,23 @@ def loads(
     *,
     feeds: Sequence[str] = (),
     fetches: Sequence[str] = (),
+    first_line: int = 1,
 ) -> Module:
     _check_format(format)
-    parse = parse_binary if format == "graphdef" else parse_text
-    return _checked(read_graph(parse("GraphDef", content, file)), feeds, fetches)
+    if format != MLIR:
+        parse = parse_binary if format == "graphdef" else parse_text
+        return _checked(read_graph(parse("GraphDef", content, file)), feeds, fetches)
+    from prelite.formats.mlir.checks import check_calls
+    from prelite.formats.mlir.text import read_mlir
+
+    if feeds or fetches:
+        raise UsageError(
+            "MLIR takes no --feed or --fetch: its functions have arguments and results"
+        )
+    module = read_mlir(content, file, first_line)
+    verify(module)
+    check_calls(module)
+    return module
 
 
 def _check_format(format: str) -> None:
@@ -78,22 +99,55 @@ def _checked(module: Module, feeds: Sequence[str], fetches: Sequence[str]) -> Mo
     return module
 
 
-def save(module: Module, path: str | PathLike[str], *, format: str | None = None) -> None:
+def is_mlir(module: Module) -> bool:
+    return module.origin is not None and not isinstance(module.origin, SavedModelOrigin)
+
+
+def save(
+    module: Module,
+    path: str | PathLike[str],
+    *,
+    format: str | None = None,
+    options: "PrintOptions | None" = None,
+) -> None:
     """Write atomically. A path with no known extension is a SavedModel folder."""
     path = Path(path)
     format = format or format_by_extension(path) or SAVED_MODEL
     if format != SAVED_MODEL:
-        write_file(path, dumps(module, format))
+        write_file(path, chunks(module, format, options))
     elif isinstance(module.origin, SavedModelOrigin):
         write_saved_model(module, path)
+    elif is_mlir(module):
+        from prelite.formats.mlir.to_graph import to_graph
+        from prelite.formats.saved_model.package import package
+
+        graph = to_graph(module)
+        package(graph.module, graph.initializers, path)
     else:
         raise UsageError(
-            "only a SavedModel can be written as one",
+            "a GraphDef cannot be written as a SavedModel",
             str(path),
             f"end the name in one of {', '.join(_EXTENSIONS)}",
         )
 
 
-def dumps(module: Module, format: str) -> bytes:
+def dumps(module: Module, format: str, options: "PrintOptions | None" = None) -> bytes:
+    return b"".join(chunks(module, format, options))
+
+
+def chunks(module: Module, format: str, options: "PrintOptions | None" = None) -> Iterator[bytes]:
+    """The file, piece by piece. The module stays as it is."""
     _check_format(format)
-    return (to_binary if format == "graphdef" else to_text)(write_graph(module))
+    if format == MLIR:
+        from prelite.formats.mlir.export import to_mlir
+        from prelite.formats.mlir.text import PrintOptions, print_chunks
+
+        pieces = print_chunks(
+            module if is_mlir(module) else to_mlir(module), options or PrintOptions()
+        )
+        return map(str.encode, pieces)
+    if is_mlir(module):
+        from prelite.formats.mlir.to_graph import to_graph, with_init_node
+
+        module = with_init_node(to_graph(module))
+    return iter([(to_binary if format == "graphdef" else to_text)(write_graph(module))])

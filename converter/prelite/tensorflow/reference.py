@@ -49,10 +49,10 @@ def _load(folder: Path, tags: tuple[str, ...]) -> _Runner:
             **{name: tf.constant(value) for name, value in call.inputs.items()}
         )
 
-    session = tf.compat.v1.Session(
-        graph=tf.Graph(), config=tf.compat.v1.ConfigProto(allow_soft_placement=True)
-    )
-    signatures = loader.load(session, tags).signature_def
+    config = tf.compat.v1.ConfigProto(allow_soft_placement=True)
+    config.graph_options.rewrite_options.min_graph_nodes = -1  # Select twins in small graphs too.
+    session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
+    signatures = loader.load(session, tags, clear_devices=True).signature_def
 
     def run_in_session(call: Call) -> Any:
         signature = signatures[call.signature]

@@ -4,7 +4,16 @@ from enum import IntEnum
 
 from prelite_passes.ir import Function, Module, Node, walk
 from prelite_passes.ir.calls import named_functions
-from prelite_passes.ir.ops import CALLS, CASES, FRAME_OPS, IFS, WHILES, OpRegistry
+from prelite_passes.ir.ops import (
+    CALLS,
+    CASES,
+    FRAME_OPS,
+    IFS,
+    REGION_CONTROL_FLOW,
+    WHILES,
+    WRAPPERS,
+    OpRegistry,
+)
 
 
 class Effect(IntEnum):
@@ -22,7 +31,7 @@ _READERS = frozenset(
     | {"CudnnRNN", "CudnnRNNV2", "CudnnRNNV3"}  # Stateful for their dropout alone.
 )
 _AS_THEIR_FUNCTIONS = CALLS | IFS | CASES | WHILES | {"SymbolicGradient"}
-_AS_THEIR_REGIONS = frozenset({"IfRegion", "CaseRegion", "WhileRegion", "tf_executor.island"})
+_AS_THEIR_REGIONS = REGION_CONTROL_FLOW | WRAPPERS | {"tensor.cast"}
 
 
 class Effects:

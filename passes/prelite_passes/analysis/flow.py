@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
-from prelite_passes.ir import Function, FunctionRef, Module, Node, Uses, Value
+from prelite_passes.ir import Function, FunctionRef, Module, Node, Uses, Value, walk
 from prelite_passes.ir.calls import branches, references
 from prelite_passes.ir.ops import CALLS, WHILES
 
@@ -66,7 +66,8 @@ def entry_functions(module: Module) -> list[Function]:
 
 
 def live_nodes(module: Module, function: Function) -> list[Node]:
-    nodes = function.body.nodes
+    """The nodes that inference may run, those in regions too."""
+    nodes = walk(function)
     return [n for n in nodes if n not in module.housekeeping] if module.housekeeping else nodes
 
 

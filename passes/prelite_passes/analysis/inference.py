@@ -12,13 +12,12 @@ from prelite_passes.analysis.flow import (
     Invocation,
     inference_functions,
     invocations,
-    live_nodes,
     owned_functions,
 )
 from prelite_passes.analysis.node_facts import NodeFacts, declared_shapes, with_hint
 from prelite_passes.analysis.variables import variable_facts
 from prelite_passes.ir import Block, Function, Module, Node, Value
-from prelite_passes.ir.ops import WHILES
+from prelite_passes.ir.ops import WHILES, WRAPPERS
 from prelite_passes.ir.traversal import in_execution_order
 from prelite_passes.pipeline import Context
 
@@ -37,9 +36,9 @@ class Analysis:
         self._given = variable_facts(module, context.ops)
         self._given |= {value: Fact(as_dims(value.type.shape)) for value in module.feeds}
         self._facts: dict[Value, Fact] = {}
-        self._orders: dict[Function, list[Node]] = {}
+        self._orders: dict[Block, list[Node]] = {}
         for function in self.functions:
-            if function not in self._orders:
+            if function.body not in self._orders:
                 self._run(function, [UNKNOWN] * len(function.arguments), depth=0)
 
     def __getitem__(self, value: Value) -> Fact:
@@ -49,19 +48,35 @@ class Analysis:
         facts, given = self._facts, self._given
         for value, fact in zip(function.arguments, arguments, strict=True):
             facts[value] = given.get(value) or with_hint(fact, value.type.shape)
-        if function not in self._orders:
-            live = Block(nodes=live_nodes(self.module, function), ordered=function.body.ordered)
-            self._orders[function] = in_execution_order(live)
-        for node in self._orders[function]:
+        return self._run_block(function.body, depth)
+
+    def _run_block(self, block: Block, depth: int) -> list[Fact]:
+        facts, given = self._facts, self._given
+        if block not in self._orders:
+            order = in_execution_order(block)
+            self._orders[block] = [node for node in order if node not in self.module.housekeeping]
+        for node in self._orders[block]:
             inputs = [facts.get(value, UNKNOWN) for value in node.inputs]
-            if (inner := invocations(self.module, node)) is None:
-                outputs = self._nodes.infer(node, inputs)
-            else:
+            if node.regions:
+                outputs = self._run_regions(node, depth + 1)
+            elif inner := invocations(self.module, node):
                 outputs = self._invoke(node, inner, inputs, depth + 1)
                 outputs = list(map(with_hint, outputs, declared_shapes(node)))
+            else:
+                outputs = self._nodes.infer(node, inputs)
             for value, fact in zip(node.outputs, outputs, strict=True):
                 facts[value] = given.get(value, fact)
-        return [self[value] for value in function.body.results]
+        return [self[value] for value in block.results]
+
+    def _run_regions(self, node: Node, depth: int) -> list[Fact]:
+        outputs = [UNKNOWN] * len(node.outputs)
+        blocks = [region[0] for region in node.regions if len(region) == 1]
+        gives_results = node.op in WRAPPERS or node.op in ("IfRegion", "CaseRegion")
+        if depth <= _MAX_CALL_DEPTH:
+            results = [self._run_block(block, depth) for block in blocks]
+            if gives_results and {len(each) for each in results} == {len(outputs)}:
+                outputs = [reduce(Joiner().join, each) for each in zip(*results, strict=True)]
+        return list(map(with_hint, outputs, declared_shapes(node)))
 
     def _invoke(
         self, node: Node, inner: Sequence[Invocation], inputs: list[Fact], depth: int

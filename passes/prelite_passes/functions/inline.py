@@ -7,13 +7,13 @@ from typing import Literal
 
 from prelite_passes.analysis.effects import Effect, Effects
 from prelite_passes.functions.limits import growth_limit
-from prelite_passes.functions.splice import Splicer
 from prelite_passes.ir import Function, Module, Node, Rewriter, walk
 from prelite_passes.ir.calls import CallGraph, callee_name, check_call, named_functions, resolve
 from prelite_passes.ir.ops import CALLS, FRAME_OPS, MERGES, SWITCHES
 from prelite_passes.ir.traversal import ancestors, dependencies, nested_blocks
 from prelite_passes.pipeline import Context, Pass, option
 from prelite_passes.selection.interfaces import awaits_selection, is_composite, is_guarded
+from prelite_passes.splice import Splicer
 
 _XLA_MARKS = ("_XlaMustCompile", "_XlaCompile", "_xla_compile_id", "_tpu_replicate")
 

@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Function, Module
 from prelite_passes.ir.calls import callee_name, named_functions, references
+from prelite_passes.ir.ops import CALLS, CASES, IFS, WHILES
 from prelite_passes.pipeline import Context, Pass
 from prelite_passes.selection.interfaces import (
     awaits_selection,
@@ -13,6 +15,8 @@ from prelite_passes.selection.interfaces import (
     is_implementation,
     kind_of,
 )
+
+_RUN_FUNCTIONS = CALLS | IFS | CASES | WHILES
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ def reachable_from(module: Module, roots: Iterable[Function]) -> set[str]:
         for node, name in references(function):
             yield name
             callee = module.functions.get(name)
+            if callee is None and node.op in _RUN_FUNCTIONS:
+                raise PreliteError(f"undefined function '{name}'", function.where(node))
             if callee and name == callee_name(node) and awaits_selection(node, callee):
                 undecided.add((implemented_api(callee), kind_of(callee)))
         for family in undecided:

@@ -13,6 +13,11 @@ CALLS = frozenset({DIRECT_CALL, "PartitionedCall", "StatefulPartitionedCall", "f
 IFS = frozenset({"If", "StatelessIf"})
 CASES = frozenset({"Case", "StatelessCase"})
 WHILES = frozenset({"While", "StatelessWhile"})
+REGION_CONTROL_FLOW = frozenset({"IfRegion", "CaseRegion", "WhileRegion"})
+WRAPPERS = frozenset(
+    {"tf_executor.island", "tf_executor.graph", "tf_device.launch", "tf_device.cluster"}
+)
+"""Ops that run their one region once, and give its results."""
 CONSTANTS = frozenset({"Const", "arith.constant"})
 IDENTITIES = frozenset({"Identity", "IdentityN", "StopGradient", "Snapshot", "PreventGradient"})
 PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})

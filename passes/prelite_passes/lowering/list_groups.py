@@ -73,7 +73,7 @@ def list_groups(analysis: Analysis) -> list[ListGroup]:
                 link(node.inputs, node.outputs)
             else:
                 link(node.inputs[:1] if node.op in WRITERS else [], node.outputs)
-                inside = [v for r in node.regions for b in r for n in b.nodes for v in n.inputs]
+                inside = [v for region in node.regions for b in region for v in b.results]
                 for value in (*node.inputs, *node.outputs, *inside):
                     if value.type.dtype == VARIANT:
                         users[value].append((function, node))

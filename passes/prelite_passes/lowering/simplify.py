@@ -12,6 +12,9 @@ from prelite_passes.ir.types import DType
 from prelite_passes.pipeline import Context, Pass
 from prelite_passes.selection.interfaces import is_guarded
 
+_HANDLES = ("VarHandleOp", "HashTableV2")
+"""They name state without reading it."""
+
 
 @dataclass(frozen=True)
 class Simplify(Pass):
@@ -55,8 +58,12 @@ def _relax_order(module: Module, function: Function, effects: Effects) -> None:
     if body.ordered:
         return
     nodes = [node for node in in_execution_order(body) if node not in module.housekeeping]
-    kinds = {node: effects.of(node) for node in nodes}
+    kinds = {node: Effect.NONE if node.op in _HANDLES else effects.of(node) for node in nodes}
     anything_writes = Effect.WRITES in kinds.values()
+    ends = [*body.control_results, *(value.node for value in body.results)]
+    # A graph's fetches are run one at a time, so each keeps its own effects.
+    is_graph = not function.name or "entry_function" in function.attrs
+    apart = {*module.anchors, *ends} if is_graph else set()
     before: dict[Node, dict[Node, None]] = {}  # The nearest nodes with effects, as ordered sets.
     for node in nodes:
         earlier: dict[Node, None] = {}
@@ -65,11 +72,10 @@ def _relax_order(module: Module, function: Function, effects: Effects) -> None:
         if kinds[node] == Effect.WRITES:
             node.controls, before[node] = list(earlier), {node: None}
             continue
-        waits = kinds[node] == Effect.READS or node in module.anchors or bool(node.regions)
+        waits = kinds[node] == Effect.READS or node in apart or bool(node.regions)
         node.controls = [each for each in earlier if kinds[each] == Effect.WRITES] if waits else ()
         before[node] = earlier | {node: None} if kinds[node] == Effect.READS else earlier
-    if function.name:
-        ends = [*body.control_results, *(value.node for value in body.results)]
+    if not is_graph:
         last = {each: None for end in ends for each in before.get(end, {})}
         body.control_results = [each for each in last if kinds[each] == Effect.WRITES]
 
@@ -78,7 +84,8 @@ def _forward_identities(module: Module, function: Function) -> None:
     with Rewriter(module, function) as rewriter:
         for node in function.body.nodes:
             is_copy = node.op in ("Identity", "IdentityN", "StopGradient") and not node.controls
-            if is_copy and node not in module.anchors and not any(map(_is_reference, node.inputs)):
+            is_end = node in module.anchors or node in function.body.control_results
+            if is_copy and not is_end and not any(map(_is_reference, node.inputs)):
                 rewriter.substitute(node, node.inputs, [value.node for value in node.inputs])
 
 

@@ -11,9 +11,12 @@ import numpy as np
 
 from prelite_passes.analysis.facts import Dim, shape_of
 from prelite_passes.analysis.inference import Analysis
+from prelite_passes.functions.outline import outline_regions
 from prelite_passes.functions.unshare import unshare_functions
-from prelite_passes.ir import Builder, DType, Module, Node, Rewriter, Type, Value
-from prelite_passes.ir.types import INT32
+from prelite_passes.ir import Builder, DType, Module, Node, Rewriter, Type, Value, walk
+from prelite_passes.ir.ops import REGION_CONTROL_FLOW
+from prelite_passes.ir.traversal import operands
+from prelite_passes.ir.types import INT32, VARIANT
 from prelite_passes.lowering.list_groups import CREATORS, READERS, WRITERS, ListGroup, list_groups
 from prelite_passes.lowering.retype import restate_results, restate_shapes
 from prelite_passes.pipeline import Context, Pass
@@ -29,6 +32,8 @@ class LowerTensorLists(Pass):
     name = "lower-tensor-lists"
 
     def run(self, module: Module, context: Context) -> None:
+        if _has_lists_in_regions(module):
+            outline_regions(module)
         unshare_functions(module)
         analysis = Analysis(module, context)
         rewriters = {function: Rewriter(module, function) for function in analysis.functions}
@@ -37,7 +42,7 @@ class LowerTensorLists(Pass):
             if not created or is_tagged_lstm(created[0][0]):
                 continue
             dtype, dims = group.item_dtype(), group.item_dims(analysis)
-            if len(created) == len(group.nodes) and not group.escapes and dims is None:
+            if len(created) == len(group.nodes) and not group.escapes and dtype is None:
                 dtype, dims = INT32, ()  # Nothing reads or writes it, so any tensor will do.
             reason = _obstacle(group, analysis, dtype, dims)
             if reason or dtype is None or dims is None:
@@ -53,6 +58,16 @@ class LowerTensorLists(Pass):
         for function, rewriter in rewriters.items():
             rewriter.apply()
             restate_results(function)
+
+
+def _has_lists_in_regions(module: Module) -> bool:
+    nodes = (node for function in module.all_functions() for node in walk(function))
+    return any(
+        value.type.dtype == VARIANT
+        for node in nodes
+        if node.op in REGION_CONTROL_FLOW
+        for value in operands(node)
+    )
 
 
 def _obstacle(
@@ -101,7 +116,7 @@ class _Lowering:
             value.type = Type(self._dtype, self._shape)
         for function in dict.fromkeys(function for function, _ in group.values):
             members = {value for _, value in group.values}
-            for node in function.body.nodes:
+            for node in walk(function):
                 if node.op not in _SUPPORTED and not members.isdisjoint(node.inputs + node.outputs):
                     _restate(node, self._analysis)
             for value in members.intersection(function.arguments):
@@ -146,7 +161,7 @@ class _Lowering:
         if node.attrs.get("resize_if_index_out_of_bounds"):
             length = builder.size(dense, 0, self._shape)
             short = builder.op("Sub", builder.op("AddV2", index, 1), length, to=INT32)
-            amounts: list[Value | int] = [0] * 2 * len(self._shape)
+            amounts: list[Value | int] = [0] * (2 * len(self._shape))
             amounts[1] = builder.op("Maximum", short, 0)
             paddings = builder.op("Reshape", builder.vector(amounts), [-1, 2])
             dense = builder.op("Pad", dense, paddings, shape=self._shape)

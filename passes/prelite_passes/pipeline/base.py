@@ -35,6 +35,10 @@ class Pass(ABC):
     def run(self, module: Module, context: Context) -> None:
         """Change `module` in place."""
 
+    def merged_with(self, following: "Pass") -> "Pass | None":
+        """One pass that does the work of this and the next, where that is cheaper."""
+        return None
+
     @classmethod
     def summary(cls) -> str:
         return (inspect.getdoc(cls) or "").partition("\n")[0]

@@ -1,15 +1,14 @@
 """Running passes in order."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 
-from prelite_passes.errors import PreliteError, UsageError
+from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Module
 from prelite_passes.ir.verifier import verify
-from prelite_passes.pipeline.base import Pass, nearest
+from prelite_passes.pipeline.base import Pass
 from prelite_passes.pipeline.context import Context
-from prelite_passes.pipeline.syntax import Step, parse_options
 
 Observer = Callable[[Pass, Module], AbstractContextManager[object]]
 """Wraps the run of one pass, to time it or to print the IR around it."""
@@ -38,13 +37,3 @@ def _verify_after(step: Pass, module: Module) -> None:
             error.where,
             "this is a fault in the pass",
         ) from None
-
-
-def build_passes(steps: Iterable[Step], known: Mapping[str, type[Pass]]) -> Iterator[Pass]:
-    for step in steps:
-        if step.nested is not None:
-            yield from build_passes(step.nested, known)
-        elif step.name in known:
-            yield known[step.name].from_options(parse_options(step.options))
-        else:
-            raise UsageError(f"unknown pass '{step.name}'", hint=nearest(step.name, known, 0))

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 from prelite_passes.analysis.constants import constant_of, identity_chain
-from prelite_passes.ir import Array, Attributes, Function, Module, Node, walk
+from prelite_passes.analysis.effects import Effects
+from prelite_passes.ir import Array, Attributes, Block, Function, Module, Node, Rewriter, walk
 from prelite_passes.ir.calls import branches, resolve
 from prelite_passes.ir.ops import CASES, IFS
 from prelite_passes.pipeline import Context, Pass
+from prelite_passes.splice import Splicer
 
 _BRANCH_ONLY = ("_lower_using_switch_merge", "_read_only_resource_inputs", "_xla_propagate")
 
@@ -25,6 +27,36 @@ class FoldBranches(Pass):
                     selector = constant_of(node.inputs[0], module)
                     if selector is not None and fold(module, function, node, selector):
                         context.remarks.count("branches folded")
+            while folded := _fold_regions(module, function, context):
+                context.remarks.count("branches folded", folded)
+
+
+def _fold_regions(module: Module, function: Function, context: Context) -> int:
+    """Put each region that is taken in its op's place. Those inside wait for the next round."""
+    folded = 0
+    with Rewriter(module, function) as rewriter:
+        splicer = Splicer(rewriter, Effects(module, context.ops))
+        pending = list(function.blocks)
+        for block in pending:
+            for node in block.nodes:
+                taken = _region_taken(module, node)
+                if taken is None:
+                    pending += [inner for region in node.regions for inner in region]
+                else:
+                    splicer.splice(node, taken, [], ordered=block.ordered, fenced=True)
+                    folded += 1
+    return folded
+
+
+def _region_taken(module: Module, node: Node) -> Block | None:
+    if node.op not in ("IfRegion", "CaseRegion") or not node.inputs or not node.regions:
+        return None
+    if (selector := constant_of(node.inputs[0], module)) is None:
+        return None
+    taken = branch_taken(selector, len(node.regions), is_if=node.op == "IfRegion")
+    region = [] if taken is None or taken >= len(node.regions) else node.regions[taken]
+    fits = len(region) == 1 and len(region[0].results) == len(node.outputs)
+    return region[0] if fits and not region[0].arguments else None
 
 
 def branch_taken(selector: Array, count: int, *, is_if: bool) -> int | None:

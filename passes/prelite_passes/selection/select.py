@@ -6,7 +6,7 @@ from typing import Literal
 
 from prelite_passes.errors import PreliteError, UsageError
 from prelite_passes.ir import Function, Module, Node
-from prelite_passes.ir.calls import callee_name, retarget
+from prelite_passes.ir.calls import callee_name, resolve, retarget
 from prelite_passes.ir.ops import DIRECT_CALL
 from prelite_passes.pipeline import Context, Pass, option
 from prelite_passes.selection.device_index import CASE_OPS, resolve_device_indices
@@ -65,6 +65,8 @@ class _Selector:
                 cases[node] = self._device_if_known(function, node, placed)
             elif (name := callee_name(node)) and name in self._index:
                 self._select_call(function, node, name, placed)
+            elif name:
+                resolve(self._module, function, node, node.attrs["f"])
         if cases:
             resolve_device_indices(self._module, function, cases, self._remarks)
 

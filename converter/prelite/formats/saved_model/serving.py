@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
+
 from prelite import schema
 from prelite.formats.endpoints import GraphIndex
 from prelite.formats.graphdef.writer import copy_fields
@@ -12,7 +14,7 @@ from prelite.formats.saved_model.reader import (
     SavedModelOrigin,
     initializers,
 )
-from prelite_passes.ir import Module
+from prelite_passes.ir import Module, Tensor
 from prelite_passes.ir.traversal import ancestors
 
 _ASSET_COLLECTION = "saved_model_assets"
@@ -57,3 +59,14 @@ def asset_files(module: Module) -> list[Any]:
         packed = meta_graph.collection_def[_ASSET_COLLECTION].any_list.value
         assets += [schema.message("AssetFileDef").FromString(each.value) for each in packed]
     return assets
+
+
+def asset_paths(module: Module) -> dict[str, Tensor]:
+    """What a loader feeds to the nodes that stand for assets, by their names."""
+    folder = module.origin.folder.absolute() / "assets"
+    return {
+        asset.tensor_info.name.partition(":")[0]: Tensor.of(
+            np.array(bytes(folder / asset.filename), object)
+        )
+        for asset in asset_files(module)
+    }

@@ -1,0 +1,1 @@
+"""TF-dialect MLIR text."""

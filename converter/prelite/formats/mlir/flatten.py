@@ -1,0 +1,172 @@
+"""Rewriting MLIR functions with only what a GraphDef can hold."""
+
+import re
+from typing import Any
+
+from prelite import schema
+from prelite.formats.graphdef.op_registry import RegisteredOps
+from prelite.formats.mlir.text import is_elided, subtypes
+from prelite_passes.analysis.effects import Effect, Effects
+from prelite_passes.errors import PreliteError
+from prelite_passes.functions.outline import outline_regions
+from prelite_passes.ir import (
+    Attributes,
+    DType,
+    Function,
+    Module,
+    Node,
+    Opaque,
+    Rewriter,
+    ShapeAttr,
+    Tensor,
+    Type,
+    Value,
+    walk,
+)
+from prelite_passes.ir.clone import clone_function
+from prelite_passes.ir.names import Names
+from prelite_passes.ir.ops import DERIVED_ATTRIBUTES, DIRECT_CALL, WHILES, WRAPPERS
+from prelite_passes.splice import Splicer, chain_effects
+
+_EQUIVALENTS = {
+    "arith.constant": "Const",
+    "func.call": "StatefulPartitionedCall",
+    "tensor.cast": "Identity",
+    "tf.Placeholder.input": "Identity",
+}
+_SOURCE, _SINK = "tf_executor.NextIteration.Source", "tf_executor.NextIteration.Sink"
+_MLIR_ONLY = ("tf_saved_model.", "signature.is_stateful", "entry_function", "gradient", "sym_")
+
+
+def flattened_functions(module: Module) -> Module:
+    """A module with a copy of each function: one unordered block of TensorFlow's own ops."""
+    flat = Module(gradients=dict(module.gradients))
+    for function in module.functions:
+        flat.functions.add(clone_function(function, function.name)).public = function.public
+        if len(function.blocks) > 1:
+            raise PreliteError(
+                "a GraphDef cannot hold a function of several blocks", function.where()
+            )
+        for node in walk(flat.functions[function.name]):
+            node.op = _EQUIVALENTS.get(node.op, node.op)
+    outline_regions(flat)
+    effects = Effects(flat, RegisteredOps())
+    for function in flat.functions:
+        _make_order_explicit(function, effects)
+        _unwrap(flat, function, effects)
+        _join_next_iterations(function)
+    return flat
+
+
+def _make_order_explicit(function: Function, effects: Effects) -> None:
+    body = function.body
+    if body.ordered:
+        body.ordered = False
+        chain_effects(body.nodes, effects)
+        body.control_results = [node for node in body.nodes if effects.of(node) == Effect.WRITES]
+
+
+def _unwrap(module: Module, function: Function, effects: Effects) -> None:
+    while wrappers := [node for node in function.body.nodes if node.op in WRAPPERS]:
+        with Rewriter(module, function) as rewriter:
+            splicer = Splicer(rewriter, effects)
+            for node in wrappers:
+                splicer.splice(node, node.regions[0][0], [], ordered=False, fenced=True)
+
+
+def _join_next_iterations(function: Function) -> None:
+    nodes = function.body.nodes
+    for sink in (node for node in nodes if node.op == _SINK):
+        source = sink.inputs[0].node
+        source.op, source.inputs, source.controls = "NextIteration", sink.inputs[1:], sink.controls
+        del source.outputs[1:]
+    function.body.nodes = [node for node in nodes if node.op != _SINK]
+
+
+def legalize(function: Function, names: Names, named: set[Node]) -> None:
+    """Give a flattened function valid, unique names and attributes. `named` nodes keep theirs."""
+    for position, value in enumerate(function.arguments):
+        value.node.name = names.fresh(f"arg{position}")
+        value.node.attrs = _plain_attributes(value.node.attrs)
+    for position, result in enumerate(function.results):
+        result.name = f"result{position}"
+    for value in function.arguments:
+        _check_type(value.type, function, None)
+    function.attrs = _plain_attributes(function.attrs)
+    # Those with a name choose first, so that no made-up name takes one.
+    for node in sorted(function.body.nodes, key=lambda node: not node.name):
+        if "." in node.op or node.regions:
+            raise PreliteError(f"a GraphDef cannot hold the op '{node.op}'", function.where(node))
+        if node not in named:
+            node.name = names.fresh(valid_name(node.name or node.op))
+        for value in node.outputs:
+            _check_type(value.type, function, node)
+        node.attrs = _node_attributes(function, node)
+
+
+def valid_name(name: str) -> str:
+    return re.sub(r"^(?![A-Za-z0-9.])", "n", re.sub(r"[^A-Za-z0-9_./>-]", "_", name))
+
+
+def _check_type(type: Type, function: Function, node: Node | None) -> None:
+    if type.dtype is None:
+        raise PreliteError(f"a GraphDef cannot hold the type {type}", function.where(node))
+
+
+def checked_tensor(tensor: Tensor, where: str) -> Tensor:
+    if is_elided(tensor):
+        raise PreliteError(
+            "the values of this constant were elided",
+            where,
+            "print the file again without --mlir-elide-elementsattrs-if-larger",
+        )
+    return tensor
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return not isinstance(value, Type) and all(map(_is_plain, value))
+    return not isinstance(value, Opaque | dict)
+
+
+def _plain_attributes(attrs: Attributes) -> Attributes:
+    kept = {key: attrs[key] for key in attrs if not key.startswith(_MLIR_ONLY)}
+    return Attributes({key: value for key, value in kept.items() if _is_plain(value)})
+
+
+def _node_attributes(function: Function, node: Node) -> Attributes:
+    attrs = dict(_plain_attributes(node.attrs.without("name", "device")))
+    for value in attrs.values():
+        if isinstance(value, Tensor):
+            checked_tensor(value, function.where(node))
+    if (definition := schema.op_defs().get(node.op)) is None or node.op == DIRECT_CALL:
+        return Attributes(attrs)
+    declared = {attr.name: attr for attr in definition.attr}
+    # TensorFlow's passes leave these stale when they change an op's operands.
+    stale = (
+        set(DERIVED_ATTRIBUTES) if node.attrs.function_keys() and "Dataset" not in node.op else ()
+    )
+    attrs = {
+        key: value
+        for key, value in attrs.items()
+        if (key in declared or key.startswith("_")) and key not in stale
+    }
+    for key, attr in declared.items():
+        wanted = not attr.HasField("default_value") or node.attrs.get("shape_invariant")
+        if key not in attrs and wanted and (value := _from_types(node, key)) is not None:
+            attrs[key] = value
+    if node.op == "Const" and "value" not in attrs:
+        raise PreliteError("a GraphDef cannot hold this constant", function.where(node))
+    return Attributes(attrs)
+
+
+def _from_types(node: Node, key: str) -> Any:
+    """An attribute that MLIR keeps in a type, and that no operand's own type repeats."""
+    values: list[Value] = [*node.outputs, *node.inputs]
+    inner = next((each for value in values for each in subtypes(value.type)), None)
+    if key == "output_shapes" and (node.op in WHILES or not node.attrs.function_keys()):
+        return tuple(ShapeAttr(value.type.shape) for value in node.outputs)
+    if inner and node.op == "VarHandleOp":
+        return {"dtype": inner.dtype, "shape": ShapeAttr(inner.shape)}.get(key)
+    is_list = key == "element_dtype" and all(subtypes(value.type) for value in node.outputs)
+    return inner.dtype if inner and is_list and isinstance(inner.dtype, DType) else None

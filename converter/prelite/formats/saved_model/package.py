@@ -1,0 +1,66 @@
+"""Making a SavedModel of a graph that did not come as one."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from prelite import schema
+from prelite.formats.graphdef.tensors import write_shape
+from prelite.formats.graphdef.writer import tensor_name
+from prelite.formats.saved_model.reader import INIT_SIGNATURE, SavedModelOrigin
+from prelite.formats.saved_model.writer import write_saved_model
+from prelite.worker import TENSORFLOW
+from prelite_passes.errors import PreliteError
+from prelite_passes.ir import Builder, Module, Node, Type
+from prelite_passes.ir.names import Names
+
+
+def package(module: Module, initializers: Sequence[Node], target: Path) -> None:
+    """Write `module`, adding to its graph the nodes that restore and initialize it."""
+    proto = schema.message("SavedModel")(saved_model_schema_version=1)
+    meta_graph = proto.meta_graphs.add()
+    meta_graph.meta_info_def.tags.append("serve")
+    for name, signature in module.signatures.items():
+        definition = meta_graph.signature_def[name]
+        sides = (signature.inputs, definition.inputs), (signature.outputs, definition.outputs)
+        for values, infos in sides:
+            for key, value in values.items():
+                infos[key].name = tensor_name(value)
+                infos[key].dtype = getattr(value.type.dtype, "code", 0)
+                write_shape(value.type.shape, infos[key].tensor_shape)
+    nodes = module.graph.body.nodes
+    builder = Builder(Names(node.name for node in nodes), "saver")
+    if initializers:
+        (start := builder.node("NoOp", (), ())).wait_for(initializers)
+        meta_graph.signature_def[INIT_SIGNATURE].outputs[INIT_SIGNATURE].name = start.name
+    with tempfile.TemporaryDirectory(prefix="prelite-") as folder:
+        if module.variables:
+            prefix, restore = _restore(module, builder, Path(folder))
+            saver = meta_graph.saver_def
+            saver.filename_tensor_name = saver.save_tensor_name = f"{prefix.name}:0"
+            saver.restore_op_name, saver.version = restore.name, saver.V2
+        nodes += builder.nodes
+        origin = SavedModelOrigin(Path(folder), proto, meta_graph)
+        write_saved_model(replace(module, origin=origin), target)
+
+
+def _restore(module: Module, builder: Builder, folder: Path) -> tuple[Node, Node]:
+    """Write the checkpoint. Returns the node for its path, and the one that reads it back."""
+    arrays = {name: tensor.array for name, tensor in module.variables.items()}
+    if unreadable := [name for name, array in arrays.items() if array is None]:
+        raise PreliteError(f"cannot store the variable '{unreadable[0]}': its type is unsupported")
+    TENSORFLOW.call("checkpoints.write", str(folder / "variables" / "variables"), arrays)
+    prefix = builder.value(np.array(b"", object))
+    keys = np.array([name.encode() for name in arrays], object)
+    types = [Type(tensor.dtype) for tensor in module.variables.values()]
+    values = builder.node("RestoreV2", [prefix, keys, np.full(len(keys), b"", object)], types)
+    handles = {node.name: node for node in module.graph.body.nodes}
+    assignments = [
+        builder.node("AssignVariableOp", [handles[name].output, value], ())
+        for name, value in zip(arrays, values.outputs, strict=True)
+    ]
+    (restore := builder.node("NoOp", (), ())).wait_for(assignments)
+    return prefix.node, restore

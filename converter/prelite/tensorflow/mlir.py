@@ -1,0 +1,29 @@
+"""`tf.mlir.experimental`, with its failures turned into errors."""
+
+import re
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from prelite_passes.errors import PreliteError
+
+
+def from_graph_def(graph_def: bytes) -> str:
+    graph = tf.compat.v1.GraphDef.FromString(graph_def)
+    # Its default pipeline would empty a graph that has no fetches.
+    return _checked(lambda: tf.mlir.experimental.convert_graph_def(graph, "", True))
+
+
+def run_passes(text: str, pipeline: str) -> str:
+    return _checked(lambda: tf.mlir.experimental.run_pass_pipeline(text, pipeline, True))
+
+
+def _checked(action: Callable[[], str]) -> str:
+    try:
+        text = action()
+    except tf.errors.OpError as error:
+        first = re.sub(r"^.*?error: ", "", error.message.strip().partition("\n")[0])
+        raise PreliteError(first.removeprefix("Invalid pass_pipeline: ")[:400]) from None
+    if text.startswith("// error"):
+        raise PreliteError("it gave no result and no reason")
+    return text
