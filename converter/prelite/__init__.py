@@ -8,12 +8,42 @@ if TYPE_CHECKING:
     from prelite.formats.io import load, save
     from prelite.pipelines import Pipeline
     from prelite_passes.errors import PreliteError
+    from prelite_passes.fusion import (
+        can_compose,
+        combine,
+        compose,
+        fuse_functions,
+        has_same_signature,
+        lazy_conjunction,
+        same_input,
+    )
     from prelite_passes.selection.interfaces import InterfaceIndex
 
-__all__ = ["InterfaceIndex", "Pipeline", "PreliteError", "convert", "load", "save"]
+__all__ = [
+    "InterfaceIndex",
+    "Pipeline",
+    "PreliteError",
+    "can_compose",
+    "combine",
+    "compose",
+    "convert",
+    "fuse_functions",
+    "has_same_signature",
+    "lazy_conjunction",
+    "load",
+    "same_input",
+    "save",
+]
 
 # Imported on first use, so that the commands start quickly.
 _HOMES = {
+    "can_compose": "prelite_passes.fusion",
+    "combine": "prelite_passes.fusion",
+    "compose": "prelite_passes.fusion",
+    "fuse_functions": "prelite_passes.fusion",
+    "has_same_signature": "prelite_passes.fusion",
+    "lazy_conjunction": "prelite_passes.fusion",
+    "same_input": "prelite_passes.fusion",
     "InterfaceIndex": "prelite_passes.selection.interfaces",
     "Pipeline": "prelite.pipelines",
     "PreliteError": "prelite_passes.errors",

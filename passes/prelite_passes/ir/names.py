@@ -8,6 +8,9 @@ class Names:
         self._taken = set(taken)
         self._last_suffix: dict[str, int] = {}
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._taken
+
     def reserve(self, name: str) -> None:
         self._taken.add(name)
 
