@@ -8,12 +8,14 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks import mlir, selection
+from benchmarks import functions, mlir, selection, tf_data
 from benchmarks.measure import Figure
 
 BENCHMARKS: dict[str, Callable[[Path, int], list[Figure]]] = {
     "select-implementation": selection.measure,
     "mlir-text": mlir.measure,
+    "tf-data": tf_data.measure,
+    "optimize-functions": functions.measure,
 }
 """Each takes a scratch folder and the number of rounds."""
 

@@ -7,10 +7,7 @@ from tensorflow.core.protobuf import config_pb2, meta_graph_pb2
 from tensorflow.python.grappler import tf_optimizer
 
 
-def main(optimizer: str, source: str, fetch: str, target: str) -> None:
-    meta_graph = meta_graph_pb2.MetaGraphDef()
-    meta_graph.graph_def.ParseFromString(Path(source).read_bytes())
-    meta_graph.collection_def["train_op"].node_list.value.append(fetch)
+def configuration(optimizer: str) -> config_pb2.ConfigProto:
     config = config_pb2.ConfigProto()
     options = config.graph_options.rewrite_options
     for field in options.DESCRIPTOR.fields:
@@ -20,6 +17,14 @@ def main(optimizer: str, source: str, fetch: str, target: str) -> None:
     options.memory_optimization = options.NO_MEM_OPT
     options.meta_optimizer_iterations = options.ONE
     options.min_graph_nodes = -1
+    return config
+
+
+def main(optimizer: str, source: str, fetch: str, target: str) -> None:
+    meta_graph = meta_graph_pb2.MetaGraphDef()
+    meta_graph.graph_def.ParseFromString(Path(source).read_bytes())
+    meta_graph.collection_def["train_op"].node_list.value.append(fetch)
+    config = configuration(optimizer)
     Path(target).write_bytes(tf_optimizer.OptimizeGraph(config, meta_graph).SerializeToString())
 
 

@@ -12,6 +12,8 @@ SELECT = "select-implementation{device=CPU}"
 PIPELINES = [
     "",
     SELECT,
+    f"{SELECT},optimize-functions",
+    "optimize-functions{inline=false}",
     *(name for name in known_passes() if name != "select-implementation"),
     f"{SELECT},fold-branches,inline-functions{{level=aggressive}},simplify,trim-library",
 ]

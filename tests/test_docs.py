@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from fixtures import demo
+from fixtures.pass_reference import reference
 from fixtures.shell import run_program, run_script
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -39,12 +40,30 @@ def python(tmp_path_factory):
     return run
 
 
+@pytest.fixture
+def pip(tmp_path, monkeypatch):
+    """The `pip` command, which installs into the scratch folder and needs no network."""
+
+    def run(arguments):
+        flags = ["--quiet", "--no-deps", "--no-build-isolation", "--target", tmp_path / "site"]
+        status = run_program([sys.executable, "-m", "pip", *arguments, *map(str, flags)])
+        monkeypatch.syspath_prepend(tmp_path / "site")
+        return status
+
+    return run
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_commands_succeed(page, python, tmp_path, monkeypatch):
+def test_the_commands_succeed(page, python, pip, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for mark, language, title, body in BLOCK.findall(page.read_text()):
         if title:
+            Path(title).parent.mkdir(exist_ok=True)
             Path(title).write_text(body)
         elif language == "sh" and "not run" not in mark:
             script = re.sub(r"(?m)^(?=\S)", "not ", body) if "must fail" in mark else body
-            run_script(script, {"python": python})
+            run_script(script, {"python": python, "pip": pip})
+
+
+def test_the_pass_reference_is_up_to_date():
+    assert (DOCS / "passes.md").read_text() == reference(), "run `make docs`"

@@ -3,24 +3,35 @@
 from collections.abc import Sequence
 from typing import Any
 
-from prelite.formats.graphdef.encoding import to_binary
+from prelite import schema
+from prelite.formats.endpoints import GraphIndex
+from prelite.formats.graphdef.encoding import parse_binary, to_binary
 from prelite.formats.graphdef.op_registry import RegisteredOps
-from prelite.formats.graphdef.writer import write_graph
+from prelite.formats.graphdef.reader import read_graph
+from prelite.formats.graphdef.writer import tensor_name, write_graph
+from prelite.formats.io import is_mlir
 from prelite.worker import TENSORFLOW, JobError
 from prelite_passes.functions.trim import reachable_from
 from prelite_passes.ir import (
     Array,
+    Attributes,
+    Block,
     Builder,
     DType,
     Function,
     Module,
     Node,
+    Result,
     Shape,
     ShapeAttr,
     Type,
     Value,
 )
+from prelite_passes.ir.clone import Cloner
+from prelite_passes.ir.graph import ARGUMENT
+from prelite_passes.ir.module import Library
 from prelite_passes.ir.names import Names
+from prelite_passes.ir.traversal import ancestors
 from prelite_passes.pipeline import Context
 
 _SUBJECT = "subject"
@@ -42,6 +53,8 @@ class WorkerTensorFlow:
         return found
 
     def evaluate(self, node: Node, inputs: Sequence[Array]) -> list[Array] | None:
+        if node.op not in schema.op_defs() or node.attrs.function_keys():
+            return None
         builder = Builder(Names([_SUBJECT]))
         builder.nodes.append(_alone(node, [builder.value(array) for array in inputs]))
         results = _ask("run", builder, Module(), [{}])
@@ -54,13 +67,51 @@ class WorkerTensorFlow:
         inputs = [_placeholder(builder, Type(DType.of(array))) for array in calls[0]]
         builder.call(function, inputs)
         builder.nodes[-1].name = _SUBJECT
-        library = Module()
-        for name in sorted(reachable_from(module, [function])):
-            library.functions.add(module.functions[name])
+        library = _library(module, function)
         names = [f"{value.node.name}:0" for value in inputs]
         feeds = [dict(zip(names, arrays, strict=True)) for arrays in calls]
         results: list[list[Array]] | None = _ask("run", builder, library, feeds)
         return results
+
+    def gradient(self, module: Module, function: Function) -> list[Function]:
+        library = _library(module, function)
+        forward = library.functions[function.name]
+        library.functions.remove(forward)
+        names = Names(node.name for node in forward.body.nodes)
+        builder = Builder(names)
+        inputs = [_placeholder(builder, value.type) for value in forward.arguments]
+        upstream = [_placeholder(builder, result.type) for result in forward.results]
+        cloner = Cloner(dict(zip(forward.arguments, inputs, strict=True)))
+        library.graph.body.nodes = [*builder.nodes, *cloner.clone_nodes(forward.body.nodes)]
+        outputs = [cloner.values[value] for value in forward.body.results]
+        ends = ([*map(tensor_name, values)] for values in (inputs, outputs, upstream))
+        content, found = TENSORFLOW.call("gradients.derive", to_binary(write_graph(library)), *ends)
+        derived = read_graph(parse_binary("GraphDef", content, "<gradient>"))
+        index = GraphIndex(derived)
+        arguments = [index.value(tensor_name(v), "input") for v in (*inputs, *upstream)]
+        results = [index.value(name, "gradient") for name in found]
+        needed = ancestors(value.node for value in results)
+        for value in arguments:
+            value.node.op, value.node.attrs, value.node.origin = ARGUMENT, Attributes(), None
+        nodes = [n for n in derived.graph.body.nodes if n in needed and n.op != ARGUMENT]
+        declared = [Result(f"gradient{i}", value.type) for i, value in enumerate(results)]
+        gradient = Function("gradient", [Block(arguments, nodes, results)], declared)
+        helpers = sorted(reachable_from(derived, [gradient]) - {gradient.name})
+        return [gradient, *(derived.functions[name] for name in helpers)]
+
+
+def _library(module: Module, function: Function) -> Module:
+    """`function` and all that it reaches, as the GraphDef writer takes them."""
+    names = sorted(reachable_from(module, [function]))
+    library = Module(functions=Library(module.functions[name] for name in names))
+    library.gradients = {name: module.gradients[name] for name in names if name in module.gradients}
+    if is_mlir(module):
+        from prelite.formats.mlir.flatten import flattened_functions, legalize
+
+        library = flattened_functions(library)
+        for each in library.functions:
+            legalize(each, Names(), set())
+    return library
 
 
 def _placeholder(builder: Builder, type: Type) -> Value:
@@ -68,7 +119,8 @@ def _placeholder(builder: Builder, type: Type) -> Value:
 
 
 def _alone(node: Node, inputs: Sequence[Value]) -> Node:
-    attrs = node.attrs.without("_output_shapes", "_class")
+    declared = {attr.name for attr in schema.op_defs()[node.op].attr}
+    attrs = Attributes({key: node.attrs[key] for key in node.attrs if key in declared})
     return Node(node.op, _SUBJECT, inputs, [value.type for value in node.outputs], attrs)
 
 

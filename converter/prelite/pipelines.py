@@ -9,7 +9,7 @@ from prelite_passes.pipeline import Context, Pass, PassManager, Remarks
 from prelite_passes.pipeline.base import nearest
 from prelite_passes.pipeline.manager import Observer
 from prelite_passes.pipeline.syntax import Step, parse_options, parse_steps
-from prelite_passes.registry import known_passes
+from prelite_passes.registry import find_pass, known_passes
 
 _TRANSPARENT_ANCHORS = ("builtin.module", "any")
 
@@ -46,13 +46,12 @@ class Pipeline:
 
 def _passes(steps: Iterable[Step], anchors: tuple[str, ...]) -> Iterator[Pass]:
     """Our passes take the whole module, whatever they are nested under."""
-    known = known_passes()
     for step in steps:
         if step.nested is not None:
             inner = anchors if step.name in _TRANSPARENT_ANCHORS else (*anchors, step.name)
             yield from _passes(step.nested, inner)
-        elif step.name in known:
-            yield known[step.name].from_options(parse_options(step.options))
+        elif found := find_pass(step.name):
+            yield found.from_options(parse_options(step.options))
         else:
             yield _tensorflow_pass(step, anchors)
 

@@ -16,11 +16,10 @@ from prelite_passes.analysis.flow import Readers, inference_functions, live_node
 from prelite_passes.analysis.inference import Analysis
 from prelite_passes.analysis.input_domains import domain_of
 from prelite_passes.errors import PreliteError
-from prelite_passes.for_tflite import passes_for_tflite
+from prelite_passes.for_tflite import PrepareForTflite
 from prelite_passes.ir import DType, Module, Value
-from prelite_passes.lowering.pin_shapes import PinShapes
 from prelite_passes.lowering.shape_flags import format_input_shape
-from prelite_passes.pipeline import Context, PassManager, Remarks
+from prelite_passes.pipeline import Context, Remarks
 from prelite_passes.recurrent.fused import manifest_of
 from prelite_passes.recurrent.manifest import Manifest
 
@@ -64,7 +63,7 @@ def prepare_for_converter(
     fetches: Sequence[str] = (),
 ) -> Prepared:
     shapes = (format_input_shape(name, tuple(shape)) for name, shape in input_shapes.items())
-    pin = PinShapes(batch_size, ";".join(shapes))
+    passes = PrepareForTflite(batch_size, ";".join(shapes))
     module = as_saved_model(model, scratch, feeds, fetches)
     origin = module.origin
     context = new_context()
@@ -72,7 +71,7 @@ def prepare_for_converter(
     aliases = equal_signatures(module)
     keep_for_serving(module, [name for name in module.signatures if name not in aliases])
     op_homes = _op_homes(module)
-    PassManager(passes_for_tflite(pin)).run(module, context)
+    passes.run(module, context)
     manifest = manifest_of(module, context, module.signatures)
     write_saved_model(module, scratch / "prepared", manifest)
     specs = _input_specs(module, context)

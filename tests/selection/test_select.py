@@ -138,14 +138,6 @@ def test_so_do_readers_of_a_list_of_open_length():
     assert g.functions_of(after)["Outer"].ret["y"] == "inner:CPU"
 
 
-@pytest.mark.parametrize("key", ["backward_function_name", "forward_function_name"])
-def test_half_a_training_pair_stays_with_a_remark(key):
-    halves = [g.function(d, **{key: "Partner"}, **g.twin("train", d)) for d in ("CPU", "GPU")]
-    before = calling("GPU", g.CPU, *halves)
-    assert g.transform(before, SELECT) == before
-    assert "forward/backward" in g.remarks(before, SELECT)[0]
-
-
 @settings(max_examples=25, derandomize=True, deadline=None, database=None)
 @given(
     st.lists(

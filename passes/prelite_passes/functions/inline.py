@@ -6,9 +6,17 @@ from functools import cache
 from typing import Literal
 
 from prelite_passes.analysis.effects import Effect, Effects
-from prelite_passes.functions.limits import growth_limit
+from prelite_passes.functions.instantiate import Instantiator
+from prelite_passes.functions.limits import Growth
 from prelite_passes.ir import Function, Module, Node, Rewriter, walk
-from prelite_passes.ir.calls import CallGraph, callee_name, check_call, named_functions, resolve
+from prelite_passes.ir.calls import (
+    CallGraph,
+    bindings,
+    callee_name,
+    check_call,
+    named_functions,
+    resolve,
+)
 from prelite_passes.ir.ops import CALLS, FRAME_OPS, MERGES, SWITCHES
 from prelite_passes.ir.traversal import ancestors, dependencies, nested_blocks
 from prelite_passes.pipeline import Context, Pass, option
@@ -20,7 +28,17 @@ _XLA_MARKS = ("_XlaMustCompile", "_XlaCompile", "_xla_compile_id", "_tpu_replica
 
 @dataclass(frozen=True)
 class InlineFunctions(Pass):
-    """Replace each call by the body of its callee. Composites stay whole."""
+    """Replace each call by the body of its callee. Composites stay whole.
+
+    Placeholders such as `$T` are bound, and nodes with no device take the call's. The body waits
+    for what the call waited for, and whatever followed the call follows the body's side effects. A
+    fetched call leaves an identity under its name.
+
+    A call stays, with a remark, if its callee is a composite, a tagged LSTM, recursive,
+    `_noinline`, compiled by XLA, a twin that has not been chosen, or may return a dead tensor; or
+    if the module would pass the [growth limit](limits.md). Nothing is inlined into a composite
+    either.
+    """
 
     name = "inline-functions"
 
@@ -30,20 +48,31 @@ class InlineFunctions(Pass):
     composites: Literal["keep", "inline"] = option("keep", "inline gives up their fused ops")
     xla: Literal["keep", "inline"] = option("keep", "inline gives up compiling such calls")
 
-    def run(self, module: Module, context: Context) -> None:
-        Inliner(module, context, self.objection, keep_guarded=self.composites == "keep").run()
+    def run(self, module: Module, context: Context, growth: Growth | None = None) -> None:
+        nodes = (node for each in module.all_functions() for node in walk(each))
+        differentiates = module.gradients and any(n.op == "SymbolicGradient" for n in nodes)
+
+        def objection(call: Node, callee: Function) -> str | None:
+            if differentiates and callee.name in module.gradients:
+                return "a SymbolicGradient may still need the gradient that the library gives it"
+            return self.objection(call, callee)
+
+        Inliner(module, context, objection, growth, keep_guarded=self.composites == "keep").run()
 
     def objection(self, call: Node, callee: Function) -> str | None:
-        if is_guarded(callee) and self.composites == "keep":
-            return "it is a composite" if is_composite(callee) else "TFLite can fuse it"
-        if awaits_selection(call, callee):
-            return "its twins have not been chosen between; run select-implementation first"
-        if self.level == "default" and (
-            callee.attrs.get("_noinline") or call.attrs.get("_noinline")
-        ):
-            return "it is marked _noinline"
-        marks = (each.attrs.get(mark) for each in (call, callee) for mark in _XLA_MARKS)
-        return "it is compiled by XLA" if self.xla == "keep" and any(marks) else None
+        marked = callee.attrs.get("_noinline") or call.attrs.get("_noinline")
+        own = "it is marked _noinline" if marked and self.level == "default" else None
+        return standing_objection(call, callee, self.composites, self.xla) or own
+
+
+def standing_objection(call: Node, callee: Function, composites: str, xla: str) -> str | None:
+    """The reasons to leave a call as it is, for inlining and specializing alike."""
+    if is_guarded(callee) and composites == "keep":
+        return "it is a composite" if is_composite(callee) else "TFLite can fuse it"
+    if awaits_selection(call, callee):
+        return "its twins have not been chosen between; run select-implementation first"
+    marks = (each.attrs.get(mark) for each in (call, callee) for mark in _XLA_MARKS)
+    return "it is compiled by XLA" if xla == "keep" and any(marks) else None
 
 
 class Inliner:
@@ -57,6 +86,7 @@ class Inliner:
         module: Module,
         context: Context,
         objection: Callable[[Node, Function], str | None],
+        growth: Growth | None = None,
         *,
         keep_guarded: bool = True,
     ) -> None:
@@ -66,7 +96,8 @@ class Inliner:
         self._keep_guarded = keep_guarded
         self._graph = CallGraph(module)
         self._effects = Effects(module, context.ops)
-        self._limit = self._budget = growth_limit(module)
+        self._growth = growth or Growth(module)
+        self._instantiator = Instantiator(module, context.ops)
         self._obstacle = cache(self._find_obstacle)
         self._sizes: dict[str, int] = {}
         self._still_named: set[str] = set()
@@ -89,12 +120,14 @@ class Inliner:
         size = 0
         for node in walk(function):
             callee = self._module.functions.get(callee_name(node) or "")
-            expands = callee is not None and self._reason(node, callee, ordered=False) is None
-            size += 1 + (self._sizes.get(callee.name, 0) if callee and expands else 0)
+            size += 1
+            if callee and callee.name not in self._graph.recursive:
+                size += self._sizes[callee.name] if self._objection(node, callee) is None else 0
         return size
 
     def _inline_in(self, function: Function) -> None:
         frozen = self._keep_guarded and is_guarded(function)
+        frozen = frozen or bool(self._instantiator.placeholders(function))  # Until it is bound.
         pending = [
             (node, block.ordered, False)
             for block in nested_blocks(function.blocks)
@@ -126,22 +159,17 @@ class Inliner:
         is_signature = callee.public and caller is self._module.graph and self._module.signatures
         if call in self._module.housekeeping or is_signature:
             return None
-        check_call(caller, call, callee)
-        reason = self._reason(call, callee, ordered)
-        if reason is None and not paid:
-            if self._sizes[callee.name] <= self._budget:
-                self._budget -= self._sizes[callee.name]
-            else:
-                reason = f"the module would grow by more than {self._limit:,} nodes"
-                self._too_large.add(callee.name)
+        instance = self._instantiator.instance(callee, bindings(call), caller.where(call))
+        check_call(caller, call, instance)
+        if (reason := self._objection(call, callee)) is None:
+            reason = self._obstacle(instance, ordered)
+        if reason is None and not paid and not self._growth.allows(self._sizes[callee.name]):
+            reason = self._growth.refusal
+            self._too_large.add(callee.name)
         if reason:
             message = f"'{callee.name}' is not inlined: {reason}"
             self._context.remarks.remark(message, caller.where(call))
-        return callee if reason is None else None
-
-    def _reason(self, call: Node, callee: Function, ordered: bool) -> str | None:
-        reason = self._objection(call, callee)
-        return self._obstacle(callee, ordered) if reason is None else reason
+        return instance if reason is None else None
 
     def _find_obstacle(self, callee: Function, ordered: bool) -> str | None:
         if callee.name in self._graph.recursive:

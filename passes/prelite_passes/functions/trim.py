@@ -21,7 +21,12 @@ _RUN_FUNCTIONS = CALLS | IFS | CASES | WHILES
 
 @dataclass(frozen=True)
 class TrimLibrary(Pass):
-    """Drop the functions that nothing reaches."""
+    """Drop the functions that nothing reaches.
+
+    It starts from the graph, from public MLIR functions and from a SavedModel's object graph. It
+    follows every attribute that names a function, the gradient table, forward and backward
+    partners, and the twins of each call that has not been through `select-implementation`.
+    """
 
     name = "trim-library"
 

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from prelite_passes.analysis.flow import entry_functions, invocations, live_nodes
-from prelite_passes.functions.limits import growth_limit
+from prelite_passes.functions.limits import FUNCTION_WEIGHT, Growth
 from prelite_passes.ir import FunctionRef, Module
 from prelite_passes.ir.calls import CallGraph, references
 from prelite_passes.ir.clone import clone_function
@@ -14,7 +14,7 @@ def unshare_functions(module: Module) -> None:
     """Recursive functions stay shared, as do all others once the growth limit is reached."""
     graph = CallGraph(module)
     counts = Counter(name for callees in graph.callees.values() for name in callees)
-    budget = growth_limit(module)
+    growth = Growth(module)
     pending = entry_functions(module)
     seen = set(pending)
     for function in pending:
@@ -29,12 +29,15 @@ def unshare_functions(module: Module) -> None:
                     is_signature = function is module.graph and bool(module.signatures)
                     shared = counts[callee.name] > 1 or (callee.public and not is_signature)
                     fixed = callee.name in graph.recursive or awaits_selection(node, callee)
-                    if shared and not fixed and budget > 0:
+                    if (
+                        shared
+                        and not fixed
+                        and growth.allows(len(callee.body.nodes) + FUNCTION_WEIGHT)
+                    ):
                         counts[callee.name] -= 1
                         name = module.functions.fresh_name(callee.name)
                         callee = module.functions.add(clone_function(callee, name))
                         counts.update([name, *(inner for _, inner in references(callee))])
-                        budget -= len(callee.body.nodes) + 1
                         targets[position] = FunctionRef(name, target.attrs)
                         node.attrs[key] = tuple(targets) if isinstance(value, tuple) else targets[0]
                     if callee not in seen:

@@ -32,7 +32,11 @@ _ELEMENT_SHAPE_OPERAND = {
 
 @dataclass(frozen=True)
 class PinShapes(Pass):
-    """Fix the inputs' open dimensions, and carry the shapes into every function and constant."""
+    """Fix the inputs' open dimensions, and carry the shapes into every function and constant.
+
+    A function with several callers is copied for each. The element shapes of TensorLists are pinned
+    too. Without options, it records the shapes that follow from those that the model has.
+    """
 
     name = "pin-shapes"
 

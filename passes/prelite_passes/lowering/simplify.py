@@ -18,7 +18,11 @@ _HANDLES = ("VarHandleOp", "HashTableV2")
 
 @dataclass(frozen=True)
 class Simplify(Pass):
-    """Drop identities, needless control edges, and the nodes and loop values that nothing needs."""
+    """Drop identities, needless control edges, and the nodes and loop values that nothing needs.
+
+    Two nodes stay in order if both have effects and one of them writes. Composites, and functions
+    with TensorFlow 1 control flow, are left alone.
+    """
 
     name = "simplify"
 

@@ -27,7 +27,12 @@ _SUPPORTED = (*CREATORS, *WRITERS, *READERS, "TensorListLength")
 
 @dataclass(frozen=True)
 class LowerTensorLists(Pass):
-    """Turn TensorLists into dense tensors, so that loops convert with open shapes."""
+    """Turn TensorLists into dense tensors, so that loops convert with open shapes.
+
+    The shape of the items is taken from what is written. A list stays, with a remark, if it leaves
+    the module, holds strings or items of several shapes, or meets an op other than reserve,
+    from-tensor, get, set, push, gather, stack and length.
+    """
 
     name = "lower-tensor-lists"
 

@@ -5,7 +5,7 @@ import difflib
 import inspect
 import typing
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self
 
 from prelite_passes.errors import UsageError
@@ -34,6 +34,10 @@ class Pass(ABC):
     @abstractmethod
     def run(self, module: Module, context: Context) -> None:
         """Change `module` in place."""
+
+    def expanded(self) -> "Sequence[Pass]":
+        """The passes that a named pipeline stands for, so that each is timed and shown."""
+        return [self]
 
     def merged_with(self, following: "Pass") -> "Pass | None":
         """One pass that does the work of this and the next, where that is cheaper."""

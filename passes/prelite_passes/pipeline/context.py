@@ -25,6 +25,10 @@ class TensorFlow(Protocol):
     ) -> list[list[Array]] | None:
         """The function's results for each list of arguments; None if it cannot run here."""
 
+    def gradient(self, module: Module, function: Function) -> list[Function]:
+        """A function from the arguments and the results' gradients to the arguments' gradients,
+        followed by those that it needs. Raises `PreliteError` if there is none."""
+
 
 @dataclass
 class Context:

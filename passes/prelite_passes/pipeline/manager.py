@@ -19,7 +19,7 @@ class PassManager:
     passes: Sequence[Pass]
 
     def run(self, module: Module, context: Context, observers: Sequence[Observer] = ()) -> None:
-        for step in self.passes:
+        for step in (inner for outer in self.passes for inner in outer.expanded()):
             context.remarks.source = step.name
             with ExitStack() as stack:
                 for observer in observers:

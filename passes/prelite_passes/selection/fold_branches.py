@@ -15,7 +15,11 @@ _BRANCH_ONLY = ("_lower_using_switch_merge", "_read_only_resource_inputs", "_xla
 
 @dataclass(frozen=True)
 class FoldBranches(Pass):
-    """Turn an If or Case on a constant into a call of the branch that it takes."""
+    """Turn an If or Case on a constant into a call of the branch that it takes.
+
+    An index that is out of range takes the last branch. Of an `IfRegion` or `CaseRegion`, the
+    region's own ops remain. A fed constant does not count.
+    """
 
     name = "fold-branches"
 

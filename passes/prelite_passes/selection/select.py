@@ -11,14 +11,34 @@ from prelite_passes.ir.ops import DIRECT_CALL
 from prelite_passes.pipeline import Context, Pass, option
 from prelite_passes.selection.device_index import CASE_OPS, resolve_device_indices
 from prelite_passes.selection.devices import device_type, inherited_devices, placed_nodes
-from prelite_passes.selection.interfaces import SELECTED_FOR, InterfaceIndex
+from prelite_passes.selection.interfaces import (
+    SELECTED_FOR,
+    InterfaceIndex,
+    implemented_api,
+    kind_of,
+)
+from prelite_passes.selection.training_pairs import PairError, TrainingPair
 
 _HINT = "name the device with select-implementation{device=CPU}"
 
 
 @dataclass(frozen=True)
 class SelectImplementation(Pass):
-    """Point each call at the twin for its device, and fix each DeviceIndex that feeds a Case."""
+    """Point each call at the twin for its device, and fix each DeviceIndex that feeds a Case.
+
+    Twins are functions with the same `api_implements` and an `api_preferred_device` each (the
+    `experimental_` spellings count too). They must agree in their arguments and results. A function
+    with `api_implements` and no device, or with `_implements`, is a composite and has no twins.
+
+    A call's device is its own, or else the one on which all callers of its function agree. A call
+    that has none is an error. Each resolved call is marked `_selected_for`; the twins that were
+    passed over stay until `trim-library`.
+
+    A forward call and its backward call swap together, with the intermediates between them. A pair
+    stays, with a remark, if its halves are in different functions or others read the intermediates.
+
+    A `DeviceIndex` becomes the position of its Case's device in `device_names`, or the last branch.
+    """
 
     name = "select-implementation"
 
@@ -60,13 +80,19 @@ class _Selector:
 
     def select_in(self, function: Function) -> None:
         cases: dict[Node, str | None] = {}
+        halves: dict[Node, str] = {}
         for node, placed in placed_nodes(function):
             if node.op in CASE_OPS:
                 cases[node] = self._device_if_known(function, node, placed)
-            elif (name := callee_name(node)) and name in self._index:
-                self._select_call(function, node, name, placed)
+            elif (name := callee_name(node)) and (entry := self._index.get(name)):
+                if entry.kind == "inference":
+                    self._select_call(function, node, name, placed)
+                else:
+                    halves[node] = placed
             elif name:
                 resolve(self._module, function, node, node.attrs["f"])
+        if halves:
+            self._select_pairs(function, halves)
         if cases:
             resolve_device_indices(self._module, function, cases, self._remarks)
 
@@ -75,10 +101,7 @@ class _Selector:
         if was_selected_for and not self._device_if_known(function, call, placed):
             return
         device = self._device(function, call, placed)
-        if (entry := self._index.get(name)) and entry.kind != "inference":
-            message = f"'{name}' is half of a forward/backward pair, and is left alone"
-            self._remarks.remark(message, function.where(call))
-        elif (chosen := self._choose(name, device)) is None:
+        if (chosen := self._choose(name, device)) is None:
             self._remarks.remark(f"'{name}' has no twin for {device}", function.where(call))
         elif (chosen, device) != (name, was_selected_for):
             if chosen != name:
@@ -86,6 +109,47 @@ class _Selector:
                 _rename_ports(call, self._module.functions[name], self._module.functions[chosen])
             call.attrs[SELECTED_FOR] = device
             self._remarks.count("calls selected")
+
+    def _select_pairs(self, function: Function, halves: dict[Node, str]) -> None:
+        """A backward call goes where its forward call goes."""
+        module = self._module
+        pairs = [
+            TrainingPair.around(module, function, call, list(halves))
+            for call in halves
+            if kind_of(module.functions[callee_name(call) or ""]) == "forward"
+        ]
+        paired = {call for pair in pairs for call in (pair.forward, *pair.backwards)}
+        for call in halves:
+            if call not in paired:
+                message = "this backward call stays, since its forward call is not beside it"
+                self._remarks.remark(message, function.where(call))
+        for pair in pairs:
+            forward, name = pair.forward, callee_name(pair.forward) or ""
+            was_selected_for = forward.attrs.get(SELECTED_FOR)
+            if was_selected_for and not self._device_if_known(function, forward, halves[forward]):
+                continue
+            device = self._device(function, forward, halves[forward])
+            try:
+                if (chosen := self._choose(name, device)) is None:
+                    raise PairError(f"it has no twin for {device}")
+                if chosen != name:
+                    self._swap(pair, module.functions[chosen])
+            except PairError as reason:
+                self._remarks.remark(f"'{name}' stays: {reason}", function.where(forward))
+                continue
+            for call in (forward, *pair.backwards):
+                self._remarks.count("calls selected", call.attrs.get(SELECTED_FOR) != device)
+                call.attrs[SELECTED_FOR] = device
+
+    def _swap(self, pair: TrainingPair, twin: Function) -> None:
+        functions = self._module.functions
+        plain = [
+            each
+            for each in functions
+            if implemented_api(each) == implemented_api(twin) and kind_of(each) == "inference"
+        ]
+        backward = functions.get(twin.attrs["backward_function_name"])
+        pair.swap(twin, backward, len(plain[0].results) if plain else None)
 
     def _choose(self, name: str, device: str) -> str | None:
         if (name, device) not in self._choices:

@@ -6,12 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from prelite.formats.graphdef.encoding import to_binary
+from prelite.formats.graphdef.op_registry import RegisteredOps
 from prelite.formats.graphdef.writer import write_graph
 from prelite.formats.mlir import entry_points
 from prelite.formats.mlir.checks import check_safe_for_tensorflow
 from prelite.formats.mlir.text import read_mlir
 from prelite.worker import TENSORFLOW
 from prelite_passes.errors import PreliteError
+from prelite_passes.functions.instantiate import bind_templates
 from prelite_passes.ir import Attributes, Function, FunctionRef, Module, Node, Tensor
 from prelite_passes.ir.clone import clone_function
 from prelite_passes.ir.module import Library
@@ -41,7 +43,7 @@ def to_mlir(module: Module) -> Module:
     exported.functions.remove(graph)
     graph.name = ""
     graph.body.nodes = [node for node in graph.body.nodes if _KEPT_FUNCTIONS not in node.attrs]
-    _restore_functions(exported, graph, module)
+    _restore_functions(exported, graph, outbound)
     for function in (graph, *exported.functions):
         function.location = None
         for node in function.body.nodes:
@@ -63,9 +65,11 @@ def _outbound(module: Module) -> tuple[Module, dict[_Place, Tensor]]:
         live.update(value.node.name for value in module.feeds)
         copy.graph.body.nodes = [node for node in copy.graph.body.nodes if node.name in live]
     for function in module.functions:
-        # The importer renames functions, and drops those that nothing names.
         copy.functions.add(clone_function(function, function.name))
-        copy.functions[function.name].attrs[_ORIGINAL_NAME] = function.name
+    bind_templates(copy, RegisteredOps())
+    for function in copy.functions:
+        # The importer renames functions, and drops those that nothing names.
+        function.attrs[_ORIGINAL_NAME] = function.name
     nodes = copy.graph.body.nodes
     keep = Attributes({_KEPT_FUNCTIONS: tuple(FunctionRef(each.name) for each in copy.functions)})
     nodes.append(Node("NoOp", Names(node.name for node in nodes).fresh("keep"), attrs=keep))

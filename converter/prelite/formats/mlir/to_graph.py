@@ -76,7 +76,7 @@ def to_graph(module: Module) -> Graph:
 
 
 def _open_entries(module: Module) -> None:
-    """Inline the graph's calls, so that each table is one node: `tf.saved_model.load` needs that."""
+    """Inline the graph's calls, so that each table is one node, as the Python loader needs."""
     calls = [node for node in module.graph.body.nodes if node.op == "StatefulPartitionedCall"]
     module.anchors.update(calls)
     with Rewriter(module, module.graph) as rewriter:
