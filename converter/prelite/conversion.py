@@ -34,6 +34,7 @@ def convert(
     batch_size: int | None = None,
     input_shapes: Mapping[str, Sequence[int | None]] | None = None,
     signatures: Sequence[str] | None = None,
+    recurrent: str = "auto",
     feeds: Sequence[str] = (),
     fetches: Sequence[str] = (),
     allow_custom_ops: bool = False,
@@ -57,6 +58,7 @@ def convert(
             batch_size=batch_size,
             input_shapes=input_shapes or {},
             signatures=[signatures] if isinstance(signatures, str) else signatures,
+            recurrent=recurrent,
             feeds=feeds,
             fetches=fetches,
         )
@@ -84,7 +86,7 @@ def convert(
                 content,
                 Source(prepared.source, prepared.tags),
                 prepared.signatures,
-                stand_in=Source(prepared.folder, prepared.tags),
+                stand_in=Source(prepared.folder, prepared.tags, prepared.aliases),
             )
     return Conversion(content, _report(result, len(content), prepared, outcome))
 

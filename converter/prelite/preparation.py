@@ -23,8 +23,8 @@ from prelite_passes.pipeline import Context, Remarks
 from prelite_passes.recurrent.fused import manifest_of
 from prelite_passes.recurrent.manifest import Manifest
 
-_ROUTINE = ("inline-functions",)
-"""Passes whose remarks say nothing that someone who only converts needs to know."""
+_ROUTINE = ("inline-functions", "lower-recurrences")
+"""Passes whose remarks tell someone who only converts nothing beyond the list of layers."""
 
 
 @dataclass(frozen=True)
@@ -59,11 +59,12 @@ def prepare_for_converter(
     batch_size: int | None,
     input_shapes: Mapping[str, Sequence[int | None]],
     signatures: Sequence[str] | None,
+    recurrent: str = "auto",
     feeds: Sequence[str] = (),
     fetches: Sequence[str] = (),
 ) -> Prepared:
     shapes = (format_input_shape(name, tuple(shape)) for name, shape in input_shapes.items())
-    passes = PrepareForTflite(batch_size, ";".join(shapes))
+    passes = PrepareForTflite(batch_size, ";".join(shapes), recurrent)
     module = as_saved_model(model, scratch, feeds, fetches)
     origin = module.origin
     context = new_context()
@@ -83,7 +84,14 @@ def prepare_for_converter(
         specs | {alias: specs[name] for alias, name in aliases.items()},
         aliases,
         manifest,
-        replace(remarks, entries=[each for each in remarks.entries if each.source not in _ROUTINE]),
+        replace(
+            remarks,
+            entries=[
+                each
+                for each in remarks.entries
+                if each.source not in _ROUTINE or each.severity != "remark"
+            ],
+        ),
         op_homes,
     )
 

@@ -28,6 +28,7 @@ class PrepareForTflite(Pass):
 
     batch_size: int | None = option(None, "as for pin-shapes")
     input_shape: str = option("", "as for pin-shapes")
+    recurrent: str = option("auto", "the form, as for lower-recurrences")
 
     def __post_init__(self) -> None:
         self.expanded()
@@ -40,7 +41,7 @@ class PrepareForTflite(Pass):
             *(TrimLibrary(), *choose, *flatten, InlineSymbolicGradients()),
             *(*choose, *flatten),  # Inlining brings constants to the branches that depend on them.
             *(*clean, PinShapes(self.batch_size, self.input_shape)),
-            *(LowerRecurrences(), TrimLibrary(), *clean),
+            *(LowerRecurrences(self.recurrent), TrimLibrary()),
             *(LowerTensorLists(), PinShapes(), *clean),
         ]
 

@@ -31,6 +31,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="convert this signature; repeatable (default: all)",
     )
+    add(
+        "--recurrent",
+        action="append",
+        metavar="[LAYER=]FORM",
+        help="auto (the default), fused, loop or unrolled, for all layers or for one; repeatable",
+    )
     add("--feed", action="append", default=[], metavar="NODE", help="an input of a GraphDef")
     add("--fetch", action="append", default=[], metavar="NODE", help="an output of a GraphDef")
     add("--allow-custom-ops", action="store_true", help="keep ops that TFLite lacks as custom ops")
@@ -54,6 +60,7 @@ def run(arguments: argparse.Namespace) -> int:
             batch_size=arguments.batch_size,
             input_shapes=input_shapes,
             signatures=arguments.signature,
+            recurrent=";".join(arguments.recurrent or ["auto"]),
             feeds=arguments.feed,
             fetches=arguments.fetch,
             allow_custom_ops=arguments.allow_custom_ops,

@@ -107,7 +107,8 @@ def _values(spec: InputSpec, shape: _Shape, random: np.random.Generator, gentle:
         return random.random(shape) < 0.5
     if spec.index_limit is not None:
         largest = np.iinfo(spec.dtype).max if kind in "iu" else spec.index_limit
-        return random.integers(0, max(1, min(spec.index_limit, largest + 1)), shape)
+        end = max(1, min(spec.index_limit, largest + 1))
+        return random.integers(int(gentle and end > 1), end, shape)  # Zero may mean padding.
     if kind in "iu":
         if gentle:
             return np.ones(shape)

@@ -1,7 +1,7 @@
 """The SavedModel that a file is compared with, and the search for inputs that it accepts."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -17,9 +17,12 @@ from prelite_passes.errors import PreliteError
 class Source:
     folder: Path
     tags: tuple[str, ...]
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """For a signature that is not in `folder`, the equal one that is."""
 
     def run(self, calls: Sequence[Call], *, fresh: bool = True) -> list[Outcome]:
         """Unless `fresh`, carry on with the model, and the state, of the run before."""
+        calls = [Call(self.aliases.get(c.signature, c.signature), c.inputs) for c in calls]
         outcomes: list[Outcome] = TENSORFLOW.call(
             "reference.run", self.folder, self.tags, calls, fresh=fresh
         )

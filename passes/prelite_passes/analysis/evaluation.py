@@ -120,6 +120,7 @@ EVALUATORS: dict[str, Evaluator] = {
     **{op: _elementwise(function) for op, function in _ELEMENTWISE.items()},
     **{op: _reduction(function) for op, function in _REDUCTIONS.items()},
     "MatMul": _matmul,
+    "CudnnRNNCanonicalToParams": lambda node, *xs: np.concatenate([x.ravel() for x in xs[3:]]),
 }
 
 

@@ -220,7 +220,14 @@ def _pad(node: Node, x: Fact, paddings: Fact, *_: Fact) -> tuple[Dim, ...]:
     )
 
 
+def _cudnn(node: Node, x: Fact, hidden: Fact, *_: Fact) -> list[tuple[Dim, ...] | None]:
+    directions = 2 if node.attrs.get("direction") == "bidirectional" else 1
+    width = _total(lambda units: directions * units[0], _dims(hidden)[2:])
+    return [(*_dims(x)[:2], width), hidden.dims, hidden.dims, None, None][: len(node.outputs)]
+
+
 RULES: dict[str, Rule] = {
+    **dict.fromkeys(("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3"), _cudnn),
     **dict.fromkeys(_LIKE_FIRST, lambda node, x, *_: x.dims),
     **dict.fromkeys(BROADCASTING, lambda node, *xs: broadcast(*map(_dims, xs))),
     **dict.fromkeys(REDUCTIONS, _reduce),

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
 
+Form = Literal["fused", "loop", "unrolled"]
 Severity = Literal["remark", "warning"]
 
 
@@ -25,7 +26,7 @@ class Layer:
 
     name: str
     cell: str
-    form: Literal["fused", "loop", "unrolled"]
+    form: Form
     units: int | None = None
     steps: int | None = None
     reason: str = ""

@@ -19,7 +19,7 @@ from prelite_passes.recurrent.scan import Scan
 from prelite_passes.selection.interfaces import is_tagged_lstm
 
 
-def fusion_obstacle(layer: Recurrence, analysis: Analysis) -> tuple[str, str] | None:
+def fusion_obstacle(layer: Recurrence) -> tuple[str, str] | None:
     """Why the fused op cannot compute this layer, and the flag that would change that."""
     cell = layer.cell
     if cell.kind != "lstm":
@@ -30,7 +30,7 @@ def fusion_obstacle(layer: Recurrence, analysis: Analysis) -> tuple[str, str] | 
         return "the fused op takes no mask", ""
     if Output.CELL in layer.readers.values():
         return "its final cell state is used, which the fused op does not give", ""
-    if analysis[layer.input].constant:
+    if layer.has_constant_input:
         return "its input is a constant", ""
     if layer.steps is None:
         return "its number of steps is open", "--input-shape"
@@ -45,11 +45,11 @@ class FusedWriter:
         self._written: list[FusedLayer] = []
         self._computed_states = 0
 
-    def write(self, layer: Recurrence, builder: Builder, analysis: Analysis) -> dict[Output, Value]:
+    def write(self, layer: Recurrence, builder: Builder) -> dict[Output, Value]:
         cell = layer.cell
         weights = (cell.kernel, cell.recurrent_kernel, cell.bias)
         steps = layer.steps_in_order(builder)
-        constants = [analysis[state].array for state in layer.states]
+        constants = [None if state is None else state.array for state in layer.constant_states]
         entry = FusedLayer.describe(layer.name, *weights, constants[0], constants[1])
         if any(entry.confusable_with(other) for other in self._written):
             constants = [None, None]

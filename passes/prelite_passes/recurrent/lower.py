@@ -1,62 +1,174 @@
 """Giving each recurrent layer the form in which TFLite is to run it."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from prelite_passes.analysis.flow import live_nodes
 from prelite_passes.analysis.inference import Analysis
+from prelite_passes.errors import PreliteError
 from prelite_passes.functions.inline import Inliner
-from prelite_passes.ir import Function, Module, Node, Rewriter, Uses
+from prelite_passes.functions.outline import outline_regions
+from prelite_passes.functions.trim import TrimLibrary, reachable_from
+from prelite_passes.ir import Function, Module, Node, Rewriter, Uses, walk
 from prelite_passes.ir.calls import callee_name
-from prelite_passes.pipeline import Context, Layer, Pass
-from prelite_passes.recurrent.fused import FusedWriter, fusion_obstacle
-from prelite_passes.recurrent.recurrence import NotRecurrentError, Output, layer_name
+from prelite_passes.ir.ops import WHILES
+from prelite_passes.lowering.simplify import Simplify
+from prelite_passes.pipeline import Context, Layer, Pass, option
+from prelite_passes.recurrent.cudnn import CUDNN_OPS, CudnnOp
+from prelite_passes.recurrent.forms import Forms, LayerWriter, refusal
+from prelite_passes.recurrent.loops import carries_state, from_loop
+from prelite_passes.recurrent.naming import layer_name
+from prelite_passes.recurrent.recurrence import LAYER_NAME, NotRecurrentError, Recurrence
 from prelite_passes.recurrent.tagged import WrongTagError, check_tag, from_tagged_call
-from prelite_passes.selection.interfaces import is_tagged_lstm
+from prelite_passes.selection.interfaces import awaits_selection, is_tagged_lstm
+
+_UNFUSABLE = "_prelite_unfusable"
+"""On a loop from a function whose tag was wrong: the reason."""
 
 
 @dataclass(frozen=True)
 class LowerRecurrences(Pass):
-    """Fuse each tagged LSTM for which that is exact, and write the others as ordinary ops."""
+    """Write each recurrent layer as the fused op, as a dense loop, or unrolled.
+
+    Layers are found in functions tagged `lstm_`, in cuDNN ops, and in plain loops. A tagged
+    function is run beside a reference LSTM before its tag is believed. A loop is accepted only if
+    its dataflow proves it an LSTM, a GRU or a simple RNN; any other stays as it is, with a remark
+    that gives the nearest miss. See [Recurrent layers](recurrent.md).
+    """
 
     name = "lower-recurrences"
 
+    form: str = option(
+        "auto", "auto, fused, loop or unrolled; or LAYER=FORM, with ; between several"
+    )
+
+    def __post_init__(self) -> None:
+        Forms.parse(self.form)
+
     def run(self, module: Module, context: Context) -> None:
-        analysis = Analysis(module, context)
-        writer = FusedWriter(module)
-        unfused: set[Node] = set()
-        for function in analysis.functions:
-            uses = Uses(function)
-            with Rewriter(module, function) as rewriter:
-                for call in live_nodes(module, function):
-                    callee = module.functions.get(callee_name(call) or "")
-                    if callee is None or not is_tagged_lstm(callee):
-                        continue
-                    try:
-                        layer = from_tagged_call(function, call, callee, analysis, uses)
-                        if obstacle := fusion_obstacle(layer, analysis):
-                            raise NotRecurrentError(obstacle[0])
-                        check_tag(layer, callee, analysis, context)
-                    except NotRecurrentError as miss:
-                        if isinstance(miss, WrongTagError):
-                            message = f"'{callee.name}' is tagged as an LSTM, but {miss}"
-                            context.remarks.warn(message, function.where(call))
-                        name = layer_name(function, call)
-                        context.remarks.layers.append(Layer(name, "lstm", "loop", reason=str(miss)))
-                        unfused.add(call)
-                        continue
-                    builder = rewriter.before(call)
-                    outputs = writer.write(layer, builder, analysis)
-                    if Output.BATCH_MAJOR_SEQUENCE in layer.readers.values():
-                        outputs[Output.BATCH_MAJOR_SEQUENCE] = builder.op(
-                            "Transpose", outputs[Output.SEQUENCE], [1, 0, 2]
-                        )
-                    for value, role in layer.readers.items():
-                        rewriter.redirect(value, outputs[role])
-                    context.remarks.layers.append(
-                        Layer(layer.name, "lstm", "fused", layer.cell.units, layer.steps)
-                    )
+        lowering = _Lowering(module, context, Forms.parse(self.form))
+        if any(node.op == "WhileRegion" for each in module.all_functions() for node in walk(each)):
+            outline_regions(module)
+        lowering.simplify()
+        if any(map(is_tagged_lstm, module.functions)):
+            lowering.lower_tagged_calls()
+            lowering.simplify()
+        lowering.lower_loops_and_cudnn()
+        lowering.simplify()
+
+
+@dataclass(frozen=True)
+class _Site:
+    function: Function
+    node: Node
+    analysis: Analysis
+    uses: Uses
+    rewriter: Rewriter
+
+    @property
+    def name(self) -> str:
+        return layer_name(self.function, self.node)
+
+    @property
+    def where(self) -> str:
+        return self.function.where(self.node)
+
+
+class _Lowering:
+    def __init__(self, module: Module, context: Context, forms: Forms) -> None:
+        self._module = module
+        self._context = context
+        self._writer = LayerWriter(module, forms, context.remarks)
+
+    def simplify(self) -> None:
+        Simplify().run(self._module, self._context)
+
+    def lower_tagged_calls(self) -> None:
+        """Fuse by the tag, or else inline, which leaves the body's loop to the loop finder."""
+        module, inlined = self._module, set()
+        for site in self._sites(lambda node: (callee_name(node) or "") in module.functions):
+            callee = module.functions[site.node.attrs["f"].name]
+            is_ready = is_tagged_lstm(callee) and not awaits_selection(site.node, callee)
+            if is_ready and not self._lower_by_tag(site, callee):
+                inlined.add(site.node)
 
         def objection(call: Node, callee: Function) -> str | None:
-            return None if call in unfused else ""
+            return None if call in inlined else ""
 
-        Inliner(module, context, objection, keep_guarded=False).run()
+        Inliner(module, self._context, objection, keep_guarded=False).run()
+        TrimLibrary().run(module, self._context)
+
+    def lower_loops_and_cudnn(self) -> None:
+        for site in self._sites(lambda node: node.op in WHILES or node.op in CUDNN_OPS):
+            if site.node.op in WHILES:
+                self._lower_loop(site)
+                continue
+            try:
+                op = CudnnOp(site.function, site.node, site.analysis, site.uses)
+            except NotRecurrentError as miss:
+                raise PreliteError(f"cannot lower {site.node.op}: {miss}", site.where) from None
+            if op.is_packed:
+                message = (
+                    "several layers or directions share one vector, whose layout only cuDNN defines"
+                )
+                self._context.remarks.warn(f"{message}; check the result on a GPU", site.where)
+            builder = site.rewriter.before(site.node)
+            values = op.write(builder, partial(self._writer.write, builder=builder))
+            site.rewriter.replace(site.node, values)
+        self._writer.check_names()
+
+    def _sites(self, wanted: Callable[[Node], bool]) -> Iterator[_Site]:
+        module = self._module
+        analysis = Analysis(module, self._context)
+        fused = reachable_from(module, filter(is_tagged_lstm, module.functions))
+        for function in analysis.functions:
+            nodes = list(filter(wanted, live_nodes(module, function)))
+            if nodes and function.name not in fused:
+                uses = Uses(function)
+                with Rewriter(module, function) as rewriter:
+                    yield from (_Site(function, node, analysis, uses, rewriter) for node in nodes)
+
+    def _lower_by_tag(self, site: _Site, callee: Function) -> bool:
+        loops = [node for node in walk(callee) if node.op in WHILES]
+        try:
+            layer = from_tagged_call(site.function, site.node, callee, site.analysis, site.uses)
+            check_tag(layer, callee, site.analysis, self._context)
+        except NotRecurrentError as miss:
+            if isinstance(miss, WrongTagError):
+                message = f"'{callee.name}' is tagged as an LSTM, but {miss}"
+                self._context.remarks.warn(f"{message}; it is written as ordinary ops", site.where)
+                for loop in loops:
+                    loop.attrs[_UNFUSABLE] = "its tag is wrong"
+            if not loops:
+                self._leave(site, Layer(site.name, "lstm", "unrolled", reason=str(miss)))
+            return False
+        self._replace(site, layer)
+        return True
+
+    def _lower_loop(self, site: _Site) -> None:
+        if LAYER_NAME in site.node.attrs or not carries_state(site.node, site.analysis):
+            return
+        try:
+            layer = from_loop(site.function, site.node, site.analysis, site.uses)
+        except NotRecurrentError as miss:
+            self._leave(site, Layer(site.name, "custom", "loop", reason=str(miss)))
+        else:
+            self._replace(site, layer, site.node.attrs.get(_UNFUSABLE, ""))
+
+    def _leave(self, site: _Site, layer: Layer) -> None:
+        if (asked := self._writer.forms.of(layer.name)) not in ("auto", "loop", layer.form):
+            raise refusal(layer.name, asked, layer.reason)
+        self._writer.record(layer, site.where)
+
+    def _replace(self, site: _Site, layer: Recurrence, unfusable: str = "") -> None:
+        builder = site.rewriter.before(site.node)
+        outputs = self._writer.write(layer, builder, unfusable, site.where)
+        for value, role in layer.readers.items():
+            if value.node is not site.node:
+                site.rewriter.substitute(value.node, [outputs[role]], [outputs[role].node])
+            else:
+                site.rewriter.redirect(value, outputs[role])
+        # It read constants alone, so nothing has to wait for it, and it can go.
+        for node in walk(site.function) if site.uses.is_awaited(site.node) else ():
+            node.controls = [control for control in node.controls if control is not site.node]

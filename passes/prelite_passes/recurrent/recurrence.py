@@ -1,11 +1,10 @@
 """The one description of a recurrent layer, between the finders and the writers."""
 
-import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum
 from typing import Literal
 
-from prelite_passes.ir import Array, Builder, Function, Node, Value
+from prelite_passes.ir import Array, Builder, Tensor, Value
 
 LAYER_NAME = "_prelite_layer"
 """On a call or a loop that a writer made: the name of its layer."""
@@ -55,6 +54,7 @@ class Output(Enum):
     """Every step's output, [steps, batch, units], in the order in which the steps are taken."""
     BATCH_MAJOR_SEQUENCE = "batch-major sequence"
     LAST = "last output"
+    LAST_AS_SEQUENCE = "last output, as a sequence of one"
     HIDDEN = "final hidden state"
     CELL = "final cell state"
 
@@ -68,18 +68,22 @@ class Recurrence:
     batch: Size
     states: list[Value]
     """The initial hidden state and, for an LSTM, cell state: each [batch, units]."""
-    function: Function
-    node: Node
-    """What the layer is now: a call, a loop or a cuDNN op."""
-    readers: dict[Value, Output] = field(default_factory=dict)
+    constant_states: list[Tensor | None]
+    """The value of each that is a constant."""
+    readers: dict[Value, Output]
     """The values that the layer's outputs are to replace."""
     time_major: bool = True
     backwards: bool = False
     mask: Mask | None = None
+    has_constant_input: bool = False
 
     @property
     def needs_sequence(self) -> bool:
         return bool({Output.SEQUENCE, Output.BATCH_MAJOR_SEQUENCE} & {*self.readers.values()})
+
+    @property
+    def needs_last(self) -> bool:
+        return bool({Output.LAST, Output.LAST_AS_SEQUENCE} & {*self.readers.values()})
 
     def steps_in_order(self, builder: Builder) -> Value:
         """The input as [steps, batch, features], in the order in which the steps are taken."""
@@ -88,16 +92,3 @@ class Recurrence:
         if not self.time_major:
             steps = builder.op("Transpose", steps, [1, 0, 2], shape=shape)
         return builder.op("ReverseV2", steps, [0], shape=shape) if self.backwards else steps
-
-
-_PLUMBING = re.compile(
-    r"(?i)((stateful|stateless)?(partitionedcall|while|if|case)|cond|cudnn.*)(_\d+)?"
-)
-
-
-def layer_name(function: Function, node: Node) -> str:
-    """The innermost name scope around a node that is not TensorFlow's own."""
-    if isinstance(given := node.attrs.get(LAYER_NAME), str):
-        return given
-    scopes = [scope for scope in node.name.split("/") if scope and not _PLUMBING.fullmatch(scope)]
-    return scopes[-1] if scopes else node.name.rpartition("/")[2] or function.name or node.op

@@ -9,12 +9,12 @@ from prelite_passes.analysis.inference import Analysis
 from prelite_passes.ir import Array, Function, Node, Uses
 from prelite_passes.ir.types import FLOAT32
 from prelite_passes.pipeline import Context
+from prelite_passes.recurrent.naming import layer_name
 from prelite_passes.recurrent.recurrence import (
     Cell,
     NotRecurrentError,
     Output,
     Recurrence,
-    layer_name,
 )
 
 _TOLERANCE = 1e-4
@@ -61,19 +61,19 @@ def from_tagged_call(
         steps,
         batch,
         call.inputs[1:3],
-        function,
-        call,
+        [analysis[state].constant for state in call.inputs[1:3]],
         {v: role for v, role in zip(call.outputs, roles, strict=False) if uses.is_used(v)},
         time_major,
         backwards=bool(callee.attrs.get("go_backwards")),
+        has_constant_input=analysis[call.inputs[0]].constant is not None,
     )
 
 
 def check_tag(layer: Recurrence, callee: Function, analysis: Analysis, context: Context) -> None:
-    """Run the body of a layer with static shapes on random values, beside an LSTM in numpy."""
+    """Run the body on random values, beside an LSTM in numpy."""
     random = np.random.default_rng(0)
     features, units = layer.cell.features, layer.cell.units
-    steps, batch = layer.steps or 0, layer.batch or 0
+    steps, batch = layer.steps or 4, layer.batch or 2
 
     def normal(scale: float, *shape: int) -> Array:
         return random.normal(0, scale, shape).astype(np.float32)

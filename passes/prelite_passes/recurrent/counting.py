@@ -1,0 +1,50 @@
+"""Which of a loop's values count its iterations, and how many there are."""
+
+from prelite_passes.analysis.facts import Dim
+from prelite_passes.analysis.inference import Analysis
+from prelite_passes.ir import Function, Node, Value
+from prelite_passes.recurrent.recurrence import NotRecurrentError
+
+
+def counter_starts(loop: Node, body: Function, analysis: Analysis) -> dict[int, int]:
+    """By position, the first value of each loop value that goes up by one."""
+    starts = {}
+    for position, (before, after) in enumerate(zip(body.arguments, body.body.results, strict=True)):
+        if after.node.op in ("Add", "AddV2") and before in after.node.inputs:
+            stride = after.node.inputs[after.node.inputs[0] is before]
+            start = _integer(loop.inputs[position], analysis)
+            if _integer(stride, analysis) == 1 and isinstance(start, int):
+                starts[position] = start
+    return starts
+
+
+def trip_count(condition: Function, starts: dict[int, int], analysis: Analysis) -> Dim:
+    """The condition must be nothing but counters that stay below fixed bounds."""
+    counters = {condition.arguments[position]: start for position, start in starts.items()}
+    counts: set[Dim] = set()
+    pending = list(condition.body.results)
+    for value in pending:
+        node = value.node
+        if node.op == "LogicalAnd":
+            pending += node.inputs
+            continue
+        if analysis[value].sizes == () and analysis[value].array:
+            continue
+        operands = {"Less": node.inputs, "Greater": node.inputs[::-1]}.get(node.op)
+        if not operands or operands[0] not in counters:
+            raise NotRecurrentError("its condition may stop it early")
+        start, bound = counters[operands[0]], _integer(operands[1], analysis)
+        if bound is None or (start and not isinstance(bound, int)):
+            raise NotRecurrentError("it is not known to take as many steps as its input has")
+        counts.add(bound - start if isinstance(bound, int) else bound)
+    numbers = [count for count in counts if isinstance(count, int)]
+    if not counts or (len(counts) > 1 and len(numbers) < len(counts)):
+        raise NotRecurrentError("it is not known to take as many steps as its input has")
+    return min(numbers) if numbers else counts.pop()
+
+
+def _integer(value: Value, analysis: Analysis) -> Dim | None:
+    dtype = str(value.type.dtype)
+    return (
+        analysis[value].scalar() if dtype.startswith("int") and analysis[value].dims == () else None
+    )

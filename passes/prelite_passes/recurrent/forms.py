@@ -1,0 +1,99 @@
+"""Choosing the form of each layer, and having it written."""
+
+from dataclasses import dataclass
+
+from prelite_passes.errors import PreliteError, UsageError
+from prelite_passes.ir import Builder, Module, Value
+from prelite_passes.pipeline import Layer, Remarks
+from prelite_passes.pipeline.base import nearest
+from prelite_passes.pipeline.remarks import Form
+from prelite_passes.recurrent.fused import FusedWriter, fusion_obstacle
+from prelite_passes.recurrent.recurrence import Output, Recurrence
+from prelite_passes.recurrent.stepwise import MAX_UNROLLED_STEPS, write_loop, write_unrolled
+
+FORMS = ("auto", "fused", "loop", "unrolled")
+
+
+@dataclass(frozen=True)
+class Forms:
+    default: str
+    by_layer: dict[str, str]
+
+    @staticmethod
+    def parse(text: str) -> "Forms":
+        """`FORM`, `LAYER=FORM`, or several with `;` between them."""
+        entries = {name: form for name, _, form in (p.rpartition("=") for p in text.split(";"))}
+        for form in entries.values():
+            if form not in FORMS:
+                raise UsageError(f"'{form}' is no form", hint=f"the forms are {', '.join(FORMS)}")
+        return Forms(entries.pop("", "auto"), entries)
+
+    def of(self, layer: str) -> str:
+        return self.by_layer.get(layer, self.default)
+
+
+def refusal(name: str, form: str, reason: str, flag: str = "") -> PreliteError:
+    hint = f"give {flag}, or use --recurrent auto" if flag else "use --recurrent auto or loop"
+    return PreliteError(f"the layer '{name}' cannot be {form}: {reason}", hint=hint)
+
+
+class LayerWriter:
+    def __init__(self, module: Module, forms: Forms, remarks: Remarks) -> None:
+        self.forms = forms
+        self._module = module
+        self._remarks = remarks
+        self._fused = FusedWriter(module)
+
+    def write(
+        self, layer: Recurrence, builder: Builder, unfusable: str = "", where: str = ""
+    ) -> dict[Output, Value]:
+        """Gives the outputs that the layer's readers need. `unfusable` is a reason not to fuse."""
+        asked = self.forms.of(layer.name)
+        reason, flag = (unfusable, "") if unfusable else fusion_obstacle(layer) or ("", "")
+        if asked == "fused" and reason:
+            raise refusal(layer.name, asked, reason, flag)
+        form: Form = "loop" if asked == "loop" or reason else "fused"
+        if asked == "unrolled":
+            form, outputs = "unrolled", self._unroll(layer, builder)
+        elif form == "loop":
+            outputs = write_loop(self._module, layer, builder)
+        else:
+            outputs = self._fused.write(layer, builder)
+        reason = f"{reason}; {flag} would fuse it" if flag else reason
+        kind, because = layer.cell.kind, reason if asked == "auto" else ""
+        self.record(Layer(layer.name, kind, form, layer.cell.units, layer.steps, because), where)
+        return _with_views(layer, builder, outputs)
+
+    def record(self, layer: Layer, where: str) -> None:
+        self._remarks.layers.append(layer)
+        because = f": {layer.reason}" if layer.reason else ""
+        self._remarks.remark(f"'{layer.name}' is {_STATES[layer.form]}{because}", where)
+
+    def check_names(self) -> None:
+        known = [layer.name for layer in self._remarks.layers]
+        for name in self.forms.by_layer.keys() - known:
+            hint = nearest(name, known) or f"the layers are: {', '.join(known) or 'none'}"
+            raise PreliteError(f"no recurrent layer is named '{name}'", hint=hint)
+
+    def _unroll(self, layer: Recurrence, builder: Builder) -> dict[Output, Value]:
+        if not layer.steps:
+            raise refusal(layer.name, "unrolled", "its number of steps is open", "--input-shape")
+        if layer.steps > MAX_UNROLLED_STEPS:
+            reason = f"it has {layer.steps:,} steps, and the limit is {MAX_UNROLLED_STEPS:,}"
+            raise refusal(layer.name, "unrolled", reason)
+        return write_unrolled(layer, builder)
+
+
+_STATES = {"fused": "fused", "loop": "a loop", "unrolled": "unrolled"}
+
+
+def _with_views(
+    layer: Recurrence, builder: Builder, outputs: dict[Output, Value]
+) -> dict[Output, Value]:
+    roles = layer.readers.values()
+    if Output.BATCH_MAJOR_SEQUENCE in roles:
+        turned = builder.op("Transpose", outputs[Output.SEQUENCE], [1, 0, 2])
+        outputs[Output.BATCH_MAJOR_SEQUENCE] = turned
+    if Output.LAST_AS_SEQUENCE in roles:
+        outputs[Output.LAST_AS_SEQUENCE] = builder.op("ExpandDims", outputs[Output.LAST], 0)
+    return {role: outputs[role] for role in roles}
