@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench docs
+.PHONY: install demo test lint bench matrix docs
 
 install: .venv/installed
 
@@ -25,6 +25,9 @@ lint: install
 
 bench: install
 	$(BIN)/python -m benchmarks
+
+matrix: install
+	$(BIN)/python -m benchmarks.matrix
 
 docs: install
 	$(BIN)/python -m fixtures.pass_reference > docs/passes.md
