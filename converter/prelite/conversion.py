@@ -1,6 +1,5 @@
 """From a TensorFlow model to a verified TFLite file."""
 
-import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,14 +9,21 @@ from ai_edge_litert import schema_py_generated as schema
 
 from prelite.preparation import InputSpec, Prepared, prepare_for_converter
 from prelite.report import Input, Report, Signature
+from prelite.sources import Model
 from prelite.tflite import flatbuffer, verification
+from prelite.tflite.calibration import quantize as quantize_to_integers
+from prelite.tflite.deployment import with_deployment
 from prelite.tflite.finish import finish
+from prelite.tflite.runtimes import LITERT
+from prelite.tflite.samples import Data, Samples, read_arrays
 from prelite.tflite.source import Source
-from prelite.tflite.verification import LITERT, Verification
+from prelite.tflite.target import Target
+from prelite.tflite.verification import Verification
 from prelite.worker import TENSORFLOW
 from prelite_passes.errors import PreliteError, UsageError
 
 _FLEX = "Flex"
+_VERIFIED_SAMPLES = 16
 
 
 @dataclass(frozen=True)
@@ -29,7 +35,7 @@ class Conversion:
 
 
 def convert(
-    model: str | os.PathLike[str],
+    model: Model,
     *,
     batch_size: int | None = None,
     input_shapes: Mapping[str, Sequence[int | None]] | None = None,
@@ -39,29 +45,48 @@ def convert(
     fetches: Sequence[str] = (),
     allow_custom_ops: bool = False,
     allow_flex: bool = False,
+    quantize: str | None = None,
+    calibration: Data | None = None,
+    quantize_io: bool = False,
+    tolerance: float | None = None,
+    runtime: str = "interpreter",
     verify: bool = True,
     progress: Callable[[str], object] = lambda stage: None,
 ) -> Conversion:
-    """Convert a SavedModel folder, a GraphDef or an MLIR file.
+    """Convert the model at a path, or a Keras model, a `tf.Module` or a function.
 
     The options are those of `prelite convert`; `progress` is told each stage as it begins. Raises
     `PreliteError` if the model does not convert, or if the result does not match it.
     """
     if batch_size is not None and batch_size < 1:
         raise UsageError(f"the batch size must be at least 1, not {batch_size}")
+    target = Target(runtime, quantize, quantize_io, tolerance)
+    if target.is_calibrated and calibration is None:
+        hint = "give --calibration DATA.npz, with one array of samples for each input"
+        raise UsageError(f"--quantize {quantize} needs calibration data", hint=hint)
+    arrays = None if calibration is None else read_arrays(calibration)
     TENSORFLOW.start()
     with tempfile.TemporaryDirectory(prefix="prelite-") as scratch:
         progress("preparing")
         prepared = prepare_for_converter(
-            Path(model),
+            model,
             Path(scratch),
             batch_size=batch_size,
             input_shapes=input_shapes or {},
             signatures=[signatures] if isinstance(signatures, str) else signatures,
             recurrent=recurrent,
+            no_fusion=target.no_fusion,
             feeds=feeds,
             fetches=fetches,
         )
+        target.check_inputs(
+            {
+                name: specs
+                for name, specs in prepared.signatures.items()
+                if name not in prepared.aliases
+            }
+        )
+        samples = Samples.fit(arrays, prepared.signatures) if arrays else None
 
         progress("converting")
         if verify:
@@ -74,7 +99,14 @@ def convert(
             allow_custom_ops=allow_custom_ops,
             allow_flex=allow_flex,
             op_homes=prepared.op_homes,
+            quantize=quantize,
         )
+        if quantize and samples and target.is_calibrated:
+            progress("calibrating")
+            own = (calls for calls in samples if calls[0].signature not in prepared.aliases)
+            converted = quantize_to_integers(
+                converted, prepared.manifest, own, quantize, quantize_io=quantize_io
+            )
         result = flatbuffer.parse(finish(converted, prepared.manifest))
         _name_signatures(result, prepared)
         content = flatbuffer.serialize(result)
@@ -87,8 +119,12 @@ def convert(
                 Source(prepared.source, prepared.tags),
                 prepared.signatures,
                 stand_in=Source(prepared.folder, prepared.tags, prepared.aliases),
+                runtime=runtime,
+                tolerance=target.limit,
+                given=samples.spread(_VERIFIED_SAMPLES) if samples else None,
             )
-    return Conversion(content, _report(result, len(content), prepared, outcome))
+    report = _report(result, len(content), prepared, outcome)
+    return Conversion(content, with_deployment(report, content, target))
 
 
 def _name_signatures(result: schema.ModelT, prepared: Prepared) -> None:

@@ -24,6 +24,21 @@ class Signature:
 
 
 @dataclass(frozen=True)
+class Quantization:
+    mode: str
+    float_ops: dict[str, int]
+    """For a calibrated mode, the ops that still work on floats."""
+    ports: dict[str, dict[str, tuple[float, int]]]
+    """For each signature, the scale and zero point of each quantized input and output."""
+
+
+@dataclass(frozen=True)
+class Micro:
+    arena_size: int
+    ops: list[str]
+
+
+@dataclass(frozen=True)
 class Report:
     size: int
     signatures: dict[str, Signature]
@@ -34,6 +49,9 @@ class Report:
     counts: dict[str, int]
     remarks: Sequence[Remark]
     verification: Verification
+    runtime: str = "interpreter"
+    quantization: Quantization | None = None
+    micro: Micro | None = None
 
     def to_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2) + "\n"

@@ -1,17 +1,20 @@
 """The passes that stand before the TFLite converter."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Literal
 
 from prelite_passes.functions.gradients import InlineSymbolicGradients
 from prelite_passes.functions.inline import InlineFunctions
 from prelite_passes.functions.trim import TrimLibrary
 from prelite_passes.ir import Module
+from prelite_passes.lowering.complex import LowerComplex
 from prelite_passes.lowering.pin_shapes import PinShapes
 from prelite_passes.lowering.simplify import Simplify
 from prelite_passes.lowering.tensor_lists import LowerTensorLists
 from prelite_passes.pipeline import Context, Pass, PassManager, option
 from prelite_passes.recurrent.lower import LowerRecurrences
+from prelite_passes.recurrent.streaming.stream import StreamRecurrences
 from prelite_passes.selection.fold_branches import FoldBranches
 from prelite_passes.selection.select import SelectImplementation
 
@@ -29,6 +32,10 @@ class PrepareForTflite(Pass):
     batch_size: int | None = option(None, "as for pin-shapes")
     input_shape: str = option("", "as for pin-shapes")
     recurrent: str = option("auto", "the form, as for lower-recurrences")
+    no_fusion: str = option("", "as for lower-recurrences")
+    streaming: Literal["off", "blocks", "steps"] = option(
+        "off", "run stream-recurrences, with the time axis open (blocks) or 1 (steps)"
+    )
 
     def __post_init__(self) -> None:
         self.expanded()
@@ -40,10 +47,17 @@ class PrepareForTflite(Pass):
         return [
             *(TrimLibrary(), *choose, *flatten, InlineSymbolicGradients()),
             *(*choose, *flatten),  # Inlining brings constants to the branches that depend on them.
-            *(*clean, PinShapes(self.batch_size, self.input_shape)),
-            *(LowerRecurrences(self.recurrent), TrimLibrary()),
+            *(*clean, *self._recurrent_passes(), TrimLibrary(), LowerComplex()),
             *(LowerTensorLists(), PinShapes(), *clean),
         ]
+
+    def _recurrent_passes(self) -> list[Pass]:
+        lower = LowerRecurrences(self.recurrent, no_fusion=self.no_fusion)
+        if self.streaming == "off":
+            return [PinShapes(self.batch_size, self.input_shape), lower]
+        steps = 1 if self.streaming == "steps" else None
+        stream = StreamRecurrences(**asdict(lower), input_shape=self.input_shape, steps=steps)
+        return [PinShapes(self.batch_size), stream]
 
     def run(self, module: Module, context: Context) -> None:
         PassManager([self]).run(module, context)

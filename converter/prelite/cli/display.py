@@ -1,7 +1,7 @@
 """Progress and the report on a terminal. Names from a model are only ever printed as text."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from rich.text import Text
 
 from prelite.cli.common import plain
 from prelite.report import Report
+from prelite.rewriting import Preparation
 from prelite.tflite.verification import Verification
 from prelite_passes.pipeline.remarks import Layer
 
@@ -25,7 +26,7 @@ def progress(*, enabled: bool) -> Iterator[Callable[[str], object]]:
         yield status.update
 
 
-def show_remarks(report: Report, *, verbose: bool) -> None:
+def show_remarks(report: Report | Preparation, *, verbose: bool) -> None:
     for remark in report.remarks:
         if verbose or remark.severity == "warning":
             print(plain(str(remark)), file=sys.stderr)
@@ -34,11 +35,20 @@ def show_remarks(report: Report, *, verbose: bool) -> None:
 def show_summary(report: Report, output: Path) -> None:
     rows = [
         ("selected", _selection(report)),
-        *((layer.name, _layer(layer)) for layer in report.layers),
-        _verdict(report.verification),
+        *layer_rows(report.layers),
+        *_deployment(report),
+        verdict(report.verification),
         *(("note", note) for note in report.verification.notes),
         ("wrote", f"{output}   {decimal(report.size, precision=0)}, {_ops(report)}"),
     ]
+    show_rows(rows)
+
+
+def layer_rows(layers: Sequence[Layer]) -> list[tuple[str, str]]:
+    return [(layer.name, _layer(layer)) for layer in layers]
+
+
+def show_rows(rows: Sequence[tuple[str, str]]) -> None:
     width = max(_LABEL_WIDTH, *(len(plain(label)) for label, _ in rows))
     console = Console(soft_wrap=True)
 
@@ -54,25 +64,39 @@ def show_summary(report: Report, output: Path) -> None:
 def _selection(report: Report) -> str:
     parts = []
     if calls := report.counts.get("calls selected"):
-        parts.append(f"{_count(calls, 'call')} → CPU")
+        parts.append(f"{count(calls, 'call')} → CPU")
     if functions := report.counts.get("functions dropped"):
-        parts.append(f"{_count(functions, 'unused function')} dropped")
+        parts.append(f"{count(functions, 'unused function')} dropped")
     return ", ".join(parts)
 
 
 def _layer(layer: Layer) -> str:
     sizes = (layer.units, "unit"), (layer.steps, "step")
-    size = " \N{MULTIPLICATION SIGN} ".join(_count(n, noun) for n, noun in sizes if n)
+    size = " \N{MULTIPLICATION SIGN} ".join(count(n, noun) for n, noun in sizes if n)
     return f"{layer.form:<{_LABEL_WIDTH}} {layer.reason or size}".rstrip()
 
 
-def _verdict(verification: Verification) -> tuple[str, str]:
+def _deployment(report: Report) -> Iterator[tuple[str, str]]:
+    if quantization := report.quantization:
+        left = ", ".join(f"{n} {op}" for op, n in quantization.float_ops.items())
+        yield "quantized", quantization.mode + (f"; left in float: {left}" if left else "")
+        for ports in quantization.ports.values():
+            for name, (scale, zero) in ports.items():
+                yield name, f"scale {scale:.9g}, zero point {zero}"
+    if report.micro:
+        yield "runtime", f"micro, with an arena of {report.micro.arena_size:,} bytes"
+        yield "register", ", ".join(report.micro.ops)
+    elif report.runtime != "interpreter":
+        yield "runtime", report.runtime
+
+
+def verdict(verification: Verification) -> tuple[str, str]:
     if verification.status == "skipped":
         return "unverified", "the file was not compared with the model"
     worst = verification.worst
     figures = f"largest error {worst.error:.1e} (limit {worst.limit:.0e})" if worst else "all equal"
     extent = "in part: " if verification.status == "partial" else ""
-    return "verified", f"{extent}{_count(len(verification.calls), 'call')}, {figures}"
+    return "verified", f"{extent}{count(len(verification.calls), 'call')}, {figures}"
 
 
 def _ops(report: Report) -> str:
@@ -81,5 +105,5 @@ def _ops(report: Report) -> str:
     return f"needs {' and '.join(needs)}" if needs else "builtin ops only"
 
 
-def _count(number: int, noun: str) -> str:
+def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"

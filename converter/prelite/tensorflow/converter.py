@@ -23,6 +23,7 @@ def convert(
     allow_custom_ops: bool,
     allow_flex: bool,
     op_homes: Mapping[str, str],
+    quantize: str | None = None,
 ) -> bytes:
     """`op_homes` says where the user's own model has each op, for the error messages."""
     # `from_saved_model` would load the model in Python first, which is slow and loses signatures.
@@ -33,6 +34,10 @@ def convert(
             tf.lite.OpsSet.TFLITE_BUILTINS,
             tf.lite.OpsSet.SELECT_TF_OPS,
         ]
+    if quantize in ("dynamic", "float16"):  # The other modes start from the float file.
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    if quantize == "float16":
+        converter.target_spec.supported_types = [tf.float16]
     try:
         return bytes(converter.convert())
     except ConverterError as error:

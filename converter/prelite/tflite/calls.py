@@ -1,6 +1,7 @@
 """What the verifier asks of a runtime, and what it gets back."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from numpy.typing import NDArray
@@ -12,6 +13,11 @@ Tensors = dict[str, NDArray[Any]]
 class Call:
     signature: str
     inputs: Tensors
+    feedback: Mapping[str, str] = field(default_factory=dict)
+    """Each of these inputs takes the named output of the call before, if there was one."""
+
+    def inputs_after(self, before: Tensors) -> Tensors:
+        return self.inputs | {name: before[out] for name, out in self.feedback.items() if before}
 
 
 @dataclass(frozen=True)

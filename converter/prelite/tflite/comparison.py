@@ -20,7 +20,9 @@ class Comparison:
     problem: str | None  # None if the output matches.
 
 
-def compare(output: str, expected: NDArray[Any], actual: NDArray[Any] | None) -> Comparison:
+def compare(
+    output: str, expected: NDArray[Any], actual: NDArray[Any] | None, tolerance: float = TOLERANCE
+) -> Comparison:
     """Floats may be off by the tolerance, of the largest value if that is above 1; others not."""
     if actual is None:
         return _incomparable(output, "is missing")
@@ -42,7 +44,7 @@ def compare(output: str, expected: NDArray[Any], actual: NDArray[Any] | None) ->
     reference = expected[finite].astype(np.result_type(expected, np.float64))
     magnitude = float(np.abs(reference).max(initial=0))
     error = float(np.abs(actual[finite] - reference).max(initial=0))
-    limit = TOLERANCE * max(1.0, magnitude)
+    limit = tolerance * max(1.0, magnitude)
     problem = f"is off by {error:.2g} (limit {limit:.2g})" if error > limit else None
     return Comparison(output, reference.size, magnitude, error, limit, problem)
 

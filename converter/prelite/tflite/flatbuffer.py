@@ -15,6 +15,7 @@ from prelite_passes.errors import PreliteError
 
 _IDENTIFIER = b"TFL3"
 _BUFFER_ALIGNMENT = 16
+_CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
 
 
 class _AligningBuilder(flatbuffers.Builder):  # type: ignore[misc]
@@ -56,6 +57,24 @@ def count_ops(model: schema.ModelT) -> tuple[Counter[str], Counter[str]]:
         else:
             builtin[flatbuffer_utils.opcode_to_name(model, index)] += count
     return builtin, custom
+
+
+def count_float_ops(model: schema.ModelT) -> Counter[str]:
+    """The ops that work on floats, other than those that convert to and from integers."""
+    return Counter(
+        name
+        for graph in model.subgraphs
+        for op in graph.operators or ()
+        if (name := flatbuffer_utils.opcode_to_name(model, op.opcodeIndex)) not in _CONVERSIONS
+        and any(
+            index >= 0 and graph.tensors[index].type == schema.TensorType.FLOAT32
+            for index in (*(op.inputs or ()), *(op.outputs or ()))
+        )
+    )
+
+
+def dtype(tensor: schema.TensorT) -> np.dtype[Any]:
+    return np.dtype(str(flatbuffer_utils.type_to_name(tensor.type)).lower())
 
 
 def add_aliases(model: schema.ModelT, aliases: Mapping[str, str]) -> None:

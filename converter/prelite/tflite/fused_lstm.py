@@ -73,6 +73,15 @@ class FusedLstm:
         if shared or not self._state(slot).isVariable:
             self.op.inputs[slot] = self.subgraph.add_like(state, "prelite/state", variable=True)
 
+    def separate_states(self) -> None:
+        """Let each constant state have a range of its own."""
+        for slot in HIDDEN, CELL:
+            state = self.op.inputs[slot]
+            if not self._is_computed(slot):
+                self.own_state(slot)
+            if state != self.op.inputs[slot] and not self.subgraph.count_reads(state):
+                self.subgraph.graph.tensors[state].isVariable = False
+
     def _start_from(self, slot: int, source: int) -> None:
         self.own_state(slot)
         self.subgraph.copy_before(self.op, source, self.op.inputs[slot])

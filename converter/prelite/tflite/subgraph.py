@@ -10,6 +10,7 @@ from ai_edge_litert.tools import flatbuffer_utils
 from numpy.typing import ArrayLike, NDArray
 
 from prelite.tflite.flatbuffer import builtin_code
+from prelite.tflite.flatbuffer import dtype as _dtype
 
 _SLICE_VERSIONS = {schema.TensorType.INT8: 2, schema.TensorType.INT16: 4}
 
@@ -83,6 +84,19 @@ class Subgraph:
         )
         self.graph.operators.insert(self.graph.operators.index(op), whole_slice)
 
+    def copy_unchanged_outputs(self) -> None:
+        """Have an op write each float output that is also an input."""
+        for place, tensor in enumerate(self.graph.outputs):
+            is_float = self.graph.tensors[tensor].type == schema.TensorType.FLOAT32
+            if is_float and tensor in self.graph.inputs:
+                self.graph.outputs[place] = self.add_like(tensor, "prelite/copy", variable=False)
+                maximum = schema.OperatorT(
+                    opcodeIndex=self._opcode(schema.BuiltinOperator.MAXIMUM, 1),
+                    inputs=[tensor, tensor],
+                    outputs=[self.graph.outputs[place]],
+                )
+                self.graph.operators.append(maximum)
+
     def _add(self, entry: schema.TensorT, name: str) -> int:
         index = len(self.graph.tensors)
         entry.name = f"{name}_{index}".encode()
@@ -98,10 +112,6 @@ class Subgraph:
             schema.OperatorCodeT(deprecatedBuiltinCode=code, builtinCode=code, version=version)
         )
         return len(self.model.operatorCodes) - 1
-
-
-def _dtype(entry: schema.TensorT) -> np.dtype[Any]:
-    return np.dtype(str(flatbuffer_utils.type_to_name(entry.type)).lower())
 
 
 def _quantization(entry: schema.TensorT) -> tuple[NDArray[Any], NDArray[Any]]:

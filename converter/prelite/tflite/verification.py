@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from prelite.preparation import InputSpec
+from prelite.tflite import runtimes
 from prelite.tflite.calls import Call, Outcome, Refusal, Tensors
 from prelite.tflite.comparison import TOLERANCE, Comparison, compare
 from prelite.tflite.inputs import input_series
+from prelite.tflite.runtimes import LITERT, RUNTIMES
 from prelite.tflite.source import Source, is_telling
-from prelite.worker import Worker
 from prelite_passes.errors import PreliteError
-
-LITERT = Worker("LiteRT", "prelite.tflite", preload="prelite.tflite.interpreter")
 
 _HINT = "pass --no-verify to write the file anyway"
 
@@ -33,7 +32,7 @@ class CheckedCall:
 class Verification:
     """`partial` means that some signatures passed and the rest cannot run here."""
 
-    status: Literal["passed", "partial", "skipped"]
+    status: Literal["passed", "partial", "skipped", "failed"]
     reference: Literal["original", "prepared"] | None = None
     calls: Sequence[CheckedCall] = ()
     notes: Sequence[str] = ()
@@ -50,15 +49,28 @@ def verify(
     source: Source,
     signatures: Mapping[str, Mapping[str, InputSpec]],
     stand_in: Source | None = None,
+    *,
+    runtime: str = "interpreter",
+    tolerance: float = TOLERANCE,
+    given: Mapping[str, list[Call]] | None = None,
+    keep_going: bool = False,
 ) -> Verification:
-    """Compare with `source`, or with `stand_in` if TensorFlow cannot run that on a CPU."""
+    """Compare with `source`, or with `stand_in` if TensorFlow cannot run that on a CPU.
+
+    `given` holds the calls to make for each signature, in place of generated ones.
+    With `keep_going`, an output that differs is returned with its problem, for the caller to judge.
+    """
     notes = []
     reference: Literal["original", "prepared"] = "original"
-    series = {
-        name: [Call(name, inputs) for inputs in next(input_series(specs))]
-        for name, specs in signatures.items()
-    }
-    runs = _run_both(content, source, series)
+    series = (
+        dict(given)
+        if given
+        else {
+            name: [Call(name, inputs) for inputs in next(input_series(specs))]
+            for name, specs in signatures.items()
+        }
+    )
+    runs = _run_both(content, source, series, runtime)
 
     if stand_in and (refusal := _missing_kernel(runs)):
         source, reference = stand_in, "prepared"
@@ -66,17 +78,18 @@ def verify(
             "compared with the prepared model, as TensorFlow cannot run the original here: "
             + refusal.reason
         )
-        runs = _run_both(content, source, series)
+        runs = _run_both(content, source, series, runtime)
     if refusal := _missing_kernel(runs):
         message = f"cannot verify: TensorFlow cannot run the model here: {refusal.reason}"
         raise PreliteError(message, hint=_HINT)
 
-    if doubtful := {run.call.signature for run in runs if not is_telling(run.expected)}:
+    doubtful = {run.call.signature for run in runs if not is_telling(run.expected)}
+    if doubtful and not given:
         for name in sorted(doubtful):
             series[name], rejected = source.search(name, signatures[name])
             if rejected:
                 notes.append(f"{name}: left out {rejected} calls that the source model rejects")
-        runs = _run_both(content, source, series)
+        runs = _run_both(content, source, series, runtime)
 
     checked: list[CheckedCall] = []
     for name in signatures:
@@ -84,12 +97,14 @@ def verify(
         if any(isinstance(run.actual, Refusal) and run.actual.lacks_kernel for run in own):
             notes.append(f"{name}: not verified, as LiteRT here lacks its Flex or custom ops")
             continue
-        calls = [_check(run, number) for number, run in enumerate(own, 1)]
+        calls = [
+            _check(run, number, runtime, tolerance, keep_going) for number, run in enumerate(own, 1)
+        ]
         outputs = [output for call in calls for output in call.outputs]
-        if not any(output.values for output in outputs):
+        if not any(output.values or output.problem for output in outputs):
             message = "cannot verify: the source model gave no finite value to compare with"
             raise PreliteError(message, f"signature {name}", _HINT)
-        if all(output.limit and output.magnitude <= TOLERANCE for output in outputs):
+        if all(output.limit and output.magnitude <= tolerance for output in outputs):
             notes.append(f"{name}: every output was smaller than the limit, so this proves little")
         checked += calls
     if not checked:
@@ -105,11 +120,13 @@ class _Run:
     actual: Outcome
 
 
-def _run_both(content: bytes, source: Source, series: Mapping[str, list[Call]]) -> list[_Run]:
+def _run_both(
+    content: bytes, source: Source, series: Mapping[str, list[Call]], runtime: str
+) -> list[_Run]:
     """Both start afresh and see the same calls in the same order, so their state agrees."""
     calls = [call for own in series.values() for call in own]
     with ThreadPoolExecutor(1) as thread:
-        pending = thread.submit(LITERT.call, "interpreter.run", content, calls)
+        pending = thread.submit(runtimes.run, runtime, content, calls)
         try:
             expected = source.run(calls)
             # Inputs that the source rejects may crash LiteRT, which is not the file's fault.
@@ -128,7 +145,7 @@ def _missing_kernel(runs: Sequence[_Run]) -> Refusal | None:
     return next((refusal for refusal in refusals if refusal.lacks_kernel), None)
 
 
-def _check(run: _Run, number: int) -> CheckedCall:
+def _check(run: _Run, number: int, runtime: str, tolerance: float, keep_going: bool) -> CheckedCall:
     shapes = {name: tensor.shape for name, tensor in run.call.inputs.items()}
     inputs = ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items())
     where = f"signature {run.call.signature}, call {number} ({inputs or 'no inputs'})"
@@ -136,12 +153,15 @@ def _check(run: _Run, number: int) -> CheckedCall:
         message = f"cannot verify: the source model failed: {run.expected.reason}"
         raise PreliteError(message, where, _HINT)
     if isinstance(run.actual, Refusal):
-        raise MismatchError(f"verification failed: LiteRT says: {run.actual.reason}", where, _HINT)
-    outputs = _compare_all(run.expected, run.actual)
-    if problems := [f"output {out.output} {out.problem}" for out in outputs if out.problem]:
-        raise MismatchError(f"verification failed: {', '.join(problems)}", where, _HINT)
+        message = f"verification failed: {RUNTIMES[runtime]} says: {run.actual.reason}"
+        raise MismatchError(message, where, _HINT)
+    outputs = _compare_all(run.expected, run.actual, tolerance)
+    problems = [f"output {out.output} {out.problem}" for out in outputs if out.problem]
+    if problems and not keep_going:
+        hint = _HINT if tolerance == TOLERANCE else f"raise --tolerance, or {_HINT}"
+        raise MismatchError(f"verification failed: {', '.join(problems)}", where, hint)
     return CheckedCall(run.call.signature, shapes, outputs)
 
 
-def _compare_all(expected: Tensors, actual: Tensors) -> list[Comparison]:
-    return [compare(name, expected[name], actual.get(name)) for name in sorted(expected)]
+def _compare_all(expected: Tensors, actual: Tensors, tolerance: float) -> list[Comparison]:
+    return [compare(name, expected[name], actual.get(name), tolerance) for name in sorted(expected)]

@@ -38,7 +38,8 @@ def refusal(name: str, form: str, reason: str, flag: str = "") -> PreliteError:
 
 
 class LayerWriter:
-    def __init__(self, module: Module, forms: Forms, remarks: Remarks) -> None:
+    def __init__(self, module: Module, forms: Forms, remarks: Remarks, no_fusion: str = "") -> None:
+        self._no_fusion = no_fusion
         self.forms = forms
         self._module = module
         self._remarks = remarks
@@ -50,10 +51,12 @@ class LayerWriter:
         """Gives the outputs that the layer's readers need. `unfusable` is a reason not to fuse."""
         asked = self.forms.of(layer.name)
         reason, flag = (unfusable, "") if unfusable else fusion_obstacle(layer) or ("", "")
+        if self._no_fusion and (flag or not reason):
+            reason, flag = self._no_fusion, ""
         if asked == "fused" and reason:
             raise refusal(layer.name, asked, reason, flag)
         form: Form = "loop" if asked == "loop" or reason else "fused"
-        if asked == "unrolled":
+        if asked == "unrolled" or (asked == "auto" and reason and layer.steps == 1):
             form, outputs = "unrolled", self._unroll(layer, builder)
         elif form == "loop":
             outputs = write_loop(self._module, layer, builder)
@@ -62,7 +65,7 @@ class LayerWriter:
         reason = f"{reason}; {flag} would fuse it" if flag else reason
         kind, because = layer.cell.kind, reason if asked == "auto" else ""
         self.record(Layer(layer.name, kind, form, layer.cell.units, layer.steps, because), where)
-        return _with_views(layer, builder, outputs)
+        return with_views(layer, builder, outputs)
 
     def record(self, layer: Layer, where: str) -> None:
         self._remarks.layers.append(layer)
@@ -87,7 +90,7 @@ class LayerWriter:
 _STATES = {"fused": "fused", "loop": "a loop", "unrolled": "unrolled"}
 
 
-def _with_views(
+def with_views(
     layer: Recurrence, builder: Builder, outputs: dict[Output, Value]
 ) -> dict[Output, Value]:
     roles = layer.readers.values()

@@ -42,12 +42,21 @@ class LowerRecurrences(Pass):
     form: str = option(
         "auto", "auto, fused, loop or unrolled; or LAYER=FORM, with ; between several"
     )
+    no_fusion: str = option("", "a reason why no layer can be fused")
 
     def __post_init__(self) -> None:
         Forms.parse(self.form)
 
     def run(self, module: Module, context: Context) -> None:
-        lowering = _Lowering(module, context, Forms.parse(self.form))
+        writer = self.writer(module, context)
+        self.find_layers(module, context, writer)
+        writer.check_names()
+
+    def writer(self, module: Module, context: Context) -> LayerWriter:
+        return LayerWriter(module, Forms.parse(self.form), context.remarks, self.no_fusion)
+
+    def find_layers(self, module: Module, context: Context, writer: LayerWriter) -> None:
+        lowering = _Lowering(module, context, writer)
         if any(node.op == "WhileRegion" for each in module.all_functions() for node in walk(each)):
             outline_regions(module)
         lowering.simplify()
@@ -76,10 +85,10 @@ class _Site:
 
 
 class _Lowering:
-    def __init__(self, module: Module, context: Context, forms: Forms) -> None:
+    def __init__(self, module: Module, context: Context, writer: LayerWriter) -> None:
         self._module = module
         self._context = context
-        self._writer = LayerWriter(module, forms, context.remarks)
+        self._writer = writer
 
     def simplify(self) -> None:
         Simplify().run(self._module, self._context)
@@ -116,7 +125,6 @@ class _Lowering:
             builder = site.rewriter.before(site.node)
             values = op.write(builder, partial(self._writer.write, builder=builder))
             site.rewriter.replace(site.node, values)
-        self._writer.check_names()
 
     def _sites(self, wanted: Callable[[Node], bool]) -> Iterator[_Site]:
         module = self._module

@@ -1,0 +1,25 @@
+"""Native runtimes give the cause of a failure only in their log."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def native_log() -> Iterator[Callable[[], str]]:
+    """Gives a reader of what was written to stderr so far. It is passed on at the end."""
+    with tempfile.TemporaryFile() as file:
+
+        def read() -> str:
+            return os.pread(file.fileno(), 1 << 20, 0).decode(errors="replace")
+
+        saved = os.dup(2)
+        os.dup2(file.fileno(), 2)
+        try:
+            yield read
+        finally:
+            os.dup2(saved, 2)
+            os.close(saved)
+            print(read(), end="", file=sys.stderr, flush=True)
