@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench matrix docs
+.PHONY: install demo test lint bench devices matrix docs
 
 install: .venv/installed
 
@@ -24,7 +24,11 @@ lint: install
 	$(BIN)/lint-imports
 
 bench: install
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[bench]'
 	$(BIN)/python -m benchmarks
+
+devices: install
+	$(BIN)/python -m benchmarks.devices
 
 matrix: install
 	$(BIN)/python -m benchmarks.matrix

@@ -8,12 +8,13 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks import functions, mlir, selection, tf_data
+from benchmarks import functions, mlir, quantization, selection, tf_data
 from benchmarks.measure import Figure
 
 BENCHMARKS: dict[str, Callable[[Path, int], list[Figure]]] = {
     "select-implementation": selection.measure,
     "mlir-text": mlir.measure,
+    "quantization": quantization.measure,
     "tf-data": tf_data.measure,
     "optimize-functions": functions.measure,
 }

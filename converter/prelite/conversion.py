@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from ai_edge_litert import schema_py_generated as schema
@@ -14,6 +15,7 @@ from prelite.tflite import flatbuffer, verification
 from prelite.tflite.calibration import quantize as quantize_to_integers
 from prelite.tflite.deployment import with_deployment
 from prelite.tflite.finish import finish
+from prelite.tflite.pieces import Pieces
 from prelite.tflite.runtimes import LITERT
 from prelite.tflite.samples import Data, Samples, read_arrays
 from prelite.tflite.source import Source
@@ -41,6 +43,7 @@ def convert(
     input_shapes: Mapping[str, Sequence[int | None]] | None = None,
     signatures: Sequence[str] | None = None,
     recurrent: str = "auto",
+    streaming: bool = False,
     feeds: Sequence[str] = (),
     fetches: Sequence[str] = (),
     allow_custom_ops: bool = False,
@@ -68,17 +71,20 @@ def convert(
     TENSORFLOW.start()
     with tempfile.TemporaryDirectory(prefix="prelite-") as scratch:
         progress("preparing")
-        prepared = prepare_for_converter(
+        prepare = partial(
+            prepare_for_converter,
             model,
-            Path(scratch),
             batch_size=batch_size,
             input_shapes=input_shapes or {},
             signatures=[signatures] if isinstance(signatures, str) else signatures,
             recurrent=recurrent,
-            no_fusion=target.no_fusion,
+            streaming=("blocks" if runtime == "interpreter" else "steps") if streaming else "off",
             feeds=feeds,
             fetches=fetches,
         )
+        prepared = prepare(Path(scratch), no_fusion=target.no_fusion)
+        if reason := target.objection(prepared.manifest):
+            prepared = prepare(Path(tempfile.mkdtemp(dir=scratch)), no_fusion=reason)
         target.check_inputs(
             {
                 name: specs
@@ -86,7 +92,8 @@ def convert(
                 if name not in prepared.aliases
             }
         )
-        samples = Samples.fit(arrays, prepared.signatures) if arrays else None
+        pieces = Pieces(prepared.signatures, prepared.streams)
+        samples = Samples.fit(arrays, pieces.whole_signatures()) if arrays else None
 
         progress("converting")
         if verify:
@@ -103,7 +110,11 @@ def convert(
         )
         if quantize and samples and target.is_calibrated:
             progress("calibrating")
-            own = (calls for calls in samples if calls[0].signature not in prepared.aliases)
+            own = (
+                pieces.split(calls)
+                for calls in samples
+                if calls[0].signature not in prepared.aliases
+            )
             converted = quantize_to_integers(
                 converted, prepared.manifest, own, quantize, quantize_io=quantize_io
             )
@@ -117,14 +128,19 @@ def convert(
             outcome = verification.verify(
                 content,
                 Source(prepared.source, prepared.tags),
-                prepared.signatures,
-                stand_in=Source(prepared.folder, prepared.tags, prepared.aliases),
+                pieces.whole_signatures(),
+                stand_in=_stand_in(prepared),
+                pieces=pieces,
                 runtime=runtime,
                 tolerance=target.limit,
                 given=samples.spread(_VERIFIED_SAMPLES) if samples else None,
             )
     report = _report(result, len(content), prepared, outcome)
     return Conversion(content, with_deployment(report, content, target))
+
+
+def _stand_in(prepared: Prepared) -> Source:
+    return Source(prepared.whole_folder or prepared.folder, prepared.tags, prepared.aliases)
 
 
 def _name_signatures(result: schema.ModelT, prepared: Prepared) -> None:
@@ -143,7 +159,12 @@ def _report(result: schema.ModelT, size: int, prepared: Prepared, outcome: Verif
     return Report(
         size=size,
         signatures={
-            name: Signature(_inputs(specs), outputs[name], prepared.aliases.get(name))
+            name: Signature(
+                _inputs(specs),
+                outputs[name],
+                prepared.aliases.get(name),
+                prepared.streams.get(name),
+            )
             for name, specs in prepared.signatures.items()
         },
         builtin_ops=dict(builtin),

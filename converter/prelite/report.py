@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from prelite.tflite.verification import Verification
+from prelite_passes.ir.module import Stream
 from prelite_passes.pipeline.remarks import Layer, Remark
 
 FORMAT_VERSION = 1
@@ -21,6 +22,7 @@ class Signature:
     inputs: dict[str, Input]
     outputs: list[str]
     alias_of: str | None
+    stream: Stream | None = None
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--quantize-io", action="store_true", help="make the inputs and outputs integers too")
     flags.add(parser, "--tolerance", "--runtime", "--allow-custom-ops", "--allow-flex")
+    add("--streaming", action="store_true", help="make each recurrent state an input and an output")
     add("--no-verify", action="store_true", help="do not compare the result with the model")
     add("--report", type=Path, metavar="OUT.json", help="also write the report, as JSON")
 
@@ -58,6 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
             quantize_io=arguments.quantize_io,
             tolerance=arguments.tolerance,
             runtime=arguments.runtime,
+            streaming=arguments.streaming,
             verify=not arguments.no_verify,
             progress=progress,
         )

@@ -70,6 +70,12 @@ def _selection(report: Report) -> str:
     return ", ".join(parts)
 
 
+def _states(report: Report) -> str:
+    streams = filter(None, (signature.stream for signature in report.signatures.values()))
+    names = ", ".join(dict.fromkeys(key for stream in streams for key in stream.states))
+    return names and f"{names}: start with zeros, then give each output to the input of its name"
+
+
 def _layer(layer: Layer) -> str:
     sizes = (layer.units, "unit"), (layer.steps, "step")
     size = " \N{MULTIPLICATION SIGN} ".join(count(n, noun) for n, noun in sizes if n)

@@ -35,19 +35,21 @@ def quantize(
 ) -> bytes:
     """Each sample is a series of calls from a fresh state. The result has yet to be finished."""
     model = flatbuffer.parse(TENSORFLOW.call("quantizer.add_intermediates", converted))
-    lstms = find_fused_lstms(model)
-    for lstm in lstms:
-        lstm.separate_states()
     cured = finish(flatbuffer.serialize(model), manifest)
-    ranges = _observe(cured, samples, _has_memory(model, manifest))
-    for lstm, twin in zip(lstms, find_fused_lstms(flatbuffer.parse(cured)), strict=True):
-        _cover_all_steps(ranges, lstm, twin)
+    seen = _observe(cured, samples, _has_memory(model, manifest))
+    # The cure and the probe add tensors, but leave the others where they were.
+    ranges = {key: seen[key] for key in seen if key[1] < len(model.subgraphs[key[0]].tensors)}
     for (number, index), limits in ranges.items():
-        tensors = model.subgraphs[number].tensors
-        if index < len(tensors) and not all(map(math.isfinite, limits)):
-            name = tensors[index].name.decode(errors="replace")
+        if not all(map(math.isfinite, limits)):
+            name = model.subgraphs[number].tensors[index].name.decode(errors="replace")
             hint = "use --quantize dynamic or float16"
             raise PreliteError("calibration met a value that is not finite", f"tensor {name}", hint)
+    twins = find_fused_lstms(flatbuffer.parse(cured))
+    for lstm, twin in zip(find_fused_lstms(model), twins, strict=True):
+        for slot in HIDDEN, CELL:
+            ranges.pop((model.subgraphs.index(lstm.subgraph.graph), lstm.op.inputs[slot]), None)
+        lstm.separate_states(twin)
+        ranges |= _state_ranges(seen, lstm, twin)
     if mode == "int16x8":
         ranges = {key: (-(top := max(-low, high)), top) for key, (low, high) in ranges.items()}
     write_ranges(model, ranges)
@@ -58,19 +60,18 @@ def quantize(
     return _centered(content) if mode == "int16x8" else content
 
 
-def _cover_all_steps(ranges: Ranges, lstm: FusedLstm, cured: FusedLstm) -> None:
+def _state_ranges(seen: Ranges, lstm: FusedLstm, cured: FusedLstm) -> Ranges:
     """The calibrator sees a fused op's state only before the first step and after the last."""
     number = lstm.subgraph.model.subgraphs.index(lstm.subgraph.graph)
-    if (number, lstm.op.outputs[0]) not in ranges:
-        return  # No sample reached it.
-    hidden = [lstm.op.inputs[HIDDEN], lstm.op.outputs[0], lstm.op.intermediates[-1]]
-    seen = [ranges.get((number, each), (0, 0)) for each in (*hidden, cured.op.inputs[HIDDEN])]
-    for tensor in hidden:
-        ranges[number, tensor] = min(low for low, _ in seen), max(high for _, high in seen)
-    largest = max(map(abs, ranges.get((number, cured.op.inputs[CELL]), (0, 0))))
+    output, hidden, cell = (
+        seen.get((number, tensor), (0.0, 0.0))
+        for tensor in (cured.op.outputs[0], cured.op.inputs[HIDDEN], cured.op.inputs[CELL])
+    )
+    alike = lstm.op.inputs[HIDDEN], lstm.op.outputs[0], lstm.op.intermediates[-1]
+    ranges = {(number, tensor): (min(*output, *hidden), max(*output, *hidden)) for tensor in alike}
     # The cell has 16 bits, so room to spare costs little.
-    bound = min(max(_CELL_HEADROOM * largest, _CELL_HEADROOM), _LARGEST_CELL)
-    ranges[number, lstm.op.inputs[CELL]] = -bound, bound
+    bound = min(_CELL_HEADROOM * max(1, *map(abs, cell)), _LARGEST_CELL)
+    return ranges | {(number, lstm.op.inputs[CELL]): (-bound, bound)}
 
 
 def _centered(content: bytes) -> bytes:

@@ -1,5 +1,6 @@
 """The LiteRT worker's jobs for TFLite Micro: run a file, and measure its arena."""
 
+import multiprocessing
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -47,14 +48,20 @@ def arena_size(content: bytes) -> int:
     with native_log() as log:
         _start(content, log).print_allocations()
         used = int(re.findall(r"Arena allocation total (\d+)", log())[-1])
-        size = (used // _ARENA_STEP + 1) * _ARENA_STEP
-        while True:
-            try:
-                runtime.Interpreter.from_bytes(content, arena_size=size)
-            except RuntimeError:
-                size += max(1, size // 16 // _ARENA_STEP) * _ARENA_STEP
-            else:
-                return size
+    size = (used // _ARENA_STEP + 1) * _ARENA_STEP
+    while size < _ROOMY_ARENA and not _fits(content, size):
+        size += max(1, size // 16 // _ARENA_STEP) * _ARENA_STEP
+    return size
+
+
+def _fits(content: bytes, size: int) -> bool:
+    """In a process of its own, since some kernels crash when the arena runs out."""
+    trial = multiprocessing.get_context("fork").Process(
+        target=runtime.Interpreter.from_bytes, args=[content], kwargs={"arena_size": size}
+    )
+    trial.start()
+    trial.join()
+    return trial.exitcode == 0
 
 
 def _start(content: bytes, log: Callable[[], str]) -> Any:

@@ -22,8 +22,7 @@ def widen(ranges: Ranges, more: Ranges) -> None:
 
 
 def write_ranges(model: schema.ModelT, ranges: Ranges) -> None:
-    """Ranges of tensors that only the calibrated copy had are left out."""
     for (number, index), (low, high) in ranges.items():
         tensors = model.subgraphs[number].tensors
-        if index < len(tensors) and tensors[index].type == schema.TensorType.FLOAT32:
+        if tensors[index].type == schema.TensorType.FLOAT32:
             tensors[index].quantization = schema.QuantizationParametersT(min=[low], max=[high])

@@ -9,6 +9,7 @@ from prelite.preparation import InputSpec
 from prelite.tflite.comparison import TOLERANCE
 from prelite.tflite.runtimes import RUNTIMES
 from prelite_passes.errors import PreliteError, UsageError
+from prelite_passes.recurrent.manifest import Manifest
 
 LIMITS = {"dynamic": 0.05, "float16": 0.01, "int8": 0.1, "int16x8": 0.05}
 """For each mode, the error that verification allows on outputs of size up to 1."""
@@ -32,6 +33,9 @@ class Target:
             raise UsageError(f"'{self.quantize}' is no mode of quantization", hint=hint)
         if self.quantize_io and not self.is_calibrated:
             raise UsageError("--quantize-io needs --quantize int8 or int16x8")
+        if self.quantize_io and (self.runtime, self.quantize) == ("compiled", "int16x8"):
+            message = "CompiledModel's Python API has no int16 buffers to verify with"
+            raise UsageError(message, hint="leave out --quantize-io, or use --quantize int8")
         if self.tolerance is not None and not 0 < self.tolerance < math.inf:
             raise UsageError(f"the tolerance must be a positive number, not {self.tolerance}")
         if self.runtime == "micro" and self.quantize and not self.is_calibrated:
@@ -56,6 +60,16 @@ class Target:
             return "CompiledModel refuses the fused op's variable tensors"
         if self.quantize == "int16x8":
             return "the converter has no int16x8 form of the fused op"
+        return ""
+
+    def objection(self, manifest: Manifest) -> str:
+        """Why these fused ops will not do after all, if that is so."""
+        if all(layer.hidden and layer.cell for layer in manifest.layers):
+            return ""
+        if self.is_calibrated:  # The quantizer would give the cell 8 bits, and the kernel reads 16.
+            return "the model computes an initial state, which the integer fused op cannot take"
+        if self.runtime == "micro":
+            return "the model computes an initial state, and handing it over needs ops Micro lacks"
         return ""
 
     def check_inputs(self, signatures: Mapping[str, Mapping[str, InputSpec]]) -> None:

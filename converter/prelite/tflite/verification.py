@@ -1,8 +1,9 @@
 """Run a TFLite file beside its source, and fail unless they agree."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from prelite.preparation import InputSpec
@@ -10,6 +11,7 @@ from prelite.tflite import runtimes
 from prelite.tflite.calls import Call, Outcome, Refusal, Tensors
 from prelite.tflite.comparison import TOLERANCE, Comparison, compare
 from prelite.tflite.inputs import input_series
+from prelite.tflite.pieces import Pieces
 from prelite.tflite.runtimes import LITERT, RUNTIMES
 from prelite.tflite.source import Source, is_telling
 from prelite_passes.errors import PreliteError
@@ -54,13 +56,16 @@ def verify(
     tolerance: float = TOLERANCE,
     given: Mapping[str, list[Call]] | None = None,
     keep_going: bool = False,
+    pieces: Pieces | None = None,
 ) -> Verification:
     """Compare with `source`, or with `stand_in` if TensorFlow cannot run that on a CPU.
 
     `given` holds the calls to make for each signature, in place of generated ones.
     With `keep_going`, an output that differs is returned with its problem, for the caller to judge.
+    `pieces` cuts each call up for a streaming file.
     """
     notes = []
+    run_file = partial(pieces.run if pieces else runtimes.run, runtime, content)
     reference: Literal["original", "prepared"] = "original"
     series = (
         dict(given)
@@ -70,7 +75,7 @@ def verify(
             for name, specs in signatures.items()
         }
     )
-    runs = _run_both(content, source, series, runtime)
+    runs = _run_both(run_file, source, series)
 
     if stand_in and (refusal := _missing_kernel(runs)):
         source, reference = stand_in, "prepared"
@@ -78,7 +83,7 @@ def verify(
             "compared with the prepared model, as TensorFlow cannot run the original here: "
             + refusal.reason
         )
-        runs = _run_both(content, source, series, runtime)
+        runs = _run_both(run_file, source, series)
     if refusal := _missing_kernel(runs):
         message = f"cannot verify: TensorFlow cannot run the model here: {refusal.reason}"
         raise PreliteError(message, hint=_HINT)
@@ -89,7 +94,7 @@ def verify(
             series[name], rejected = source.search(name, signatures[name])
             if rejected:
                 notes.append(f"{name}: left out {rejected} calls that the source model rejects")
-        runs = _run_both(content, source, series, runtime)
+        runs = _run_both(run_file, source, series)
 
     checked: list[CheckedCall] = []
     for name in signatures:
@@ -121,12 +126,15 @@ class _Run:
 
 
 def _run_both(
-    content: bytes, source: Source, series: Mapping[str, list[Call]], runtime: str
+    run_file: Callable[[list[Call]], list[Outcome]],
+    source: Source,
+    series: Mapping[str, list[Call]],
 ) -> list[_Run]:
     """Both start afresh and see the same calls in the same order, so their state agrees."""
     calls = [call for own in series.values() for call in own]
+    actual: list[Outcome]
     with ThreadPoolExecutor(1) as thread:
-        pending = thread.submit(runtimes.run, runtime, content, calls)
+        pending = thread.submit(run_file, calls)
         try:
             expected = source.run(calls)
             # Inputs that the source rejects may crash LiteRT, which is not the file's fault.
