@@ -12,11 +12,13 @@ from prelite_passes.functions.outline import OutlineRegions
 from prelite_passes.functions.specialize import SpecializeFunctions
 from prelite_passes.functions.trim import TrimLibrary
 from prelite_passes.fusion.datasets import FuseFilters, FuseMapFilter, FuseMaps
+from prelite_passes.lowering.complex import LowerComplex
 from prelite_passes.lowering.pin_shapes import PinShapes
 from prelite_passes.lowering.simplify import Simplify
 from prelite_passes.lowering.tensor_lists import LowerTensorLists
 from prelite_passes.pipeline import Pass
 from prelite_passes.recurrent.lower import LowerRecurrences
+from prelite_passes.recurrent.streaming.stream import StreamRecurrences
 from prelite_passes.selection.fold_branches import FoldBranches
 from prelite_passes.selection.select import SelectImplementation
 
@@ -35,6 +37,8 @@ BUILT_IN: tuple[type[Pass], ...] = (
     Simplify,
     PinShapes,
     LowerRecurrences,
+    StreamRecurrences,
+    LowerComplex,
     LowerTensorLists,
     PrepareForTflite,
 )

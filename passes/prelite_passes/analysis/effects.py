@@ -8,6 +8,7 @@ from prelite_passes.ir.ops import (
     CALLS,
     CASES,
     FRAME_OPS,
+    HELD_LAYER,
     IFS,
     REGION_CONTROL_FLOW,
     WHILES,
@@ -31,7 +32,7 @@ _READERS = frozenset(
     | {"CudnnRNN", "CudnnRNNV2", "CudnnRNNV3"}  # Stateful for their dropout alone.
 )
 _AS_THEIR_FUNCTIONS = CALLS | IFS | CASES | WHILES | {"SymbolicGradient"}
-_AS_THEIR_REGIONS = REGION_CONTROL_FLOW | WRAPPERS | {"tensor.cast"}
+_AS_THEIR_REGIONS = REGION_CONTROL_FLOW | WRAPPERS | {"tensor.cast", HELD_LAYER}
 
 
 class Effects:

@@ -13,6 +13,7 @@ from typing import Any
 from prelite_passes.analysis.evaluation import slice_key, split_sizes
 from prelite_passes.analysis.facts import Dim, Fact, Symbol, as_dim
 from prelite_passes.ir import Node
+from prelite_passes.ir.ops import HELD_LAYER
 
 Rule = Callable[..., Any]
 """Takes the node and its operands' facts. Gives dimensions, or a list of them for each output."""
@@ -226,7 +227,13 @@ def _cudnn(node: Node, x: Fact, hidden: Fact, *_: Fact) -> list[tuple[Dim, ...] 
     return [(*_dims(x)[:2], width), hidden.dims, hidden.dims, None, None][: len(node.outputs)]
 
 
+def _held_layer(node: Node, steps: Fact, *_: Fact) -> list[tuple[Dim, ...]]:
+    sequence = (*_dims(steps)[:2], node.attrs["units"])
+    return [sequence, *[sequence[1:]] * 3]
+
+
 RULES: dict[str, Rule] = {
+    HELD_LAYER: _held_layer,
     **dict.fromkeys(("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3"), _cudnn),
     **dict.fromkeys(_LIKE_FIRST, lambda node, x, *_: x.dims),
     **dict.fromkeys(BROADCASTING, lambda node, *xs: broadcast(*map(_dims, xs))),

@@ -8,7 +8,7 @@ from prelite_passes.errors import PreliteError
 from prelite_passes.ir.attributes import Attributes, Tensor
 from prelite_passes.ir.graph import Block, Location, Node, Value
 from prelite_passes.ir.names import Names
-from prelite_passes.ir.types import Type
+from prelite_passes.ir.types import Shape, Type
 
 
 @dataclass(eq=False, slots=True)
@@ -93,12 +93,26 @@ class Library:
         return self._names.fresh(base)
 
 
+@dataclass(frozen=True)
+class Stream:
+    """How a signature takes its sequence in pieces. Keys are those of the signature."""
+
+    input_axes: dict[str, int]
+    output_axes: dict[str, int]
+    """The time axes. An output that has none is the model's own only after the last piece."""
+    whole_shapes: dict[str, Shape]
+    """The shapes of those inputs in the source model."""
+    states: dict[str, bool] = field(default_factory=dict)
+    """Each is an input and an output. True if the source kept it from one call to the next."""
+
+
 @dataclass(eq=False, slots=True)
 class Signature:
     """A SavedModel's named way into its graph."""
 
     inputs: dict[str, Value]
     outputs: dict[str, Value]
+    stream: Stream | None = None
 
 
 @dataclass(eq=False, slots=True)

@@ -85,6 +85,15 @@ class Recurrence:
     def needs_last(self) -> bool:
         return bool({Output.LAST, Output.LAST_AS_SEQUENCE} & {*self.readers.values()})
 
+    def first_output(self, builder: Builder) -> Value:
+        """What a masked first step emits. Keras runs a whole step just to shape its zeros."""
+        held = self.mask.held if self.mask else None
+        return (
+            held
+            if held and held.node.op != "ZerosLike"
+            else builder.op("ZerosLike", self.states[0])
+        )
+
     def steps_in_order(self, builder: Builder) -> Value:
         """The input as [steps, batch, features], in the order in which the steps are taken."""
         shape = (self.steps, self.batch, self.cell.features)

@@ -57,7 +57,7 @@ class _Stepper:
             )
             self.sequences.append(keep.output)
             if mask.held or layer.needs_last:
-                self.states.append(mask.held or builder.op("ZerosLike", layer.states[0]))
+                self.states.append(layer.first_output(builder))
 
     def step(
         self, builder: Builder, rows: list[Value], states: list[Value]

@@ -9,11 +9,10 @@ from prelite.files import staging
 from prelite.formats.graphdef.encoding import to_binary
 from prelite.formats.graphdef.reader import ArgumentOrigin
 from prelite.formats.graphdef.tensors import read_shape, write_shape
-from prelite.formats.graphdef.writer import copy_fields, write_graph
+from prelite.formats.graphdef.writer import copy_fields, tensor_name, write_graph
 from prelite.formats.saved_model.reader import SavedModelOrigin
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Function, Module, Value
-from prelite_passes.ir.types import shapes_compatible
 from prelite_passes.recurrent.manifest import Manifest
 
 MANIFEST_FILE = "prelite.json"
@@ -93,8 +92,9 @@ def _saved_model_proto(module: Module, origin: SavedModelOrigin) -> Any:
 def _refine_infos(values: dict[str, Value], infos: Any) -> None:
     for key, value in values.items():
         info = infos[key]
-        read = read_shape(info.tensor_shape)
-        if value.type.shape not in (None, read) and shapes_compatible(read, value.type.shape):
+        if not info.name:
+            info.name, info.dtype = tensor_name(value), getattr(value.type.dtype, "code", 0)
+        if value.type.shape not in (None, read_shape(info.tensor_shape)):
             write_shape(value.type.shape, info.tensor_shape)
 
 

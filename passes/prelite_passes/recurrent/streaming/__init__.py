@@ -1,0 +1,1 @@
+"""Making a recurrent model take its sequence piece by piece."""
