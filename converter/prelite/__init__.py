@@ -4,9 +4,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from prelite.checking import verify
     from prelite.conversion import convert
+    from prelite.finishing import finish
     from prelite.formats.io import load, save
+    from prelite.inspection import inspect
     from prelite.pipelines import Pipeline
+    from prelite.rewriting import prepare
     from prelite_passes.errors import PreliteError
     from prelite_passes.fusion import (
         can_compose,
@@ -27,12 +31,16 @@ __all__ = [
     "combine",
     "compose",
     "convert",
+    "finish",
     "fuse_functions",
     "has_same_signature",
+    "inspect",
     "lazy_conjunction",
     "load",
+    "prepare",
     "same_input",
     "save",
+    "verify",
 ]
 
 # Imported on first use, so that the commands start quickly.
@@ -48,6 +56,10 @@ _HOMES = {
     "Pipeline": "prelite.pipelines",
     "PreliteError": "prelite_passes.errors",
     "convert": "prelite.conversion",
+    "finish": "prelite.finishing",
+    "inspect": "prelite.inspection",
+    "prepare": "prelite.rewriting",
+    "verify": "prelite.checking",
     "load": "prelite.formats.io",
     "save": "prelite.formats.io",
 }

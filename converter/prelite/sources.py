@@ -1,30 +1,52 @@
 """Every kind of model that `convert` takes, as a SavedModel."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 from prelite.formats import io
 from prelite.formats.endpoints import set_endpoints
 from prelite.formats.graphdef.writer import tensor_name
 from prelite.formats.mlir.to_graph import DEFAULT_SIGNATURE, Graph, to_graph
 from prelite.formats.saved_model.package import package
+from prelite.worker import TENSORFLOW
 from prelite_passes.analysis.node_facts import declared_shapes
 from prelite_passes.errors import PreliteError, UsageError
 from prelite_passes.ir import Attributes, Module, Node, Rewriter, ShapeAttr, Signature, Value
 from prelite_passes.ir.ops import PLACEHOLDERS
 from prelite_passes.ir.traversal import ancestors
 
+Model: TypeAlias = str | os.PathLike[str] | object
+"""A path, a Keras model, a `tf.Module` or a function. TensorFlow's types are not imported here."""
+
+_KERAS_FILES = (".keras", ".h5", ".hdf5")
 _VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
 
 
 def as_saved_model(
-    model: Path, scratch: Path, feeds: Sequence[str] = (), fetches: Sequence[str] = ()
+    model: Model, scratch: Path, feeds: Sequence[str] = (), fetches: Sequence[str] = ()
 ) -> Module:
     """Load `model`, by way of a SavedModel in `scratch` if it is none itself."""
-    if io.input_format(model) == io.SAVED_MODEL:
-        if feeds or fetches:
-            raise UsageError("a SavedModel takes no --feed or --fetch", hint="use --signature")
-        return io.load(model)
+    path = Path(model) if isinstance(model, str | os.PathLike) else None
+    is_keras_file = path and path.suffix.lower() in _KERAS_FILES and path.is_file()
+    if path and not is_keras_file and io.input_format(path) != io.SAVED_MODEL:
+        return _from_graph(path, scratch, feeds, fetches)
+    if feeds or fetches:
+        raise UsageError("a SavedModel takes no --feed or --fetch", hint="use --signature")
+    if path is None:
+        # A live object cannot move to the worker, and its owner has imported TensorFlow already.
+        from prelite.tensorflow.export import export
+
+        export(model, scratch / "source")
+    elif is_keras_file:
+        TENSORFLOW.call("keras_files.to_saved_model", path, scratch / "source")
+    else:
+        return io.load(path)
+    return io.load(scratch / "source")
+
+
+def _from_graph(model: Path, scratch: Path, feeds: Sequence[str], fetches: Sequence[str]) -> Module:
     module = io.load(model)
     graph = to_graph(module) if io.is_mlir(module) else Graph(module)
     if feeds or fetches or not io.is_mlir(module):

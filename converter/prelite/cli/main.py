@@ -4,8 +4,16 @@ import argparse
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from prelite.cli import convert
+from prelite.cli import convert, finish, inspect, prepare, verify
 from prelite.cli.common import run_command
+
+_COMMANDS = {
+    "convert": convert,
+    "prepare": prepare,
+    "finish": finish,
+    "verify": verify,
+    "inspect": inspect,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -14,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"prelite {version('prelite')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, module in {"convert": convert}.items():
+    for name, module in _COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.add_argument(

@@ -1,6 +1,7 @@
 """Writing an LSTM as the function that the converter turns into UNIDIRECTIONAL_SEQUENCE_LSTM."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -118,7 +119,8 @@ def manifest_of(module: Module, context: Context, signatures: Iterable[str]) -> 
         signature = module.signatures[name]
         needed = ancestors(value.node for value in signature.outputs.values())
         nodes = [node for node in module.graph.body.nodes if node in needed]
-        layers += [_entry(call, analysis) for call in _fused_calls(module, nodes)]
+        calls = _fused_calls(module, nodes)
+        layers += [replace(_entry(call, analysis), signature=name) for call in calls]
     return Manifest(layers)
 
 

@@ -37,6 +37,7 @@ class FusedLayer:
     hidden: Matrix | None
     cell: Matrix | None
     stateful: bool = False
+    signature: str = ""  # A file need not hold every signature of the prepared model.
 
     @classmethod
     def describe(

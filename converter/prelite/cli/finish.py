@@ -1,0 +1,27 @@
+"""Make the fused LSTMs exact in a TFLite file that you converted yourself."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from prelite.files import write_file
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", type=Path, metavar="IN.tflite", help="what the converter wrote")
+    add("-o", "--output", type=Path, required=True, metavar="OUT.tflite", help="the file to write")
+    add("--source", type=Path, metavar="DIR", help="the folder that `prelite prepare` wrote")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from prelite.cli import display
+    from prelite.finishing import finish
+
+    result = finish(arguments.file, source=arguments.source)
+    write_file(arguments.output, result.content)
+    for warning in result.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+    finished = display.count(result.fused_lstms, "fused LSTM")
+    display.show_rows([("finished", finished), ("wrote", str(arguments.output))])
+    return 0

@@ -1,0 +1,92 @@
+"""The flags that several commands share."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from prelite_passes.errors import UsageError
+
+_FLAGS: dict[str, dict[str, Any]] = {
+    "model": {
+        "type": Path,
+        "metavar": "MODEL",
+        "help": "a SavedModel folder, or a .keras, .h5, .pb, .pbtxt or .mlir file",
+    },
+    "--batch-size": {"type": int, "metavar": "N", "help": "fix each input's open first dimension"},
+    "--input-shape": {
+        "action": "append",
+        "default": [],
+        "metavar": "NAME=1,49,40",
+        "help": "fix one input's shape, with ? for a dimension that stays open; repeatable",
+    },
+    "--feed": {
+        "action": "append",
+        "default": [],
+        "metavar": "NODE",
+        "help": "an input of a GraphDef",
+    },
+    "--fetch": {
+        "action": "append",
+        "default": [],
+        "metavar": "NODE",
+        "help": "an output of a GraphDef",
+    },
+    "--signature": {
+        "action": "append",
+        "metavar": "NAME",
+        "help": "take this signature; repeatable (default: all)",
+    },
+    "--recurrent": {
+        "action": "append",
+        "metavar": "[LAYER=]FORM",
+        "help": "auto (the default), fused, loop or unrolled, for all layers or for one; "
+        "repeatable",
+    },
+    "--tolerance": {
+        "type": float,
+        "metavar": "ERROR",
+        "help": "the error that verification allows",
+    },
+    "--runtime": {"default": "interpreter", "help": "interpreter (the default), compiled or micro"},
+    "--allow-custom-ops": {
+        "action": "store_true",
+        "help": "keep ops that TFLite lacks as custom ops",
+    },
+    "--allow-flex": {
+        "action": "store_true",
+        "help": "use TensorFlow kernels through the Flex delegate",
+    },
+}
+
+MODEL = ("model", "--batch-size", "--input-shape", "--feed", "--fetch")
+
+
+def add(parser: argparse.ArgumentParser, *names: str) -> None:
+    for name in names:
+        parser.add_argument(name, **_FLAGS[name])
+
+
+def model_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The keywords that the flags in `MODEL` stand for."""
+    return {
+        "batch_size": arguments.batch_size,
+        "input_shapes": input_shapes(arguments.input_shape),
+        "feeds": arguments.feed,
+        "fetches": arguments.fetch,
+    }
+
+
+def recurrent(arguments: argparse.Namespace) -> str:
+    return ";".join(arguments.recurrent or ["auto"])
+
+
+def input_shapes(flags: Sequence[str]) -> dict[str, Sequence[int | None]]:
+    from prelite_passes.lowering.shape_flags import parse_input_shape
+
+    shapes: dict[str, Sequence[int | None]] = {}
+    for name, shape in map(parse_input_shape, flags):
+        if name in shapes:
+            raise UsageError(f"--input-shape names '{name}' twice")
+        shapes[name] = shape
+    return shapes

@@ -1,0 +1,34 @@
+"""Rewrite a model as a SavedModel, for a TFLiteConverter script of your own."""
+
+import argparse
+from pathlib import Path
+
+from prelite.cli import flags
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="DIR", help="the folder to write"
+    )
+    flags.add(parser, *flags.MODEL, "--recurrent")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from prelite.cli import display
+    from prelite.rewriting import prepare
+
+    with display.progress(enabled=not arguments.verbose) as progress:
+        progress("preparing")
+        result = prepare(
+            arguments.model,
+            arguments.output,
+            **flags.model_options(arguments),
+            recurrent=flags.recurrent(arguments),
+        )
+    display.show_remarks(result, verbose=arguments.verbose)
+    rows = [*display.layer_rows(result.layers), ("wrote", str(result.folder))]
+    if result.needs_finish:
+        command = f"prelite finish IN.tflite -o OUT.tflite --source {result.folder}"
+        rows.append(("next", f"convert it, then run: {command}"))
+    display.show_rows(rows)
+    return 0
