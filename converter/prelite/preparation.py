@@ -1,16 +1,17 @@
 """From a source model to the SavedModel that the converter is given."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from prelite.context import new_context
+from prelite.formats.io import load
 from prelite.formats.saved_model.serving import keep_for_serving
 from prelite.formats.saved_model.writer import write_saved_model
-from prelite.sources import as_saved_model
+from prelite.sources import Model, as_saved_model
 from prelite_passes.analysis.fingerprint import equal_signatures
 from prelite_passes.analysis.flow import Readers, inference_functions, live_nodes
 from prelite_passes.analysis.inference import Analysis
@@ -18,12 +19,14 @@ from prelite_passes.analysis.input_domains import domain_of
 from prelite_passes.errors import PreliteError
 from prelite_passes.for_tflite import PrepareForTflite
 from prelite_passes.ir import DType, Module, Value
+from prelite_passes.ir.module import Stream
 from prelite_passes.lowering.shape_flags import format_input_shape
 from prelite_passes.pipeline import Context, Remarks
+from prelite_passes.recurrent.cudnn import CUDNN_OPS
 from prelite_passes.recurrent.fused import manifest_of
 from prelite_passes.recurrent.manifest import Manifest
 
-_ROUTINE = ("inline-functions", "lower-recurrences")
+_ROUTINE = ("inline-functions", "lower-recurrences", "stream-recurrences")
 """Passes whose remarks tell someone who only converts nothing beyond the list of layers."""
 
 
@@ -50,28 +53,41 @@ class Prepared:
     remarks: Remarks
     op_homes: dict[str, str]
     """For each op, a place where the source model has it."""
+    streams: dict[str, Stream] = field(default_factory=dict)
+    whole_folder: Path | None = None
+    """For a streaming model that TensorFlow cannot run here, its prepared form without that."""
 
 
 def prepare_for_converter(
-    model: Path,
+    model: Model,
     scratch: Path,
     *,
     batch_size: int | None,
     input_shapes: Mapping[str, Sequence[int | None]],
     signatures: Sequence[str] | None,
     recurrent: str = "auto",
+    no_fusion: str = "",
+    streaming: Literal["off", "blocks", "steps"] = "off",
     feeds: Sequence[str] = (),
     fetches: Sequence[str] = (),
 ) -> Prepared:
     shapes = (format_input_shape(name, tuple(shape)) for name, shape in input_shapes.items())
-    passes = PrepareForTflite(batch_size, ";".join(shapes), recurrent)
+    passes = PrepareForTflite(
+        batch_size, ";".join(shapes), recurrent, no_fusion=no_fusion, streaming=streaming
+    )
     module = as_saved_model(model, scratch, feeds, fetches)
     origin = module.origin
     context = new_context()
-    keep_for_serving(module, _chosen_signatures(module, signatures))
+    keep_for_serving(module, chosen_signatures(module, signatures))
     aliases = equal_signatures(module)
     keep_for_serving(module, [name for name in module.signatures if name not in aliases])
     op_homes = _op_homes(module)
+    whole_folder = None
+    if streaming != "off" and not op_homes.keys().isdisjoint(CUDNN_OPS):
+        whole = load(origin.folder)
+        keep_for_serving(whole, list(module.signatures))
+        PrepareForTflite(recurrent="loop").run(whole, new_context())
+        write_saved_model(whole, whole_folder := scratch / "whole")
     passes.run(module, context)
     manifest = manifest_of(module, context, module.signatures)
     write_saved_model(module, scratch / "prepared", manifest)
@@ -93,10 +109,16 @@ def prepare_for_converter(
             ],
         ),
         op_homes,
+        {
+            name: s
+            for name in (*specs, *aliases)
+            if (s := module.signatures[aliases.get(name, name)].stream)
+        },
+        whole_folder,
     )
 
 
-def _chosen_signatures(module: Module, names: Sequence[str] | None) -> list[str]:
+def chosen_signatures(module: Module, names: Sequence[str] | None) -> list[str]:
     if not module.signatures:
         raise PreliteError(
             "the SavedModel has no signature",
