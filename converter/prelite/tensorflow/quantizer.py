@@ -32,7 +32,7 @@ def observe(content: bytes, runs: Sequence[Sequence[Call]]) -> Ranges:
     for calls in runs:
         # The public class cannot resize an input twice, and guesses the order of inputs.
         native = calibrator.Calibrator(content)._calibrator
-        shapes = {}
+        shapes: dict[str, list[list[int]]] = {}
         for call in calls:
             inputs = _in_order(model, call)
             if shapes.get(call.signature) != (current := [list(each.shape) for each in inputs]):

@@ -14,7 +14,7 @@ Invoke = Callable[[str, Tensors], Tensors]
 """From a signature's name and its inputs, as the file stores them, to its outputs."""
 
 _LACKS_KERNEL = re.compile(r"unresolved custom op|Select TensorFlow op")
-_STORED = {schema.TensorType.INT8: np.int8, schema.TensorType.INT16: np.int16}
+_STORED: dict[int, Any] = {schema.TensorType.INT8: np.int8, schema.TensorType.INT16: np.int16}
 
 
 def play(model: schema.ModelT, invoke: Invoke, calls: Iterable[Call]) -> Iterator[Outcome]:
