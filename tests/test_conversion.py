@@ -51,6 +51,7 @@ def test_the_report_as_json(result):
         "inputs": {"x": {"dtype": "float32", "shape": [None, 2]}},
         "outputs": ["y"],
         "alias_of": None,
+        "stream": None,
     }
     assert report["builtin_ops"]["GATHER"] == 1
     assert report["flex_ops"] == report["custom_ops"] == {}

@@ -2,19 +2,23 @@
 
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ai_edge_litert import schema_py_generated as schema
 
+from prelite import fastest
 from prelite.preparation import InputSpec, Prepared, prepare_for_converter
 from prelite.report import Input, Report, Signature
-from prelite.sources import Model
+from prelite.sources import Model, as_saved_model
 from prelite.tflite import flatbuffer, verification
 from prelite.tflite.calibration import quantize as quantize_to_integers
+from prelite.tflite.calls import Call, Tensors
 from prelite.tflite.deployment import with_deployment
 from prelite.tflite.finish import finish
+from prelite.tflite.inputs import input_series
 from prelite.tflite.pieces import Pieces
 from prelite.tflite.runtimes import LITERT
 from prelite.tflite.samples import Data, Samples, read_arrays
@@ -23,6 +27,7 @@ from prelite.tflite.target import Target
 from prelite.tflite.verification import Verification
 from prelite.worker import TENSORFLOW
 from prelite_passes.errors import PreliteError, UsageError
+from prelite_passes.recurrent.forms import Forms
 
 _FLEX = "Flex"
 _VERIFIED_SAMPLES = 16
@@ -68,75 +73,135 @@ def convert(
         hint = "give --calibration DATA.npz, with one array of samples for each input"
         raise UsageError(f"--quantize {quantize} needs calibration data", hint=hint)
     arrays = None if calibration is None else read_arrays(calibration)
+    job = _Job(
+        target,
+        arrays,
+        progress,
+        preparation={
+            "batch_size": batch_size,
+            "input_shapes": input_shapes or {},
+            "signatures": [signatures] if isinstance(signatures, str) else signatures,
+            "streaming": ("blocks" if runtime == "interpreter" else "steps")
+            if streaming
+            else "off",
+        },
+        allowed={"allow_custom_ops": allow_custom_ops, "allow_flex": allow_flex},
+    )
+    Forms.parse(recurrent, also=(fastest.FASTEST,))  # Wrong usage should not wait for TensorFlow.
     TENSORFLOW.start()
-    with tempfile.TemporaryDirectory(prefix="prelite-") as scratch:
-        progress("preparing")
-        prepare = partial(
-            prepare_for_converter,
-            model,
-            batch_size=batch_size,
-            input_shapes=input_shapes or {},
-            signatures=[signatures] if isinstance(signatures, str) else signatures,
-            recurrent=recurrent,
-            streaming=("blocks" if runtime == "interpreter" else "steps") if streaming else "off",
-            feeds=feeds,
-            fetches=fetches,
-        )
-        prepared = prepare(Path(scratch), no_fusion=target.no_fusion)
-        if reason := target.objection(prepared.manifest):
-            prepared = prepare(Path(tempfile.mkdtemp(dir=scratch)), no_fusion=reason)
-        target.check_inputs(
-            {
-                name: specs
-                for name, specs in prepared.signatures.items()
-                if name not in prepared.aliases
-            }
-        )
-        pieces = Pieces(prepared.signatures, prepared.streams)
-        samples = Samples.fit(arrays, pieces.whole_signatures()) if arrays else None
-
-        progress("converting")
+    if verify:
+        LITERT.start()
+    with tempfile.TemporaryDirectory(prefix="prelite-") as folder:
+        scratch, choice = Path(folder), None
+        if fastest.asks_for_fastest(recurrent):
+            model = as_saved_model(model, scratch, feeds, fetches).origin.folder
+            feeds = fetches = ()
+            choice = fastest.choose(recurrent, runtime, partial(job.trial, model, scratch))
+            recurrent = choice.recurrent
+        built = job.build(model, scratch, recurrent, feeds, fetches)
+        outcome = Verification("skipped", notes=["verification was turned off"])
         if verify:
-            LITERT.start()
+            outcome = job.verify(built)
+    report = _report(built.model, len(built.content), built.prepared, outcome)
+    report = replace(report, advice=fastest.advice(report.layers, recurrent))
+    if choice:
+        report = replace(report, timings=choice.timings, reproduce=choice.flags)
+    return Conversion(built.content, with_deployment(report, built.content, target))
+
+
+@dataclass(frozen=True)
+class _Built:
+    prepared: Prepared
+    pieces: Pieces
+    samples: Samples | None
+    model: schema.ModelT
+    content: bytes
+
+
+@dataclass(frozen=True)
+class _Job:
+    """What stays the same from one attempt at a model to the next."""
+
+    target: Target
+    arrays: Tensors | None
+    progress: Callable[[str], object]
+    preparation: Mapping[str, Any]
+    allowed: Mapping[str, bool]
+
+    def build(
+        self,
+        model: Model,
+        scratch: Path,
+        recurrent: str,
+        feeds: Sequence[str] = (),
+        fetches: Sequence[str] = (),
+    ) -> _Built:
+        target = self.target
+
+        def prepare(no_fusion: str) -> Prepared:
+            options = {
+                "recurrent": recurrent,
+                "feeds": feeds,
+                "fetches": fetches,
+                **self.preparation,
+            }
+            folder = Path(tempfile.mkdtemp(dir=scratch))
+            return prepare_for_converter(model, folder, no_fusion=no_fusion, **options)
+
+        self.progress("preparing")
+        prepared = prepare(target.no_fusion)
+        if reason := target.objection(prepared.manifest):
+            prepared = prepare(reason)
+        own = {k: specs for k, specs in prepared.signatures.items() if k not in prepared.aliases}
+        target.check_inputs(own)
+        pieces = Pieces(prepared.signatures, prepared.streams)
+        samples = Samples.fit(self.arrays, pieces.whole_signatures()) if self.arrays else None
+
+        self.progress("converting")
         converted = TENSORFLOW.call(
             "converter.convert",
             prepared.folder,
             prepared.tags,
-            [name for name in prepared.signatures if name not in prepared.aliases],
-            allow_custom_ops=allow_custom_ops,
-            allow_flex=allow_flex,
+            list(own),
             op_homes=prepared.op_homes,
-            quantize=quantize,
+            quantize=target.quantize,
+            **self.allowed,
         )
-        if quantize and samples and target.is_calibrated:
-            progress("calibrating")
-            own = (
-                pieces.split(calls)
-                for calls in samples
-                if calls[0].signature not in prepared.aliases
-            )
+        if target.quantize and samples and target.is_calibrated:
+            self.progress("calibrating")
+            series = (pieces.split(calls) for calls in samples if calls[0].signature in own)
             converted = quantize_to_integers(
-                converted, prepared.manifest, own, quantize, quantize_io=quantize_io
+                converted,
+                prepared.manifest,
+                series,
+                target.quantize,
+                quantize_io=target.quantize_io,
             )
         result = flatbuffer.parse(finish(converted, prepared.manifest))
         _name_signatures(result, prepared)
-        content = flatbuffer.serialize(result)
+        return _Built(prepared, pieces, samples, result, flatbuffer.serialize(result))
 
-        outcome = Verification("skipped", notes=["verification was turned off"])
-        if verify:
-            progress("verifying")
-            outcome = verification.verify(
-                content,
-                Source(prepared.source, prepared.tags),
-                pieces.whole_signatures(),
-                stand_in=_stand_in(prepared),
-                pieces=pieces,
-                runtime=runtime,
-                tolerance=target.limit,
-                given=samples.spread(_VERIFIED_SAMPLES) if samples else None,
-            )
-    report = _report(result, len(content), prepared, outcome)
-    return Conversion(content, with_deployment(report, content, target))
+    def verify(self, built: _Built) -> Verification:
+        self.progress("verifying")
+        return verification.verify(
+            built.content,
+            Source(built.prepared.source, built.prepared.tags),
+            built.pieces.whole_signatures(),
+            stand_in=_stand_in(built.prepared),
+            pieces=built.pieces,
+            runtime=self.target.runtime,
+            tolerance=self.target.limit,
+            given=built.samples.spread(_VERIFIED_SAMPLES) if built.samples else None,
+        )
+
+    def trial(self, model: Model, scratch: Path, recurrent: str) -> fastest.Trial:
+        built = self.build(model, scratch, recurrent)
+        calls = [
+            Call(name, next(input_series(specs))[0])
+            for name, specs in built.prepared.signatures.items()
+            if name not in built.prepared.aliases
+        ]
+        return fastest.Trial(built.content, built.prepared.remarks.layers, calls)
 
 
 def _stand_in(prepared: Prepared) -> Source:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
+from prelite.fastest import Timing
 from prelite.tflite.verification import Verification
 from prelite_passes.ir.module import Stream
 from prelite_passes.pipeline.remarks import Layer, Remark
@@ -54,6 +55,10 @@ class Report:
     runtime: str = "interpreter"
     quantization: Quantization | None = None
     micro: Micro | None = None
+    timings: Sequence[Timing] = ()
+    reproduce: Sequence[str] = ()
+    """The flags that make the choice of `fastest` again."""
+    advice: Sequence[str] = ()
 
     def to_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2) + "\n"

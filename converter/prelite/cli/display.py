@@ -1,8 +1,10 @@
 """Progress and the report on a terminal. Names from a model are only ever printed as text."""
 
+import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import groupby
 from pathlib import Path
 
 from rich.console import Console
@@ -36,9 +38,11 @@ def show_summary(report: Report, output: Path) -> None:
     rows = [
         ("selected", _selection(report)),
         *layer_rows(report.layers),
+        *_timings(report),
+        ("states", _states(report)),
         *_deployment(report),
         verdict(report.verification),
-        *(("note", note) for note in report.verification.notes),
+        *(("note", note) for note in (*report.verification.notes, *report.advice)),
         ("wrote", f"{output}   {decimal(report.size, precision=0)}, {_ops(report)}"),
     ]
     show_rows(rows)
@@ -68,6 +72,15 @@ def _selection(report: Report) -> str:
     if functions := report.counts.get("functions dropped"):
         parts.append(f"{count(functions, 'unused function')} dropped")
     return ", ".join(parts)
+
+
+def _timings(report: Report) -> Iterator[tuple[str, str]]:
+    for layer, timings in groupby(report.timings, lambda timing: timing.layer):
+        yield (
+            "timed",
+            f"{layer}: " + ", ".join(f"{t.form} {t.microseconds:.0f} us" for t in timings),
+        )
+    yield "to repeat", shlex.join(report.reproduce)
 
 
 def _states(report: Report) -> str:

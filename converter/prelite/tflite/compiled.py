@@ -9,17 +9,17 @@ from ai_edge_litert.compiled_model import CompiledModel
 from prelite.tflite import flatbuffer, interpreter
 from prelite.tflite.calls import Call, Outcome, Tensors
 from prelite.tflite.native_log import native_log
-from prelite.tflite.session import play, ports, refusal
+from prelite.tflite.session import Invoke, play, ports, refusal
 
 
-def run(content: bytes, calls: Sequence[Call]) -> list[Outcome]:
+def start(content: bytes) -> Invoke:
     model = flatbuffer.parse(content)
     with native_log() as log:
         try:
             compiled = CompiledModel.from_buffer(content)
         except RuntimeError as error:
             causes = re.findall(r"ERROR: (?:\[.*?\] )?(.+)", log())[:2]
-            return [refusal(RuntimeError("; ".join([*causes, str(error)])))] * len(calls)
+            raise RuntimeError("; ".join([*causes, str(error)])) from None
     sizer = interpreter.start(content)
 
     def invoke(signature: str, inputs: Tensors) -> Tensors:
@@ -42,4 +42,12 @@ def run(content: bytes, calls: Sequence[Call]) -> list[Outcome]:
             for name, buffer in targets.items()
         }
 
-    return list(play(model, invoke, calls))
+    return invoke
+
+
+def run(content: bytes, calls: Sequence[Call]) -> list[Outcome]:
+    try:
+        invoke = start(content)
+    except RuntimeError as error:
+        return [refusal(error)] * len(calls)
+    return list(play(flatbuffer.parse(content), invoke, calls))

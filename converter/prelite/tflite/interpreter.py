@@ -1,6 +1,7 @@
 """The LiteRT worker's job: run a TFLite file as an application would."""
 
 from collections.abc import Sequence
+from functools import cache
 
 from ai_edge_litert.interpreter import Interpreter
 
@@ -10,8 +11,8 @@ from prelite.tflite.session import Invoke, play
 
 
 def start(content: bytes) -> Invoke:
-    interpreter = Interpreter(model_content=content)
-    return lambda signature, inputs: interpreter.get_signature_runner(signature)(**inputs)
+    runner = cache(Interpreter(model_content=content).get_signature_runner)
+    return lambda signature, inputs: runner(signature)(**inputs)
 
 
 def run(content: bytes, calls: Sequence[Call]) -> list[Outcome]:

@@ -11,36 +11,41 @@ from tflite_micro.python.tflite_micro import runtime
 from prelite.tflite import flatbuffer
 from prelite.tflite.calls import Call, Outcome, Tensors
 from prelite.tflite.native_log import native_log
-from prelite.tflite.session import play, signature_def
+from prelite.tflite.session import Invoke, play, signature_def
 from prelite_passes.errors import PreliteError
 
 _ROOMY_ARENA = 1 << 28  # Pages that are never touched cost nothing.
 _ARENA_STEP = 1024
 
 
-def run(content: bytes, calls: Sequence[Call]) -> list[Outcome]:
+def start(content: bytes) -> Invoke:
     model = flatbuffer.parse(content)
     graph = model.subgraphs[0]
     with native_log() as log:
         micro = _start(content, log)
 
-        def invoke(signature: str, inputs: Tensors) -> Tensors:
-            entry = signature_def(model, signature)
-            if entry.subgraphIndex:
-                raise ValueError("Micro runs only the first signature of a file")
-            for port in entry.inputs or ():
-                value = np.asarray(inputs[port.name.decode()], order="C")
-                micro.set_input(value, graph.inputs.index(port.tensorIndex))
+    def invoke(signature: str, inputs: Tensors) -> Tensors:
+        entry = signature_def(model, signature)
+        if entry.subgraphIndex:
+            raise ValueError("Micro runs only the first signature of a file")
+        for port in entry.inputs or ():
+            value = np.asarray(inputs[port.name.decode()], order="C")
+            micro.set_input(value, graph.inputs.index(port.tensorIndex))
+        with native_log() as log:
             try:
                 micro.invoke()
             except RuntimeError as error:
                 raise RuntimeError(_cause(log()) or error) from None
-            return {
-                port.name.decode(): micro.get_output(graph.outputs.index(port.tensorIndex)).copy()
-                for port in entry.outputs
-            }
+        return {
+            port.name.decode(): micro.get_output(graph.outputs.index(port.tensorIndex)).copy()
+            for port in entry.outputs
+        }
 
-        return list(play(model, invoke, calls))
+    return invoke
+
+
+def run(content: bytes, calls: Sequence[Call]) -> list[Outcome]:
+    return list(play(flatbuffer.parse(content), start(content), calls))
 
 
 def arena_size(content: bytes) -> int:

@@ -59,7 +59,7 @@ class Target:
         if self.runtime == "compiled":
             return "CompiledModel refuses the fused op's variable tensors"
         if self.quantize == "int16x8":
-            return "the converter has no int16x8 form of the fused op"
+            return "int16x8 is written as a loop"
         return ""
 
     def objection(self, manifest: Manifest) -> str:

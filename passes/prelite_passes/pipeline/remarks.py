@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
 
-Form = Literal["fused", "loop", "unrolled"]
+Form = Literal["fused", "loop", "split", "unrolled"]
 Severity = Literal["remark", "warning"]
 
 

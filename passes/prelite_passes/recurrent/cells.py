@@ -1,13 +1,18 @@
 """One step of each kind of cell, given the step's input already multiplied by the kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from prelite_passes.ir import Builder, Type, Value
+from prelite_passes.ir import Array, Builder, Type, Value
 from prelite_passes.ir.builder import Operand
 from prelite_passes.ir.types import FLOAT32
 from prelite_passes.recurrent.recurrence import Cell
+
+SPLIT_PARTS = 4
+
+Product = Callable[[Builder, Value, Array], Value]
+"""A way to multiply a state by a matrix."""
 
 
 def project(builder: Builder, steps: Value, kernel: Operand, bias: Operand) -> Value:
@@ -15,34 +20,45 @@ def project(builder: Builder, steps: Value, kernel: Operand, bias: Operand) -> V
     return builder.op("BiasAdd", builder.op("BatchMatMulV2", steps, kernel), bias)
 
 
-def step(builder: Builder, cell: Cell, projected: Value, states: Sequence[Value]) -> list[Value]:
+def plain_product(builder: Builder, state: Value, weights: Array) -> Value:
+    return builder.op("MatMul", state, weights)
+
+
+def split_product(builder: Builder, state: Value, weights: Array) -> Value:
+    """For one row: several short products and their sum, which a CPU can overlap."""
+    parts = builder.op("Reshape", state, [SPLIT_PARTS, 1, -1])
+    products = builder.op(
+        "BatchMatMulV2", parts, weights.reshape(SPLIT_PARTS, -1, weights.shape[1])
+    )
+    return builder.op("Sum", products, [0])
+
+
+def step(
+    builder: Builder, cell: Cell, projected: Value, states: Sequence[Value], times: Product
+) -> list[Value]:
     """The next states. The first is also the step's output."""
     if cell.kind == "lstm":
-        return lstm_step(builder, projected, states, cell.recurrent_kernel, cell.activation)
+        total = builder.op("AddV2", projected, times(builder, states[0], cell.recurrent_kernel))
+        return lstm_step(builder, total, states[1], cell.activation)
     (hidden,) = states
     if cell.kind == "simple":
-        total = builder.op("AddV2", projected, builder.op("MatMul", hidden, cell.recurrent_kernel))
+        total = builder.op("AddV2", projected, times(builder, hidden, cell.recurrent_kernel))
         return [builder.op(cell.activation, total)]
-    return [_gru_step(builder, cell, projected, hidden)]
+    return [_gru_step(builder, cell, projected, hidden, times)]
 
 
-def lstm_step(
-    builder: Builder,
-    projected: Value,
-    states: Sequence[Value],
-    recurrent_kernel: Operand,
-    activation: str = "Tanh",
-) -> list[Value]:
+def lstm_step(builder: Builder, total: Value, cell: Value, activation: str = "Tanh") -> list[Value]:
+    """`total` is the sum of the input's and the hidden state's parts in the gates."""
     op = builder.op
-    hidden, cell = states
-    total = op("AddV2", projected, op("MatMul", hidden, recurrent_kernel))
     i, f, candidate, o = builder.node("Split", [1, total], [Type(FLOAT32)] * 4).outputs
     kept = op("Mul", op("Sigmoid", f), cell)
     cell = op("AddV2", kept, op("Mul", op("Sigmoid", i), op(activation, candidate)))
     return [op("Mul", op("Sigmoid", o), op(activation, cell)), cell]
 
 
-def _gru_step(builder: Builder, cell: Cell, projected: Value, hidden: Value) -> Value:
+def _gru_step(
+    builder: Builder, cell: Cell, projected: Value, hidden: Value, times: Product
+) -> Value:
     op, units = builder.op, cell.units
 
     def gates_and_candidate(value: Value) -> list[Value]:
@@ -51,15 +67,15 @@ def _gru_step(builder: Builder, cell: Cell, projected: Value, hidden: Value) -> 
     input_gates, input_candidate = gates_and_candidate(projected)
     if cell.reset_bias is not None:
         bias = np.concatenate([np.zeros(2 * units, np.float32), cell.reset_bias])
-        recurrent = op("BiasAdd", op("MatMul", hidden, cell.recurrent_kernel), bias)
+        recurrent = op("BiasAdd", times(builder, hidden, cell.recurrent_kernel), bias)
         hidden_gates, hidden_candidate = gates_and_candidate(recurrent)
     else:
-        hidden_gates = op("MatMul", hidden, cell.recurrent_kernel[:, : 2 * units])
+        hidden_gates = times(builder, hidden, cell.recurrent_kernel[:, : 2 * units])
     gates = op("Sigmoid", op("AddV2", input_gates, hidden_gates))
     update, reset = builder.node("Split", [1, gates], [Type(FLOAT32)] * 2).outputs
     if cell.reset_bias is not None:
         recalled = op("Mul", reset, hidden_candidate)
     else:
-        recalled = op("MatMul", op("Mul", reset, hidden), cell.recurrent_kernel[:, 2 * units :])
+        recalled = times(builder, op("Mul", reset, hidden), cell.recurrent_kernel[:, 2 * units :])
     candidate = op(cell.activation, op("AddV2", input_candidate, recalled))
     return op("AddV2", candidate, op("Mul", update, op("Sub", hidden, candidate)))

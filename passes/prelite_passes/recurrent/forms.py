@@ -7,11 +7,12 @@ from prelite_passes.ir import Builder, Module, Value
 from prelite_passes.pipeline import Layer, Remarks
 from prelite_passes.pipeline.base import nearest
 from prelite_passes.pipeline.remarks import Form
+from prelite_passes.recurrent.cells import SPLIT_PARTS, split_product
 from prelite_passes.recurrent.fused import FusedWriter, fusion_obstacle
 from prelite_passes.recurrent.recurrence import Output, Recurrence
 from prelite_passes.recurrent.stepwise import MAX_UNROLLED_STEPS, write_loop, write_unrolled
 
-FORMS = ("auto", "fused", "loop", "unrolled")
+EXACT_FORMS: tuple[Form, ...] = ("fused", "loop", "split", "unrolled")
 
 
 @dataclass(frozen=True)
@@ -20,12 +21,13 @@ class Forms:
     by_layer: dict[str, str]
 
     @staticmethod
-    def parse(text: str) -> "Forms":
+    def parse(text: str, also: tuple[str, ...] = ()) -> "Forms":
         """`FORM`, `LAYER=FORM`, or several with `;` between them."""
         entries = {name: form for name, _, form in (p.rpartition("=") for p in text.split(";"))}
         for form in entries.values():
-            if form not in FORMS:
-                raise UsageError(f"'{form}' is no form", hint=f"the forms are {', '.join(FORMS)}")
+            if form not in ("auto", *EXACT_FORMS, *also):
+                hint = f"the forms are auto, {', '.join(EXACT_FORMS)} and, for convert, fastest"
+                raise UsageError(f"'{form}' is no form", hint=hint)
         return Forms(entries.pop("", "auto"), entries)
 
     def of(self, layer: str) -> str:
@@ -58,6 +60,11 @@ class LayerWriter:
         form: Form = "loop" if asked == "loop" or reason else "fused"
         if asked == "unrolled" or (asked == "auto" and reason and layer.steps == 1):
             form, outputs = "unrolled", self._unroll(layer, builder)
+        elif asked == "split":
+            if layer.batch != 1 or layer.cell.units % SPLIT_PARTS:
+                why = f"it needs a batch of 1, and units that are a multiple of {SPLIT_PARTS}"
+                raise refusal(layer.name, asked, why, "--batch-size 1" if not layer.batch else "")
+            form, outputs = "split", write_loop(self._module, layer, builder, split_product)
         elif form == "loop":
             outputs = write_loop(self._module, layer, builder)
         else:
@@ -87,7 +94,7 @@ class LayerWriter:
         return write_unrolled(layer, builder)
 
 
-_STATES = {"fused": "fused", "loop": "a loop", "unrolled": "unrolled"}
+_STATES = {"fused": "fused", "loop": "a loop", "split": "a split loop", "unrolled": "unrolled"}
 
 
 def with_views(

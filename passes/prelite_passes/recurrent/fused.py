@@ -90,7 +90,8 @@ class FusedWriter:
         def step(
             builder: Builder, rows: list[Value], now: list[Value]
         ) -> tuple[Value, list[Value]]:
-            after = cells.lstm_step(builder, rows[0], now, rows[1])
+            total = builder.op("AddV2", rows[0], builder.op("MatMul", now[0], rows[1]))
+            after = cells.lstm_step(builder, total, now[1])
             return after[0], after
 
         def body(builder: Builder, arguments: list[Value]) -> list[Value]:

@@ -40,7 +40,7 @@ class LowerRecurrences(Pass):
     name = "lower-recurrences"
 
     form: str = option(
-        "auto", "auto, fused, loop or unrolled; or LAYER=FORM, with ; between several"
+        "auto", "auto, fused, loop, split or unrolled; or LAYER=FORM, with ; between several"
     )
     no_fusion: str = option("", "a reason why no layer can be fused")
 

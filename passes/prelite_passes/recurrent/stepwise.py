@@ -11,8 +11,10 @@ from prelite_passes.recurrent.scan import Scan
 MAX_UNROLLED_STEPS = 1000
 
 
-def write_loop(module: Module, layer: Recurrence, builder: Builder) -> dict[Output, Value]:
-    stepper = _Stepper(layer, builder)
+def write_loop(
+    module: Module, layer: Recurrence, builder: Builder, times: cells.Product = cells.plain_product
+) -> dict[Output, Value]:
+    stepper = _Stepper(layer, builder, times)
     scan = Scan(module, layer.cell.kind, stepper.step, stepper.sequences, layer.cell.units)
     if layer.needs_sequence:
         sequence, states = scan.outputs_and_states(builder, stepper.states)
@@ -24,7 +26,7 @@ def write_loop(module: Module, layer: Recurrence, builder: Builder) -> dict[Outp
 
 def write_unrolled(layer: Recurrence, builder: Builder) -> dict[Output, Value]:
     assert layer.steps
-    stepper = _Stepper(layer, builder)
+    stepper = _Stepper(layer, builder, cells.plain_product)
     rows = [
         builder.node("Unpack", [each], [Type(each.type.dtype)] * layer.steps, axis=0).outputs
         for each in stepper.sequences
@@ -40,7 +42,8 @@ def write_unrolled(layer: Recurrence, builder: Builder) -> dict[Output, Value]:
 class _Stepper:
     """With a mask, one more state follows the cell's own: the latest output."""
 
-    def __init__(self, layer: Recurrence, builder: Builder) -> None:
+    def __init__(self, layer: Recurrence, builder: Builder, times: cells.Product) -> None:
+        self._times = times
         self._layer = layer
         cell, mask = layer.cell, layer.mask
         projected = layer.steps_in_order(builder)
@@ -64,7 +67,7 @@ class _Stepper:
     ) -> tuple[Value, list[Value]]:
         layer = self._layer
         own, latest = states[: len(layer.states)], states[len(layer.states) :]
-        after = cells.step(builder, layer.cell, rows[0], own)
+        after = cells.step(builder, layer.cell, rows[0], own, self._times)
         if layer.mask is None:
             return after[0], after
 
