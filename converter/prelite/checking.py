@@ -38,6 +38,7 @@ def verify(
     signatures: Sequence[str] | None = None,
     feeds: Sequence[str] = (),
     fetches: Sequence[str] = (),
+    trust: bool = False,
     progress: Callable[[str], object] = lambda stage: None,
 ) -> Verification:
     """Run both on `inputs`, or on seeded ones. Raises `PreliteError` unless they agree."""
@@ -54,6 +55,7 @@ def verify(
             batch_size=batch_size,
             input_shapes=input_shapes or {},
             signatures=names,
+            trust=trust,
             feeds=feeds,
             fetches=fetches,
         )

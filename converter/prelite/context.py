@@ -10,6 +10,7 @@ from prelite.formats.graphdef.op_registry import RegisteredOps
 from prelite.formats.graphdef.reader import read_graph
 from prelite.formats.graphdef.writer import tensor_name, write_graph
 from prelite.formats.io import is_mlir
+from prelite.trust import action
 from prelite.worker import TENSORFLOW, JobError
 from prelite_passes.functions.trim import reachable_from
 from prelite_passes.ir import (
@@ -26,6 +27,7 @@ from prelite_passes.ir import (
     ShapeAttr,
     Type,
     Value,
+    walk,
 )
 from prelite_passes.ir.clone import Cloner
 from prelite_passes.ir.graph import ARGUMENT
@@ -53,7 +55,7 @@ class WorkerTensorFlow:
         return found
 
     def evaluate(self, node: Node, inputs: Sequence[Array]) -> list[Array] | None:
-        if node.op not in schema.op_defs() or node.attrs.function_keys():
+        if node.op not in schema.op_defs() or node.attrs.function_keys() or action(node):
             return None
         builder = Builder(Names([_SUBJECT]))
         builder.nodes.append(_alone(node, [builder.value(array) for array in inputs]))
@@ -68,6 +70,8 @@ class WorkerTensorFlow:
         builder.call(function, inputs)
         builder.nodes[-1].name = _SUBJECT
         library = _library(module, function)
+        if any(action(node) for each in library.functions for node in walk(each)):
+            return None
         names = [f"{value.node.name}:0" for value in inputs]
         feeds = [dict(zip(names, arrays, strict=True)) for arrays in calls]
         results: list[list[Array]] | None = _ask("run", builder, library, feeds)

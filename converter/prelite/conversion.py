@@ -59,6 +59,7 @@ def convert(
     tolerance: float | None = None,
     runtime: str = "interpreter",
     verify: bool = True,
+    trust: bool = False,
     progress: Callable[[str], object] = lambda stage: None,
 ) -> Conversion:
     """Convert the model at a path, or a Keras model, a `tf.Module` or a function.
@@ -78,6 +79,7 @@ def convert(
         arrays,
         progress,
         preparation={
+            "trust": trust,
             "batch_size": batch_size,
             "input_shapes": input_shapes or {},
             "signatures": [signatures] if isinstance(signatures, str) else signatures,

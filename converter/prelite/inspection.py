@@ -67,6 +67,7 @@ def inspect(
     allow_custom_ops: bool = False,
     allow_flex: bool = False,
     runtime: str = "interpreter",
+    trust: bool = False,
     progress: Callable[[str], object] = lambda stage: None,
 ) -> Inspection:
     """Describe the model, and try `convert` with these options to learn what blocks it."""
@@ -75,6 +76,7 @@ def inspect(
         "input_shapes": input_shapes or {},
         "signatures": [signatures] if isinstance(signatures, str) else signatures,
         "recurrent": recurrent,
+        "trust": trust,
     }
     layers: Sequence[Layer] = []
     blockers = []

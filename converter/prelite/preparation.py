@@ -12,6 +12,8 @@ from prelite.formats.io import load
 from prelite.formats.saved_model.serving import keep_for_serving
 from prelite.formats.saved_model.writer import write_saved_model
 from prelite.sources import Model, as_saved_model
+from prelite.trust import check_harmless
+from prelite.vocabularies import embed_vocabularies
 from prelite_passes.analysis.fingerprint import equal_signatures
 from prelite_passes.analysis.flow import Readers, inference_functions, live_nodes
 from prelite_passes.analysis.inference import Analysis
@@ -68,6 +70,7 @@ def prepare_for_converter(
     recurrent: str = "auto",
     no_fusion: str = "",
     streaming: Literal["off", "blocks", "steps"] = "off",
+    trust: bool = False,
     feeds: Sequence[str] = (),
     fetches: Sequence[str] = (),
 ) -> Prepared:
@@ -77,6 +80,8 @@ def prepare_for_converter(
     )
     module = as_saved_model(model, scratch, feeds, fetches)
     origin = module.origin
+    if not trust:
+        check_harmless(module)
     context = new_context()
     keep_for_serving(module, chosen_signatures(module, signatures))
     aliases = equal_signatures(module)
@@ -89,6 +94,7 @@ def prepare_for_converter(
         PrepareForTflite(recurrent="loop").run(whole, new_context())
         write_saved_model(whole, whole_folder := scratch / "whole")
     passes.run(module, context)
+    embed_vocabularies(module, context)
     manifest = manifest_of(module, context, module.signatures)
     write_saved_model(module, scratch / "prepared", manifest)
     specs = _input_specs(module, context)

@@ -28,13 +28,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="samples to calibrate and verify with: one array per input, by name",
     )
     add("--quantize-io", action="store_true", help="make the inputs and outputs integers too")
-    flags.add(parser, "--tolerance", "--runtime", "--allow-custom-ops", "--allow-flex")
+    flags.add(parser, "--tolerance", "--runtime", "--trust", "--allow-custom-ops", "--allow-flex")
     add("--streaming", action="store_true", help="make each recurrent state an input and an output")
     add("--no-verify", action="store_true", help="do not compare the result with the model")
     add("--report", type=Path, metavar="OUT.json", help="also write the report, as JSON")
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from prelite.worker import TENSORFLOW
+
+    TENSORFLOW.start()  # Its import is most of a conversion's time, so ours run beside it.
     # Imported here so that --help and usage errors do not wait for numpy, rich and LiteRT.
     from prelite.cli import display
     from prelite.conversion import convert
@@ -59,6 +62,7 @@ def run(arguments: argparse.Namespace) -> int:
             quantize_io=arguments.quantize_io,
             tolerance=arguments.tolerance,
             runtime=arguments.runtime,
+            trust=arguments.trust,
             streaming=arguments.streaming,
             verify=not arguments.no_verify,
             progress=progress,

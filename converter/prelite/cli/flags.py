@@ -49,6 +49,10 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "help": "the error that verification allows",
     },
     "--runtime": {"default": "interpreter", "help": "interpreter (the default), compiled or micro"},
+    "--trust": {
+        "action": "store_true",
+        "help": "run the model even if it touches files, the network or Python",
+    },
     "--allow-custom-ops": {
         "action": "store_true",
         "help": "keep ops that TFLite lacks as custom ops",

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    flags.add(parser, *flags.MODEL, "--signature", "--tolerance", "--runtime")
+    flags.add(parser, *flags.MODEL, "--signature", "--tolerance", "--runtime", "--trust")
     parser.add_argument("file", type=Path, metavar="FILE.tflite", help="the file to check")
     parser.add_argument(
         "--inputs",
@@ -37,6 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
                 inputs=arguments.inputs,
                 tolerance=arguments.tolerance,
                 runtime=arguments.runtime,
+                trust=arguments.trust,
                 progress=progress,
             )
     except OutputsDifferError as error:

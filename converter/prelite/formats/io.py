@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING
 
 from prelite.files import read_file, write_file
 from prelite.formats.endpoints import set_endpoints
-from prelite.formats.graphdef.encoding import parse_binary, parse_text, to_binary, to_text
+from prelite.formats.graphdef.encoding import parse_binary, parse_text, to_text
 from prelite.formats.graphdef.reader import read_graph
 from prelite.formats.graphdef.writer import write_graph
 from prelite.formats.saved_model.reader import SavedModelOrigin, read_saved_model
-from prelite.formats.saved_model.writer import write_saved_model
+from prelite.formats.graphdef import wire
+from prelite.formats.graphdef.chunks import binary_chunks
+from prelite.formats.collector import collector_paused
 from prelite_passes.errors import PreliteError, UsageError
 from prelite_passes.ir import Module
 from prelite_passes.ir.verifier import verify
@@ -59,7 +61,10 @@ def load(
     format = format or input_format(path)
     if format != SAVED_MODEL:
         return loads(read_file(path), format, str(path), feeds=feeds, fetches=fetches)
-    return _checked(read_saved_model(path), feeds, fetches)
+    from prelite.formats.saved_model.serving import check_assets
+
+    check_assets(module := read_saved_model(path))
+    return _checked(module, feeds, fetches)
 
 
 def loads(
@@ -74,7 +79,11 @@ def loads(
     _check_format(format)
     if format != MLIR:
         parse = parse_binary if format == "graphdef" else parse_text
-        return _checked(read_graph(parse("GraphDef", content, file)), feeds, fetches)
+        with collector_paused():
+            module = read_graph(graph := parse("GraphDef", content, file))
+        if format == "graphdef" and len(content) >= wire.LARGE_FILE:
+            module.graph.body.origin = wire.Encoded(graph, content)
+        return _checked(module, feeds, fetches)
     from prelite.formats.mlir.checks import check_calls
     from prelite.formats.mlir.text import read_mlir
 
@@ -116,6 +125,8 @@ def save(
     if format != SAVED_MODEL:
         write_file(path, chunks(module, format, options))
     elif isinstance(module.origin, SavedModelOrigin):
+        from prelite.formats.saved_model.writer import write_saved_model
+
         write_saved_model(module, path)
     elif is_mlir(module):
         from prelite.formats.mlir.to_graph import to_graph
@@ -135,7 +146,7 @@ def dumps(module: Module, format: str, options: "PrintOptions | None" = None) ->
     return b"".join(chunks(module, format, options))
 
 
-def chunks(module: Module, format: str, options: "PrintOptions | None" = None) -> Iterator[bytes]:
+def chunks(module: Module, format: str, options: "PrintOptions | None" = None) -> Iterator[wire.Piece]:
     """The file, piece by piece. The module stays as it is."""
     _check_format(format)
     if format == MLIR:
@@ -150,4 +161,7 @@ def chunks(module: Module, format: str, options: "PrintOptions | None" = None) -
         from prelite.formats.mlir.to_graph import to_graph, with_init_node
 
         module = with_init_node(to_graph(module))
-    return iter([(to_binary if format == "graphdef" else to_text)(write_graph(module))])
+    with collector_paused():
+        if format == "graphdef":
+            return iter(binary_chunks(module))
+        return iter([to_text(write_graph(module))])

@@ -63,8 +63,9 @@ def add_signatures(exported: Module, graph: Function, source: Module) -> None:
     """Add a function for each signature of `source`, and a global tensor for each variable."""
     cutter = _Cutter(graph)
     for name, path in asset_paths(source).items():
-        if name in cutter.nodes:
-            cutter.nodes[name].attrs["value"] = path
+        if node := cutter.nodes.get(name):
+            node.op, node.origin, node.attrs = "Const", None, Attributes({"value": path})
+            node.output.type = Type(path.dtype, ())
     handles = _declare_variables(exported, cutter, source)
     functions = []
 

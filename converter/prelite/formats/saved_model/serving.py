@@ -3,8 +3,6 @@
 from collections.abc import Collection
 from typing import Any
 
-import numpy as np
-
 from prelite import schema
 from prelite.formats.endpoints import GraphIndex
 from prelite.formats.graphdef.writer import copy_fields
@@ -14,7 +12,9 @@ from prelite.formats.saved_model.reader import (
     SavedModelOrigin,
     initializers,
 )
+from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Module, Tensor
+from prelite_passes.ir.lazy_numpy import np
 from prelite_passes.ir.traversal import ancestors
 
 _ASSET_COLLECTION = "saved_model_assets"
@@ -70,3 +70,18 @@ def asset_paths(module: Module) -> dict[str, Tensor]:
         )
         for asset in asset_files(module)
     }
+
+
+def forget_assets(module: Module) -> None:
+    meta_graph = module.origin.meta_graph
+    meta_graph.ClearField("asset_file_def")
+    meta_graph.collection_def.pop(_ASSET_COLLECTION, None)
+
+
+def check_assets(module: Module) -> None:
+    """An asset's name or link must not lead to a file elsewhere on this machine."""
+    folder = module.origin.folder.resolve()
+    named = [folder / "assets" / asset.filename.replace("\0", "") for asset in asset_files(module)]
+    for path in (*named, *folder.glob("assets*/**/*")):
+        if not path.resolve().is_relative_to(folder):
+            raise PreliteError(f"the asset '{path}' lies outside the model's folder", str(folder))
