@@ -7,7 +7,8 @@ import contextlib
 import io
 import zipfile
 from functools import cache
-from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import platformdirs
@@ -21,9 +22,20 @@ _PARTS = ("descriptors", "ops")
 _CACHE_FORMAT = 1
 
 
+def _tensorflow_version() -> str:
+    # The name of the folder tells it, in a fraction of the time that importlib.metadata takes.
+    if (spec := find_spec("tensorflow")) and spec.origin:
+        records = list(Path(spec.origin).parents[1].glob("tensorflow-*.dist-info"))
+        if len(records) == 1:
+            return records[0].stem.removeprefix("tensorflow-")
+    from importlib import metadata
+
+    return metadata.version("tensorflow")
+
+
 @cache
 def _parts() -> dict[str, bytes]:
-    name = f"tensorflow-{metadata.version('tensorflow')}.{_CACHE_FORMAT}.zip"
+    name = f"tensorflow-{_tensorflow_version()}.{_CACHE_FORMAT}.zip"
     path = platformdirs.user_cache_path("prelite") / name
     # A zip, for its checksums. Whatever is wrong with the cache, the worker can replace it.
     with contextlib.suppress(Exception), zipfile.ZipFile(path) as archive:

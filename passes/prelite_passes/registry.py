@@ -1,56 +1,75 @@
-"""The passes that pipelines can name."""
+"""The passes that pipelines can name. Each is imported only when it is asked for."""
 
 import contextlib
-from importlib import metadata
+import importlib
+from typing import TYPE_CHECKING
 
 from prelite_passes.errors import PreliteError
-from prelite_passes.for_tflite import PrepareForTflite
-from prelite_passes.functions.gradients import InlineSymbolicGradients
-from prelite_passes.functions.inline import InlineFunctions
-from prelite_passes.functions.optimize import OptimizeFunctions
-from prelite_passes.functions.outline import OutlineRegions
-from prelite_passes.functions.specialize import SpecializeFunctions
-from prelite_passes.functions.trim import TrimLibrary
-from prelite_passes.fusion.datasets import FuseFilters, FuseMapFilter, FuseMaps
-from prelite_passes.lowering.complex import LowerComplex
-from prelite_passes.lowering.pin_shapes import PinShapes
-from prelite_passes.lowering.simplify import Simplify
-from prelite_passes.lowering.tensor_lists import LowerTensorLists
-from prelite_passes.pipeline import Pass
-from prelite_passes.recurrent.lower import LowerRecurrences
-from prelite_passes.recurrent.streaming.stream import StreamRecurrences
-from prelite_passes.selection.fold_branches import FoldBranches
-from prelite_passes.selection.select import SelectImplementation
 
-BUILT_IN: tuple[type[Pass], ...] = (
-    SelectImplementation,
-    FoldBranches,
-    OptimizeFunctions,
-    InlineFunctions,
-    SpecializeFunctions,
-    InlineSymbolicGradients,
-    TrimLibrary,
-    FuseMaps,
-    FuseFilters,
-    FuseMapFilter,
-    OutlineRegions,
-    Simplify,
-    PinShapes,
-    LowerRecurrences,
-    StreamRecurrences,
-    LowerComplex,
-    LowerTensorLists,
-    PrepareForTflite,
-)
+if TYPE_CHECKING:
+    from prelite_passes.pipeline import Pass
 
+BUILT_IN = {
+    "select-implementation": "selection.select:SelectImplementation",
+    "fold-branches": "selection.fold_branches:FoldBranches",
+    "optimize-functions": "functions.optimize:OptimizeFunctions",
+    "inline-functions": "functions.inline:InlineFunctions",
+    "specialize-functions": "functions.specialize:SpecializeFunctions",
+    "inline-symbolic-gradients": "functions.gradients:InlineSymbolicGradients",
+    "trim-library": "functions.trim:TrimLibrary",
+    "fuse-maps": "fusion.datasets:FuseMaps",
+    "fuse-filters": "fusion.datasets:FuseFilters",
+    "fuse-map-filter": "fusion.datasets:FuseMapFilter",
+    "outline-regions": "functions.outline:OutlineRegions",
+    "simplify": "lowering.simplify:Simplify",
+    "pin-shapes": "lowering.pin_shapes:PinShapes",
+    "lower-recurrences": "recurrent.lower:LowerRecurrences",
+    "stream-recurrences": "recurrent.streaming.stream:StreamRecurrences",
+    "lower-complex": "lowering.complex:LowerComplex",
+    "lower-tensor-lists": "lowering.tensor_lists:LowerTensorLists",
+    "prepare-for-tflite": "for_tflite:PrepareForTflite",
+}
+"""Where each class is within this package."""
 
 ENTRY_POINT_GROUP = "prelite.passes"
 
 
-def find_pass(name: str) -> type[Pass] | None:
+def find_pass(name: str) -> "type[Pass] | None":
     """Ours, or else one that another package lists under that name."""
-    if built_in := next((each for each in BUILT_IN if each.name == name), None):
-        return built_in
+    return _built_in(name) if name in BUILT_IN else _external(name)
+
+
+def known_passes() -> "dict[str, type[Pass]]":
+    return built_in_passes() | external_passes()
+
+
+def built_in_passes() -> "dict[str, type[Pass]]":
+    return {name: _built_in(name) for name in BUILT_IN}
+
+
+def external_passes() -> "dict[str, type[Pass]]":
+    """Another package's pass that does not load is left out: naming it gives the reason."""
+    from importlib import metadata
+
+    known = {}
+    for name in sorted(metadata.entry_points(group=ENTRY_POINT_GROUP).names - BUILT_IN.keys()):
+        with contextlib.suppress(PreliteError):
+            if found := _external(name):
+                known[name] = found
+    return known
+
+
+def _built_in(name: str) -> "type[Pass]":
+    home, _, title = BUILT_IN[name].partition(":")
+    found: type[Pass] = getattr(importlib.import_module(f"prelite_passes.{home}"), title)
+    return found
+
+
+def _external(name: str) -> "type[Pass] | None":
+    from importlib import metadata
+
+    from prelite_passes.pipeline import Pass
+
     entry = next(iter(metadata.entry_points(group=ENTRY_POINT_GROUP, name=name)), None)
     if entry is None:
         return None
@@ -64,13 +83,3 @@ def find_pass(name: str) -> type[Pass] | None:
     ):
         raise PreliteError(f"{entry.value} is no subclass of Pass with the name '{name}'")
     return found
-
-
-def known_passes() -> dict[str, type[Pass]]:
-    """Another package's pass that does not load is left out: naming it gives the reason."""
-    known = {each.name: each for each in BUILT_IN}
-    for name in sorted(metadata.entry_points(group=ENTRY_POINT_GROUP).names):
-        with contextlib.suppress(PreliteError):
-            if found := find_pass(name):
-                known[name] = found
-    return known

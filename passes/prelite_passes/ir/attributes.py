@@ -5,11 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
 
-import numpy as np
-
+from prelite_passes.ir.lazy_numpy import Array as Array
 from prelite_passes.ir.types import DType, Shape
-
-Array = np.ndarray[Any, Any]
 
 
 class Tensor:

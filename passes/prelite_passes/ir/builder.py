@@ -7,10 +7,9 @@ writers derive those.
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
 from prelite_passes.ir.attributes import Array, Attributes, FunctionRef, ShapeAttr, Tensor
 from prelite_passes.ir.graph import Block, Location, Node, Value, argument
+from prelite_passes.ir.lazy_numpy import np
 from prelite_passes.ir.module import Function, Module, Result
 from prelite_passes.ir.names import Names
 from prelite_passes.ir.types import BOOL, INT32, DType, Shape, Type

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
+from prelite_passes.ir.lazy_numpy import Array, np
 
 Shape = tuple[int | None, ...] | None
 """Dimensions, with None for an open one; None as a whole is an unknown rank."""
@@ -35,7 +35,7 @@ class DType:
         return DType(_NAMES.index(base) + (_REFERENCE_OFFSET if base != name else 0))
 
     @staticmethod
-    def of(array: np.ndarray[Any, Any]) -> "DType":
+    def of(array: Array) -> "DType":
         return DType.named("string" if array.dtype.kind in "OS" else array.dtype.name)
 
     @property
@@ -51,7 +51,7 @@ class DType:
         return DType(self.base.code + _REFERENCE_OFFSET)
 
     @property
-    def numpy(self) -> np.dtype[Any] | None:
+    def numpy(self) -> "np.dtype[Any] | None":
         """None for the types that numpy lacks."""
         name = str(self.base)
         if name == "string":

@@ -3,10 +3,9 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-import numpy as np
-
 from prelite_passes.analysis.constants import identity_chain
 from prelite_passes.ir import Attributes, Function, Module, Node, Rewriter, Tensor, Uses, Value
+from prelite_passes.ir.lazy_numpy import np
 from prelite_passes.ir.ops import CASES
 from prelite_passes.pipeline import Remarks
 

@@ -4,8 +4,7 @@ import gc
 import sys
 from collections.abc import Sequence
 
-from prelite.cli.common import run_command
-from prelite.cli.opt.arguments import parse_arguments, pass_listing
+from prelite.cli.opt.arguments import parse_arguments
 
 __all__ = ["main"]
 
@@ -14,13 +13,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         gc.disable()  # The IR is many small objects that all live to the end.
     arguments = parse_arguments(sys.argv[1:] if argv is None else argv)
+    from prelite.cli.common import run_command  # Here, so that --help does not load logging.
 
     def command() -> int:
         if arguments.list_passes:
+            from prelite.cli.opt.listing import pass_listing
+
             print(pass_listing())
             return 0
         from prelite.cli.opt.driver import run  # Here, so that --help loads no format.
 
         return run(arguments)
 
-    return run_command(command, verbose=arguments.verbose)
+    status = run_command(command, verbose=arguments.verbose)
+    if argv is None:
+        gc.freeze()  # Or Python would walk and free them one by one as it exits.
+    return status

@@ -4,10 +4,6 @@ import argparse
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
-from textwrap import fill
-
-from prelite_passes.pipeline.base import nearest
-from prelite_passes.registry import known_passes
 
 _FORMATS = ("graphdef", "pbtxt", "mlir")
 _FLAG = re.compile(r"--?(?P<name>[A-Za-z][\w.-]*)(?:=(?P<value>.*))?", re.DOTALL)
@@ -18,21 +14,17 @@ def parse_arguments(words: Iterable[str]) -> argparse.Namespace:
     return _parser().parse_args(list(_respelled(words)))
 
 
-def pass_listing() -> str:
-    def entry(label: str, text: str) -> str:
-        return fill(text, 100, initial_indent=f"{label:<27} ", subsequent_indent=" " * 28)
+class _Parser(argparse.ArgumentParser):
+    def format_help(self) -> str:
+        from prelite.cli.opt.listing import pass_listing
 
-    lines = ["passes, each with options as --PASS='k=v k2=v2':"]
-    for name, step in known_passes().items():
-        lines.append(entry(f"  --{name}", step.summary()))
-        for key, field in step.options().items():
-            default = "" if field.default in (None, "") else f" (default: {field.default})"
-            lines.append(entry(f"      {key}:", field.metadata.get("help", "") + default))
-    return "\n".join([*lines, "Any other name is looked up among TensorFlow's MLIR passes."])
+        return f"{super().format_help()}\n{pass_listing()}\n"
 
 
 def nearest_flag(name: str) -> str:
     """A hint, if `name` is much like that of a flag."""
+    from prelite_passes.pipeline.base import nearest
+
     return nearest(f"--{name}", _parser()._option_string_actions, cutoff=0.8)
 
 
@@ -73,11 +65,10 @@ def _names(text: str) -> list[str]:
 
 @cache
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="prelite-opt",
         usage="%(prog)s [INPUT|-] [-o OUT] [-p 'a,b{k=v}'] [--PASS[='k=v']]... [options]",
         description="Run graph passes on a model. A flag may have one dash or two.",
-        epilog=pass_listing().replace("%", "%%"),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )

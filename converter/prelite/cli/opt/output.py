@@ -67,7 +67,7 @@ def _print_options(arguments: argparse.Namespace) -> "PrintOptions | None":
     return PrintOptions(generic=generic, debug_info=debug_info, elide_larger=limit)
 
 
-def _print(pieces: Iterable[bytes]) -> None:
+def _print(pieces: Iterable[bytes | memoryview]) -> None:
     if sys.stdout.isatty():  # Names and strings come from the model, and must not drive a terminal.
         lines = b"".join(pieces).decode(errors="backslashreplace").split("\n")
         sys.stdout.write("\n".join(map(plain, lines)))

@@ -3,10 +3,9 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Array, DType, Shape, Tensor
+from prelite_passes.ir.lazy_numpy import np
 
 _VALUE_FIELDS = {
     "float16": "half_val",
@@ -58,7 +57,7 @@ def _elements(proto: Any) -> Array | None:
         raise PreliteError(f"the elements of a constant do not fit its shape {shape}") from None
 
 
-def _listed_elements(proto: Any, dtype: np.dtype[Any]) -> Array:
+def _listed_elements(proto: Any, dtype: "np.dtype[Any]") -> Array:
     field = _VALUE_FIELDS.get(dtype.name, "int_val")
     listed = list(getattr(proto, field))
     if dtype == np.float16:

@@ -26,8 +26,11 @@ _PRODUCER_VERSION = 1882
 """For graphs that came with none. Old versions give placeholders' shapes another meaning."""
 
 
-def write_graph(module: Module, graph: Any = None) -> Any:
-    """Fill the empty GraphDef `graph`, or a new one."""
+def write_graph(module: Module, graph: Any = None, leave_blank: Collection[int] = ()) -> Any:
+    """Fill the empty GraphDef `graph`, or a new one.
+
+    A node that is as it was read stays an empty NodeDef if its origin's `id` is in `leave_blank`.
+    """
     graph = schema.message("GraphDef")() if graph is None else graph
     gradients = {}
     if isinstance(read := module.graph.origin, type(graph)):
@@ -38,9 +41,9 @@ def write_graph(module: Module, graph: Any = None) -> Any:
             copy_fields(read.library, graph.library, except_for=("function", "gradient"))
     else:
         graph.versions.producer = module.graph.attrs.get("producer", _PRODUCER_VERSION)
-    _FunctionWriter(module, module.graph).write_nodes(graph.node)
+    _FunctionWriter(module, module.graph, leave_blank).write_nodes(graph.node)
     for function in module.functions:
-        _FunctionWriter(module, function).write_function(graph.library.function.add())
+        _FunctionWriter(module, function, leave_blank).write_function(graph.library.function.add())
     for name, gradient in module.gradients.items():
         entry = graph.library.gradient.add()
         entry.MergeFrom(gradients.get(name, type(entry)()))
@@ -73,7 +76,8 @@ def tensor_name(value: Value) -> str:
 
 
 class _FunctionWriter:
-    def __init__(self, module: Module, function: Function) -> None:
+    def __init__(self, module: Module, function: Function, leave_blank: Collection[int]) -> None:
+        self._leave_blank = leave_blank
         self._module = module
         self._function = function
         self._node_class = schema.message("NodeDef")
@@ -107,6 +111,8 @@ class _FunctionWriter:
         read = node.origin if isinstance(node.origin, self._node_class) else None
         attrs = node.attrs
         if read is not None:
+            if id(read) in self._leave_blank and self._is_as_read(node, read):
+                return
             proto.CopyFrom(read)
         proto.name, proto.op, proto.device = node.name, node.op, node.device
         if node.op == DIRECT_CALL:
@@ -120,10 +126,24 @@ class _FunctionWriter:
             self._complete_attributes(node, proto, with_defaults=is_new)
         if "_class" in proto.attr:
             self._drop_lost_colocations(proto.attr["_class"].list.s)
-        inputs = [self._reference(value) for value in node.inputs]
-        inputs += [f"^{control.name}" for control in node.controls]
+        inputs = self._inputs(node)
         if read is None or not self._is_spelled_by(inputs, read.input[:]):
             proto.input[:] = inputs
+
+    def _inputs(self, node: Node) -> list[str]:
+        return [*map(self._reference, node.inputs), *[f"^{each.name}" for each in node.controls]]
+
+    def _is_as_read(self, node: Node, read: Any) -> bool:
+        return (
+            (node.name, node.op, node.device) == (read.name, read.op, read.device)
+            and isinstance(node.attrs.source, ProtoAttributes)
+            and not node.attrs.edited_keys()
+            and (
+                "_class" not in read.attr
+                or self._lost_groups.isdisjoint(read.attr["_class"].list.s)
+            )
+            and self._is_spelled_by(self._inputs(node), read.input[:])
+        )
 
     def _is_spelled_by(self, ours: list[str], read: list[str]) -> bool:
         if ours == read:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from prelite.formats.collector import collector_paused
 from prelite.formats.mlir.text.attribute_parser import Entry
 from prelite.formats.mlir.text.attribute_printer import braces
-from prelite.formats.mlir.text.collector import collector_paused
 from prelite.formats.mlir.text.dense import Blobs
 from prelite.formats.mlir.text.op_names import FUNCTION, MODULE
 from prelite.formats.mlir.text.op_printer import OpPrinter

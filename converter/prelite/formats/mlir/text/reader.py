@@ -3,8 +3,8 @@
 import re
 
 from prelite.files import decode_text
+from prelite.formats.collector import collector_paused
 from prelite.formats.mlir.text.attribute_parser import read_attribute
-from prelite.formats.mlir.text.collector import collector_paused
 from prelite.formats.mlir.text.op_names import MODULE
 from prelite.formats.mlir.text.origins import BlockOrigin
 from prelite.formats.mlir.text.parser import Parser
