@@ -17,11 +17,12 @@ from fixtures import demo
 from fixtures.pass_reference import reference
 from fixtures.shell import run_program, run_script
 
-DOCS = Path(__file__).parents[1] / "docs"
+ROOT = Path(__file__).parents[1]
+DOCS = ROOT / "docs"
 BLOCK = re.compile(r"^(<!--.*\n)?```(\w*)(?: title=(\S+))?\n((?s:.*?))^```$", re.MULTILINE)
 PAGES = [
     page
-    for page in sorted(DOCS.glob("*.md"))
+    for page in [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
     if "```sh" in page.read_text() and page.name != "benchmarks.md"  # Those take minutes.
 ]
 
@@ -67,3 +68,19 @@ def test_the_commands_succeed(page, python, pip, tmp_path, monkeypatch):
 
 def test_the_pass_reference_is_up_to_date():
     assert (DOCS / "passes.md").read_text() == reference(), "run `make docs`"
+
+
+def test_each_message_under_troubleshooting_exists():
+    files = [path for package in ("converter", "passes") for path in (ROOT / package).rglob("*.py")]
+    source = "".join(path.read_text() for path in files)
+    quoted = re.findall(r"(?m)^\| `(.+?)` \|", (DOCS / "troubleshooting.md").read_text())
+    assert quoted
+    assert [message for message in quoted if message not in source] == []
+
+
+def test_links_lead_somewhere():
+    for page in ROOT / "README.md", *DOCS.glob("*.md"):
+        for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+            text = (page.parent / (target or page.name)).read_text()
+            titles = [re.sub(r"[^\w -]", "", t).lower() for t in re.findall(r"(?m)^#+ (.*)", text)]
+            assert not anchor or anchor in [title.replace(" ", "-") for title in titles], page

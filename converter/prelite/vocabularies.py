@@ -60,9 +60,11 @@ def _columns(node: Node, path: Path) -> list[Array]:
 
     def column(index: int, dtype: DType) -> Array:
         if index == _LINE_NUMBER:
-            return np.arange(len(lines), dtype=dtype.numpy) + attrs.get("offset", 0)
+            first = attrs.get("offset", 0)
+            return np.arange(first, first + len(lines), dtype=dtype.numpy)
         cells = lines if index == _WHOLE_LINE else [line.split(delimiter)[index] for line in lines]
-        return np.asarray(np.array(cells, object), dtype.numpy)
+        converted: Array = np.array(cells, object).astype(dtype.numpy)
+        return converted
 
     try:
         return [column(attrs[f"{side}_index"], table[f"{side}_dtype"]) for side in ("key", "value")]

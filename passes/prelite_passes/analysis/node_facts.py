@@ -84,7 +84,7 @@ class NodeFacts:
                 found = result if isinstance(result, list) else [result]
             except (LookupError, TypeError, ValueError, ZeroDivisionError):
                 found = None
-        elif not all(map(is_static, hints)) and (shapes := self._ask_shapes(node, inputs)):
+        elif _may_learn_more(hints, inputs) and (shapes := self._ask_shapes(node, inputs)):
             found = list(map(as_dims, shapes))
         return found if found and len(found) == len(hints) else [None] * len(hints)
 
@@ -145,6 +145,12 @@ class NodeFacts:
             Fact(fact.dims, Tensor(dtype, fact.shape, partial(output, index)), depth=depth)
             for index, (fact, dtype) in enumerate(zip(facts, dtypes, strict=True))
         ]
+
+
+def _may_learn_more(hints: Sequence[Shape], inputs: Sequence[Fact]) -> bool:
+    """An open batch going in explains an open batch coming out."""
+    has_open_batch = bool(inputs) and (inputs[0].shape or (0,))[0] is None
+    return not all(is_static(hint and hint[has_open_batch:]) for hint in hints)
 
 
 def _elements(node: Node, inputs: Sequence[Fact]) -> list[Array] | None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from prelite_passes.analysis import evaluation
+from prelite_passes.analysis.constants import source_of
 from prelite_passes.analysis.inference import Analysis
 from prelite_passes.ir import Array, Function, Node, Value
 from prelite_passes.ir.ops import IDENTITIES
@@ -92,6 +93,13 @@ class Body:
         return array
 
     def _constant_row(self, value: Value) -> Affine:
+        # Switched off, Keras's dropout multiplies by ones that it shapes like the batch.
+        source = source_of(self.invariants.get(value, value), self._analysis.module).node
+        shape = self._analysis[value].shape or ()
+        width = shape[1] if len(shape) == 2 else None
+        if source.op in ("OnesLike", "Fill") and width and value.type.dtype == FLOAT32:
+            element = 1 if source.op == "OnesLike" else self._constant(source.inputs[1])
+            return Affine({}, np.full(width, element, np.float32))
         rows = np.atleast_2d(self._constant(value))
         if rows.ndim != 2 or rows.dtype != np.float32 or not rows.size or (rows != rows[0]).any():
             raise NotRecurrentError("it has a constant that differs from row to row of the batch")
@@ -108,6 +116,8 @@ class Body:
         op, inputs = node.op, node.inputs
         if op in IDENTITIES or op == "EnsureShape":
             return [self.formula(value) for value in inputs]
+        if op in ("OnesLike", "Fill"):
+            return [self._constant_row(node.output)]
         if read := self._step_read(node):
             return [read]
         if op == "Tile" and node.output.type.dtype == BOOL:
@@ -164,11 +174,7 @@ class Body:
         batch_dim = (self._analysis[node.inputs[position]].dims or [None])[0]
         for part, output in zip(parts, node.outputs, strict=False):
             keeps_rows = (self._analysis[output].dims or [None])[0] == batch_dim and part.ndim == 2
-            if (
-                not keeps_rows
-                or not part.size
-                or not np.array_equal(part, cells[:, part[0] % whole.width])
-            ):
+            if not keeps_rows or not np.array_equal(part, cells[:, part[0] % whole.width]):
                 raise NotRecurrentError("it slices across the batch")
         if len(parts) != len(node.outputs):
             raise NotRecurrentError(f"its cell uses {node.op}")
