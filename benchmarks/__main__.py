@@ -8,11 +8,26 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks import functions, mlir, quantization, selection, tf_data
-from benchmarks.measure import Figure
+from benchmarks import (
+    constants,
+    conversion,
+    functions,
+    mlir,
+    quantization,
+    scaling,
+    selection,
+    startup,
+    tf_data,
+)
+from benchmarks.measure import Figure, in_new_process
+from benchmarks.record import cells, record
 
 BENCHMARKS: dict[str, Callable[[Path, int], list[Figure]]] = {
     "select-implementation": selection.measure,
+    "scaling": scaling.measure,
+    "constants": constants.measure,
+    "start-up": startup.measure,
+    "convert": conversion.measure,
     "mlir-text": mlir.measure,
     "quantization": quantization.measure,
     "tf-data": tf_data.measure,
@@ -30,12 +45,14 @@ def main() -> None:
         parser.error(f"unknown benchmark '{unknown[0]}'; choose from {', '.join(BENCHMARKS)}")
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
-    table = Table("benchmark", "figure", "prelite", "peer", "ratio", box=None)
+    table = Table("benchmark", "figure", "prelite", "peer", "ratio", "target", box=None)
     for name in arguments.names or BENCHMARKS:
         with tempfile.TemporaryDirectory() as folder:
-            for figure in BENCHMARKS[name](Path(folder), arguments.rounds):
-                sides = (f"{value:.3g} {figure.unit}" for value in (figure.ours, figure.peer))
-                table.add_row(name, figure.label, *sides, f"{figure.ours / figure.peer:.3f}")
+            figures = in_new_process(BENCHMARKS[name], Path(folder), arguments.rounds)
+        if figures:  # A skipped benchmark keeps the figures that it has.
+            record(name, figures, order=BENCHMARKS)
+        for figure in figures:
+            table.add_row(name, *cells(figure))
     Console().print(table)
 
 

@@ -19,7 +19,7 @@ def measure(folder: Path, rounds: int) -> list[Figure]:
     large.write_bytes(chain(10 * CALLS))
     opt = [Path(sys.executable).with_name("prelite-opt"), "--optimize-functions", "-o", ours]
     peer = [sys.executable, "-m", "benchmarks.grappler", "function_optimization"]
-    figures = compare_processes([*opt, source], [*peer, source, f"call{CALLS}", theirs], rounds)
+    figures = compare_processes([*opt, source], [*peer, source, f"call{CALLS}", theirs], rounds, 1)
     for output in (ours, theirs):
         nodes = schema.message("GraphDef").FromString(output.read_bytes()).node
         if sum(node.op == "Sin" for node in nodes) != 10 * CALLS:
@@ -27,7 +27,7 @@ def measure(folder: Path, rounds: int) -> list[Figure]:
     scaling = compare_processes([*opt, large], [*opt, source], rounds=1)
     return [
         *figures,
-        *(Figure(f"10 times the calls: {f.label}", f.unit, f.ours, f.peer) for f in scaling),
+        *(Figure(f"10 times the calls: {f.label}", f.unit, f.ours, f.peer, 12) for f in scaling),
     ]
 
 

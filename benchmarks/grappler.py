@@ -20,12 +20,16 @@ def configuration(optimizer: str) -> config_pb2.ConfigProto:
     return config
 
 
-def main(optimizer: str, source: str, fetch: str, target: str) -> None:
+def optimize(optimizer: str, content: bytes, fetch: str) -> bytes:
     meta_graph = meta_graph_pb2.MetaGraphDef()
-    meta_graph.graph_def.ParseFromString(Path(source).read_bytes())
+    meta_graph.graph_def.ParseFromString(content)
     meta_graph.collection_def["train_op"].node_list.value.append(fetch)
     config = configuration(optimizer)
-    Path(target).write_bytes(tf_optimizer.OptimizeGraph(config, meta_graph).SerializeToString())
+    return tf_optimizer.OptimizeGraph(config, meta_graph).SerializeToString()
+
+
+def main(optimizer: str, source: str, fetch: str, target: str) -> None:
+    Path(target).write_bytes(optimize(optimizer, Path(source).read_bytes(), fetch))
 
 
 if __name__ == "__main__":

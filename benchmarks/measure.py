@@ -1,13 +1,17 @@
 """Measuring two contenders by turns, so that a change in the machine's load hits both."""
 
+import multiprocessing
 import os
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,20 @@ class Figure:
     unit: str
     ours: float
     peer: float
+    target: float | None = None
+    """The highest ratio that is good enough, or with `at_least` the lowest."""
+    at_least: bool = False
+
+    @property
+    def ratio(self) -> float:
+        return self.ours / self.peer
+
+    @property
+    def shortfall(self) -> float:
+        """Above 1 if the target is missed."""
+        if self.target is None:
+            return 0
+        return self.target / self.ratio if self.at_least else self.ratio / self.target
 
 
 @dataclass(frozen=True)
@@ -24,10 +42,21 @@ class Cost:
     megabytes: float
 
 
+def script(name: str) -> Path:
+    return Path(sys.executable).with_name(name)
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    """A child's peak memory starts at its parent's, so whatever is large runs elsewhere."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
 def run_process(command: Sequence[str | Path]) -> Cost:
     with tempfile.TemporaryFile() as log:
         start = time.perf_counter()
-        process = subprocess.Popen(command, stdout=log, stderr=log)
+        # Linux shares busy cores out by session. Our worker has its own, so the peer gets one too.
+        process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
         _, status, usage = os.wait4(process.pid, 0)  # Unlike wait(), it gives the peak memory.
         seconds = time.perf_counter() - start
         process.returncode = os.waitstatus_to_exitcode(status)
@@ -38,12 +67,17 @@ def run_process(command: Sequence[str | Path]) -> Cost:
 
 
 def compare_processes(
-    ours: Sequence[str | Path], peer: Sequence[str | Path], rounds: int
+    ours: Sequence[str | Path], peer: Sequence[str | Path], rounds: int, target: float | None = None
 ) -> list[Figure]:
-    """Median wall time and highest peak memory, after one round that only warms the caches."""
+    """Median wall time and highest peak memory, after one round that only warms the caches.
+
+    `target` is for the time.
+    """
     _, *costs = [(run_process(ours), run_process(peer)) for _ in range(rounds + 1)]
     sides = list(zip(*costs, strict=True))
     return [
-        Figure("time", "s", *(statistics.median(c.seconds for c in side) for side in sides)),
+        Figure(
+            "time", "s", *(statistics.median(c.seconds for c in side) for side in sides), target
+        ),
         Figure("peak memory", "MB", *(max(c.megabytes for c in side) for side in sides)),
     ]

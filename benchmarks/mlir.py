@@ -52,8 +52,8 @@ def measure(folder: Path, rounds: int) -> list[Figure]:
     times = [[_seconds(*run) for run in runs] for _ in range(rounds)]
     our_time, peer_time, large_time = map(statistics.median, zip(*times, strict=True))
     return [
-        Figure("10,000 ops", "s", our_time, peer_time),
-        Figure("100,000 ops, against our 10,000", "s", large_time, our_time),
+        Figure("10,000 ops", "s", our_time, peer_time, 3),
+        Figure("100,000 ops, against our 10,000", "s", large_time, our_time, 12),
         memory,
     ]
 
@@ -76,4 +76,4 @@ def _memory(folder: Path) -> Figure:
     if output.stat().st_size < CONSTANT_BYTES:
         raise RuntimeError("the constant was not written back")
     size = source.stat().st_size / 1e6
-    return Figure("peak memory, against the file's size", "MB", cost.megabytes, size)
+    return Figure("peak memory, against the file's size", "MB", cost.megabytes, size, 4)

@@ -11,6 +11,8 @@ import prelite
 from benchmarks.measure import Figure
 from prelite.tflite.target import LIMITS
 
+_SIZE_TARGETS = {"int8": 0.35}
+
 
 def measure(folder: Path, rounds: int) -> list[Figure]:
     return [*_modes(folder, rounds), *_digits(folder)]
@@ -46,7 +48,7 @@ def _modes(folder: Path, rounds: int) -> list[Figure]:
         figure
         for mode in LIMITS
         for figure in (
-            Figure(f"{mode} size", "kB", size[mode], size[None]),
+            Figure(f"{mode} size", "kB", size[mode], size[None], _SIZE_TARGETS.get(mode)),
             Figure(f"{mode} latency", "ms", latency[mode], latency[None]),
             Figure(f"{mode} error, and its limit", "", error[mode], LIMITS[mode]),
         )

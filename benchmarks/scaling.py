@@ -1,0 +1,94 @@
+"""Each pass and each format at 100,000 nodes, against itself at 10,000."""
+
+import gc
+import resource
+import time
+from collections import Counter
+from pathlib import Path
+
+from benchmarks import large_graphs, mlir
+from benchmarks.measure import Cost, Figure, in_new_process
+from prelite import Pipeline
+from prelite.formats import io
+from prelite.sources import as_saved_model
+from prelite_passes.ir import Module, walk
+from prelite_passes.registry import BUILT_IN
+
+SIZES = (100_000, 10_000)
+FORMATS = {"graphdef": "mixed.pb", "pbtxt": "mixed.pbtxt", "mlir": "a.mlir", "SavedModel": "source"}
+PASSES = [name for name in BUILT_IN if name != "stream-recurrences"]  # That needs a layer.
+_LOWERS = {
+    "fold-branches": "StatelessIf",
+    "optimize-functions": "PartitionedCall",
+    "inline-functions": "PartitionedCall",
+    "fuse-maps": "MapDataset",
+    "fuse-filters": "FilterDataset",
+    "simplify": "Identity",
+    "lower-tensor-lists": "TensorListStack",
+    "prepare-for-tflite": "StatelessIf",
+}
+"""An op of which the pass must leave fewer."""
+
+
+def measure(folder: Path, rounds: int) -> list[Figure]:
+    """One round whatever `rounds` says, as it takes minutes."""
+    folders = [folder / str(size) for size in SIZES]
+    for each, size in zip(folders, SIZES, strict=True):
+        in_new_process(_write, each, size)
+    figures = []
+    for name in (*FORMATS, *PASSES):
+        job = _round_trip if name in FORMATS else _transform
+        large, small = (in_new_process(job, each, name) for each in folders)
+        figures.append(Figure(f"{name}: time", "s", large.seconds, small.seconds, 12))
+        figures.append(Figure(f"{name}: memory", "MB", large.megabytes, small.megabytes, 12))
+    return figures
+
+
+def _write(folder: Path, size: int) -> None:
+    folder.mkdir()
+    (folder / "mixed.pb").write_bytes((mixed := large_graphs.mixed(size)).SerializeToString())
+    (folder / "mixed.pbtxt").write_text(str(mixed))
+    (folder / "datasets.pb").write_bytes(large_graphs.datasets(size).SerializeToString())
+    (folder / "a.mlir").write_text(mlir.chain(size))
+    as_saved_model(folder / "mixed.pb", folder, fetches=["y"])
+
+
+def _round_trip(folder: Path, format: str) -> Cost:
+    gc.disable()  # As in prelite-opt.
+    source = folder / FORMATS[format]
+    start = time.process_time()
+    io.save(module := io.load(source), output := source.with_stem("out"))
+    cost = _cost(start)
+    # Reading text again would double the time, so that is only measured.
+    if format == "pbtxt":
+        same = output.read_text().count("node {") == len(module.graph.body.nodes)
+    else:
+        same = _ops(io.load(output)) == _ops(module)
+    if not same:
+        raise RuntimeError(f"{format} lost nodes")
+    return cost
+
+
+def _transform(folder: Path, name: str) -> Cost:
+    gc.disable()
+    source = folder / ("datasets.pb" if name.startswith("fuse-") else "mixed.pb")
+    module = io.load(source, fetches=["y"])
+    pipeline, before = Pipeline.parse(name), _ops(module)
+    start = time.process_time()
+    pipeline.run(module)
+    cost = _cost(start)
+    after = _ops(module)
+    if any(after[op] != before[op] for op in ("Sin", "RangeDataset")):
+        raise RuntimeError(f"{name} lost nodes that the output needs")
+    if (op := _LOWERS.get(name)) and after[op] >= before[op]:
+        raise RuntimeError(f"{name} left every {op}")
+    return cost
+
+
+def _ops(module: Module) -> Counter[str]:
+    return Counter(node.op for function in module.all_functions() for node in walk(function))
+
+
+def _cost(start: float) -> Cost:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return Cost(time.process_time() - start, peak * 1024 / 1e6)

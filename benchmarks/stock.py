@@ -1,0 +1,25 @@
+"""The peer, the stock converter at batch 1: `python -m benchmarks.stock MODEL OUT`"""
+
+import sys
+from pathlib import Path
+
+import tensorflow as tf
+
+
+def main(folder: str, target: str) -> None:
+    model = tf.saved_model.load(folder)
+    signature = model.signatures["serving_default"]
+    specs = {
+        name: tf.TensorSpec([1, *spec.shape[1:]], spec.dtype, name)
+        for name, spec in signature.structured_input_signature[1].items()
+    }
+    function = tf.function(lambda **inputs: signature(**inputs), autograph=False)
+    concrete = function.get_concrete_function(**specs)
+    # With no object to save, it freezes the function, which is the quicker of its two ways.
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([concrete])
+    converter._experimental_default_to_single_batch_in_tensor_list_ops = True
+    Path(target).write_bytes(converter.convert())
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
