@@ -1,34 +1,51 @@
 """Reading files, and writing them atomically: a failure leaves the old one and no partial one."""
 
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from prelite_passes.errors import PreliteError
 
 
 @contextmanager
-def staging(target: Path) -> Iterator[Path]:
-    """A scratch folder on `target`'s file system, from which a rename is atomic."""
+def _writing(target: Path) -> Iterator[None]:
     try:
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".prelite-") as folder:
-            yield Path(folder)
+        yield
+    except BrokenPipeError:  # The reader has what it wants, which is nothing to report.
+        raise
     except OSError as error:
         raise PreliteError(f"cannot write: {error.strerror or error}", str(target)) from None
 
 
+@contextmanager
+def staging(target: Path) -> Iterator[Path]:
+    """A scratch folder on `target`'s file system, from which a rename is atomic."""
+    with (
+        _writing(target),
+        tempfile.TemporaryDirectory(dir=target.parent, prefix=".prelite-") as folder,
+    ):
+        yield Path(folder)
+
+
 def write_file(target: Path, content: bytes | Iterable[bytes | memoryview]) -> None:
-    chunks = [content] if isinstance(content, bytes) else content
-    if target.is_char_device() or target.is_fifo():  # A rename would replace /dev/null itself.
-        with target.open("wb") as stream:
-            stream.writelines(chunks)
-        return
-    target = target.resolve() if target.is_symlink() else target
-    with staging(target) as folder:
-        with (folder / "new").open("wb") as stream:
-            stream.writelines(chunks)
-        (folder / "new").replace(target)
+    write_files({target: content})
+
+
+def write_files(files: Mapping[Path, bytes | Iterable[bytes | memoryview]]) -> None:
+    """No file is replaced until all are written."""
+    with ExitStack() as stack:
+        staged = {}
+        for target, content in files.items():
+            path = target
+            if not (target.is_char_device() or target.is_fifo()):  # A rename would replace those.
+                target = target.resolve() if target.is_symlink() else target
+                path = staged[target] = stack.enter_context(staging(target)) / "new"
+            with _writing(target), path.open("wb") as stream:
+                stream.writelines([content] if isinstance(content, bytes) else content)
+        for target, path in staged.items():
+            with _writing(target):
+                path.replace(target)
 
 
 def read_file(path: Path) -> bytes:

@@ -14,6 +14,7 @@ from prelite.formats.saved_model.writer import write_saved_model
 from prelite.sources import Model, as_saved_model
 from prelite.trust import check_harmless
 from prelite.vocabularies import embed_vocabularies
+from prelite_passes.analysis.cycles import check_acyclic
 from prelite_passes.analysis.fingerprint import equal_signatures
 from prelite_passes.analysis.flow import Readers, inference_functions, live_nodes
 from prelite_passes.analysis.inference import Analysis
@@ -84,6 +85,7 @@ def prepare_for_converter(
         check_harmless(module)
     context = new_context()
     keep_for_serving(module, chosen_signatures(module, signatures))
+    check_acyclic(module)
     aliases = equal_signatures(module)
     keep_for_serving(module, [name for name in module.signatures if name not in aliases])
     op_homes = _op_homes(module)

@@ -9,6 +9,7 @@ from prelite.formats import io
 from prelite.formats.endpoints import set_endpoints
 from prelite.formats.graphdef.writer import tensor_name
 from prelite.formats.mlir.to_graph import DEFAULT_SIGNATURE, Graph, to_graph
+from prelite.formats.recognition import check_downloaded
 from prelite.formats.saved_model.package import package
 from prelite.worker import TENSORFLOW
 from prelite_passes.analysis.node_facts import declared_shapes
@@ -40,6 +41,7 @@ def as_saved_model(
 
         export(model, scratch / "source")
     elif is_keras_file:
+        check_downloaded(path)
         TENSORFLOW.call("keras_files.to_saved_model", path, scratch / "source")
     else:
         return io.load(path)

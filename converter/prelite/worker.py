@@ -3,9 +3,11 @@
 import atexit
 import logging
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 from collections import deque
 from multiprocessing.connection import Connection, Pipe
@@ -43,6 +45,7 @@ class Worker:
         self._preload = preload
         self._lock = threading.RLock()
         self._running: tuple[subprocess.Popen[bytes], Connection] | None = None
+        self._scratch = ""
         self.recent_log: deque[str] = deque(maxlen=200)
         atexit.register(self.stop)
 
@@ -82,25 +85,28 @@ class Worker:
             connection.close()
             process.kill()
             process.wait()
+            shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _connection(self) -> Connection:
         if self._running and self._running[0].poll() is not None:
             self.stop()
         if not self._running:
+            # A killed process cannot clean up, so its temporary files get a folder that we remove.
+            self._scratch = tempfile.mkdtemp(prefix="prelite-worker-")
             ours, theirs = Pipe()
             with theirs:
                 server = ["-P", "-m", "prelite.worker_server", str(theirs.fileno()), self._preload]
                 process = subprocess.Popen(
-                    [sys.executable, *server],
+                    [sys.executable, *server, self._scratch],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.STDOUT,
                     pass_fds=[theirs.fileno()],
-                    env=os.environ | _ENVIRONMENT,
+                    env=os.environ | _ENVIRONMENT | {"TMPDIR": self._scratch},
                     start_new_session=True,  # Ctrl-C is ours to handle.
                 )
-            threading.Thread(target=self._relay_log, args=[process.stdout], daemon=True).start()
             self._running = process, ours
+            threading.Thread(target=self._relay_log, args=[process.stdout], daemon=True).start()
         return self._running[1]
 
     def _relay_log(self, stream: IO[bytes]) -> None:
@@ -120,4 +126,4 @@ class Worker:
         )
 
 
-TENSORFLOW = Worker("TensorFlow", "prelite.tensorflow", preload="tensorflow")
+TENSORFLOW = Worker("TensorFlow", "prelite.tensorflow", preload="prelite.tensorflow.startup")

@@ -1,8 +1,10 @@
 """The far end of a `Worker`: answers jobs until the process that started it goes away."""
 
+import gc
 import importlib
 import os
 import pkgutil
+import shutil
 import sys
 import threading
 import traceback
@@ -11,15 +13,19 @@ from multiprocessing.connection import Connection
 from prelite_passes.errors import PreliteError
 
 
-def _exit_with_parent() -> None:
+def _exit_with_parent(scratch: str) -> None:
     # Nothing is ever written to this pipe, so the read ends only when the parent does.
     os.read(0, 1)
+    shutil.rmtree(scratch, ignore_errors=True)
     os._exit(0)
 
 
-def serve(connection: Connection, preload: str) -> None:
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+def serve(connection: Connection, preload: str, scratch: str) -> None:
+    threading.Thread(target=_exit_with_parent, args=[scratch], daemon=True).start()
+    gc.disable()  # An import leaves many objects and little garbage.
     importlib.import_module(preload)
+    gc.freeze()
+    gc.enable()
     while True:
         directory, job, arguments, keywords = connection.recv()
         try:
@@ -33,4 +39,7 @@ def serve(connection: Connection, preload: str) -> None:
 
 
 if __name__ == "__main__":
-    serve(Connection(int(sys.argv[1])), sys.argv[2])
+    try:
+        serve(Connection(int(sys.argv[1])), sys.argv[2], sys.argv[3])
+    finally:  # The connection can close before the other thread sees that the parent is gone.
+        shutil.rmtree(sys.argv[3], ignore_errors=True)

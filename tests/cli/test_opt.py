@@ -19,7 +19,7 @@ BAD_FILES = {
     "cut.pbtxt": (b'node { name: "a"\n op: "No', "cut.pbtxt:2:"),
     "field.pbtxt": (b"nodes {}", "field.pbtxt:1:1"),
     "binary.pbtxt": (b"\xff\xfe", "not UTF-8"),
-    "graph.txt": (b"", "cannot tell the format"),
+    "graph.txt": (b"node {}", "cannot tell the format"),
     "input.pb": (binary(g.node("a", "Neg", "gone")), "'gone' names no node"),
     "control.pb": (binary(g.node("a", "NoOp", "^gone")), "'gone' names no node"),
     "port.pb": (binary(g.placeholder(), g.node("a", "Neg", "x:1")), "names no output"),
@@ -108,8 +108,9 @@ def test_a_bad_file(fails, name):
 
 @pytest.mark.parametrize("content", [b"", b"\x08\x01\x12\x7f\x0a"])
 def test_a_cut_off_saved_model(fails, content):
-    Path("saved_model.pb").write_bytes(content)
-    fails(["."], 1, "cut off")
+    Path("model").mkdir()
+    Path("model/saved_model.pb").write_bytes(content)
+    fails(["model"], 1, "cut off")
 
 
 @pytest.mark.parametrize(

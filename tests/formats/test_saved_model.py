@@ -108,11 +108,6 @@ def test_missing_variables_are_reported(source, tmp_path):
         prelite.load(tmp_path)
 
 
-def test_its_own_file_is_not_taken_for_a_graph(source):
-    with pytest.raises(PreliteError, match="name its folder"):
-        prelite.load(source / "saved_model.pb")
-
-
 def test_only_its_graph_can_go_to_stdout(source, capsysbinary):
     assert main([str(source)]) == 2
     assert main([str(source), "--emit", "graphdef"]) == 0

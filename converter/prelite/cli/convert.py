@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from prelite.cli import flags
-from prelite.files import staging, write_file
+from prelite.cli.targets import check_apart
+from prelite.files import staging, write_files
 from prelite_passes.errors import PreliteError, UsageError
 
 
@@ -45,7 +46,9 @@ def run(arguments: argparse.Namespace) -> int:
 
     input_shapes = flags.input_shapes(arguments.input_shape)
     header = arguments.output.suffix in c_source.SUFFIXES and arguments.output.with_suffix(".h")
-    _check_targets([path for path in (arguments.output, header, arguments.report) if path])
+    targets = [path for path in (arguments.output, header, arguments.report) if path]
+    check_apart([arguments.model, arguments.calibration], targets)
+    _check_targets(targets)
     with display.progress(enabled=not arguments.verbose) as progress:
         result = convert(
             arguments.model,
@@ -67,13 +70,12 @@ def run(arguments: argparse.Namespace) -> int:
             verify=not arguments.no_verify,
             progress=progress,
         )
-    if arguments.report:  # First, so that the old model stays if either write fails.
-        write_file(arguments.report, result.report.to_json().encode())
     files = {arguments.output: result.content}
     if header:
         files = c_source.c_files(arguments.output, result.content, result.report.micro)
-    for path, content in files.items():
-        write_file(path, content)
+    if arguments.report:
+        files[arguments.report] = result.report.to_json().encode()
+    write_files(files)
     display.show_remarks(result.report, verbose=arguments.verbose)
     display.show_summary(result.report, arguments.output)
     return 0

@@ -4,6 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
+from prelite.cli.targets import check_apart
 from prelite.files import write_file
 
 
@@ -18,6 +19,7 @@ def run(arguments: argparse.Namespace) -> int:
     from prelite.cli import display
     from prelite.finishing import finish
 
+    check_apart([arguments.file, arguments.source], [arguments.output])
     result = finish(arguments.file, source=arguments.source)
     write_file(arguments.output, result.content)
     for warning in result.warnings:

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from prelite.cli import flags
+from prelite.cli.targets import check_apart
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,6 +18,7 @@ def run(arguments: argparse.Namespace) -> int:
     from prelite.cli import display
     from prelite.rewriting import prepare
 
+    check_apart([arguments.model], [arguments.output])
     with display.progress(enabled=not arguments.verbose) as progress:
         progress("preparing")
         result = prepare(

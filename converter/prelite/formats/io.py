@@ -9,16 +9,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from prelite.files import read_file, write_file
+from prelite.formats import recognition
+from prelite.formats.collector import collector_paused
 from prelite.formats.endpoints import set_endpoints
+from prelite.formats.graphdef import wire
+from prelite.formats.graphdef.chunks import binary_chunks
 from prelite.formats.graphdef.encoding import parse_binary, parse_text, to_text
 from prelite.formats.graphdef.reader import read_graph
 from prelite.formats.graphdef.writer import write_graph
 from prelite.formats.saved_model.reader import SavedModelOrigin, read_saved_model
-from prelite.formats.graphdef import wire
-from prelite.formats.graphdef.chunks import binary_chunks
-from prelite.formats.collector import collector_paused
 from prelite_passes.errors import PreliteError, UsageError
 from prelite_passes.ir import Module
+from prelite_passes.ir.op_forms import check_op_forms
 from prelite_passes.ir.verifier import verify
 
 if TYPE_CHECKING:
@@ -34,19 +36,26 @@ def format_by_extension(path: Path) -> str | None:
 
 
 def input_format(path: Path) -> str:
-    if path.is_dir():
+    if recognition.saved_model_folder(path):
         return SAVED_MODEL
     if not path.exists():
+        recognition.check_graph_file(path)
         raise PreliteError("no such file or folder", str(path))
-    if path.stem == "saved_model" and (path.parent / "variables").is_dir():
-        raise PreliteError("this is one file of a SavedModel", str(path), "name its folder")
     if (format := format_by_extension(path)) is None:
+        recognition.check_graph_file(path)
         raise PreliteError(
             "cannot tell the format from the extension",
             str(path),
             f"give a SavedModel folder or one of {', '.join(_EXTENSIONS)}",
         )
     return format
+
+
+def read_graph_file(path: Path, format: str) -> bytes:
+    recognition.check_graph_file(path)
+    if format == "graphdef":
+        recognition.check_protobuf_size(path)
+    return read_file(path)
 
 
 def load(
@@ -60,10 +69,10 @@ def load(
     path = Path(path)
     format = format or input_format(path)
     if format != SAVED_MODEL:
-        return loads(read_file(path), format, str(path), feeds=feeds, fetches=fetches)
+        return loads(read_graph_file(path, format), format, str(path), feeds=feeds, fetches=fetches)
     from prelite.formats.saved_model.serving import check_assets
 
-    check_assets(module := read_saved_model(path))
+    check_assets(module := read_saved_model(recognition.saved_model_folder(path) or path))
     return _checked(module, feeds, fetches)
 
 
@@ -79,8 +88,12 @@ def loads(
     _check_format(format)
     if format != MLIR:
         parse = parse_binary if format == "graphdef" else parse_text
-        with collector_paused():
-            module = read_graph(graph := parse("GraphDef", content, file))
+        try:
+            with collector_paused():
+                module = read_graph(graph := parse("GraphDef", content, file))
+        except PreliteError:
+            recognition.check_not_meta_graph(content, file, parse_binary)
+            raise
         if format == "graphdef" and len(content) >= wire.LARGE_FILE:
             module.graph.body.origin = wire.Encoded(graph, content)
         return _checked(module, feeds, fetches)
@@ -93,6 +106,7 @@ def loads(
         )
     module = read_mlir(content, file, first_line)
     verify(module)
+    check_op_forms(module)
     check_calls(module)
     return module
 
@@ -105,6 +119,7 @@ def _check_format(format: str) -> None:
 def _checked(module: Module, feeds: Sequence[str], fetches: Sequence[str]) -> Module:
     set_endpoints(module, feeds, fetches)
     verify(module)
+    check_op_forms(module)
     return module
 
 
@@ -146,7 +161,9 @@ def dumps(module: Module, format: str, options: "PrintOptions | None" = None) ->
     return b"".join(chunks(module, format, options))
 
 
-def chunks(module: Module, format: str, options: "PrintOptions | None" = None) -> Iterator[wire.Piece]:
+def chunks(
+    module: Module, format: str, options: "PrintOptions | None" = None
+) -> Iterator[wire.Piece]:
     """The file, piece by piece. The module stays as it is."""
     _check_format(format)
     if format == MLIR:

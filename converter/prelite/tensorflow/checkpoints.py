@@ -1,13 +1,17 @@
 """The files that hold a SavedModel's variables."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from prelite.tensorflow.folders import readable
+
 
 def read(prefix: str, key: str) -> Any:
-    value = tf.train.load_checkpoint(prefix).get_tensor(key)
+    path = Path(prefix)
+    value = tf.train.load_checkpoint(str(readable(path.parent) / path.name)).get_tensor(key)
     return np.array(value, dtype=object if isinstance(value, bytes) else None)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 
+from prelite.tensorflow.folders import readable
 from prelite.tflite.calls import Call, Outcome, Refusal
 
 _Runner = Callable[[Call], dict[str, Any]]
@@ -42,6 +43,7 @@ def run(folder: Path, tags: tuple[str, ...], calls: Sequence[Call], fresh: bool)
 
 @functools.lru_cache(maxsize=1)
 def _load(folder: Path, tags: tuple[str, ...]) -> _Runner:
+    folder = readable(folder)
     loader = SavedModelLoader(str(folder))
     if loader.get_meta_graph_def_from_tags(tags).HasField("object_graph_def"):
         model = tf.saved_model.load(str(folder), tags)

@@ -6,6 +6,7 @@ from pathlib import Path
 from ai_edge_litert import schema_py_generated as schema
 
 from prelite.files import read_file
+from prelite.formats.recognition import check_downloaded
 from prelite.tflite import flatbuffer
 from prelite_passes.errors import PreliteError
 
@@ -13,6 +14,8 @@ File = str | os.PathLike[str] | bytes
 
 
 def read_given(file: File) -> tuple[bytes, schema.ModelT]:
+    if not isinstance(file, bytes):
+        check_downloaded(Path(file))
     content, place = (file, "") if isinstance(file, bytes) else (read_file(Path(file)), str(file))
     try:
         model = flatbuffer.parse(content)

@@ -16,6 +16,7 @@ from prelite.cli.opt.output import Output
 from prelite.cli.opt.reports import Statistics, Timing
 from prelite.cli.opt.reproducer import Reproducer
 from prelite.cli.opt.source import Source, comment_of
+from prelite.cli.targets import check_apart
 from prelite.context import new_context
 from prelite.pipelines import Pipeline
 from prelite_passes.errors import PreliteError, UsageError
@@ -29,6 +30,10 @@ def run(arguments: argparse.Namespace) -> int:
         raise UsageError("--run-reproducer brings its own pipeline", hint="name no other pass")
     pipeline = Pipeline(each for text in arguments.steps for each in _parse(text).passes)
     format = "mlir" if arguments.run_reproducer else arguments.source_format
+    # A reproducer that is replayed may write itself again.
+    reproducer = None if arguments.run_reproducer else arguments.reproducer
+    outputs = [path for path in (arguments.output, reproducer) if path != "-"]
+    check_apart([arguments.input] if arguments.input != "-" else [], outputs)
     source = Source.read(arguments.input, format, arguments.feed, arguments.fetch)
     if arguments.run_reproducer:
         stored = Reproducer.read(source)

@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Iterable
+from io import FileIO
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -71,5 +72,9 @@ def _print(pieces: Iterable[bytes | memoryview]) -> None:
     if sys.stdout.isatty():  # Names and strings come from the model, and must not drive a terminal.
         lines = b"".join(pieces).decode(errors="backslashreplace").split("\n")
         sys.stdout.write("\n".join(map(plain, lines)))
+    elif isinstance(sys.stdout.buffer, FileIO):
+        # Under PYTHONUNBUFFERED, a write that a full disk cuts short would pass for a whole one.
+        with open(sys.stdout.fileno(), "wb", closefd=False) as buffered:
+            buffered.writelines(pieces)
     else:
         sys.stdout.buffer.writelines(pieces)

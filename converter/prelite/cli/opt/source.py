@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from prelite.files import read_file
 from prelite.formats import io
 from prelite_passes.errors import UsageError
 from prelite_passes.ir import Module
@@ -32,7 +31,7 @@ class Source:
         if name == "-":
             return cls("<stdin>", format or "mlir", sys.stdin.buffer.read(), feeds, fetches)
         format = format or io.input_format(Path(name))
-        content = b"" if format == io.SAVED_MODEL else read_file(Path(name))
+        content = b"" if format == io.SAVED_MODEL else io.read_graph_file(Path(name), format)
         return cls(name, format, content, feeds, fetches)
 
     def load(self) -> Module:

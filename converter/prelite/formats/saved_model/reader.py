@@ -9,6 +9,7 @@ from prelite.formats.endpoints import GraphIndex
 from prelite.formats.graphdef.encoding import parse_binary, parse_text
 from prelite.formats.graphdef.reader import read_graph
 from prelite.formats.graphdef.tensors import read_shape
+from prelite.formats.recognition import check_protobuf_size, saved_model_file
 from prelite.formats.saved_model.variables import saved_variables
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Module, Node, Signature, Value
@@ -66,10 +67,11 @@ def initializers(module: Module) -> list[Node]:
 
 
 def _parse(folder: Path) -> Any:
-    for name, parse in (("saved_model.pb", parse_binary), ("saved_model.pbtxt", parse_text)):
-        if (file := folder / name).exists():
-            return parse("SavedModel", read_file(file), str(file))
-    raise PreliteError("not a SavedModel: the folder has no saved_model.pb", str(folder))
+    file = saved_model_file(folder)
+    if file.suffix == ".pbtxt":
+        return parse_text("SavedModel", read_file(file), str(file))
+    check_protobuf_size(file)
+    return parse_binary("SavedModel", read_file(file), str(file))
 
 
 def _serving_meta_graph(proto: Any, folder: Path) -> Any:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from prelite.formats.recognition import check_variables
 from prelite.worker import TENSORFLOW
 from prelite_passes.analysis.constants import constant_of, source_of
-from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Array, DType, Module, Node, ShapeAttr, Tensor, Value
 from prelite_passes.ir.calls import callee_name
 from prelite_passes.ir.traversal import ancestors
@@ -23,12 +23,8 @@ def saved_variables(module: Module, restore: Node, folder: Path) -> dict[str, Te
         dtype, shape = node.attrs.get("dtype"), node.attrs.get("shape")
         if node.op in _VARIABLES and isinstance(dtype, DType) and isinstance(shape, ShapeAttr):
             variables[node.name] = Tensor(dtype, shape.shape, partial(_read, prefix, key))
-    if variables and not prefix.with_suffix(".index").exists():
-        raise PreliteError(
-            "the SavedModel has variables, but variables/variables.index is missing",
-            str(folder),
-            "copy the whole folder, not saved_model.pb alone",
-        )
+    if variables:
+        check_variables(folder)
     return variables
 
 

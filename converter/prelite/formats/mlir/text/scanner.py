@@ -11,14 +11,14 @@ from prelite_passes.ir import Location
 
 MAX_NESTING = 64
 """Regions, types and attributes together. It keeps every recursion well inside Python's stack."""
-MAX_EXPANSION = 1 << 26
+MAX_EXPANSION = 1 << 21
 """The characters that aliases may add to a file, beyond eight times its size."""
 
-BLANK = r"(?:[ \t\r\n]++|//[^\n]*+)*+"
+BLANK = r"(?:[ \t\r\n]++|//[^\r\n]*+)*+"
 WORD = re.compile(BARE)
 QUOTED = re.compile(STRING)
 NAME = re.compile(f"{BARE}|{STRING}")
-ALIAS = re.compile(rf"{STRING}|//[^\n]*|([#!]{SUFFIX})(?!<)")
+ALIAS = re.compile(rf"{STRING}|//[^\r\n]*|([#!]{SUFFIX})(?!<)")
 
 _BLANK = re.compile(BLANK)
 _COUNT = re.compile(r"[0-9]{1,18}+(?![0-9])")

@@ -1,0 +1,25 @@
+"""Checks on where a command is to write, made before it does any work."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from prelite.formats.recognition import SAVED_MODEL_FILES, saved_model_folder
+from prelite_passes.errors import PreliteError
+
+
+def check_apart(inputs: Iterable[str | Path | None], outputs: Iterable[str | Path | None]) -> None:
+    """Refuse an output that is one of the inputs, or lies in an input SavedModel."""
+    targets = [Path(each) for each in outputs if each]
+    for given in map(Path, filter(None, inputs)):
+        source = saved_model_folder(given) or given
+        if not (source.is_file() or any((source / name).exists() for name in SAVED_MODEL_FILES)):
+            continue
+        for target in targets:
+            # `samefile` also sees through a file system that ignores case.
+            real = target.resolve()
+            if any(each.exists() and each.samefile(source) for each in (real, *real.parents)):
+                raise PreliteError(
+                    "the output would overwrite the input, or lie inside it",
+                    str(target),
+                    f"name a path outside {source}" if source.is_dir() else "name another file",
+                )

@@ -1,0 +1,153 @@
+"""Telling what a path holds when it is not the model that it was given as."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from prelite_passes.errors import PreliteError
+
+MAX_PROTOBUF_BYTES = 2**31 - 1
+SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+
+_Cause = tuple[str, str]
+"""A message and its hint."""
+
+_EMPTY = "the file is empty", "export or download the model again"
+_LFS = "this is a Git LFS pointer, not the file itself", "run `git lfs pull`"
+_UNPACK = "unpack it, and name the model inside"
+_EXPORT = "restore it in TensorFlow and export a SavedModel, or freeze the graph"
+_CHECKPOINT = "this is a checkpoint, which holds weights but no model to run", _EXPORT
+_META_GRAPH = "this is a MetaGraphDef, not a GraphDef", _EXPORT
+_RENAMED = (
+    "this is a SavedModel's file, not a GraphDef",
+    "name the folder, with saved_model.pb in it",
+)
+
+_LFS_START = b"version https://git-lfs."
+_TEXT_START = rb"(?:\xef\xbb\xbf)?(?:\s|#[^\n]*+)*+"
+_STARTS: dict[bytes, _Cause] = {
+    re.escape(_LFS_START): _LFS,
+    rb"PK\x03\x04": ("this is a zip archive", f"{_UNPACK}; a Keras file must end in .keras"),
+    rb".{257}ustar(?:\x0000|  \x00)": ("this is a tar archive", _UNPACK),
+    rb"\x1f\x8b\x08|BZh\d1AY|\xfd7zXZ": ("this is a compressed file or tar archive", _UNPACK),
+    rb"\x89HDF": ("this is an HDF5 file", "if it is a Keras model, end its name in .h5"),
+    rb".\x00\x00\x00TFL3": ("this is a TFLite file", "name the model that it was converted from"),
+    # These two open with their version, which is 1 for a SavedModel. A GraphDef opens with a node.
+    rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a]": (
+        "this is an ONNX model",
+        "name the TensorFlow model, or make one with a tool such as onnx2tf",
+    ),
+    rb"\x08\x01\x12": _RENAMED,
+    _TEXT_START + rb"(?:saved_model_schema_version|meta_graphs)\b": _RENAMED,
+    _TEXT_START + rb"(?:meta_info_def|graph_def)\b": _META_GRAPH,
+    _TEXT_START + rb"model_checkpoint_path\b": _CHECKPOINT,
+}
+_CHECKPOINT_INDEX_END = bytes.fromhex("57fb808b247547db")
+_SHARD = re.compile(r".*\.data-\d{5}-of-(\d{5})")
+
+
+def saved_model_folder(path: Path) -> Path | None:
+    """The SavedModel that `path` stands for: a folder, or the folder of a `saved_model.pb`."""
+    if path.is_dir():
+        return path
+    if path.name not in SAVED_MODEL_FILES or not path.is_file():
+        return None
+    # Frozen graphs go by this name too.
+    start = rb"\n" if path.suffix == ".pb" else _TEXT_START + rb"node\b"
+    return None if re.match(start, _ends(path)[0]) else path.parent
+
+
+def check_downloaded(path: Path) -> None:
+    """Refuse what stands in the place of a file of any kind."""
+    if path.is_file():
+        head, _ = _ends(path)
+        if not head or head.startswith(_LFS_START):
+            raise _error(_LFS if head else _EMPTY, path)
+
+
+def check_graph_file(path: Path) -> None:
+    """Refuse a path that is known to be neither a GraphDef nor MLIR."""
+    if _SHARD.fullmatch(path.name) or (not path.exists() and Path(f"{path}.index").exists()):
+        raise _error(_CHECKPOINT, path)
+    if not path.is_file():  # A pipe can be read only once.
+        return
+    check_downloaded(path)
+    head, tail = _ends(path)
+    for start, cause in _STARTS.items():
+        if re.match(start, head, re.DOTALL):
+            raise _error(cause, path)
+    if tail == _CHECKPOINT_INDEX_END:
+        raise _error(_CHECKPOINT, path)
+    if path.suffix.lower() == ".meta":
+        raise _error(_META_GRAPH, path)
+
+
+def check_not_meta_graph(content: bytes, file: str, parse: Callable[..., Any]) -> None:
+    """For what failed as a binary GraphDef: only a full parse tells the two apart."""
+    try:
+        nodes = parse("MetaGraphDef", content, file).graph_def.node
+    except PreliteError:
+        return
+    if nodes and all(node.op.isidentifier() for node in nodes):
+        raise _error(_META_GRAPH, file)
+
+
+def check_protobuf_size(path: Path) -> None:
+    if path.is_file() and (size := path.stat().st_size) > MAX_PROTOBUF_BYTES:
+        raise PreliteError(
+            f"the file has {size:,} bytes, and a protobuf can hold at most 2 GB",
+            str(path),
+            "keep large weights in a SavedModel's variables",
+        )
+
+
+def saved_model_file(folder: Path) -> Path:
+    """The file that holds the graph, or an error that says what the folder is instead."""
+    for name in SAVED_MODEL_FILES:
+        if (file := folder / name).exists():
+            if _ends(file)[0].startswith(_LFS_START):
+                raise _error(_LFS, file)
+            return file
+    if inner := sorted({f.parent for name in SAVED_MODEL_FILES for f in folder.glob(f"*/{name}")}):
+        newest = max(inner, key=lambda each: (len(each.name), each.name))
+        what = "several versions or models" if len(inner) > 1 else "one in a subfolder"
+        names = ", ".join(each.name for each in inner[:10])
+        message = f"not a SavedModel: the folder holds {what} ({names})"
+        raise PreliteError(message, str(folder), f"name one, such as {newest}")
+    if any(folder.glob("*.index")):
+        raise _error(_CHECKPOINT, folder)
+    raise PreliteError("not a SavedModel: the folder has no saved_model.pb", str(folder))
+
+
+def check_variables(folder: Path) -> None:
+    """Refuse a SavedModel that has variables, but not the files with their values."""
+    index = folder / "variables" / "variables.index"
+    shards = sorted(index.parent.glob("variables.data-*"))
+    counts = [int(match[1]) for each in shards if (match := _SHARD.fullmatch(each.name))]
+    if not index.exists() or len(counts) < max(counts, default=1):
+        missing = "a variables.data file" if index.exists() else "variables/variables.index"
+        raise PreliteError(
+            f"the SavedModel has variables, but {missing} is missing",
+            str(folder),
+            "copy the whole folder, not saved_model.pb alone",
+        )
+    check_downloaded(index)
+    for shard in shards:  # One may rightly be empty.
+        if _ends(shard)[0].startswith(_LFS_START):
+            raise _error(_LFS, shard)
+
+
+def _ends(path: Path) -> tuple[bytes, bytes]:
+    try:
+        with path.open("rb") as stream:
+            head = stream.read(4096)
+            stream.seek(-min(len(head), len(_CHECKPOINT_INDEX_END)), os.SEEK_END)
+            return head, stream.read()
+    except OSError as error:
+        raise PreliteError(f"cannot read: {error.strerror}", str(path)) from None
+
+
+def _error(cause: _Cause, path: Path | str) -> PreliteError:
+    return PreliteError(cause[0], str(path), cause[1])

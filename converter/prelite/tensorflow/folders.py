@@ -1,0 +1,27 @@
+"""A model's folder in a form that TensorFlow's own readers accept."""
+
+import tempfile
+from pathlib import Path
+
+from prelite.files import decode_text, read_file
+
+_WILDCARDS = frozenset("*?[]\\")
+_TEXT_FILE = "saved_model.pbtxt"
+
+
+def readable(folder: Path) -> Path:
+    """`folder`, or links to its entries, which last as long as the worker.
+
+    TensorFlow takes a checkpoint's path for a pattern, and fails on a byte-order mark.
+    """
+    folder = folder.absolute()
+    is_text = (folder / _TEXT_FILE).is_file() and not (folder / "saved_model.pb").exists()
+    if _WILDCARDS.isdisjoint(str(folder)) and not is_text:
+        return folder
+    view = Path(tempfile.mkdtemp())
+    for entry in folder.iterdir():
+        if is_text and entry.name == _TEXT_FILE:
+            (view / entry.name).write_text(decode_text(read_file(entry), str(entry)), "utf-8")
+        else:
+            (view / entry.name).symlink_to(entry)
+    return view
