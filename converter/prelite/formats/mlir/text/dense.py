@@ -19,7 +19,7 @@ ELIDED = "__elided__"
 
 _MAX_LISTED = 100  # Above it MLIR prints hexadecimal.
 _HEX_STEP = 1 << 22
-_ELEMENT = re.compile(rf"{STRING}|{NUMBER}|true|false|//[^\n]*|[^\s\[\](),]")
+_ELEMENT = re.compile(rf"{STRING}|{NUMBER}|true|false|//[^\r\n]*|[^\s\[\](),]")
 _HEX = re.compile(r'\s*"0x([0-9a-fA-F]*+)"\s*')
 _LISTED = re.compile(r"\s*\[")
 _ALIGNMENT_BYTES = 4  # A blob starts with its alignment.

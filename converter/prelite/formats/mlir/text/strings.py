@@ -11,7 +11,7 @@ _BARE = re.compile(BARE)
 _ESCAPE = re.compile(rb'\\(["\\nt]|[0-9a-fA-F]{2})')
 _NAMED = {b'"': b'"', b"\\": b"\\", b"n": b"\n", b"t": b"\t"}
 _UNPRINTABLE = re.compile(rb"[^ !#-\[\]-~]")
-_SYMBOLS = re.compile(rf"{STRING}|//[^\n]*|@({BARE}|{STRING})")
+_SYMBOLS = re.compile(rf"{STRING}|//[^\r\n]*|@({BARE}|{STRING})")
 
 
 def unquote_bytes(literal: str) -> bytes:
