@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench devices matrix docs
+.PHONY: install demo test lint bench devices matrix docs fuzz
 
 install: .venv/installed
 
@@ -35,3 +35,6 @@ matrix: install
 
 docs: install
 	$(BIN)/python -m fixtures.pass_reference > docs/passes.md
+
+fuzz: install
+	$(BIN)/python -m fixtures.fuzz --count 100000

@@ -89,7 +89,8 @@ def _forward_identities(module: Module, function: Function) -> None:
         for node in function.body.nodes:
             is_copy = node.op in ("Identity", "IdentityN", "StopGradient") and not node.controls
             is_end = node in module.anchors or node in function.body.control_results
-            if is_copy and not is_end and not any(map(_is_reference, node.inputs)):
+            is_paired = len(node.inputs) == len(node.outputs)  # Not so for a template's lists.
+            if is_copy and is_paired and not is_end and not any(map(_is_reference, node.inputs)):
                 rewriter.substitute(node, node.inputs, [value.node for value in node.inputs])
 
 

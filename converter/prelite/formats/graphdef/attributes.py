@@ -75,6 +75,8 @@ def _scalar(value: Any) -> tuple[str, Any] | None:
         case bool():
             return "b", value
         case int():
+            if not -(2**63) <= value < 2**63:
+                raise PreliteError(f"a GraphDef cannot hold the number {value}")
             return "i", value
         case float():
             return "f", value
@@ -92,7 +94,7 @@ def write_value(value: Any, proto: Any) -> None:
     if isinstance(value, tuple):
         proto.list.SetInParent()
         for item in value:
-            if scalar := _scalar(item):
+            if not isinstance(item, AttrRef) and (scalar := _scalar(item)):
                 getattr(proto.list, scalar[0]).append(scalar[1])
             else:
                 _write_message(item, lambda field: getattr(proto.list, field).add())

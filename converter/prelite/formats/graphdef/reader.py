@@ -174,6 +174,8 @@ class _NodeReader:
         producer = self.node_named(name, reader)
         if producer.op == ARGUMENT:
             is_element = port and producer.output.type.is_list
+            if not is_element and port not in ("", "0"):  # It counts as a list of one.
+                raise self._no_output(text, reader)
             return [_port_value(producer, port) if is_element else producer.output]
         if producer in self._unsized:
             return [_port_value(producer, port)]

@@ -7,6 +7,8 @@ from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Array, DType, Shape, Tensor
 from prelite_passes.ir.lazy_numpy import np
 
+_MAX_SPELLED_OUT = 1 << 20
+"""Up to this many bytes, a repeated NaN is written in full, to keep its bits."""
 _VALUE_FIELDS = {
     "float16": "half_val",
     "float32": "float_val",
@@ -79,10 +81,14 @@ def write_tensor(tensor: Tensor, proto: Any) -> None:
     write_shape(array.shape, proto.tensor_shape)
     is_splat = array.size == 1 or (array.size > 0 and not any(array.strides))
     if array.dtype.kind in "OS":
-        proto.string_val.extend(array.flat)
-    elif is_splat and array.dtype.kind != "c" and array.dtype != np.float16 and _is_plain(array):
-        field = _VALUE_FIELDS.get(array.dtype.name, "int_val")
-        getattr(proto, field).append(array.flat[0].item())
+        proto.string_val.extend(array.flat[:1] if is_splat else array.flat)
+    elif is_splat and (_is_plain(array) or array.nbytes > _MAX_SPELLED_OUT):
+        element = array.flat[:1]
+        if array.dtype == np.float16:
+            element = element.view(np.uint16)
+        elif array.dtype.kind == "c":
+            element = element.view(element.real.dtype)
+        getattr(proto, _VALUE_FIELDS.get(array.dtype.name, "int_val")).extend(element.tolist())
     else:
         proto.tensor_content = array.tobytes()
 

@@ -199,6 +199,8 @@ class _FunctionWriter:
             return node.name
         if node.name not in self._ports:
             self._ports[node.name] = self._port_names(node)
+        if value.index >= len(self._ports[node.name]):
+            raise PreliteError(f"{node.op} has no output {value.index}", self._function.where(node))
         return f"{node.name}:{self._ports[node.name][value.index]}"
 
     def _port_names(self, node: Node) -> list[str]:

@@ -100,7 +100,7 @@ def _entries(module: Module) -> list[Function]:
     called = {name for callees in CallGraph(module).callees.values() for name in callees}
     return (
         [each for each in public if ENTRY_FUNCTION in each.attrs]
-        or [each for each in module.functions if each.name == "main"]
+        or [each for each in module.functions if each.name == "main" and not each.is_declaration]
         or [each for each in public if each.name not in called and not implemented_api(each)]
     )
 

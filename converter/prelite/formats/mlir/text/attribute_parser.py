@@ -4,7 +4,7 @@ import re
 from typing import Any, NamedTuple
 
 from prelite.formats.mlir.text.dense import Blobs, Literal, lazy_tensor
-from prelite.formats.mlir.text.numbers import FLOATS, NUMBER, read_float, read_integer
+from prelite.formats.mlir.text.numbers import FLOATS, NUMBER, fit_integer, read_float, read_integer
 from prelite.formats.mlir.text.scanner import NAME, WORD, Scanner
 from prelite.formats.mlir.text.strings import BARE, STRING, SUFFIX, name_of, symbols_in, unquote
 from prelite.formats.mlir.text.types import dtype_of, read_type
@@ -16,7 +16,7 @@ _DIALECT = re.compile(f"#{SUFFIX}")
 _SHAPE = re.compile(r"<\s*(\*|(?:(?:[0-9]{1,18}|\?)(?:x(?:[0-9]{1,18}|\?))*+)?)\s*>")
 _BRACKETED = ("affine_map", "affine_set", "array", "sparse", "strided", "opaque", "distinct", "loc")
 _PLAIN_ENTRY = re.compile(
-    rf"({BARE}) = ({STRING}|true|false|@{BARE}|-?[0-9]{{1,18}} : i(?:32|64))(?:, (?=\w)|(?=\}}))"
+    rf"({BARE}) = ({STRING}|true|false|@{BARE}|-?[0-9]{{1,9}} : i(?:32|64))(?:, (?=\w)|(?=\}}))"
 )
 _MAX_DIGITS = 400
 _OPAQUE = object()
@@ -150,7 +150,8 @@ class _Parser:
                 return float(read_float(token, FLOATS[type]))
             if type.startswith(("f", "bf", "tf")):
                 return _OPAQUE if "x" in token else float(token)
-            return bool(read_integer(token)) if type == "i1" else read_integer(token)
+            number = fit_integer(read_integer(token), type)
+            return bool(number) if type == "i1" else number
         except (ValueError, OverflowError):
             raise self.scanner.error(f"this number is no {type}", start) from None
 

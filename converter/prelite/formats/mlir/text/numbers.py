@@ -1,17 +1,29 @@
 """Numbers, whose text must give back the same bits."""
 
+import re
 from typing import Any
 
 import numpy as np
 
 NUMBER = r"-?(?:0x[0-9a-fA-F]++|[0-9]++(?:\.[0-9]*+(?:[eE][-+]?[0-9]++)?)?)"
 FLOATS: dict[str, np.dtype[Any]] = {f"f{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)}
+_INTEGER_TYPE = re.compile(r"([su]?)i([0-9]{1,4})")
 
 
 def read_integer(token: str) -> int:
     if token in ("true", "false"):
         return int(token == "true")
     return int(token, 16 if "x" in token else 10)
+
+
+def fit_integer(number: int, type: str) -> int:
+    """The number as a value of `type`. Where that has no sign, 255 and -1 are the same i8."""
+    if not (match := _INTEGER_TYPE.fullmatch("i64" if type == "index" else type)):
+        return number
+    sign, size = match[1], 1 << int(match[2])
+    if not (0 if sign == "u" else -(size // 2)) <= number < (size // 2 if sign == "s" else size):
+        raise OverflowError
+    return number - size if sign != "u" and number and number >= size // 2 else number
 
 
 def read_float(token: str, dtype: np.dtype[Any]) -> Any:
