@@ -141,7 +141,8 @@ def test_buffers_are_aligned_and_the_rest_is_kept(mixed):
         return {entry.name: bytes(model.buffers[entry.buffer].data) for entry in model.metadata}
 
     before, after = flatbuffer.parse(mixed.content), flatbuffer.parse(cured)
-    assert metadata(after) == metadata(before) != {}
+    for_slice = {b"min_runtime_version": b"1.14.0".ljust(16, b"\0")}
+    assert metadata(after) == metadata(before) | for_slice != for_slice
     assert flatbuffer.output_names(after) == flatbuffer.output_names(before)
 
 

@@ -1,8 +1,9 @@
 """Reading, writing and querying a TFLite file through LiteRT's object API."""
 
+import re
 import struct
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import flatbuffers
@@ -31,15 +32,53 @@ def parse(content: bytes) -> schema.ModelT:
     if not schema.Model.ModelBufferHasIdentifier(content, 0):
         raise PreliteError("not a TFLite file")
     try:
-        return flatbuffer_utils.read_model_from_bytearray(content)
+        model = flatbuffer_utils.read_model_from_bytearray(content)
+        is_whole = all(end <= len(content) for end in _outside_ends(content))
     except (struct.error, IndexError, TypeError, ValueError):
-        raise PreliteError("the TFLite file is damaged or cut off") from None
+        is_whole = False
+    if not is_whole:
+        raise PreliteError("the TFLite file is damaged or cut off")
+    # What lay outside comes as bytes, which the builder would copy one by one, and not align.
+    for buffer in model.buffers:
+        if isinstance(buffer.data, bytes | bytearray):
+            buffer.data = np.frombuffer(buffer.data, np.uint8)
+    for op in (op for graph in model.subgraphs for op in graph.operators):
+        if isinstance(op.customOptions, bytes | bytearray):
+            op.customOptions = np.frombuffer(op.customOptions, np.uint8)
+    return model
+
+
+def _outside_ends(content: bytes) -> Iterator[int]:
+    """Where each part that is stored by offset, behind the flatbuffer, ends."""
+    root = schema.Model.GetRootAs(content)
+    for buffer in map(root.Buffers, range(root.BuffersLength())):
+        yield buffer.Offset() + buffer.Size()
+    for graph in map(root.Subgraphs, range(root.SubgraphsLength())):
+        for op in map(graph.Operators, range(graph.OperatorsLength())):
+            yield op.LargeCustomOptionsOffset() + op.LargeCustomOptionsSize()
 
 
 def serialize(model: schema.ModelT) -> bytes:
     builder = _AligningBuilder()
-    builder.Finish(model.Pack(builder), file_identifier=_IDENTIFIER)
+    try:
+        builder.Finish(model.Pack(builder), file_identifier=_IDENTIFIER)
+    except flatbuffers.builder.BuilderSizeError:
+        raise PreliteError("the TFLite file would exceed a flatbuffer's 2 GB") from None
     return bytes(builder.Output())
+
+
+def require_runtime(model: schema.ModelT, version: str) -> None:
+    """Raise the oldest runtime that the file claims to run on, if it makes that claim."""
+
+    def numbers(text: bytes) -> list[int]:
+        return [int(part) for part in re.findall(rb"[0-9]{1,9}", text)]
+
+    for entry in model.metadata or ():
+        if entry.name == b"min_runtime_version" and entry.buffer:
+            buffer = model.buffers[entry.buffer]
+            if [] < numbers(bytes(buffer.data)) < numbers(version.encode()):
+                padded = version.encode().ljust(len(buffer.data), b"\0")
+                buffer.data = np.frombuffer(padded, np.uint8)
 
 
 def builtin_code(model: schema.ModelT, op: schema.OperatorT) -> int:

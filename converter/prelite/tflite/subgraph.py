@@ -9,10 +9,11 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
 from numpy.typing import ArrayLike, NDArray
 
-from prelite.tflite.flatbuffer import builtin_code
+from prelite.tflite.flatbuffer import builtin_code, require_runtime
 from prelite.tflite.flatbuffer import dtype as _dtype
 
-_SLICE_VERSIONS = {schema.TensorType.INT8: 2, schema.TensorType.INT16: 4}
+_SLICE_VERSIONS = {schema.TensorType.INT8: (2, "1.14.0"), schema.TensorType.INT16: (4, "2.4.0")}
+"""The op's version for each type, and the first runtime that has it."""
 
 
 @dataclass(frozen=True)
@@ -75,10 +76,10 @@ class Subgraph:
             bounds = schema.TensorT(shape=[len(values)], type=schema.TensorType.INT32, hasRank=True)
             operands.append(self._add(bounds, f"prelite/{name}"))
             self.write_constant(operands[-1], values)
+        version, runtime = _SLICE_VERSIONS.get(entry.type, (1, "1.14.0"))
+        require_runtime(self.model, runtime)
         whole_slice = schema.OperatorT(
-            opcodeIndex=self._opcode(
-                schema.BuiltinOperator.SLICE, _SLICE_VERSIONS.get(entry.type, 1)
-            ),
+            opcodeIndex=self._opcode(schema.BuiltinOperator.SLICE, version),
             inputs=operands,
             outputs=[target],
         )
