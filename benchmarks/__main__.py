@@ -11,6 +11,7 @@ from rich.table import Table
 from benchmarks import (
     constants,
     conversion,
+    forms,
     functions,
     mlir,
     quantization,
@@ -23,6 +24,8 @@ from benchmarks.measure import Figure, in_new_process
 from benchmarks.record import cells, record
 
 BENCHMARKS: dict[str, Callable[[Path, int], list[Figure]]] = {
+    "forms": forms.measure,
+    "loops": forms.measure_scaling,
     "select-implementation": selection.measure,
     "scaling": scaling.measure,
     "constants": constants.measure,

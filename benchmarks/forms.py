@@ -61,12 +61,16 @@ def measure(folder: Path, rounds: int) -> list[Figure]:
         fastest = prelite.convert(models[1], recurrent="fastest", verify=False)
         files = [fastest.content, *map(_stock, models), *_floor(row)]
         ours, *stock, products, empty = _times(files, x, rounds, [expected] * 3)
+        target = round(1 / 0.95, 2) if row in MAIN else None
         form = "/".join(dict.fromkeys(layer.form for layer in fastest.report.layers))
-        figures.append(Figure(f"{row} ({form}), against stock", "us", ours, min(stock)))
+        figures.append(Figure(f"{row} ({form}), against stock", "us", ours, min(stock), target))
         figures.append(Figure(f"{row}, against the floor", "us", ours, products - empty))
         main += [(ours, min(stock))] if row in MAIN else []
     means = (math.prod(side) ** (1 / len(side)) for side in zip(*main, strict=True))
-    return [Figure("geometric mean of the first five, against stock", "us", *means), *figures]
+    return [
+        Figure("geometric mean of the first five, against stock", "us", *means, round(1 / 1.5, 3)),
+        *figures,
+    ]
 
 
 def measure_scaling(folder: Path, rounds: int) -> list[Figure]:
@@ -76,12 +80,12 @@ def measure_scaling(folder: Path, rounds: int) -> list[Figure]:
         models, x, expected = _export(Row("GRU", steps, 32, 64, "sequence"), folder)
         content = prelite.convert(models[1], verify=False).content
         times.append(_timer(content, x, expected))
-    figures = [Figure("2,000 steps against 200, returning all", "us", *_best(times, rounds))]
+    figures = [Figure("2,000 steps against 200, returning all", "us", *_best(times, rounds), 12)]
     for row in MAIN[1], MAIN[3]:
         models, x, expected = _export(row, folder)
         files = [prelite.convert(model, verify=False).content for model in reversed(models)]
         both = _times(files, x, rounds, [expected] * 2)
-        figures.append(Figure(f"{row}, Keras 3 against Keras 2", "us", *both))
+        figures.append(Figure(f"{row}, Keras 3 against Keras 2", "us", *both, 1.1))
     return figures
 
 

@@ -46,7 +46,7 @@ PASSES = {
     "inline-functions": "level composites xla",
     "specialize-functions": "level composites",
     "pin-shapes": "batch-size input-shape",
-    "lower-recurrences": "form no-fusion",
+    "lower-recurrences": "form no-fusion finder",
     "stream-recurrences": "form input-shape steps",
     "prepare-for-tflite": "batch-size input-shape recurrent no-fusion streaming",
     **dict.fromkeys(["fold-branches", "trim-library", "inline-symbolic-gradients"], ""),

@@ -136,3 +136,12 @@ def test_a_mutated_loop_is_either_left_alone_or_still_right():
                 sessions.run(after, "y:0", x=x), expected, 0, 1e-5, err_msg=seed
             )
     assert forms.count("left") > 35 and forms.count("fused") > 5
+
+
+@pytest.mark.parametrize(("finder", "forms"), [("loop", ["fused"]), ("cudnn", []), ("tagged", [])])
+def test_one_finder_alone(finder, forms):
+    with tf.Graph().as_default() as graph:
+        tf.identity(loops.plain(tf.compat.v1.placeholder(tf.float32, [2, 5, 3], "x")), "y")
+    module = graphs.load(graph.as_graph_def(), fetches=["y"])
+    remarks = prelite.Pipeline.parse(f"lower-recurrences{{finder={finder}}}").run(module)
+    assert [layer.form for layer in remarks.layers] == forms

@@ -22,6 +22,8 @@ class ListGroup:
     values: list[tuple[Function, Value]] = field(default_factory=list)
     nodes: list[tuple[Function, Node]] = field(default_factory=list)
     """The nodes that make or read it, other than those that only hand it on."""
+    carriers: list[Node] = field(default_factory=list)
+    """Those that do: calls, branches, loops and identities."""
     escapes: bool = False
     """It is seen outside the module, or by a function that others call too."""
 
@@ -47,6 +49,7 @@ def list_groups(analysis: Analysis) -> list[ListGroup]:
     module = analysis.module
     links: defaultdict[Value, list[Value]] = defaultdict(list)
     users: defaultdict[Value, list[tuple[Function, Node]]] = defaultdict(list)
+    carriers: defaultdict[Value, list[Node]] = defaultdict(list)
     homes: dict[Value, Function] = {}
     escaping = {*module.feeds, *(v for s in module.signatures.values() for v in s.outputs.values())}
     for end in module.fetches:
@@ -64,7 +67,10 @@ def list_groups(analysis: Analysis) -> list[ListGroup]:
         homes |= {value: function for value in function.arguments if value.type.dtype == VARIANT}
         for node in live_nodes(module, function):
             homes |= {value: function for value in node.outputs if value.type.dtype == VARIANT}
-            if inner := invocations(module, node):
+            if (inner := invocations(module, node)) or node.op in IDENTITIES:
+                for value in (v for v in (*node.inputs, *node.outputs) if v.type.dtype == VARIANT):
+                    carriers[value].append(node)
+            if inner:
                 for each in inner:
                     link(each.operands, each.function.arguments)
                     link(each.function.body.results if each.gives_outputs else [], node.outputs)
@@ -86,5 +92,6 @@ def list_groups(analysis: Analysis) -> list[ListGroup]:
                 members += [v for v in links[value] if unvisited.pop(v, None) is not None]
             nodes = list(dict.fromkeys(user for value in members for user in users[value]))
             values = [(homes[value], value) for value in members]
-            groups.append(ListGroup(values, nodes, not escaping.isdisjoint(members)))
+            passing = list(dict.fromkeys(node for value in members for node in carriers[value]))
+            groups.append(ListGroup(values, nodes, passing, not escaping.isdisjoint(members)))
     return groups

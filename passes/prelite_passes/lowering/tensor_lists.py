@@ -14,6 +14,7 @@ from prelite_passes.analysis.inference import Analysis
 from prelite_passes.functions.outline import outline_regions
 from prelite_passes.functions.unshare import unshare_functions
 from prelite_passes.ir import Builder, DType, Module, Node, Rewriter, Type, Value, walk
+from prelite_passes.ir.graph import ARGUMENT
 from prelite_passes.ir.ops import REGION_CONTROL_FLOW
 from prelite_passes.ir.traversal import operands
 from prelite_passes.ir.types import INT32, VARIANT
@@ -119,14 +120,10 @@ class _Lowering:
     def retype(self, group: ListGroup) -> None:
         for _, value in group.values:
             value.type = Type(self._dtype, self._shape)
-        for function in dict.fromkeys(function for function, _ in group.values):
-            members = {value for _, value in group.values}
-            for node in walk(function):
-                if node.op not in _SUPPORTED and not members.isdisjoint(node.inputs + node.outputs):
-                    _restate(node, self._analysis)
-            for value in members.intersection(function.arguments):
-                value.node.attrs.pop("_handle_dtypes", None)
-                value.node.attrs.pop("_handle_shapes", None)
+            if value.node.op == ARGUMENT:
+                value.node.attrs = value.node.attrs.without("_handle_dtypes", "_handle_shapes")
+        for node in group.carriers:
+            _restate(node, self._analysis)
 
     def lower(self, node: Node, builder: Builder) -> Value:
         inputs = node.inputs

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 from prelite_passes.analysis.flow import live_nodes
 from prelite_passes.analysis.inference import Analysis
@@ -43,6 +44,9 @@ class LowerRecurrences(Pass):
         "auto", "auto, fused, loop, split or unrolled; or LAYER=FORM, with ; between several"
     )
     no_fusion: str = option("", "a reason why no layer can be fused")
+    finder: Literal["all", "tagged", "cudnn", "loop"] = option(
+        "all", "run one finder alone, to see its step"
+    )
 
     def __post_init__(self) -> None:
         Forms.parse(self.form)
@@ -60,10 +64,11 @@ class LowerRecurrences(Pass):
         if any(node.op == "WhileRegion" for each in module.all_functions() for node in walk(each)):
             outline_regions(module)
         lowering.simplify()
-        if any(map(is_tagged_lstm, module.functions)):
+        if self.finder in ("all", "tagged") and any(map(is_tagged_lstm, module.functions)):
             lowering.lower_tagged_calls()
             lowering.simplify()
-        lowering.lower_loops_and_cudnn()
+        loops = WHILES if self.finder in ("all", "loop") else ()
+        lowering.lower_nodes({*loops, *(CUDNN_OPS if self.finder in ("all", "cudnn") else ())})
         lowering.simplify()
 
 
@@ -108,8 +113,9 @@ class _Lowering:
         Inliner(module, self._context, objection, keep_guarded=False).run()
         TrimLibrary().run(module, self._context)
 
-    def lower_loops_and_cudnn(self) -> None:
-        for site in self._sites(lambda node: node.op in WHILES or node.op in CUDNN_OPS):
+    def lower_nodes(self, ops: set[str]) -> None:
+        """Loops and cuDNN ops in one sweep, so that the layers are listed in order."""
+        for site in self._sites(lambda node: node.op in ops):
             if site.node.op in WHILES:
                 self._lower_loop(site)
                 continue
