@@ -14,7 +14,11 @@ PIPELINES = [
     SELECT,
     f"{SELECT},optimize-functions",
     "optimize-functions{inline=false}",
-    *(name for name in known_passes() if name not in ("select-implementation", "stream-recurrences")),
+    *(
+        name
+        for name in known_passes()
+        if name not in ("select-implementation", "stream-recurrences")
+    ),
     f"{SELECT},fold-branches,inline-functions{{level=aggressive}},simplify,trim-library",
 ]
 

@@ -16,6 +16,8 @@ def test_the_wheel_holds_both_packages_and_runs_outside_the_checkout(tmp_path):
         wanted = [*source.rglob("*.py"), *source.glob("*/py.typed")]
         assert all((tmp_path / "site" / path.relative_to(source)).exists() for path in wanted)
     script = "import prelite.cli.main as m; print(m.__file__); m.main(['--version'])"
-    shown = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path / "site", text=True)
+    shown = subprocess.check_output(
+        [sys.executable, "-c", script], cwd=tmp_path / "site", text=True
+    )
     assert shown.startswith(str(tmp_path))
     assert shown.endswith(f"prelite {wheel.name.split('-')[1]}\n")

@@ -1,6 +1,9 @@
 """`prelite.finish`: make the fused LSTMs exact in a file that the user converted."""
 
+import copy
+import io
 import os
+import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -34,7 +37,18 @@ def finish(file: File, *, source: str | os.PathLike[str] | None = None) -> Finis
     manifest = None if source is None else _manifest_for(model, Path(source))
     count = len(find_fused_lstms(model))
     warnings = [_ASSUMPTION] if count and manifest is None else []
-    return Finished(cure.finish(content, manifest), count, warnings)
+    return Finished(_with_attachments(cure.finish(content, manifest), content), count, warnings)
+
+
+def _with_attachments(finished: bytes, original: bytes) -> bytes:
+    """TFLite's metadata tools append label files and the like, as a zip archive."""
+    if not zipfile.is_zipfile(io.BytesIO(original)):
+        return finished
+    result = io.BytesIO(finished)
+    with zipfile.ZipFile(io.BytesIO(original)) as old, zipfile.ZipFile(result, "a") as new:
+        for member in old.infolist():
+            new.writestr(copy.copy(member), old.read(member))
+    return result.getvalue()
 
 
 def _manifest_for(model: schema.ModelT, folder: Path) -> Manifest:

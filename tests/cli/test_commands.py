@@ -1,8 +1,10 @@
 """`prepare`, `finish`, `verify` and `inspect`."""
 
 import json
+import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -82,6 +84,15 @@ def test_finish_without_a_source_says_what_it_assumes(lstm, tmp_path, capsys):
     assert run("verify", lstm.model, tmp_path / "out") == 0
 
 
+def test_finish_keeps_the_files_that_metadata_tools_append(lstm, tmp_path):
+    with zipfile.ZipFile(shutil.copy(lstm.raw, tmp_path / "labelled"), "a") as archive:
+        archive.writestr("labels.txt", "up\ndown")
+    assert run("finish", tmp_path / "labelled", "-o", tmp_path / "out") == 0
+    with zipfile.ZipFile(tmp_path / "out") as archive:
+        assert archive.read("labels.txt") == b"up\ndown"
+    assert run("verify", lstm.model, tmp_path / "out") == 0
+
+
 def test_verify_sees_the_state_that_an_unfinished_file_keeps(lstm, capsys):
     assert run("verify", lstm.model, lstm.raw) == 1
     out, err = capsys.readouterr()
@@ -92,7 +103,7 @@ def test_verify_sees_the_state_that_an_unfinished_file_keeps(lstm, capsys):
 def test_a_failed_finish_leaves_the_old_file(lstm, tmp_path, capsys):
     (out := tmp_path / "out").write_bytes(b"old")
     assert run("finish", lstm.raw, "-o", out, "--source", lstm.model) == 1
-    assert run("finish", out, "-o", out) == 1
+    assert run("finish", lstm.model / "saved_model.pb", "-o", out) == 1
     errors = capsys.readouterr().err
     assert "not a prepared model" in errors
     assert "not a TFLite file" in errors

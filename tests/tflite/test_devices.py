@@ -45,11 +45,11 @@ def test_each_target_gets_a_form_that_is_right(saved, name, flavour, runtime, mo
         assert left.keys() <= {"WHILE", "GATHER", "DYNAMIC_UPDATE_SLICE"}
 
 
-@pytest.mark.parametrize(("name", "left"), [("gru", {}), ("lstm", {"SPLIT": 1})])
-def test_an_unrolled_layer_takes_and_gives_integers(saved, name, left):
+@pytest.mark.parametrize("name", ["gru", "lstm"])
+def test_an_unrolled_layer_takes_and_gives_integers(saved, name):
     options = {"recurrent": "unrolled", "quantize_io": True}
     result, _ = devices.check(*saved(name), "micro", "int8", **options)
-    assert result.report.quantization.float_ops == left
+    assert result.report.quantization.float_ops == {}
     assert result.report.quantization.ports["serving_default"].keys() == {"x", "output_0"}
 
 
