@@ -11,6 +11,7 @@ from rich.table import Table
 from benchmarks import (
     constants,
     conversion,
+    denoiser,
     forms,
     functions,
     mlir,
@@ -26,6 +27,7 @@ from benchmarks.record import cells, record
 BENCHMARKS: dict[str, Callable[[Path, int], list[Figure]]] = {
     "forms": forms.measure,
     "loops": forms.measure_scaling,
+    "denoiser": denoiser.measure,
     "select-implementation": selection.measure,
     "scaling": scaling.measure,
     "constants": constants.measure,

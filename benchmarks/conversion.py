@@ -11,21 +11,23 @@ from ai_edge_litert.interpreter import Interpreter
 from benchmarks.measure import Figure, run_process, script
 
 MODELS = ("prices_gru", "prices_lstm", "retail_lstm", "series_gru", "series_lstm")
-_HOME = Path(os.environ.get("PRELITE_MODELS") or Path(__file__).parents[2] / "shared" / "models")
+MODELS_HOME = Path(
+    os.environ.get("PRELITE_MODELS") or Path(__file__).parents[2] / "shared" / "models"
+)
 
 
 def measure(folder: Path, rounds: int) -> list[Figure]:
-    if not all((_HOME / name).is_dir() for name in MODELS):
+    if not all((MODELS_HOME / name).is_dir() for name in MODELS):
         print(f"convert: skipped; set PRELITE_MODELS to a folder with {', '.join(MODELS)}")
         return []
     files = plain, verified, stock = [folder / f"{name}.tflite" for name in "abc"]
     figures = []
     for name in MODELS:
-        ours = [script("prelite"), "convert", _HOME / name, "--batch-size", "1", "-o"]
+        ours = [script("prelite"), "convert", MODELS_HOME / name, "--batch-size", "1", "-o"]
         commands = (
             [*ours, plain, "--no-verify"],
             [*ours, verified],
-            [sys.executable, "-m", "benchmarks.stock", _HOME / name, stock],
+            [sys.executable, "-m", "benchmarks.stock", MODELS_HOME / name, stock],
         )
         if not figures:
             run_process(commands[0])  # To warm the caches.

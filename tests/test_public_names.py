@@ -51,7 +51,7 @@ PASSES = {
     "prepare-for-tflite": "batch-size input-shape recurrent no-fusion streaming",
     **dict.fromkeys(["fold-branches", "trim-library", "inline-symbolic-gradients"], ""),
     **dict.fromkeys(["fuse-maps", "fuse-filters", "fuse-map-filter", "outline-regions"], ""),
-    **dict.fromkeys(["simplify", "lower-complex", "lower-tensor-lists"], ""),
+    **dict.fromkeys(["simplify", "lower-complex", "fold-zero-products", "lower-tensor-lists"], ""),
 }
 
 

@@ -12,6 +12,7 @@ from prelite_passes.lowering.complex import LowerComplex
 from prelite_passes.lowering.pin_shapes import PinShapes
 from prelite_passes.lowering.simplify import Simplify
 from prelite_passes.lowering.tensor_lists import LowerTensorLists
+from prelite_passes.lowering.zero_products import FoldZeroProducts
 from prelite_passes.pipeline import Context, Pass, PassManager, option
 from prelite_passes.recurrent.lower import LowerRecurrences
 from prelite_passes.recurrent.streaming.stream import StreamRecurrences
@@ -48,7 +49,7 @@ class PrepareForTflite(Pass):
             *(TrimLibrary(), *choose, *flatten, InlineSymbolicGradients()),
             *(*choose, *flatten),  # Inlining brings constants to the branches that depend on them.
             *(*clean, *self._recurrent_passes(), TrimLibrary(), LowerComplex()),
-            *(LowerTensorLists(), PinShapes(), *clean),
+            *(LowerTensorLists(), PinShapes(), FoldZeroProducts(), *clean),
         ]
 
     def _recurrent_passes(self) -> list[Pass]:

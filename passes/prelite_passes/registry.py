@@ -26,6 +26,7 @@ BUILT_IN = {
     "lower-recurrences": "recurrent.lower:LowerRecurrences",
     "stream-recurrences": "recurrent.streaming.stream:StreamRecurrences",
     "lower-complex": "lowering.complex:LowerComplex",
+    "fold-zero-products": "lowering.zero_products:FoldZeroProducts",
     "lower-tensor-lists": "lowering.tensor_lists:LowerTensorLists",
     "prepare-for-tflite": "for_tflite:PrepareForTflite",
 }
