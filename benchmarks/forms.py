@@ -79,7 +79,8 @@ def measure_scaling(folder: Path, rounds: int) -> list[Figure]:
     for steps in 2000, 200:
         models, x, expected = _export(Row("GRU", steps, 32, 64, "sequence"), folder)
         content = prelite.convert(models[1], verify=False).content
-        times.append(_timer(content, x, expected))
+        # Equally long samples, as the least of many short ones would be the luckier.
+        times.append(_timer(content, x, expected, calls=4000 // steps))
     figures = [Figure("2,000 steps against 200, returning all", "us", *_best(times, rounds), 12)]
     for row in MAIN[1], MAIN[3]:
         models, x, expected = _export(row, folder)
@@ -147,7 +148,9 @@ def _floor(row: Row) -> list[bytes]:
     ]
 
 
-def _timer(content: bytes, x: np.ndarray, expected: np.ndarray | None) -> Callable[[], float]:
+def _timer(
+    content: bytes, x: np.ndarray, expected: np.ndarray | None, calls: int = 5
+) -> Callable[[], float]:
     from ai_edge_litert.interpreter import Interpreter
 
     interpreter = Interpreter(model_content=content, num_threads=1)
@@ -161,9 +164,9 @@ def _timer(content: bytes, x: np.ndarray, expected: np.ndarray | None) -> Callab
     def microseconds() -> float:
         interpreter.set_tensor(interpreter.get_input_details()[0]["index"], x)
         start = time.thread_time()
-        for _ in range(5):
+        for _ in range(calls):
             interpreter.invoke()
-        return (time.thread_time() - start) / 5 * 1e6
+        return (time.thread_time() - start) / calls * 1e6
 
     return microseconds
 

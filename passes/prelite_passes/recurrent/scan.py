@@ -46,7 +46,7 @@ class Scan:
         return (self.sequences[0].type.shape or (None, None))[1], self.units
 
     def final_states(self, builder: Builder, states: Sequence[Value]) -> list[Value]:
-        return self._run(builder, self._fixed, states, 0, self._length(builder), None)[0]
+        return self._run(builder, self._fixed, states, self._length(builder), None)[0]
 
     def outputs_and_states(
         self, builder: Builder, states: Sequence[Value]
@@ -54,7 +54,7 @@ class Scan:
         length = self._length(builder)
         if isinstance(length, int) and length <= _LONGEST_UNBLOCKED:
             empty = self._zeros(builder, length, states[0])
-            states, (outputs,) = self._run(builder, self._fixed, states, 0, length, empty)
+            states, (outputs,) = self._run(builder, self._fixed, states, length, empty)
             return outputs, states
         return self._in_blocks(builder, states, length)
 
@@ -81,17 +81,24 @@ class Scan:
             inner: Builder, start: Value, end: Operand, carried: list[Value], fixed: list[Value]
         ) -> list[Value]:
             *before, outputs = carried
-            stop = inner.op("AddV2", start, block, shape=())
+            steps: Value | int = block
+            indices = inner.op("AddV2", start, np.arange(block, dtype=np.int32))
             if padded != length:
-                stop = inner.op("Minimum", stop, end, shape=())
+                steps = inner.op("Minimum", inner.op("Sub", end, start), block, shape=())
+                indices = inner.op("Minimum", indices, inner.op("Sub", end, 1))
+            # Entering a loop copies all its operands, so the inner one gets only its own rows.
+            rows = [
+                inner.op("GatherV2", each, indices, 0, shape=(block, *(each.type.shape or ())[1:]))
+                for each in fixed[: len(self.sequences)]
+            ]
             empty = self._zeros(inner, block, before[0])
-            after, (filled,) = self._run(inner, fixed, before, start, stop, empty)
+            after, (filled,) = self._run(inner, [*rows, *fixed[len(rows) :]], before, steps, empty)
             return [*after, _update(inner, outputs, filled, start)]
 
         empty = self._zeros(builder, padded, states[0])
         types = [*[Type(FLOAT32, self._row)] * len(states), empty.type]
         *states, outputs = _counted_loop(
-            _Loop(self.module, f"{self.name}_blocks", builder, 0, length, block),
+            _Loop(self.module, f"{self.name}_blocks", builder, length, block),
             list(zip([*states, empty], types, strict=True)),
             self._fixed,
             store_block,
@@ -106,13 +113,11 @@ class Scan:
         builder: Builder,
         given: Sequence[Value],
         states: Sequence[Value],
-        start: Value | int,
-        stop: Value | int,
+        steps: Value | int,
         buffer: Value | None,
     ) -> tuple[list[Value], list[Value]]:
-        """Take steps `start` to `stop`. Gives the states and, in a list, the filled buffer."""
+        """Gives the states after these steps and, in a list, the filled buffer."""
         count = len(states)
-        offsets = [start] if isinstance(start, Value) else []
 
         def take_step(
             inner: Builder, index: Value, end: Operand, carried: list[Value], fixed: list[Value]
@@ -121,27 +126,26 @@ class Scan:
                 inner.op("GatherV2", each, index, 0, shape=(each.type.shape or ())[1:])
                 for each in fixed[: len(self.sequences)]
             ]
-            rows += fixed[len(rows) : len(given)]
+            rows += fixed[len(rows) :]
             output, after = self.step(inner, rows, carried[:count])
             if buffer is None:
                 return after
-            at = inner.op("Sub", index, fixed[-1], shape=()) if offsets else index
             row = inner.op("ExpandDims", output, 0, shape=(1, *self._row))
-            return [*after, _update(inner, carried[count], row, at)]
+            return [*after, _update(inner, carried[count], row, index)]
 
         carried = [(state, Type(FLOAT32, self._row)) for state in states]
         results = _counted_loop(
-            _Loop(self.module, self.name, builder, start, stop, 1),
+            _Loop(self.module, self.name, builder, steps, 1),
             carried if buffer is None else [*carried, (buffer, buffer.type)],
-            [*given, *offsets],
+            given,
             take_step,
         )
         return results[:count], results[count:]
 
 
 def _block_length(steps: int) -> int:
-    """About the square root, and a divisor of `steps` if one is near."""
-    root = math.isqrt(steps)
+    """About twice the square root, and a divisor of `steps` if one is near."""
+    root = 2 * math.isqrt(steps)
     near = sorted(range(root * 2 // 3, root * 3 // 2 + 1), key=lambda length: abs(length - root))
     return next((length for length in near if steps % length == 0), root)
 
@@ -156,7 +160,6 @@ class _Loop:
     module: Module
     name: str
     builder: Builder
-    start: Value | int
     stop: Value | int
     stride: int
 
@@ -169,7 +172,7 @@ def _counted_loop(
 ) -> list[Value]:
     """`advance` gets the counter, its bound, the carried values and the fixed ones."""
     bound = [loop.stop] if isinstance(loop.stop, Value) else []
-    inputs = [loop.start, *(value for value, _ in carried), *fixed, *bound]
+    inputs: list[Operand] = [0, *(value for value, _ in carried), *fixed, *bound]
     types = [_COUNTER, *(t for _, t in carried), *(v.type for v in fixed), *[_COUNTER] * len(bound)]
     first_fixed = 1 + len(carried)
 
