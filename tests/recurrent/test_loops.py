@@ -66,7 +66,8 @@ def test_fused_layers_leave_no_loop(static):
 
 
 @pytest.mark.parametrize(
-    ("form", "steps", "loop_count"), [("unrolled", 5, 0), ("loop", 5, 2), ("loop", 131, 4)]
+    ("form", "steps", "loop_count"),
+    [("unrolled", 5, 0), ("loop", 5, 2), ("loop", 131, 4), ("loop", 600, 6), ("loop", 536, 6)],
 )
 def test_forms(model, source, form, steps, loop_count):
     names = ["plain", "textbook_gru"]
@@ -145,3 +146,20 @@ def test_one_finder_alone(finder, forms):
     module = graphs.load(graph.as_graph_def(), fetches=["y"])
     remarks = prelite.Pipeline.parse(f"lower-recurrences{{finder={finder}}}").run(module)
     assert [layer.form for layer in remarks.layers] == forms
+
+
+@pytest.mark.parametrize(
+    ("runtime", "quantize", "steps"),
+    [("micro", None, 600), ("micro", "int8", 67), ("compiled", None, 67)],
+)
+def test_loops_in_blocks_run_on_devices(model, runtime, quantize, steps):
+    result = prelite.convert(
+        model,
+        signatures=["textbook_gru"],
+        input_shapes={"x": (1, steps, 3)},
+        runtime=runtime,
+        quantize=quantize,
+        calibration=oracle.normal(8, steps, 3) / 2,
+    )
+    assert oracle.ops(result.content)["WHILE"] > 1
+    assert result.report.verification.status == "passed"

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,6 +20,7 @@ _COUNTER = Type(INT32, ())
 # quadratic. Past this many steps, an inner loop fills a block and an outer one stores the blocks.
 _LONGEST_UNBLOCKED = 64
 _OPEN_BLOCK_LENGTH = 64
+_BLOCK_COUNTS = (8, 10, 9, 7, 6, 12, 11, 5, 13, 4)
 
 
 @dataclass(frozen=True)
@@ -91,8 +92,12 @@ class Scan:
                 inner.op("GatherV2", each, indices, 0, shape=(block, *(each.type.shape or ())[1:]))
                 for each in fixed[: len(self.sequences)]
             ]
-            empty = self._zeros(inner, block, before[0])
-            after, (filled,) = self._run(inner, [*rows, *fixed[len(rows) :]], before, steps, empty)
+            part = replace(self, sequences=rows, invariants=fixed[len(rows) :])
+            if padded == length:  # Whole blocks can be divided again.
+                filled, after = part.outputs_and_states(inner, before)
+            else:
+                empty = self._zeros(inner, block, before[0])
+                after, (filled,) = self._run(inner, part._fixed, before, steps, empty)
             return [*after, _update(inner, outputs, filled, start)]
 
         empty = self._zeros(builder, padded, states[0])
@@ -144,10 +149,10 @@ class Scan:
 
 
 def _block_length(steps: int) -> int:
-    """About twice the square root, and a divisor of `steps` if one is near."""
-    root = 2 * math.isqrt(steps)
-    near = sorted(range(root * 2 // 3, root * 3 // 2 + 1), key=lambda length: abs(length - root))
-    return next((length for length in near if steps % length == 0), root)
+    """One that makes a few whole blocks, or else about twice the square root."""
+    if count := next((count for count in _BLOCK_COUNTS if steps % count == 0), None):
+        return steps // count
+    return 2 * math.isqrt(steps)
 
 
 def _update(builder: Builder, buffer: Value, rows: Value, at: Value) -> Value:
