@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from prelite.formats import io
 from prelite.formats.endpoints import set_endpoints
-from prelite.formats.graphdef.writer import tensor_name
+from prelite.formats.graphdef.writer import short_name
 from prelite.formats.mlir.to_graph import DEFAULT_SIGNATURE, Graph, to_graph
 from prelite.formats.recognition import check_downloaded
 from prelite.formats.saved_model.package import package
@@ -15,14 +15,13 @@ from prelite.worker import TENSORFLOW
 from prelite_passes.analysis.node_facts import declared_shapes
 from prelite_passes.errors import PreliteError, UsageError
 from prelite_passes.ir import Attributes, Module, Node, Rewriter, ShapeAttr, Signature, Value
-from prelite_passes.ir.ops import PLACEHOLDERS
+from prelite_passes.ir.ops import PLACEHOLDERS, VARIABLES
 from prelite_passes.ir.traversal import ancestors
 
 Model: TypeAlias = str | os.PathLike[str] | object
 """A path, a Keras model, a `tf.Module` or a function. TensorFlow's types are not imported here."""
 
 _KERAS_FILES = (".keras", ".h5", ".hdf5")
-_VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
 
 
 def as_saved_model(
@@ -67,14 +66,14 @@ def _signature(module: Module, feeds: Sequence[str]) -> Signature:
     inputs = _cut_at_feeds(module)
     ends = [[end] if isinstance(end, Value) else end.outputs for end in module.fetches]
     outputs = {
-        _name(value): inputs.get(_name(value), value)
+        short_name(value): inputs.get(short_name(value), value)
         for values in ends
         for value in values
         if value.node.op not in PLACEHOLDERS or len(ends) == 1
     }
     needed = ancestors(value.node for value in outputs.values())
     for node in module.graph.body.nodes:
-        if node in needed and node.op in _VARIABLES and node.name not in module.variables:
+        if node in needed and node.op in VARIABLES and node.name not in module.variables:
             raise PreliteError(
                 f"a GraphDef does not hold the value of its variable '{node.name}'",
                 hint="convert the SavedModel, or freeze the graph",
@@ -92,7 +91,7 @@ def _cut_at_feeds(module: Module) -> dict[str, Value]:
     inputs = {}
     with Rewriter(module, module.graph) as rewriter:
         for value in module.feeds:
-            name, node = _name(value), value.node
+            name, node = short_name(value), value.node
             if node.op not in PLACEHOLDERS:
                 shape = node.attrs.get("shape") if node.op == "PlaceholderWithDefault" else None
                 type = value.type.with_shape(
@@ -104,7 +103,3 @@ def _cut_at_feeds(module: Module) -> dict[str, Value]:
                 rewriter.redirect(value, node.output)
             inputs[name] = node.output
     return inputs
-
-
-def _name(value: Value) -> str:
-    return tensor_name(value).removesuffix(":0")

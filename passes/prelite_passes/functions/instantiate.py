@@ -16,12 +16,12 @@ from prelite_passes.ir import (
     Value,
     walk,
 )
-from prelite_passes.ir.calls import bindings
+from prelite_passes.ir.calls import bindings, definition_of
 from prelite_passes.ir.clone import clone_function
 from prelite_passes.ir.graph import argument
 from prelite_passes.ir.module import Library
 from prelite_passes.ir.names import Names
-from prelite_passes.ir.ops import CALLS, DIRECT_CALL, OpDefinition, OpRegistry, Port
+from prelite_passes.ir.ops import CALLS, OpRegistry, Port
 from prelite_passes.selection.interfaces import implemented_api
 
 
@@ -131,7 +131,7 @@ class _Binder:
             if isinstance(value.type.dtype, AttrRef):
                 value.type = Type(self._bound(value.type.dtype))
         is_unsized = not node.outputs or any(value.port is not None for value in node.outputs)
-        definition = self._definition(node) if is_unsized else None
+        definition = definition_of(self._module, node, self._ops) if is_unsized else None
         if definition is None or (types := definition.output_types(node.attrs)) is None:
             return
         old, node.outputs = node.outputs, [Value(node, i, type) for i, type in enumerate(types)]
@@ -139,14 +139,6 @@ class _Binder:
             output, _, position = (value.port or "").partition(":")
             indices = definition.output_range(output, node.attrs) or range(0)
             self._expansions[value] = _pick([node.outputs[index] for index in indices], position)
-
-    def _definition(self, node: Node) -> OpDefinition | None:
-        if node.op != DIRECT_CALL:
-            return self._ops.get(node.op)
-        if (callee := self._module.functions.get(node.attrs["f"].name)) is None:
-            return None
-        outputs = [Port(result.name, result.type) for result in callee.results]
-        return OpDefinition((), outputs, callee.defaults, is_stateful=True)
 
     def _expanded(self, values: list[Value]) -> list[Value]:
         return [new for value in values for new in self._expansions.get(value, [value])]

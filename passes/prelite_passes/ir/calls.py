@@ -7,7 +7,7 @@ from prelite_passes.errors import PreliteError
 from prelite_passes.ir.attributes import Attributes, FunctionRef, function_names
 from prelite_passes.ir.graph import Node
 from prelite_passes.ir.module import Function, Module
-from prelite_passes.ir.ops import CALLS, CASES, DIRECT_CALL, IFS
+from prelite_passes.ir.ops import CALLS, CASES, DIRECT_CALL, IFS, OpDefinition, OpRegistry, Port
 from prelite_passes.ir.traversal import walk
 from prelite_passes.ir.types import types_compatible
 
@@ -26,6 +26,16 @@ def resolve(module: Module, caller: Function, node: Node, target: Any) -> Functi
     if (function := module.functions.get(target.name)) is None:
         raise PreliteError(f"undefined function '{target.name}'", caller.where(node))
     return function
+
+
+def definition_of(module: Module, node: Node, ops: OpRegistry) -> OpDefinition | None:
+    """The op's definition. That of a direct call has its callee's results as outputs."""
+    if node.op != DIRECT_CALL:
+        return ops.get(node.op)
+    if (callee := module.functions.get(node.attrs["f"].name)) is None:
+        return None
+    outputs = [Port(result.name, result.type) for result in callee.results]
+    return OpDefinition((), outputs, callee.defaults, is_stateful=True)
 
 
 def retarget(node: Node, name: str, key: str = "f") -> None:

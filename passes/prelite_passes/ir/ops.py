@@ -24,6 +24,7 @@ WRAPPERS = frozenset(
 CONSTANTS = frozenset({"Const", "arith.constant"})
 IDENTITIES = frozenset({"Identity", "IdentityN", "StopGradient", "Snapshot", "PreventGradient"})
 PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
+VARIABLES = frozenset({"VarHandleOp", "VariableV2", "Variable"})
 SWITCHES = frozenset({"Switch", "RefSwitch", "_SwitchN"})
 MERGES = frozenset({"Merge", "RefMerge"})
 FRAME_OPS = (SWITCHES | MERGES) | {

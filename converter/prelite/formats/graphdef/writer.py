@@ -18,10 +18,12 @@ from prelite.formats.graphdef.derived import missing_attributes
 from prelite.formats.graphdef.reader import ArgumentOrigin
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import AttrRef, Function, Module, Node, ShapeAttr, Type, Value
+from prelite_passes.ir.calls import definition_of
 from prelite_passes.ir.graph import ARGUMENT
 from prelite_passes.ir.names import Names
-from prelite_passes.ir.ops import DIRECT_CALL, OpDefinition, Port
+from prelite_passes.ir.ops import DIRECT_CALL
 
+_OPS = op_registry.RegisteredOps()
 _PRODUCER_VERSION = 1882
 """For graphs that came with none. Old versions give placeholders' shapes another meaning."""
 
@@ -75,6 +77,11 @@ def tensor_name(value: Value) -> str:
     return f"{value.node.name}:{value.index if value.port is None else value.port}"
 
 
+def short_name(value: Value) -> str:
+    """As users write it, with no `:0`."""
+    return tensor_name(value).removesuffix(":0")
+
+
 class _FunctionWriter:
     def __init__(self, module: Module, function: Function, leave_blank: Collection[int]) -> None:
         self._leave_blank = leave_blank
@@ -97,7 +104,7 @@ class _FunctionWriter:
         self._write_control_results(proto, read)
         self.write_nodes(proto.node_def)
         if read is None:
-            definitions = (self._definition(node) for node in function.body.nodes)
+            definitions = (definition_of(self._module, node, _OPS) for node in function.body.nodes)
             proto.signature.is_stateful = any(not d or d.is_stateful for d in definitions)
 
     def write_nodes(self, protos: Any) -> None:
@@ -180,14 +187,6 @@ class _FunctionWriter:
         lost = {proto.name for proto in protos} - {node.name for node in function.body.nodes}
         return {f"loc:@{name}".encode() for name in lost}
 
-    def _definition(self, node: Node) -> OpDefinition | None:
-        if node.op != DIRECT_CALL:
-            return op_registry.definition(node.op)
-        if (callee := self._module.functions.get(node.attrs["f"].name)) is None:
-            return None
-        outputs = [Port(result.name, result.type) for result in callee.results]
-        return OpDefinition((), outputs, callee.defaults, is_stateful=True)
-
     def _reference(self, value: Value) -> str:
         node = value.node
         if value.port is not None:
@@ -204,7 +203,7 @@ class _FunctionWriter:
         return f"{node.name}:{self._ports[node.name][value.index]}"
 
     def _port_names(self, node: Node) -> list[str]:
-        if (definition := self._definition(node)) is None:
+        if (definition := definition_of(self._module, node, _OPS)) is None:
             raise PreliteError(
                 f"the outputs of '{node.op}' have no names, since TensorFlow does not know that op",
                 self._function.where(node),

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from prelite.formats.graphdef.op_registry import RegisteredOps
-from prelite.formats.graphdef.writer import tensor_name
+from prelite.formats.graphdef.writer import short_name
 from prelite.formats.mlir.text import resource_of
 from prelite.formats.saved_model.reader import initializers
 from prelite.formats.saved_model.serving import asset_paths
@@ -49,12 +49,12 @@ def add_main(exported: Module, graph: Function, source: Module) -> None:
             fetched += node.outputs
         else:
             targets.append(node)
-    feeds = {_short_name(value): cutter.value(value) for value in source.feeds}
+    feeds = {short_name(value): cutter.value(value) for value in source.feeds}
     main = cutter.cut(exported.functions.fresh_name("main"), feeds, fetched, targets, whole=True)
     main.attrs[ENTRY_FUNCTION] = {
         "control_outputs": ",".join(node.name for node in targets),
         "inputs": ",".join(feeds),
-        "outputs": ",".join(map(_short_name, fetched)),
+        "outputs": ",".join(map(short_name, fetched)),
     }
     exported.functions = Library([main, *exported.functions])
 
@@ -119,10 +119,6 @@ def _declare_variables(exported: Module, cutter: "_Cutter", source: Module) -> d
         node.output.type = resource_of(type)
         handles[symbol] = node.output
     return handles
-
-
-def _short_name(value: Value) -> str:
-    return tensor_name(value).removesuffix(":0")
 
 
 class _Cutter:

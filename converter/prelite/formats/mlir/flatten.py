@@ -34,7 +34,7 @@ _EQUIVALENTS = {
     "tensor.cast": "Identity",
     "tf.Placeholder.input": "Identity",
 }
-_SOURCE, _SINK = "tf_executor.NextIteration.Source", "tf_executor.NextIteration.Sink"
+_SINK = "tf_executor.NextIteration.Sink"
 _MLIR_ONLY = ("tf_saved_model.", "signature.is_stateful", "entry_function", "gradient", "sym_")
 
 

@@ -9,9 +9,8 @@ from prelite.worker import TENSORFLOW
 from prelite_passes.analysis.constants import constant_of, source_of
 from prelite_passes.ir import Array, DType, Module, Node, ShapeAttr, Tensor, Value
 from prelite_passes.ir.calls import callee_name
+from prelite_passes.ir.ops import VARIABLES
 from prelite_passes.ir.traversal import ancestors
-
-_VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
 
 
 def saved_variables(module: Module, restore: Node, folder: Path) -> dict[str, Tensor]:
@@ -21,7 +20,7 @@ def saved_variables(module: Module, restore: Node, folder: Path) -> dict[str, Te
     for handle, key in _restored(module, restore):
         node = handle.node
         dtype, shape = node.attrs.get("dtype"), node.attrs.get("shape")
-        if node.op in _VARIABLES and isinstance(dtype, DType) and isinstance(shape, ShapeAttr):
+        if node.op in VARIABLES and isinstance(dtype, DType) and isinstance(shape, ShapeAttr):
             variables[node.name] = Tensor(dtype, shape.shape, partial(_read, prefix, key))
     if variables:
         check_variables(folder)
