@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.measure import Figure, in_new_process, run_process, script
 from fixtures import graphs
-from prelite import schema
+from prelite.formats import schema
 
 BYTES = 500_000_000
 CASES = {"1 constant": 1, "500 constants": 500}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fixtures import devices, matrix
 from prelite import PreliteError
-from prelite.tflite.runtimes import RUNTIMES
+from prelite.runtimes.litert import RUNTIMES
 
 
 def main() -> int:

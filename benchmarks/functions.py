@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.measure import Figure, compare_processes
 from fixtures import graphs
-from prelite import schema
+from prelite.formats import schema
 from prelite_passes.ir import ShapeAttr
 from prelite_passes.ir.types import FLOAT32
 

@@ -9,7 +9,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 import prelite
 from benchmarks.measure import Figure
-from prelite.tflite.target import LIMITS
+from prelite.driver.target import LIMITS
 
 _SIZE_TARGETS = {"int8": 0.35}
 

@@ -10,7 +10,7 @@ from benchmarks import large_graphs, mlir
 from benchmarks.measure import Cost, Figure, in_new_process
 from prelite import Pipeline
 from prelite.formats import io
-from prelite.sources import as_saved_model
+from prelite.formats.sources import as_saved_model
 from prelite_passes.ir import Module, walk
 from prelite_passes.registry import BUILT_IN
 

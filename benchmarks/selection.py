@@ -8,8 +8,8 @@ from pathlib import Path
 
 from benchmarks.measure import Figure, compare_processes, script
 from fixtures import graphs
-from prelite import Pipeline, schema
-from prelite.formats import io
+from prelite import Pipeline
+from prelite.formats import io, schema
 from prelite.formats.graphdef.attributes import write_values
 from prelite_passes.ir import ShapeAttr
 

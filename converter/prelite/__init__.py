@@ -4,13 +4,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from prelite.checking import verify
-    from prelite.conversion import convert
-    from prelite.finishing import finish
+    from prelite.api.convert import convert
+    from prelite.api.finish import finish
+    from prelite.api.inspect import inspect
+    from prelite.api.pipeline import Pipeline
+    from prelite.api.prepare import prepare
+    from prelite.api.verify import verify
     from prelite.formats.io import load, save
-    from prelite.inspection import inspect
-    from prelite.pipelines import Pipeline
-    from prelite.rewriting import prepare
+    from prelite_passes.analysis.interfaces import InterfaceIndex
     from prelite_passes.errors import PreliteError
     from prelite_passes.fusion import (
         can_compose,
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
         lazy_conjunction,
         same_input,
     )
-    from prelite_passes.selection.interfaces import InterfaceIndex
 
 __all__ = [
     "InterfaceIndex",
@@ -52,14 +52,14 @@ _HOMES = {
     "has_same_signature": "prelite_passes.fusion",
     "lazy_conjunction": "prelite_passes.fusion",
     "same_input": "prelite_passes.fusion",
-    "InterfaceIndex": "prelite_passes.selection.interfaces",
-    "Pipeline": "prelite.pipelines",
+    "InterfaceIndex": "prelite_passes.analysis.interfaces",
+    "Pipeline": "prelite.api.pipeline",
     "PreliteError": "prelite_passes.errors",
-    "convert": "prelite.conversion",
-    "finish": "prelite.finishing",
-    "inspect": "prelite.inspection",
-    "prepare": "prelite.rewriting",
-    "verify": "prelite.checking",
+    "convert": "prelite.api.convert",
+    "finish": "prelite.api.finish",
+    "inspect": "prelite.api.inspect",
+    "prepare": "prelite.api.prepare",
+    "verify": "prelite.api.verify",
     "load": "prelite.formats.io",
     "save": "prelite.formats.io",
 }

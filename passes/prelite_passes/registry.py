@@ -20,15 +20,15 @@ BUILT_IN = {
     "fuse-maps": "fusion.datasets:FuseMaps",
     "fuse-filters": "fusion.datasets:FuseFilters",
     "fuse-map-filter": "fusion.datasets:FuseMapFilter",
-    "outline-regions": "functions.outline:OutlineRegions",
-    "simplify": "lowering.simplify:Simplify",
-    "pin-shapes": "lowering.pin_shapes:PinShapes",
+    "outline-regions": "rewrite.outline:OutlineRegions",
+    "simplify": "cleanup.simplify:Simplify",
+    "pin-shapes": "cleanup.pin_shapes:PinShapes",
     "lower-recurrences": "recurrent.lower:LowerRecurrences",
-    "stream-recurrences": "recurrent.streaming.stream:StreamRecurrences",
+    "stream-recurrences": "streaming.stream:StreamRecurrences",
     "lower-complex": "lowering.complex:LowerComplex",
     "fold-zero-products": "lowering.zero_products:FoldZeroProducts",
-    "lower-tensor-lists": "lowering.tensor_lists:LowerTensorLists",
-    "prepare-for-tflite": "for_tflite:PrepareForTflite",
+    "lower-tensor-lists": "control_flow.tensor_lists:LowerTensorLists",
+    "prepare-for-tflite": "presets.for_tflite:PrepareForTflite",
 }
 """Where each class is within this package."""
 
@@ -61,8 +61,8 @@ def external_passes() -> "dict[str, type[Pass]]":
 
 
 def _built_in(name: str) -> "type[Pass]":
-    home, _, title = BUILT_IN[name].partition(":")
-    found: type[Pass] = getattr(importlib.import_module(f"prelite_passes.{home}"), title)
+    module, _, title = BUILT_IN[name].partition(":")
+    found: type[Pass] = getattr(importlib.import_module(f"prelite_passes.{module}"), title)
     return found
 
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fixtures import graphs, oracle, sessions
-from prelite.context import new_context
+from prelite.driver.context import new_context
 from prelite_passes.analysis.inference import Analysis
 
 

@@ -12,10 +12,10 @@ import tensorflow as tf
 
 from fixtures import modules
 from fixtures.modules import weights
+from prelite.api.convert import convert
 from prelite.cli.display import show_summary
 from prelite.cli.main import main
-from prelite.conversion import convert
-from prelite.worker import TENSORFLOW
+from prelite.workers.process import TENSORFLOW
 from prelite_passes.pipeline.remarks import Layer
 
 OLD = b"the old file"

@@ -14,11 +14,11 @@ import tensorflow as tf
 
 from fixtures import graphs as g
 from fixtures import modules
-from prelite import schema
 from prelite.cli import opt
 from prelite.cli.common import run_command
 from prelite.cli.main import main
-from prelite.worker import TENSORFLOW, Worker
+from prelite.formats import schema
+from prelite.workers.process import TENSORFLOW, Worker
 
 GRAPH = g.chain_of_calls(2000).SerializeToString()  # As text, more than a pipe holds.
 CONVERT = ["convert", "model", "-o", "out"]

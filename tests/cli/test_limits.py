@@ -10,8 +10,8 @@ import tensorflow as tf
 
 from fixtures import graphs as g
 from fixtures import modules
-from prelite import schema
 from prelite.cli.main import main
+from prelite.formats import schema
 from prelite_passes.ir import ShapeAttr
 
 MEMORY = 1 << 30

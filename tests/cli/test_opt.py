@@ -5,8 +5,8 @@ import pytest
 from google.protobuf import text_format
 
 from fixtures import graphs as g
-from prelite import schema
 from prelite.cli.opt import main
+from prelite.formats import schema
 
 
 def binary(*nodes, functions=()):

@@ -24,7 +24,7 @@ def test_neither_numpy_nor_another_pass_is_imported(flag, tmp_path):
     pass_listing()
     command = [sys.executable, "-c", SCRIPT, source, flag]
     modules = subprocess.run(command, capture_output=True, check=True).stderr.decode().split()
-    assert not {"numpy", "prelite_passes.for_tflite"}.intersection(modules)
+    assert not {"numpy", "prelite_passes.presets.for_tflite"}.intersection(modules)
 
 
 def test_each_pass_is_listed_under_its_own_name():

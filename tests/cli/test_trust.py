@@ -10,10 +10,9 @@ import tensorflow as tf
 import prelite
 from fixtures import graphs, loops, oracle
 from fixtures.modules import save
-from prelite import schema
 from prelite.cli.main import main
-from prelite.formats import io
-from prelite.trust import action
+from prelite.formats import io, schema
+from prelite.formats.saved_model.trust import action
 from prelite_passes.ir import Node
 
 SPECS = {"x": tf.TensorSpec([2])}

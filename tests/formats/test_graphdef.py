@@ -6,8 +6,7 @@ from google.protobuf import text_format
 import prelite
 from fixtures import graphs as g
 from fixtures.sessions import run
-from prelite import schema
-from prelite.formats import io
+from prelite.formats import io, schema
 from prelite_passes.ir import AttrRef, FunctionRef, ShapeAttr
 from prelite_passes.ir.traversal import in_execution_order
 from prelite_passes.ir.types import FLOAT32, INT32

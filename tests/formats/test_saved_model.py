@@ -6,8 +6,9 @@ import tensorflow as tf
 
 import prelite
 from fixtures import graphs as g
-from prelite import PreliteError, schema
+from prelite import PreliteError
 from prelite.cli.opt import main
+from prelite.formats import schema
 
 PIPELINE = "select-implementation{device=CPU},fold-branches,trim-library"
 

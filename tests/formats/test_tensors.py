@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from prelite import PreliteError, schema
+from prelite import PreliteError
+from prelite.formats import schema
 from prelite.formats.graphdef.tensors import read_tensor, write_tensor
 from prelite_passes.ir import Tensor
 

@@ -1,6 +1,5 @@
 from fixtures import graphs as g
-from prelite import schema
-from prelite.formats import io
+from prelite.formats import io, schema
 from prelite_passes.ir.clone import clone_function
 
 

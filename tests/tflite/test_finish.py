@@ -11,7 +11,7 @@ from fixtures.modules import weights
 from prelite.tflite import flatbuffer
 from prelite.tflite.finish import finish
 from prelite.tflite.fused_lstm import find_fused_lstms
-from prelite.tflite.verification import MismatchError
+from prelite.verification.verify import MismatchError
 from prelite_passes.errors import PreliteError
 from prelite_passes.recurrent.manifest import Manifest
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from prelite.cli import flags
 from prelite.cli.targets import check_apart
-from prelite.files import staging, write_files
+from prelite.common.files import staging, write_files
 from prelite_passes.errors import PreliteError, UsageError
 
 
@@ -36,12 +36,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from prelite.worker import TENSORFLOW
+    from prelite.workers.process import TENSORFLOW
 
     TENSORFLOW.start()  # Its import is most of a conversion's time, so ours run beside it.
     # Imported here so that --help and usage errors do not wait for numpy, rich and LiteRT.
+    from prelite.api.convert import convert
     from prelite.cli import display
-    from prelite.conversion import convert
     from prelite.tflite import c_source
 
     input_shapes = flags.input_shapes(arguments.input_shape)

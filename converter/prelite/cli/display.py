@@ -11,10 +11,10 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.text import Text
 
+from prelite.api.prepare import Preparation
 from prelite.cli.common import plain
-from prelite.report import Report
-from prelite.rewriting import Preparation
-from prelite.tflite.verification import Verification
+from prelite.driver.report import Report
+from prelite.verification.verify import Verification
 from prelite_passes.pipeline.remarks import Layer
 
 _LABEL_WIDTH = 10

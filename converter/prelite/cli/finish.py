@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from prelite.cli.targets import check_apart
-from prelite.files import write_file
+from prelite.common.files import write_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,8 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from prelite.api.finish import finish
     from prelite.cli import display
-    from prelite.finishing import finish
 
     check_apart([arguments.file, arguments.source], [arguments.output])
     result = finish(arguments.file, source=arguments.source)

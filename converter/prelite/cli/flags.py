@@ -86,7 +86,7 @@ def recurrent(arguments: argparse.Namespace) -> str:
 
 
 def input_shapes(flags: Sequence[str]) -> dict[str, Sequence[int | None]]:
-    from prelite_passes.lowering.shape_flags import parse_input_shape
+    from prelite_passes.cleanup.input_shapes import parse_input_shape
 
     shapes: dict[str, Sequence[int | None]] = {}
     for name, shape in map(parse_input_shape, flags):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from prelite.cli import flags
 
 if TYPE_CHECKING:
-    from prelite.inspection import Inspection
+    from prelite.api.inspect import Inspection
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,8 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from prelite.api.inspect import inspect
     from prelite.cli import display
-    from prelite.inspection import inspect
 
     with display.progress(enabled=not arguments.verbose) as progress:
         result = inspect(

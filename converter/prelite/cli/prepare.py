@@ -15,8 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from prelite.api.prepare import prepare
     from prelite.cli import display
-    from prelite.rewriting import prepare
 
     check_apart([arguments.model], [arguments.output])
     with display.progress(enabled=not arguments.verbose) as progress:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from prelite.cli import flags
 
 if TYPE_CHECKING:
-    from prelite.tflite.verification import Verification
+    from prelite.verification.verify import Verification
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from prelite.checking import OutputsDifferError, verify
+    from prelite.api.verify import OutputsDifferError, verify
     from prelite.cli import display
 
     try:

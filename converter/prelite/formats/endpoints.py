@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Module, Node, Value
-from prelite_passes.ir.ops import PLACEHOLDERS
+from prelite_passes.ir.opcodes import PLACEHOLDERS
 from prelite_passes.ir.traversal import sinks
 from prelite_passes.ir.types import UNKNOWN
 from prelite_passes.pipeline.base import nearest

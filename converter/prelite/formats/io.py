@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from prelite.files import read_file, write_file
+from prelite.common.files import read_file, write_file
 from prelite.formats import recognition
 from prelite.formats.collector import collector_paused
 from prelite.formats.endpoints import set_endpoints

@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from prelite.files import decode_text, read_file
+from prelite.common.files import decode_text, read_file
 
 _WILDCARDS = frozenset("*?[]\\")
 _TEXT_FILE = "saved_model.pbtxt"

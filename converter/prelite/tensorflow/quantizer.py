@@ -9,10 +9,10 @@ from tensorflow.compiler.mlir.lite import types_pb2
 from tensorflow.lite.python.convert import mlir_quantize
 from tensorflow.lite.python.optimize import calibrator
 
+from prelite.common.calls import Call
+from prelite.quantization.ranges import Ranges, read_ranges, widen
+from prelite.runtimes.session import signature_def
 from prelite.tflite import flatbuffer
-from prelite.tflite.calls import Call
-from prelite.tflite.ranges import Ranges, read_ranges, widen
-from prelite.tflite.session import signature_def
 
 _ACTIVATIONS = {
     "int8": (types_pb2.QUANTIZED_INT8, tf.int8),

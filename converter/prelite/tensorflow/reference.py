@@ -10,8 +10,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 
+from prelite.common.calls import Call, Outcome, Refusal
 from prelite.tensorflow.folders import readable
-from prelite.tflite.calls import Call, Outcome, Refusal
 
 _Runner = Callable[[Call], dict[str, Any]]
 

@@ -1,1 +1,1 @@
-"""Editing, running and verifying .tflite files."""
+"""The flatbuffer: reading it, editing it, and writing it as C source."""

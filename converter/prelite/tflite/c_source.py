@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from prelite.report import Micro
+from prelite.driver.report import Micro
 
 SUFFIXES = (".cc", ".cpp")
 

@@ -1,7 +1,7 @@
 """Looking through identities, to a value's source and to constants."""
 
 from prelite_passes.ir import Array, Module, Tensor, Value
-from prelite_passes.ir.ops import CONSTANTS, IDENTITIES
+from prelite_passes.ir.opcodes import CONSTANTS, IDENTITIES
 
 
 def identity_chain(value: Value, module: Module) -> list[Value]:

@@ -4,7 +4,8 @@ from enum import IntEnum
 
 from prelite_passes.ir import Function, Module, Node, walk
 from prelite_passes.ir.calls import named_functions
-from prelite_passes.ir.ops import (
+from prelite_passes.ir.definitions import OpRegistry
+from prelite_passes.ir.opcodes import (
     CALLS,
     CASES,
     FRAME_OPS,
@@ -13,7 +14,6 @@ from prelite_passes.ir.ops import (
     REGION_CONTROL_FLOW,
     WHILES,
     WRAPPERS,
-    OpRegistry,
 )
 
 

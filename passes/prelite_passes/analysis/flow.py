@@ -7,7 +7,7 @@ from functools import cache
 
 from prelite_passes.ir import Function, FunctionRef, Module, Node, Uses, Value, walk
 from prelite_passes.ir.calls import branches, references
-from prelite_passes.ir.ops import CALLS, WHILES
+from prelite_passes.ir.opcodes import CALLS, WHILES
 
 
 @dataclass(frozen=True)

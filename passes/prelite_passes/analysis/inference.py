@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from functools import reduce
 
 from prelite_passes.analysis.effects import Effects
-from prelite_passes.analysis.facts import UNKNOWN, Fact, Joiner, as_dims
 from prelite_passes.analysis.flow import (
     Invocation,
     inference_functions,
@@ -17,8 +16,9 @@ from prelite_passes.analysis.flow import (
 from prelite_passes.analysis.node_facts import NodeFacts, declared_shapes, with_hint
 from prelite_passes.analysis.variables import variable_facts
 from prelite_passes.ir import Block, Function, Module, Node, Value
-from prelite_passes.ir.ops import WHILES, WRAPPERS
+from prelite_passes.ir.opcodes import WHILES, WRAPPERS
 from prelite_passes.ir.traversal import in_execution_order
+from prelite_passes.ops.facts import UNKNOWN, Fact, Joiner, as_dims
 from prelite_passes.pipeline import Context
 
 _MAX_CALL_DEPTH = 40

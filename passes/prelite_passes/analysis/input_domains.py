@@ -6,7 +6,7 @@ from prelite_passes.analysis.flow import Readers
 from prelite_passes.analysis.inference import Analysis
 from prelite_passes.ir import Node, Value
 from prelite_passes.ir.calls import callee_name
-from prelite_passes.ir.ops import IDENTITIES
+from prelite_passes.ir.opcodes import IDENTITIES
 
 _KEEP_VALUES = IDENTITIES | {
     *(

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from prelite_passes.analysis import evaluation, list_rules, shape_rules
 from prelite_passes.analysis.effects import Effect, Effects
-from prelite_passes.analysis.facts import UNKNOWN, Dims, Fact, Symbol, as_dims, refined
 from prelite_passes.ir import Array, DType, Node, Shape, ShapeAttr, Tensor
-from prelite_passes.ir.ops import CONSTANTS, FRAME_OPS, IDENTITIES, PLACEHOLDERS
+from prelite_passes.ir.opcodes import CONSTANTS, FRAME_OPS, IDENTITIES, PLACEHOLDERS
 from prelite_passes.ir.types import INT32, INT64, RESOURCE, VARIANT, is_static, refine_shape
+from prelite_passes.ops import evaluation, lists, shapes
+from prelite_passes.ops.facts import UNKNOWN, Dims, Fact, Symbol, as_dims, refined
 from prelite_passes.pipeline import Context
 
 _MAX_CONSTANT_DEPTH = 64
@@ -67,9 +67,9 @@ class NodeFacts:
             return [inputs[0].target or UNKNOWN]
         if op == "VarHandleOp" and isinstance(shape := node.attrs.get("shape"), ShapeAttr):
             return [Fact((), target=Fact(as_dims(shape.shape)))]
-        if op in list_rules.RULES:
+        if op in lists.RULES:
             try:
-                return list_rules.RULES[op](node, *inputs)
+                return lists.RULES[op](node, *inputs)
             except TypeError:  # The wrong number of operands.
                 return None
         if op in FRAME_OPS or op in PLACEHOLDERS or op == "PlaceholderWithDefault":
@@ -78,14 +78,14 @@ class NodeFacts:
 
     def _dims(self, node: Node, inputs: Sequence[Fact], hints: list[Shape]) -> list[Dims]:
         found: list[Dims] | None = None
-        if rule := shape_rules.RULES.get(node.op):
+        if rule := shapes.RULES.get(node.op):
             try:
                 result = rule(node, *inputs)
                 found = result if isinstance(result, list) else [result]
             except (LookupError, TypeError, ValueError, ZeroDivisionError):
                 found = None
-        elif _may_learn_more(hints, inputs) and (shapes := self._ask_shapes(node, inputs)):
-            found = list(map(as_dims, shapes))
+        elif _may_learn_more(hints, inputs) and (asked := self._ask_shapes(node, inputs)):
+            found = list(map(as_dims, asked))
         return found if found and len(found) == len(hints) else [None] * len(hints)
 
     def _ask_shapes(self, node: Node, inputs: Sequence[Fact]) -> list[Shape] | None:
@@ -167,7 +167,7 @@ def _elements(node: Node, inputs: Sequence[Fact]) -> list[Array] | None:
     arrays = [array for fact in inputs if (array := fact.partial()) is not None]
     if len(arrays) != len(inputs):
         return None
-    if op == "Cast" or (op in shape_rules.REDUCTIONS and not arrays[0].ndim):
+    if op == "Cast" or (op in shapes.REDUCTIONS and not arrays[0].ndim):
         return arrays[:1]
     if op == "StridedSlice" and not all(fact.constant for fact in inputs[1:]):
         return None  # An unknown bound would be taken for an absent one.

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 
-from prelite_passes.analysis.facts import Fact, as_dims
 from prelite_passes.analysis.flow import Readers, inference_functions, invocations, live_nodes
 from prelite_passes.ir import Function, FunctionRef, Module, Node, Value
-from prelite_passes.ir.ops import IDENTITIES, OpRegistry
+from prelite_passes.ir.definitions import OpRegistry
+from prelite_passes.ir.opcodes import IDENTITIES
 from prelite_passes.ir.types import RESOURCE
+from prelite_passes.ops.facts import Fact, as_dims
 
 BOUND_VARIABLE = "tf_saved_model.bound_input"
 """On an argument that stands for one of the module's variables."""

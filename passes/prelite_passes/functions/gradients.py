@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass
 
+from prelite_passes.analysis.interfaces import is_guarded
 from prelite_passes.errors import PreliteError
 from prelite_passes.functions.inline import Inliner
 from prelite_passes.functions.instantiate import Instantiator
-from prelite_passes.functions.limits import Growth
 from prelite_passes.functions.trim import reachable_from
 from prelite_passes.ir import Attributes, Function, FunctionRef, Module, Node, walk
 from prelite_passes.ir.calls import resolve
 from prelite_passes.ir.clone import clone_function
-from prelite_passes.ir.ops import CALLS, DIRECT_CALL
+from prelite_passes.ir.opcodes import CALLS, DIRECT_CALL
 from prelite_passes.pipeline import Context, Pass
-from prelite_passes.selection.interfaces import is_guarded
+from prelite_passes.rewrite.growth import Growth
 
 _MAX_ROUNDS = 16
 """A derived gradient has a SymbolicGradient for each function in it that has its own gradient."""

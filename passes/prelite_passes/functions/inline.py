@@ -6,8 +6,8 @@ from functools import cache
 from typing import Literal
 
 from prelite_passes.analysis.effects import Effect, Effects
+from prelite_passes.analysis.interfaces import awaits_selection, is_composite, is_guarded
 from prelite_passes.functions.instantiate import Instantiator
-from prelite_passes.functions.limits import Growth
 from prelite_passes.ir import Function, Module, Node, Rewriter, walk
 from prelite_passes.ir.calls import (
     CallGraph,
@@ -17,11 +17,11 @@ from prelite_passes.ir.calls import (
     named_functions,
     resolve,
 )
-from prelite_passes.ir.ops import CALLS, FRAME_OPS, MERGES, SWITCHES
+from prelite_passes.ir.opcodes import CALLS, FRAME_OPS, MERGES, SWITCHES
 from prelite_passes.ir.traversal import ancestors, dependencies, nested_blocks
 from prelite_passes.pipeline import Context, Pass, option
-from prelite_passes.selection.interfaces import awaits_selection, is_composite, is_guarded
-from prelite_passes.splice import Splicer
+from prelite_passes.rewrite.growth import Growth
+from prelite_passes.rewrite.splice import Splicer
 
 _XLA_MARKS = ("_XlaMustCompile", "_XlaCompile", "_xla_compile_id", "_tpu_replicate")
 

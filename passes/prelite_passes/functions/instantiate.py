@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
+from prelite_passes.analysis.interfaces import implemented_api
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import (
     AttrRef,
@@ -18,11 +19,11 @@ from prelite_passes.ir import (
 )
 from prelite_passes.ir.calls import bindings, definition_of
 from prelite_passes.ir.clone import clone_function
+from prelite_passes.ir.definitions import OpRegistry, Port
 from prelite_passes.ir.graph import argument
 from prelite_passes.ir.module import Library
 from prelite_passes.ir.names import Names
-from prelite_passes.ir.ops import CALLS, OpRegistry, Port
-from prelite_passes.selection.interfaces import implemented_api
+from prelite_passes.ir.opcodes import CALLS
 
 
 class Instantiator:

@@ -5,11 +5,11 @@ from typing import Literal
 
 from prelite_passes.functions.gradients import InlineSymbolicGradients
 from prelite_passes.functions.inline import InlineFunctions
-from prelite_passes.functions.limits import Growth
 from prelite_passes.functions.specialize import SpecializeFunctions
 from prelite_passes.functions.trim import TrimLibrary
 from prelite_passes.ir import Module
 from prelite_passes.pipeline import Context, Pass, option
+from prelite_passes.rewrite.growth import Growth
 
 
 @dataclass(frozen=True)

@@ -7,17 +7,17 @@ from typing import Literal
 from prelite_passes.analysis.constants import identity_chain, tensor_of
 from prelite_passes.analysis.effects import Effect, Effects
 from prelite_passes.analysis.flow import live_nodes
+from prelite_passes.analysis.interfaces import INTERFACE_ATTRIBUTES, is_guarded
 from prelite_passes.functions.inline import standing_objection
 from prelite_passes.functions.instantiate import Instantiator
-from prelite_passes.functions.limits import FUNCTION_WEIGHT, Growth
 from prelite_passes.ir import Function, FunctionRef, Module, Node, Rewriter, Tensor, Uses, walk
 from prelite_passes.ir.builder import Builder
 from prelite_passes.ir.calls import CallGraph, bindings, check_call, references, resolve
 from prelite_passes.ir.clone import clone_function
-from prelite_passes.ir.ops import CALLS, DERIVED_ATTRIBUTES, FRAME_OPS
+from prelite_passes.ir.opcodes import CALLS, DERIVED_ATTRIBUTES, FRAME_OPS
 from prelite_passes.ir.traversal import ancestors
 from prelite_passes.pipeline import Context, Pass, option
-from prelite_passes.selection.interfaces import INTERFACE_ATTRIBUTES, is_guarded
+from prelite_passes.rewrite.growth import FUNCTION_WEIGHT, Growth
 
 _OF_THE_ORIGINAL = (
     *INTERFACE_ATTRIBUTES,

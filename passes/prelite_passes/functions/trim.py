@@ -4,17 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from prelite_passes.errors import PreliteError
-from prelite_passes.ir import Function, Module
-from prelite_passes.ir.calls import callee_name, named_functions, references
-from prelite_passes.ir.ops import CALLS, CASES, IFS, WHILES
-from prelite_passes.pipeline import Context, Pass
-from prelite_passes.selection.interfaces import (
+from prelite_passes.analysis.interfaces import (
     awaits_selection,
     implemented_api,
     is_implementation,
     kind_of,
 )
+from prelite_passes.errors import PreliteError
+from prelite_passes.ir import Function, Module
+from prelite_passes.ir.calls import callee_name, named_functions, references
+from prelite_passes.ir.opcodes import CALLS, CASES, IFS, WHILES
+from prelite_passes.pipeline import Context, Pass
 
 _RUN_FUNCTIONS = CALLS | IFS | CASES | WHILES
 

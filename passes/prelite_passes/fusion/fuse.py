@@ -23,7 +23,7 @@ from prelite_passes.ir.graph import ARGUMENT
 from prelite_passes.ir.names import Names
 from prelite_passes.ir.rewriter import gate
 from prelite_passes.ir.traversal import ancestors, dependencies, nested_blocks
-from prelite_passes.splice import chain_effects
+from prelite_passes.rewrite.splice import chain_effects
 
 _SHARED_ATTRIBUTES = ("_tf_data_function", "_construction_context")
 _STATEFUL = "signature.is_stateful"

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from prelite_passes.analysis.interfaces import is_guarded
 from prelite_passes.ir import AttrRef, Function, Type
 from prelite_passes.ir.types import BOOL, types_compatible
-from prelite_passes.selection.interfaces import is_guarded
 
 
 class Ends(NamedTuple):

@@ -15,7 +15,7 @@ from prelite_passes.fusion.signatures import (
     signature_misfit,
 )
 from prelite_passes.ir import Function, FunctionRef, Module, Value, build_function
-from prelite_passes.ir.ops import OpRegistry
+from prelite_passes.ir.definitions import OpRegistry
 
 
 def _only_if_true(fusion: Fusion, second: Side, operands: Sequence[Value]) -> list[Value]:

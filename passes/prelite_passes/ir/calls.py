@@ -5,9 +5,10 @@ from typing import Any
 
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir.attributes import Attributes, FunctionRef, function_names
+from prelite_passes.ir.definitions import OpDefinition, OpRegistry, Port
 from prelite_passes.ir.graph import Node
 from prelite_passes.ir.module import Function, Module
-from prelite_passes.ir.ops import CALLS, CASES, DIRECT_CALL, IFS, OpDefinition, OpRegistry, Port
+from prelite_passes.ir.opcodes import CALLS, CASES, DIRECT_CALL, IFS
 from prelite_passes.ir.traversal import walk
 from prelite_passes.ir.types import types_compatible
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from prelite_passes.errors import PreliteError
-from prelite_passes.ir import ops
+from prelite_passes.ir import opcodes
 from prelite_passes.ir.attributes import Attributes, FunctionRef
 from prelite_passes.ir.graph import Node
 from prelite_passes.ir.module import Function, Module
@@ -44,18 +44,18 @@ class _Form(NamedTuple):
 
 _NAMED = {"container": _optional(_STRING), "shared_name": _optional(_STRING)}
 _FORMS = {
-    **dict.fromkeys(ops.IDENTITIES - {"IdentityN"}, _Form(1, 1)),
-    **dict.fromkeys(ops.CONSTANTS, _Form(0, 1)),
-    **dict.fromkeys(ops.PLACEHOLDERS, _Form(outputs=1)),
-    **dict.fromkeys(ops.CALLS, _Form(attrs={"f": _optional(_FUNCTION)})),
-    **dict.fromkeys(ops.CASES, _Form(attrs={"branches": _optional(_LIST)})),
-    **dict.fromkeys(ops.WHILES, _Form(attrs={"output_shapes": _optional(_LIST)})),
-    **dict.fromkeys(ops.WRAPPERS, _Form(regions=1)),
+    **dict.fromkeys(opcodes.IDENTITIES - {"IdentityN"}, _Form(1, 1)),
+    **dict.fromkeys(opcodes.CONSTANTS, _Form(0, 1)),
+    **dict.fromkeys(opcodes.PLACEHOLDERS, _Form(outputs=1)),
+    **dict.fromkeys(opcodes.CALLS, _Form(attrs={"f": _optional(_FUNCTION)})),
+    **dict.fromkeys(opcodes.CASES, _Form(attrs={"branches": _optional(_LIST)})),
+    **dict.fromkeys(opcodes.WHILES, _Form(attrs={"output_shapes": _optional(_LIST)})),
+    **dict.fromkeys(opcodes.WRAPPERS, _Form(regions=1)),
     **dict.fromkeys(("VarHandleOp", "HashTableV2"), _Form(outputs=1, attrs=_NAMED)),
     "IfRegion": _Form(inputs=1, regions=2),
     "CaseRegion": _Form(inputs=1),
     "WhileRegion": _Form(regions=2),
-    ops.DIRECT_CALL: _Form(attrs={"f": _FUNCTION}),
+    opcodes.DIRECT_CALL: _Form(attrs={"f": _FUNCTION}),
     "DeviceIndex": _Form(0, 1, {"device_names": _optional(_STRINGS)}),
     "tf_executor.NextIteration.Sink": _Form(2, 0),
     "tf_saved_model.global_tensor": _Form(0, 0, {"sym_name": _STRING}),
@@ -88,7 +88,7 @@ def _check_node(node: Node, form: _Form, function: Function) -> None:
             message = f"this {node.op} needs {wanted} {noun}{'s' * (wanted != 1)}, and has {found}"
             raise PreliteError(message, function.where(node))
     _check_attributes(node.attrs, form.attrs, function, node)
-    if node.op in ops.WRAPPERS or node.op in ops.REGION_CONTROL_FLOW:
+    if node.op in opcodes.WRAPPERS or node.op in opcodes.REGION_CONTROL_FLOW:
         _check_regions(node, function)
 
 

@@ -10,7 +10,7 @@ from prelite_passes.ir.builder import Builder
 from prelite_passes.ir.graph import ARGUMENT, Block, Node, Value
 from prelite_passes.ir.module import Function, Module
 from prelite_passes.ir.names import Names
-from prelite_passes.ir.ops import FRAME_OPS, SWITCHES
+from prelite_passes.ir.opcodes import FRAME_OPS, SWITCHES
 from prelite_passes.ir.traversal import nested_blocks, sinks, walk
 
 

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from prelite_passes.analysis.inference import Analysis
+from prelite_passes.analysis.interfaces import is_guarded
 from prelite_passes.ir import Builder, DType, Function, Module, Node, Rewriter, Type, Value, walk
 from prelite_passes.ir.traversal import in_execution_order
 from prelite_passes.ir.types import COMPLEX64, FLOAT32, INT32
 from prelite_passes.lowering import fourier
 from prelite_passes.lowering.fourier import Parts
 from prelite_passes.pipeline import Context, Pass
-from prelite_passes.selection.interfaces import is_guarded
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from prelite_passes.analysis.constants import constant_of
 from prelite_passes.analysis.flow import inference_functions, live_nodes
+from prelite_passes.analysis.interfaces import is_guarded
 from prelite_passes.ir import Module, Rewriter
 from prelite_passes.ir.types import is_static
 from prelite_passes.pipeline import Context, Pass
-from prelite_passes.selection.interfaces import is_guarded
 
 
 @dataclass(frozen=True)

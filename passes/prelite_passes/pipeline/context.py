@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from prelite_passes.ir import Array, Function, Module, Node, Shape
-from prelite_passes.ir.ops import OpRegistry
+from prelite_passes.ir.definitions import OpRegistry
 from prelite_passes.pipeline.remarks import Remarks
 
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from prelite_passes.analysis import evaluation
 from prelite_passes.analysis.constants import source_of
 from prelite_passes.analysis.inference import Analysis
 from prelite_passes.ir import Array, Function, Node, Value
-from prelite_passes.ir.ops import IDENTITIES
+from prelite_passes.ir.opcodes import IDENTITIES
 from prelite_passes.ir.traversal import in_execution_order
 from prelite_passes.ir.types import BOOL, FLOAT32
+from prelite_passes.ops import evaluation
 from prelite_passes.recurrent.algebra import Activation, Affine, Source
 from prelite_passes.recurrent.recurrence import NotRecurrentError
 

@@ -1,8 +1,8 @@
 """Which of a loop's values count its iterations, and how many there are."""
 
-from prelite_passes.analysis.facts import Dim
 from prelite_passes.analysis.inference import Analysis
 from prelite_passes.ir import Function, Node, Value
+from prelite_passes.ops.facts import Dim
 from prelite_passes.recurrent.recurrence import NotRecurrentError
 
 

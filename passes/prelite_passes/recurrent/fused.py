@@ -7,6 +7,8 @@ import numpy as np
 
 from prelite_passes.analysis.flow import invocations
 from prelite_passes.analysis.inference import Analysis
+from prelite_passes.analysis.interfaces import is_tagged_lstm
+from prelite_passes.control_flow.scan import Scan
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Array, Builder, Function, Module, Node, Type, Value, build_function
 from prelite_passes.ir.calls import callee_name
@@ -16,8 +18,6 @@ from prelite_passes.pipeline import Context
 from prelite_passes.recurrent import cells
 from prelite_passes.recurrent.manifest import FusedLayer, Manifest
 from prelite_passes.recurrent.recurrence import LAYER_NAME, Output, Recurrence
-from prelite_passes.recurrent.scan import Scan
-from prelite_passes.selection.interfaces import is_tagged_lstm
 
 
 def fusion_obstacle(layer: Recurrence) -> tuple[str, str] | None:

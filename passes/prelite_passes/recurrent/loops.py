@@ -1,12 +1,12 @@
 """Finding a recurrent layer in a plain loop, by proof: nothing is taken from names or op counts."""
 
 from prelite_passes.analysis.effects import Effect
-from prelite_passes.analysis.evaluation import slice_key
-from prelite_passes.analysis.facts import Dim
 from prelite_passes.analysis.flow import invocations
 from prelite_passes.analysis.inference import Analysis
 from prelite_passes.ir import Function, Node, Uses, Value
 from prelite_passes.ir.types import FLOAT32
+from prelite_passes.ops.evaluation import slice_key
+from prelite_passes.ops.facts import Dim
 from prelite_passes.recurrent.algebra import Affine, Atom, Source
 from prelite_passes.recurrent.body import Body, Formula, Masked
 from prelite_passes.recurrent.counting import counter_starts, trip_count

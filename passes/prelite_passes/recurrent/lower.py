@@ -7,14 +7,14 @@ from typing import Literal
 
 from prelite_passes.analysis.flow import live_nodes
 from prelite_passes.analysis.inference import Analysis
+from prelite_passes.analysis.interfaces import awaits_selection, is_tagged_lstm
+from prelite_passes.cleanup.simplify import Simplify
 from prelite_passes.errors import PreliteError
 from prelite_passes.functions.inline import Inliner
-from prelite_passes.functions.outline import outline_regions
 from prelite_passes.functions.trim import TrimLibrary, reachable_from
 from prelite_passes.ir import Function, Module, Node, Rewriter, Uses, walk
 from prelite_passes.ir.calls import callee_name
-from prelite_passes.ir.ops import WHILES
-from prelite_passes.lowering.simplify import Simplify
+from prelite_passes.ir.opcodes import WHILES
 from prelite_passes.pipeline import Context, Layer, Pass, option
 from prelite_passes.recurrent.cudnn import CUDNN_OPS, CudnnOp
 from prelite_passes.recurrent.forms import Forms, LayerWriter, refusal
@@ -22,7 +22,7 @@ from prelite_passes.recurrent.loops import carries_state, from_loop
 from prelite_passes.recurrent.naming import layer_name
 from prelite_passes.recurrent.recurrence import LAYER_NAME, NotRecurrentError, Recurrence
 from prelite_passes.recurrent.tagged import WrongTagError, check_tag, from_tagged_call
-from prelite_passes.selection.interfaces import awaits_selection, is_tagged_lstm
+from prelite_passes.rewrite.outline import outline_regions
 
 _UNFUSABLE = "_prelite_unfusable"
 """On a loop from a function whose tag was wrong: the reason."""

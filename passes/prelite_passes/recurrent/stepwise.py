@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from prelite_passes.control_flow.scan import Scan
 from prelite_passes.ir import Builder, Module, Type, Value
 from prelite_passes.ir.types import BOOL, FLOAT32
 from prelite_passes.recurrent import cells
 from prelite_passes.recurrent.recurrence import LAYER_NAME, Output, Recurrence
-from prelite_passes.recurrent.scan import Scan
 
 MAX_UNROLLED_STEPS = 1000
 

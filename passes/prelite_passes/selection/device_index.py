@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from prelite_passes.analysis.constants import identity_chain
 from prelite_passes.ir import Attributes, Function, Module, Node, Rewriter, Tensor, Uses, Value
 from prelite_passes.ir.lazy_numpy import np
-from prelite_passes.ir.ops import CASES
+from prelite_passes.ir.opcodes import CASES
 from prelite_passes.pipeline import Remarks
 
 CASE_OPS = CASES | {"CaseRegion"}

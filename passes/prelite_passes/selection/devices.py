@@ -4,9 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 
+from prelite_passes.analysis.interfaces import preferred_device
 from prelite_passes.ir import Function, Module, Node
 from prelite_passes.ir.calls import CallGraph, callee_name, named_functions
-from prelite_passes.selection.interfaces import preferred_device
 
 _NUMBER = r"(?:[0-9]+|\*)"
 _PART = re.compile(

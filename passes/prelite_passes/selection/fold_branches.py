@@ -6,9 +6,9 @@ from prelite_passes.analysis.constants import constant_of, identity_chain
 from prelite_passes.analysis.effects import Effects
 from prelite_passes.ir import Array, Attributes, Block, Function, Module, Node, Rewriter, walk
 from prelite_passes.ir.calls import branches, resolve
-from prelite_passes.ir.ops import CASES, IFS
+from prelite_passes.ir.opcodes import CASES, IFS
 from prelite_passes.pipeline import Context, Pass
-from prelite_passes.splice import Splicer
+from prelite_passes.rewrite.splice import Splicer
 
 _BRANCH_ONLY = ("_lower_using_switch_merge", "_read_only_resource_inputs", "_xla_propagate")
 

@@ -4,19 +4,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from prelite_passes.errors import PreliteError, UsageError
-from prelite_passes.ir import Function, Module, Node
-from prelite_passes.ir.calls import callee_name, resolve, retarget
-from prelite_passes.ir.ops import DIRECT_CALL
-from prelite_passes.pipeline import Context, Pass, option
-from prelite_passes.selection.device_index import CASE_OPS, resolve_device_indices
-from prelite_passes.selection.devices import device_type, inherited_devices, placed_nodes
-from prelite_passes.selection.interfaces import (
+from prelite_passes.analysis.interfaces import (
     SELECTED_FOR,
     InterfaceIndex,
     implemented_api,
     kind_of,
 )
+from prelite_passes.errors import PreliteError, UsageError
+from prelite_passes.ir import Function, Module, Node
+from prelite_passes.ir.calls import callee_name, resolve, retarget
+from prelite_passes.ir.opcodes import DIRECT_CALL
+from prelite_passes.pipeline import Context, Pass, option
+from prelite_passes.selection.device_index import CASE_OPS, resolve_device_indices
+from prelite_passes.selection.devices import device_type, inherited_devices, placed_nodes
 from prelite_passes.selection.training_pairs import PairError, TrainingPair
 
 _HINT = "name the device with select-implementation{device=CPU}"

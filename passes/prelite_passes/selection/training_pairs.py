@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from prelite_passes.ir import Function, Module, Node, Rewriter, Type, Uses, Value
 from prelite_passes.ir.calls import callee_name, retarget
-from prelite_passes.ir.ops import DERIVED_ATTRIBUTES
+from prelite_passes.ir.opcodes import DERIVED_ATTRIBUTES
 from prelite_passes.ir.types import types_compatible
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
+from prelite.api.pipeline import Pipeline
 from prelite.cli.common import plain, print_error
 from prelite.cli.opt.arguments import nearest_flag
 from prelite.cli.opt.dialects import check_dialects
@@ -17,8 +18,7 @@ from prelite.cli.opt.reports import Statistics, Timing
 from prelite.cli.opt.reproducer import Reproducer
 from prelite.cli.opt.source import Source, comment_of
 from prelite.cli.targets import check_apart
-from prelite.context import new_context
-from prelite.pipelines import Pipeline
+from prelite.driver.context import new_context
 from prelite_passes.errors import PreliteError, UsageError
 from prelite_passes.ir import Module
 from prelite_passes.pipeline import Context

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import count
 
 from prelite.cli.opt.source import Source
-from prelite.files import decode_text
+from prelite.common.files import decode_text
 from prelite_passes.errors import PreliteError
 from prelite_passes.pipeline import Remark
 

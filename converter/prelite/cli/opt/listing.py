@@ -44,7 +44,7 @@ def _built_in_rows() -> list[tuple[str, str]]:
         stored = json.loads(path.read_bytes())
         if stored["stamp"] == stamp:
             return [(str(label), str(text)) for label, text in stored["rows"]]
-    from prelite.files import write_file
+    from prelite.common.files import write_file
 
     rows = list(_rows(registry.built_in_passes().values()))
     with contextlib.suppress(OSError, PreliteError):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from prelite.cli.common import plain
 from prelite.cli.opt.source import COMMENT, comment_of
-from prelite.files import write_file
+from prelite.common.files import write_file
 from prelite.formats import io
 from prelite_passes.errors import UsageError
 from prelite_passes.ir import Module

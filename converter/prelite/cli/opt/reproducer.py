@@ -12,7 +12,7 @@ from pathlib import Path
 from textwrap import indent
 
 from prelite.cli.opt.source import Source
-from prelite.files import decode_text, write_file
+from prelite.common.files import decode_text, write_file
 from prelite.formats import io
 from prelite.formats.graphdef.encoding import parse_binary, to_text
 from prelite_passes.errors import PreliteError

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from prelite_passes.ir import AttrRef, Node, Value
-from prelite_passes.ir.ops import OpDefinition, Port
+from prelite_passes.ir.definitions import OpDefinition, Port
 
 
 def missing_attributes(node: Node, definition: OpDefinition) -> dict[str, Any]:

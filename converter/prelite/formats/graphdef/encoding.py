@@ -5,8 +5,8 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from prelite import schema
-from prelite.files import decode_text
+from prelite.common.files import decode_text
+from prelite.formats import schema
 from prelite_passes.errors import PreliteError
 
 _MAX_TEXT_DEPTH = 100  # The binary decoder's own limit.

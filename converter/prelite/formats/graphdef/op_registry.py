@@ -3,10 +3,10 @@
 from functools import cache
 from typing import Any
 
-from prelite import schema
+from prelite.formats import schema
 from prelite.formats.graphdef.attributes import read_value
 from prelite_passes.ir import AttrRef, DType, Type
-from prelite_passes.ir.ops import OpDefinition, Port
+from prelite_passes.ir.definitions import OpDefinition, Port
 
 
 def read_port(arg: Any) -> Port:

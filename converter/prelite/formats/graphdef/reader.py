@@ -21,8 +21,9 @@ from prelite_passes.ir import (
     Type,
     Value,
 )
+from prelite_passes.ir.definitions import OpDefinition
 from prelite_passes.ir.graph import ARGUMENT
-from prelite_passes.ir.ops import DIRECT_CALL, PLACEHOLDERS, OpDefinition
+from prelite_passes.ir.opcodes import DIRECT_CALL, PLACEHOLDERS
 from prelite_passes.ir.types import UNKNOWN
 
 _INDEX = re.compile(r"[0-9]{1,9}")

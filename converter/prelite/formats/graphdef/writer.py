@@ -6,7 +6,7 @@ from typing import Any
 
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from prelite import schema
+from prelite.formats import schema
 from prelite.formats.graphdef import op_registry
 from prelite.formats.graphdef.attributes import (
     ProtoAttributes,
@@ -21,7 +21,7 @@ from prelite_passes.ir import AttrRef, Function, Module, Node, ShapeAttr, Type, 
 from prelite_passes.ir.calls import definition_of
 from prelite_passes.ir.graph import ARGUMENT
 from prelite_passes.ir.names import Names
-from prelite_passes.ir.ops import DIRECT_CALL
+from prelite_passes.ir.opcodes import DIRECT_CALL
 
 _OPS = op_registry.RegisteredOps()
 _PRODUCER_VERSION = 1882

@@ -25,7 +25,7 @@ from prelite_passes.ir import (
 from prelite_passes.ir.clone import Cloner
 from prelite_passes.ir.graph import argument
 from prelite_passes.ir.module import Library
-from prelite_passes.ir.ops import PLACEHOLDERS
+from prelite_passes.ir.opcodes import PLACEHOLDERS
 from prelite_passes.ir.traversal import ancestors, dependencies
 
 ENTRY_FUNCTION = "entry_function"

@@ -11,7 +11,7 @@ from prelite.formats.graphdef.writer import write_graph
 from prelite.formats.mlir import entry_points
 from prelite.formats.mlir.checks import check_safe_for_tensorflow
 from prelite.formats.mlir.text import read_mlir
-from prelite.worker import TENSORFLOW
+from prelite.workers.process import TENSORFLOW
 from prelite_passes.errors import PreliteError
 from prelite_passes.functions.instantiate import bind_templates
 from prelite_passes.ir import Attributes, Function, FunctionRef, Module, Node, Tensor

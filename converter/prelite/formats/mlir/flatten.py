@@ -3,12 +3,11 @@
 import re
 from typing import Any
 
-from prelite import schema
+from prelite.formats import schema
 from prelite.formats.graphdef.op_registry import RegisteredOps
 from prelite.formats.mlir.text import is_elided, subtypes
 from prelite_passes.analysis.effects import Effect, Effects
 from prelite_passes.errors import PreliteError
-from prelite_passes.functions.outline import outline_regions
 from prelite_passes.ir import (
     Attributes,
     DType,
@@ -25,8 +24,9 @@ from prelite_passes.ir import (
 )
 from prelite_passes.ir.clone import clone_function
 from prelite_passes.ir.names import Names
-from prelite_passes.ir.ops import DERIVED_ATTRIBUTES, DIRECT_CALL, WHILES, WRAPPERS
-from prelite_passes.splice import Splicer, chain_effects
+from prelite_passes.ir.opcodes import DERIVED_ATTRIBUTES, DIRECT_CALL, WHILES, WRAPPERS
+from prelite_passes.rewrite.outline import outline_regions
+from prelite_passes.rewrite.splice import Splicer, chain_effects
 
 _EQUIVALENTS = {
     "arith.constant": "Const",

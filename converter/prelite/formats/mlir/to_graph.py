@@ -16,6 +16,7 @@ from prelite.formats.mlir.entry_points import (
 )
 from prelite.formats.mlir.flatten import checked_tensor, flattened_functions, legalize, valid_name
 from prelite_passes.analysis.effects import Effects
+from prelite_passes.analysis.interfaces import implemented_api
 from prelite_passes.analysis.variables import BOUND_VARIABLE
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import (
@@ -37,8 +38,7 @@ from prelite_passes.ir.clone import Cloner
 from prelite_passes.ir.names import Names
 from prelite_passes.ir.traversal import ancestors
 from prelite_passes.ir.types import RESOURCE
-from prelite_passes.selection.interfaces import implemented_api
-from prelite_passes.splice import Splicer
+from prelite_passes.rewrite.splice import Splicer
 
 _ASSET = "tf_saved_model.asset"
 DEFAULT_SIGNATURE = "serving_default"

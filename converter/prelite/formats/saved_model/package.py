@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from prelite import schema
+from prelite.formats import schema
 from prelite.formats.graphdef.tensors import write_shape
 from prelite.formats.graphdef.writer import tensor_name
 from prelite.formats.saved_model.reader import INIT_SIGNATURE, SavedModelOrigin
 from prelite.formats.saved_model.writer import write_saved_model
-from prelite.worker import TENSORFLOW
+from prelite.workers.process import TENSORFLOW
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Builder, Module, Node, Type
 from prelite_passes.ir.names import Names

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from prelite.files import read_file
+from prelite.common.files import read_file
 from prelite.formats.endpoints import GraphIndex
 from prelite.formats.graphdef.encoding import parse_binary, parse_text
 from prelite.formats.graphdef.reader import read_graph

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from prelite import schema
+from prelite.formats import schema
 from prelite.formats.endpoints import GraphIndex
 from prelite.formats.graphdef.writer import copy_fields
 from prelite.formats.saved_model.reader import (

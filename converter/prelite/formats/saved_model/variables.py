@@ -5,11 +5,11 @@ from functools import partial
 from pathlib import Path
 
 from prelite.formats.recognition import check_variables
-from prelite.worker import TENSORFLOW
+from prelite.workers.process import TENSORFLOW
 from prelite_passes.analysis.constants import constant_of, source_of
 from prelite_passes.ir import Array, DType, Module, Node, ShapeAttr, Tensor, Value
 from prelite_passes.ir.calls import callee_name
-from prelite_passes.ir.ops import VARIABLES
+from prelite_passes.ir.opcodes import VARIABLES
 from prelite_passes.ir.traversal import ancestors
 
 

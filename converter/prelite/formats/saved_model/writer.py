@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from prelite.files import staging
+from prelite.common.files import staging
 from prelite.formats.graphdef.encoding import to_binary
 from prelite.formats.graphdef.reader import ArgumentOrigin
 from prelite.formats.graphdef.tensors import read_shape, write_shape

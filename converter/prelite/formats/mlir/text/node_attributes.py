@@ -7,7 +7,7 @@ from prelite.formats.mlir.text.op_names import CALL, CONTROL_FLOW
 from prelite.formats.mlir.text.origins import OpOrigin
 from prelite.formats.mlir.text.strings import name_text, quote
 from prelite_passes.ir import FunctionRef, Node
-from prelite_passes.ir.ops import CALLS
+from prelite_passes.ir.opcodes import CALLS
 
 
 class NodeAttributes:

@@ -2,7 +2,7 @@
 
 import re
 
-from prelite.files import decode_text
+from prelite.common.files import decode_text
 from prelite.formats.collector import collector_paused
 from prelite.formats.mlir.text.attribute_parser import read_attribute
 from prelite.formats.mlir.text.op_names import MODULE

@@ -1,0 +1,133 @@
+"""`prelite.verify`: compare any TFLite file with its source."""
+
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ai_edge_litert import schema_py_generated as schema
+
+from prelite.driver.preparation import InputSpec, prepare_for_converter
+from prelite.driver.target import Target
+from prelite.driver.tflite_files import File, read_given
+from prelite.formats.sources import Model
+from prelite.tflite import flatbuffer
+from prelite.tflite.fused_lstm import find_fused_lstms
+from prelite.verification import verify as verifier
+from prelite.verification.reference import Source
+from prelite.verification.samples import Data, Samples, read_arrays
+from prelite.verification.verify import MismatchError, Verification
+from prelite.workers.process import TENSORFLOW
+from prelite_passes.errors import PreliteError
+from prelite_passes.ir.types import refine_shape, shape_text, shapes_compatible
+
+
+class OutputsDifferError(MismatchError):
+    verification: Verification
+    """Every call, matching or not."""
+
+
+def verify(
+    model: Model,
+    file: File,
+    *,
+    inputs: Data | None = None,
+    tolerance: float | None = None,
+    runtime: str = "interpreter",
+    batch_size: int | None = None,
+    input_shapes: Mapping[str, Sequence[int | None]] | None = None,
+    signatures: Sequence[str] | None = None,
+    feeds: Sequence[str] = (),
+    fetches: Sequence[str] = (),
+    trust: bool = False,
+    progress: Callable[[str], object] = lambda stage: None,
+) -> Verification:
+    """Run both on `inputs`, or on seeded ones. Raises `PreliteError` unless they agree."""
+    target = Target(runtime, tolerance=tolerance)
+    content, parsed = read_given(file)
+    names = _chosen(parsed, [signatures] if isinstance(signatures, str) else signatures)
+    arrays = None if inputs is None else read_arrays(inputs)
+    TENSORFLOW.start()
+    with tempfile.TemporaryDirectory(prefix="prelite-") as scratch:
+        progress("reading")
+        prepared = prepare_for_converter(
+            model,
+            Path(scratch),
+            batch_size=batch_size,
+            input_shapes=input_shapes or {},
+            signatures=names,
+            trust=trust,
+            feeds=feeds,
+            fetches=fetches,
+        )
+        specs = {name: _narrowed(prepared.signatures[name], parsed, name) for name in names}
+        samples = Samples.fit(arrays, specs) if arrays else None
+        progress("verifying")
+        try:
+            outcome = verifier.verify(
+                content,
+                Source(prepared.source, prepared.tags),
+                specs,
+                stand_in=Source(prepared.folder, prepared.tags, prepared.aliases),
+                runtime=runtime,
+                tolerance=target.limit,
+                given=samples.spread(len(samples)) if samples else None,
+                keep_going=True,
+            )
+        except PreliteError as error:
+            if "--no-verify" in error.hint:  # That advice is for `convert`.
+                hint = "check that the file is this model's, or give --inputs that both take"
+                raise type(error)(error.message, error.where, hint) from None
+            raise
+    _judge(outcome, parsed)
+    return outcome
+
+
+def _chosen(model: schema.ModelT, names: Sequence[str] | None) -> list[str]:
+    held = flatbuffer.output_names(model)
+    if not held:
+        hint = "convert it with TFLiteConverter.from_saved_model"
+        raise PreliteError("the file has no signature to name its inputs and outputs", hint=hint)
+    if missing := set(names or ()) - held.keys():
+        hint = f"it has: {', '.join(held)}"
+        raise PreliteError(f"the file has no signature '{min(missing)}'", hint=hint)
+    return list(names or held)
+
+
+def _narrowed(
+    specs: Mapping[str, InputSpec], model: schema.ModelT, signature: str
+) -> dict[str, InputSpec]:
+    """The file may fix dimensions that its source leaves open."""
+    entry = next(each for each in model.signatureDefs if each.signatureKey.decode() == signature)
+    tensors = model.subgraphs[entry.subgraphIndex].tensors
+    held = {each.name.decode(): tensors[each.tensorIndex] for each in entry.inputs or ()}
+    where = f"signature {signature}"
+    if held.keys() != specs.keys():
+        raise PreliteError(f"the file takes {sorted(held)}, and the model {sorted(specs)}", where)
+    narrowed = {}
+    for name, spec in specs.items():
+        sizes = held[name].shapeSignature or held[name].shape or ()
+        # An unknown rank looks like a scalar in the file.
+        shape = tuple(None if size < 0 else int(size) for size in sizes) or None
+        if not shapes_compatible(shape, spec.shape):
+            shapes = f"{shape_text(shape)} in the file, and {shape_text(spec.shape)} in the model"
+            raise PreliteError(f"the input '{name}' is {shapes}", where)
+        narrowed[name] = replace(spec, shape=refine_shape(spec.shape, shape))
+    return narrowed
+
+
+def _judge(outcome: Verification, model: schema.ModelT) -> None:
+    if outcome.status == "skipped":
+        raise PreliteError(f"cannot verify: {'; '.join(outcome.notes)}")
+    wrong = [out for call in outcome.calls for out in call.outputs if out.problem]
+    if not wrong:
+        return
+    worst = max(wrong, key=lambda out: out.error)
+    hint = "a quantized file needs a wider --tolerance"
+    if any(lstm.op.builtinOptions.cellClip for lstm in find_fused_lstms(model)):
+        hint = "its fused LSTMs are as the converter wrote them: run `prelite finish`"
+    error = OutputsDifferError(
+        f"verification failed: output {worst.output} {worst.problem}", hint=hint
+    )
+    error.verification = replace(outcome, status="failed")
+    raise error

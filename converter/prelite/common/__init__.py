@@ -1,0 +1,1 @@
+"""What every layer uses, on both sides of a worker's pipe."""

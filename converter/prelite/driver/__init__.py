@@ -1,0 +1,1 @@
+"""Options, the stages of a conversion, its attempts and its report."""

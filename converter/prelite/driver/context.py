@@ -1,0 +1,142 @@
+"""The passes' `Context`, answered by the cache and the TensorFlow worker."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from prelite.formats import schema
+from prelite.formats.endpoints import GraphIndex
+from prelite.formats.graphdef.encoding import parse_binary, to_binary
+from prelite.formats.graphdef.op_registry import RegisteredOps
+from prelite.formats.graphdef.reader import read_graph
+from prelite.formats.graphdef.writer import tensor_name, write_graph
+from prelite.formats.io import is_mlir
+from prelite.formats.saved_model.trust import action
+from prelite.workers.process import TENSORFLOW, JobError
+from prelite_passes.functions.trim import reachable_from
+from prelite_passes.ir import (
+    Array,
+    Attributes,
+    Block,
+    Builder,
+    DType,
+    Function,
+    Module,
+    Node,
+    Result,
+    Shape,
+    ShapeAttr,
+    Type,
+    Value,
+    walk,
+)
+from prelite_passes.ir.clone import Cloner
+from prelite_passes.ir.graph import ARGUMENT
+from prelite_passes.ir.module import Library
+from prelite_passes.ir.names import Names
+from prelite_passes.ir.traversal import ancestors
+from prelite_passes.pipeline import Context
+
+_SUBJECT = "subject"
+
+
+class WorkerTensorFlow:
+    def infer_shapes(
+        self, node: Node, shapes: Sequence[Shape], constants: Sequence[Array | None]
+    ) -> list[Shape] | None:
+        builder = Builder(Names([_SUBJECT]))
+        inputs = [
+            _placeholder(builder, value.type.with_shape(shape))
+            if constant is None
+            else builder.value(constant)
+            for value, shape, constant in zip(node.inputs, shapes, constants, strict=True)
+        ]
+        builder.nodes.append(_alone(node, inputs))
+        found: list[Shape] | None = _ask("infer_shapes", builder, Module())
+        return found
+
+    def evaluate(self, node: Node, inputs: Sequence[Array]) -> list[Array] | None:
+        if node.op not in schema.op_defs() or node.attrs.function_keys() or action(node):
+            return None
+        builder = Builder(Names([_SUBJECT]))
+        builder.nodes.append(_alone(node, [builder.value(array) for array in inputs]))
+        results = _ask("run", builder, Module(), [{}])
+        return None if results is None else list(results[0])
+
+    def run(
+        self, module: Module, function: Function, calls: Sequence[Sequence[Array]]
+    ) -> list[list[Array]] | None:
+        builder = Builder(Names([_SUBJECT]))
+        inputs = [_placeholder(builder, Type(DType.of(array))) for array in calls[0]]
+        builder.call(function, inputs)
+        builder.nodes[-1].name = _SUBJECT
+        library = _library(module, function)
+        if any(action(node) for each in library.functions for node in walk(each)):
+            return None
+        names = [f"{value.node.name}:0" for value in inputs]
+        feeds = [dict(zip(names, arrays, strict=True)) for arrays in calls]
+        results: list[list[Array]] | None = _ask("run", builder, library, feeds)
+        return results
+
+    def gradient(self, module: Module, function: Function) -> list[Function]:
+        library = _library(module, function)
+        forward = library.functions[function.name]
+        library.functions.remove(forward)
+        names = Names(node.name for node in forward.body.nodes)
+        builder = Builder(names)
+        inputs = [_placeholder(builder, value.type) for value in forward.arguments]
+        upstream = [_placeholder(builder, result.type) for result in forward.results]
+        cloner = Cloner(dict(zip(forward.arguments, inputs, strict=True)))
+        library.graph.body.nodes = [*builder.nodes, *cloner.clone_nodes(forward.body.nodes)]
+        outputs = [cloner.values[value] for value in forward.body.results]
+        ends = ([*map(tensor_name, values)] for values in (inputs, outputs, upstream))
+        content, found = TENSORFLOW.call("gradients.derive", to_binary(write_graph(library)), *ends)
+        derived = read_graph(parse_binary("GraphDef", content, "<gradient>"))
+        index = GraphIndex(derived)
+        arguments = [index.value(tensor_name(v), "input") for v in (*inputs, *upstream)]
+        results = [index.value(name, "gradient") for name in found]
+        needed = ancestors(value.node for value in results)
+        for value in arguments:
+            value.node.op, value.node.attrs, value.node.origin = ARGUMENT, Attributes(), None
+        nodes = [n for n in derived.graph.body.nodes if n in needed and n.op != ARGUMENT]
+        declared = [Result(f"gradient{i}", value.type) for i, value in enumerate(results)]
+        gradient = Function("gradient", [Block(arguments, nodes, results)], declared)
+        helpers = sorted(reachable_from(derived, [gradient]) - {gradient.name})
+        return [gradient, *(derived.functions[name] for name in helpers)]
+
+
+def _library(module: Module, function: Function) -> Module:
+    """`function` and all that it reaches, as the GraphDef writer takes them."""
+    names = sorted(reachable_from(module, [function]))
+    library = Module(functions=Library(module.functions[name] for name in names))
+    library.gradients = {name: module.gradients[name] for name in names if name in module.gradients}
+    if is_mlir(module):
+        from prelite.formats.mlir.flatten import flattened_functions, legalize
+
+        library = flattened_functions(library)
+        for each in library.functions:
+            legalize(each, Names(), set())
+    return library
+
+
+def _placeholder(builder: Builder, type: Type) -> Value:
+    return builder.node("Placeholder", (), [type], shape=ShapeAttr(type.shape)).output
+
+
+def _alone(node: Node, inputs: Sequence[Value]) -> Node:
+    declared = {attr.name for attr in schema.op_defs()[node.op].attr}
+    attrs = Attributes({key: node.attrs[key] for key in node.attrs if key in declared})
+    return Node(node.op, _SUBJECT, inputs, [value.type for value in node.outputs], attrs)
+
+
+def _ask(job: str, builder: Builder, module: Module, *arguments: Any) -> Any:
+    module.graph.body.nodes = builder.nodes
+    try:
+        return TENSORFLOW.call(
+            f"kernels.{job}", to_binary(write_graph(module)), _SUBJECT, *arguments
+        )
+    except JobError:
+        return None
+
+
+def new_context() -> Context:
+    return Context(RegisteredOps(), WorkerTensorFlow())

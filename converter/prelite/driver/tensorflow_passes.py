@@ -1,0 +1,138 @@
+"""TensorFlow's own MLIR passes, as one step of a pipeline."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Self
+
+from prelite.formats.io import is_mlir
+from prelite.formats.mlir.checks import check_safe_for_tensorflow
+from prelite.formats.mlir.export import to_mlir
+from prelite.formats.mlir.text import PrintOptions, print_mlir, read_mlir
+from prelite.workers.process import TENSORFLOW, WorkerCrashError
+from prelite_passes.analysis.interfaces import (
+    InterfaceIndex,
+    awaits_selection,
+    is_guarded,
+)
+from prelite_passes.errors import PreliteError, UsageError
+from prelite_passes.functions.trim import reachable_from
+from prelite_passes.ir import Attributes, FunctionRef, Module, Node, walk
+from prelite_passes.ir.calls import callee_name, references
+from prelite_passes.ir.clone import clone_function
+from prelite_passes.ir.module import Library
+from prelite_passes.ir.verifier import verify
+from prelite_passes.pipeline import Context, Pass
+from prelite_passes.pipeline.syntax import Step
+
+_KEEPER = "PreliteKeepFunctions"
+_WAS_FUNC_CALL = "_prelite_func_call"
+
+
+class UnknownPassError(UsageError):
+    """TensorFlow has no pass of that name."""
+
+
+@dataclass(frozen=True)
+class TensorFlowPasses(Pass):
+    """Run passes of TensorFlow's own. Composites and undecided twins come out as they went in."""
+
+    name = "tensorflow"
+
+    pipeline: str
+
+    @classmethod
+    def of(cls, step: Step) -> Self:
+        return cls(_runnable(step))
+
+    def merged_with(self, following: Pass) -> Pass | None:
+        if not isinstance(following, TensorFlowPasses):
+            return None
+        return TensorFlowPasses(f"{self.pipeline},{following.pipeline}")
+
+    def __str__(self) -> str:
+        return self.pipeline
+
+    def run(self, module: Module, context: Context) -> None:
+        source = module if is_mlir(module) else to_mlir(module)
+        check_safe_for_tensorflow(source, "run its passes")
+        whole = _whole_functions(source)
+        # They are put back afterwards, so what they call has to be there, as it was.
+        kept = reachable_from(source, [source.functions[name] for name in whole])
+        options = PrintOptions(debug_info=True, names_as_locations=True)
+        text = print_mlir(_shielded(source, whole, kept), options)
+        try:
+            text = TENSORFLOW.call("mlir.run_passes", text, self.pipeline)
+        except WorkerCrashError:
+            raise
+        except PreliteError as error:
+            raise PreliteError(f"TensorFlow's {self.pipeline} failed: {error.message}") from None
+        result = read_mlir(text, f"<output of {self.pipeline}>")
+        result.origin.names_as_attributes = source.origin.names_as_attributes
+        _unshield(result, source, kept)
+        verify(result)
+        module.adopt(result)
+
+
+@cache
+def _runnable(step: Step) -> str:
+    """The step as TensorFlow takes it. Like mlir-opt's flags, a function pass nests by itself."""
+    try:
+        TENSORFLOW.call("mlir.run_passes", "", str(step))
+    except WorkerCrashError:
+        raise
+    except PreliteError as error:
+        if "does not refer to a registered pass" in error.message:
+            raise UnknownPassError(error.message) from None
+        if "unsupported operation" in error.message or "restricted to" in error.message:
+            return f"func.func({step})"
+        if "option" in error.message.lower():
+            raise UsageError(error.message.rpartition(">: ")[2], step.name) from None
+    return str(step)
+
+
+def _whole_functions(module: Module) -> list[str]:
+    index = InterfaceIndex(module)
+    names = [function.name for function in module.functions if is_guarded(function)]
+    for function in module.all_functions():
+        for node, name in references(function):
+            if name == callee_name(node) and name in index:
+                undecided = awaits_selection(node, module.functions[name])
+                names += [name, *index.twins(name)] if undecided else []
+    return list(dict.fromkeys(names))
+
+
+def _shielded(module: Module, whole: list[str], kept: set[str]) -> Module:
+    """A copy in which TensorFlow neither inlines `whole` functions nor drops `kept` ones."""
+    if not kept:
+        return module
+    copy = Module(
+        clone_function(module.graph, ""), gradients=module.gradients, origin=module.origin
+    )
+    targets = tuple(map(FunctionRef, sorted(kept)))
+    copy.graph.body.nodes.append(Node(_KEEPER, attrs=Attributes({"functions": targets})))
+    for original in module.functions:
+        function = copy.functions.add(clone_function(original, original.name))
+        function.public = original.public
+        if function.name in whole:
+            function.attrs["_noinline"] = True
+        for node in walk(function):
+            # MLIR inlines a func.call whatever its callee's attributes say.
+            if node.op == "func.call" and callee_name(node) in whole:
+                _respell(node, "StatefulPartitionedCall", {_WAS_FUNC_CALL: True})
+    return copy
+
+
+def _unshield(result: Module, source: Module, kept: set[str]) -> None:
+    result.graph.body.nodes = [node for node in result.graph.body.nodes if node.op != _KEEPER]
+    for function in result.functions if kept else ():
+        for node in walk(function):
+            if node.attrs.pop(_WAS_FUNC_CALL, False):
+                node.attrs = node.attrs.without("config", "config_proto", "executor_type")
+                _respell(node, "func.call", {})
+    result.functions = Library(
+        source.functions[each.name] if each.name in kept else each for each in result.functions
+    )
+
+
+def _respell(call: Node, op: str, more: dict[str, bool]) -> None:
+    call.op, call.origin, call.attrs = op, None, Attributes({**call.attrs, **more})

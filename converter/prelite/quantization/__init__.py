@@ -1,0 +1,1 @@
+"""Calibration, and the quantizer's input."""

@@ -1,0 +1,1 @@
+"""The interpreter, CompiledModel and Micro: what each takes, and how to run it."""

@@ -1,0 +1,83 @@
+"""The LiteRT worker's jobs for TFLite Micro: run a file, and measure its arena."""
+
+import multiprocessing
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from tflite_micro.python.tflite_micro import runtime
+
+from prelite.common.calls import Call, Outcome, Tensors
+from prelite.runtimes.native_log import native_log
+from prelite.runtimes.session import Invoke, play, signature_def
+from prelite.tflite import flatbuffer
+from prelite_passes.errors import PreliteError
+
+_ROOMY_ARENA = 1 << 28  # Pages that are never touched cost nothing.
+_ARENA_STEP = 1024
+
+
+def start(content: bytes) -> Invoke:
+    model = flatbuffer.parse(content)
+    graph = model.subgraphs[0]
+    with native_log() as log:
+        micro = _start(content, log)
+
+    def invoke(signature: str, inputs: Tensors) -> Tensors:
+        entry = signature_def(model, signature)
+        if entry.subgraphIndex:
+            raise ValueError("Micro runs only the first signature of a file")
+        for port in entry.inputs or ():
+            value = np.asarray(inputs[port.name.decode()], order="C")
+            micro.set_input(value, graph.inputs.index(port.tensorIndex))
+        with native_log() as log:
+            try:
+                micro.invoke()
+            except RuntimeError as error:
+                raise RuntimeError(_cause(log()) or error) from None
+        return {
+            port.name.decode(): micro.get_output(graph.outputs.index(port.tensorIndex)).copy()
+            for port in entry.outputs
+        }
+
+    return invoke
+
+
+def run(content: bytes, calls: Sequence[Call]) -> list[Outcome]:
+    return list(play(flatbuffer.parse(content), start(content), calls))
+
+
+def arena_size(content: bytes) -> int:
+    """Bytes, in whole KiB. Planning needs scratch space beyond what Micro says that it uses."""
+    with native_log() as log:
+        _start(content, log).print_allocations()
+        used = int(re.findall(r"Arena allocation total (\d+)", log())[-1])
+    size = (used // _ARENA_STEP + 1) * _ARENA_STEP
+    while size < _ROOMY_ARENA and not _fits(content, size):
+        size += max(1, size // 16 // _ARENA_STEP) * _ARENA_STEP
+    return size
+
+
+def _fits(content: bytes, size: int) -> bool:
+    """In a process of its own, since some kernels crash when the arena runs out."""
+    trial = multiprocessing.get_context("fork").Process(
+        target=runtime.Interpreter.from_bytes, args=[content], kwargs={"arena_size": size}
+    )
+    trial.start()
+    trial.join()
+    return trial.exitcode == 0
+
+
+def _start(content: bytes, log: Callable[[], str]) -> Any:
+    try:
+        return runtime.Interpreter.from_bytes(content, arena_size=_ROOMY_ARENA)
+    except RuntimeError as error:
+        hint = "rewrite the model with other ops, or choose another --runtime"
+        if lacking := re.search(r"Didn't find op for builtin opcode '(\w+)'", log()):
+            raise PreliteError(f"Micro has no kernel for {lacking[1]}", hint=hint) from None
+        raise PreliteError(f"Micro refuses the file: {_cause(log()) or error}", hint=hint) from None
+
+
+def _cause(log: str) -> str:
+    return "; ".join(line.strip() for line in log.strip().splitlines()[:3])

@@ -1,0 +1,1 @@
+"""Comparing a TFLite file with its source."""

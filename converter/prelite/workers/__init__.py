@@ -1,0 +1,1 @@
+"""The processes that hold native code, and their jobs."""

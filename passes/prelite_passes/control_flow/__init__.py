@@ -1,0 +1,1 @@
+"""Loops, branches and the lists that they carry."""

@@ -1,0 +1,35 @@
+"""The ops that give the IR its structure: calls, branches, loops, constants and copies."""
+
+DIRECT_CALL = "LegacyCall"
+"""A GraphDef node whose op is a function's name. Like every call, it has that function as `f`."""
+
+HELD_LAYER = "<recurrent layer>"
+"""Stands for a whole layer, within one pass."""
+
+CALLS = frozenset({DIRECT_CALL, "PartitionedCall", "StatefulPartitionedCall", "func.call"})
+IFS = frozenset({"If", "StatelessIf"})
+CASES = frozenset({"Case", "StatelessCase"})
+WHILES = frozenset({"While", "StatelessWhile"})
+REGION_CONTROL_FLOW = frozenset({"IfRegion", "CaseRegion", "WhileRegion"})
+WRAPPERS = frozenset(
+    {"tf_executor.island", "tf_executor.graph", "tf_device.launch", "tf_device.cluster"}
+)
+"""Ops that run their one region once, and give its results."""
+CONSTANTS = frozenset({"Const", "arith.constant"})
+IDENTITIES = frozenset({"Identity", "IdentityN", "StopGradient", "Snapshot", "PreventGradient"})
+PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
+VARIABLES = frozenset({"VarHandleOp", "VariableV2", "Variable"})
+SWITCHES = frozenset({"Switch", "RefSwitch", "_SwitchN"})
+MERGES = frozenset({"Merge", "RefMerge"})
+FRAME_OPS = (SWITCHES | MERGES) | {
+    *("Enter", "RefEnter", "Exit", "RefExit", "NextIteration", "RefNextIteration"),
+    *("LoopCond", "ControlTrigger"),
+    *("tf_executor.NextIteration.Source", "tf_executor.NextIteration.Sink"),
+}
+"""TensorFlow 1 control flow, in which values can be dead and belong to a loop's frame."""
+
+DERIVED_ATTRIBUTES = (
+    *("T", "Tin", "Tout", "Tcond", "output_shapes", "_output_shapes"),
+    *("_read_only_resource_inputs", "_num_original_outputs"),
+)
+"""What a call or a control-flow op repeats about its operands and results."""

@@ -1,0 +1,1 @@
+"""What is known about each op: its family, shapes, values, effects and domains."""

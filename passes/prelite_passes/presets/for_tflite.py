@@ -1,0 +1,64 @@
+"""The passes that stand before the TFLite converter."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+from prelite_passes.cleanup.pin_shapes import PinShapes
+from prelite_passes.cleanup.simplify import Simplify
+from prelite_passes.control_flow.tensor_lists import LowerTensorLists
+from prelite_passes.functions.gradients import InlineSymbolicGradients
+from prelite_passes.functions.inline import InlineFunctions
+from prelite_passes.functions.trim import TrimLibrary
+from prelite_passes.ir import Module
+from prelite_passes.lowering.complex import LowerComplex
+from prelite_passes.lowering.zero_products import FoldZeroProducts
+from prelite_passes.pipeline import Context, Pass, PassManager, option
+from prelite_passes.recurrent.lower import LowerRecurrences
+from prelite_passes.selection.fold_branches import FoldBranches
+from prelite_passes.selection.select import SelectImplementation
+from prelite_passes.streaming.stream import StreamRecurrences
+
+
+@dataclass(frozen=True)
+class PrepareForTflite(Pass):
+    """Run the graph passes of `prelite convert`.
+
+    It selects for the CPU, inlines all but composites, pins shapes, and lowers what TFLite lacks.
+    `--mlir-print-ir-after-change` shows each step.
+    """
+
+    name = "prepare-for-tflite"
+
+    batch_size: int | None = option(None, "as for pin-shapes")
+    input_shape: str = option("", "as for pin-shapes")
+    recurrent: str = option("auto", "the form, as for lower-recurrences")
+    no_fusion: str = option("", "as for lower-recurrences")
+    streaming: Literal["off", "blocks", "steps"] = option(
+        "off", "run stream-recurrences, with the time axis open (blocks) or 1 (steps)"
+    )
+
+    def __post_init__(self) -> None:
+        self.expanded()
+
+    def expanded(self) -> Sequence[Pass]:
+        choose = [SelectImplementation(device="CPU"), FoldBranches()]
+        flatten = [InlineFunctions(level="aggressive", xla="inline"), TrimLibrary()]
+        clean = [Simplify(), TrimLibrary()]
+        return [
+            *(TrimLibrary(), *choose, *flatten, InlineSymbolicGradients()),
+            *(*choose, *flatten),  # Inlining brings constants to the branches that depend on them.
+            *(*clean, *self._recurrent_passes(), TrimLibrary(), LowerComplex()),
+            *(LowerTensorLists(), PinShapes(), FoldZeroProducts(), *clean),
+        ]
+
+    def _recurrent_passes(self) -> list[Pass]:
+        lower = LowerRecurrences(self.recurrent, no_fusion=self.no_fusion)
+        if self.streaming == "off":
+            return [PinShapes(self.batch_size, self.input_shape), lower]
+        steps = 1 if self.streaming == "steps" else None
+        stream = StreamRecurrences(**asdict(lower), input_shape=self.input_shape, steps=steps)
+        return [PinShapes(self.batch_size), stream]
+
+    def run(self, module: Module, context: Context) -> None:
+        PassManager([self]).run(module, context)

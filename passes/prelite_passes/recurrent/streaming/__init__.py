@@ -1,1 +1,0 @@
-"""Making a recurrent model take its sequence piece by piece."""

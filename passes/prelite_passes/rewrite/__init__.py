@@ -1,0 +1,1 @@
+"""What rewrites are made of: the rule driver, the typed builder, splicing and copying."""

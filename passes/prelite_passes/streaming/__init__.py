@@ -1,0 +1,1 @@
+"""Making a model take its sequence piece by piece."""

@@ -1,0 +1,55 @@
+"""Layers that wait in the graph as single nodes, until the graph around them has been changed."""
+
+from dataclasses import replace
+
+from prelite_passes.analysis.inference import Analysis
+from prelite_passes.ir import Builder, Node, Opaque, Type, Value
+from prelite_passes.ir.opcodes import HELD_LAYER
+from prelite_passes.ir.types import FLOAT32
+from prelite_passes.recurrent.recurrence import Mask, Output, Recurrence
+
+ROLES = (Output.SEQUENCE, Output.LAST, Output.HIDDEN, Output.CELL)
+"""The node's outputs. Its operands are the steps, the states, the mask and the held output."""
+
+
+def hold(layer: Recurrence, builder: Builder) -> dict[Output, Value]:
+    mask = [layer.mask.keep] if layer.mask else []
+    mask += [layer.first_output(builder)] if layer.mask and layer.mask.held else []
+    row = Type(FLOAT32, (layer.batch, layer.cell.units))
+    types = [Type(FLOAT32, (layer.steps, layer.batch, layer.cell.units)), row, row, row]
+    inputs = [layer.steps_in_order(builder), *layer.states, *mask]
+    node = builder.node(HELD_LAYER, inputs, types, layer=Opaque(layer), units=layer.cell.units)
+    node.name = builder.names.fresh(f"{builder.prefix}layer")
+    return dict(zip(ROLES, node.outputs, strict=True))
+
+
+def layer_of(node: Node) -> Recurrence:
+    layer: Recurrence = node.attrs["layer"].content
+    return layer
+
+
+def state_slots(node: Node) -> list[tuple[str, int, Value]]:
+    """For each state: its suffix, its place among the operands, and the output that ends it."""
+    count = len(layer_of(node).states)
+    slots = [("h", 1, node.outputs[2]), ("c", 2, node.outputs[3])][:count]
+    return [*slots, ("output", count + 2, node.outputs[1])] if node.inputs[count + 2 :] else slots
+
+
+def release(node: Node, analysis: Analysis, used: list[Value]) -> Recurrence:
+    """The layer, with the operands and shapes that the node has now."""
+    layer = layer_of(node)
+    steps, *rest = node.inputs
+    states, mask = rest[: len(layer.states)], rest[len(layer.states) :]
+    length, batch, _ = analysis[steps].shape or (None, None, None)
+    return replace(
+        layer,
+        input=steps,
+        steps=length,
+        batch=batch,
+        states=states,
+        constant_states=[analysis[state].constant for state in states],
+        readers={value: ROLES[value.index] for value in used},
+        time_major=True,
+        backwards=False,
+        mask=Mask(*mask) if mask else None,
+    )

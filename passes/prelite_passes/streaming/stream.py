@@ -1,0 +1,61 @@
+"""The pass that makes a model stream."""
+
+from dataclasses import dataclass
+
+from prelite_passes.analysis.inference import Analysis
+from prelite_passes.cleanup.pin_shapes import PinShapes
+from prelite_passes.cleanup.simplify import Simplify
+from prelite_passes.errors import PreliteError
+from prelite_passes.ir import Builder, Module, Rewriter, Uses, Value, walk
+from prelite_passes.ir.opcodes import HELD_LAYER
+from prelite_passes.pipeline import Context, option
+from prelite_passes.recurrent.forms import Forms, LayerWriter, with_views
+from prelite_passes.recurrent.lower import LowerRecurrences
+from prelite_passes.recurrent.recurrence import Output, Recurrence
+from prelite_passes.streaming.held_layers import hold, release
+from prelite_passes.streaming.rewrite import Streamer
+
+
+@dataclass(frozen=True)
+class StreamRecurrences(LowerRecurrences):
+    """As lower-recurrences, with each state made an input and an output of the signature.
+
+    It is the step of `prelite convert --streaming`, and needs a SavedModel whose layers have been
+    inlined into its graph. See [Streaming](streaming.md).
+    """
+
+    name = "stream-recurrences"
+
+    input_shape: str = option(
+        "", "as for pin-shapes, but the time axis may differ from the model's"
+    )
+    steps: int | None = option(None, "the steps in a piece, where input-shape leaves them open")
+
+    def run(self, module: Module, context: Context) -> None:
+        self.find_layers(module, context, _Holder(module, Forms.parse(self.form), context.remarks))
+        if any(node.op == HELD_LAYER for each in module.functions for node in walk(each)):
+            raise PreliteError("cannot stream a layer inside a function, a branch or a loop")
+        streamer = Streamer(Analysis(module, context))
+        streamer.rewrite()
+        Simplify().run(module, context)
+        streamer.check_lengths_unused()
+        PinShapes(input_shape=self.input_shape).pin_inputs(module, context)
+        streamer.close_inputs(self.steps)
+        PinShapes().run(module, context)
+        analysis, uses = Analysis(module, context), Uses(module.graph)
+        writer = self.writer(module, context)
+        with Rewriter(module, module.graph) as rewriter:
+            for node in (each for each in module.graph.body.nodes if each.op == HELD_LAYER):
+                layer = release(node, analysis, list(filter(uses.is_used, node.outputs)))
+                outputs = writer.write(layer, rewriter.before(node))
+                for value, role in layer.readers.items():
+                    rewriter.redirect(value, outputs[role])
+        writer.check_names()
+        Simplify().run(module, context)
+
+
+class _Holder(LayerWriter):
+    def write(
+        self, layer: Recurrence, builder: Builder, unfusable: str = "", where: str = ""
+    ) -> dict[Output, Value]:
+        return with_views(layer, builder, hold(layer, builder))
