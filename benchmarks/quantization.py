@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
+from prelite.driver.target import LIMITS
 
 import prelite
 from benchmarks.measure import Figure
-from prelite.driver.target import LIMITS
 
 _SIZE_TARGETS = {"int8": 0.35}
 

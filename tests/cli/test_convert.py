@@ -15,7 +15,7 @@ from fixtures.modules import weights
 from prelite.api.convert import convert
 from prelite.cli.display import show_summary
 from prelite.cli.main import main
-from prelite.workers.process import TENSORFLOW
+from prelite.workers.tensorflow import TENSORFLOW
 from prelite_passes.pipeline.remarks import Layer
 
 OLD = b"the old file"

@@ -18,7 +18,8 @@ from prelite.cli import opt
 from prelite.cli.common import run_command
 from prelite.cli.main import main
 from prelite.formats import schema
-from prelite.workers.process import TENSORFLOW, Worker
+from prelite.workers.process import Worker
+from prelite.workers.tensorflow import TENSORFLOW
 
 GRAPH = g.chain_of_calls(2000).SerializeToString()  # As text, more than a pipe holds.
 CONVERT = ["convert", "model", "-o", "out"]
@@ -128,8 +129,8 @@ def test_the_workers_end_with_a_killed_command(start):
 
 
 def test_a_workers_temporary_files_go_with_it():
-    worker = Worker("Python", "tempfile", preload="tempfile")
-    made = Path(worker.call("mkdtemp"))
+    worker = Worker("Python", preload="tempfile")
+    made = Path(worker.jobs("tempfile").mkdtemp())
     assert made.is_dir()
     worker.stop()
     assert not made.parent.exists()

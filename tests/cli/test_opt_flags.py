@@ -113,7 +113,7 @@ def test_a_graphdef_is_dumped_without_tensorflow_or_the_mlir_code():
     script = """
 import sys
 from prelite.cli.opt import main
-from prelite.workers.process import TENSORFLOW
+from prelite.workers.tensorflow import TENSORFLOW
 assert main(["in.pb", "-o", "out.pb", "-trim-library", "-mlir-print-ir-after-all"]) == 0
 assert TENSORFLOW.pid is None
 assert not {"tensorflow", "prelite.formats.mlir"} & sys.modules.keys()

@@ -8,7 +8,7 @@ from fixtures import loops, oracle
 from fixtures.modules import save, weights
 from prelite.driver.fastest import advice
 from prelite_passes.pipeline import Layer
-from prelite_passes.recurrent.forms import EXACT_FORMS
+from prelite_passes.recurrent.forms import EXACT_FORMS, Forms
 
 CALLS = [{"x": oracle.normal(1, 5, 3, seed=seed)} for seed in range(2)]
 
@@ -75,5 +75,5 @@ def test_the_reported_flags_repeat_the_choice(model, runtime, forms):
 
 def test_a_large_fused_layer_points_to_fastest():
     layers = [Layer("small", "lstm", "fused", 20), Layer("large", "lstm", "fused", 128)]
-    assert [note.partition(":")[0] for note in advice(layers, "auto")] == ["large"]
-    assert not advice(layers, "fused")
+    assert [note.partition(":")[0] for note in advice(layers, Forms())] == ["large"]
+    assert not advice(layers, Forms("fused"))

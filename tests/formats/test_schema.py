@@ -11,7 +11,7 @@ from fixtures import graphs as g
 SCRIPT = """
 import sys
 from prelite.cli.opt import main
-from prelite.workers.process import TENSORFLOW
+from prelite.workers.tensorflow import TENSORFLOW
 assert main(sys.argv[1:]) == 0
 assert "tensorflow" not in sys.modules
 print("worker" if TENSORFLOW.pid else "alone", file=sys.stderr)

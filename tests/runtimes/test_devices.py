@@ -94,7 +94,7 @@ def test_outputs_are_fed_back(tmp_path, runtime):
     serve = tf.function(lambda x: {"y": x * 2}, input_signature=[tf.TensorSpec((1, 2))])
     tf.saved_model.save(tf.Module(), tmp_path, signatures=serve)
     call = Call("serving_default", {"x": np.ones((1, 2), np.float32)}, {"x": "y"})
-    outcomes = litert.run(runtime, prelite.convert(tmp_path, verify=False).content, [call] * 3)
+    outcomes = litert.jobs.run(runtime, prelite.convert(tmp_path, verify=False).content, [call] * 3)
     assert [outcome["y"][0, 0] for outcome in outcomes] == [2, 4, 8]
 
 

@@ -8,8 +8,8 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from fixtures.fusable import Lstm
 from fixtures.modules import weights
-from prelite.tflite import flatbuffer
-from prelite.tflite.finish import finish
+from prelite.tflite import flatbuffer, signatures
+from prelite.tflite.finish import finished
 from prelite.tflite.fused_lstm import find_fused_lstms
 from prelite.verification.verify import MismatchError
 from prelite_passes.errors import PreliteError
@@ -48,14 +48,14 @@ MIXED = manifest(COMPUTED, PRIMED, ZERO, SECOND, ZERO)
 def test_the_verifier_rejects_state_that_survives_a_call(zero):
     with pytest.raises(MismatchError, match=r"call 2 .* is off by"):
         zero.verify()
-    assert zero.verify(finish(zero.content, manifest(ZERO))).status == "passed"
+    assert zero.verify(finished(zero.content, manifest(ZERO))).status == "passed"
 
 
 def test_the_verifier_rejects_a_dropped_initial_state(stock):
     primed = stock(main=(PRIMED, X))
     with pytest.raises(MismatchError, match=r"call 1 .* is off by"):
-        primed.verify(finish(primed.content, None))
-    assert primed.verify(finish(primed.content, manifest(PRIMED))).status == "passed"
+        primed.verify(finished(primed.content, None))
+    assert primed.verify(finished(primed.content, manifest(PRIMED))).status == "passed"
 
 
 def test_the_verifier_rejects_a_clipped_cell(stock):
@@ -64,7 +64,7 @@ def test_the_verifier_rejects_a_clipped_cell(stock):
         ZERO, bias=np.repeat(np.float32([9, 9, -9, 0]), 3), cell=np.full((1, 3), 14, np.float32)
     )
     model = stock(main=(draining, {"x": tf.TensorSpec([1, 12, 3])}))
-    cured = finish(model.content, manifest(draining))
+    cured = finished(model.content, manifest(draining))
     assert model.verify(cured).status == "passed"
 
     clipped = flatbuffer.parse(cured)
@@ -75,7 +75,7 @@ def test_the_verifier_rejects_a_clipped_cell(stock):
 
 
 def test_each_op_gets_its_own_state(mixed):
-    cured = finish(mixed.content, MIXED)
+    cured = finished(mixed.content, MIXED)
     builtin, _ = flatbuffer.count_ops(flatbuffer.parse(cured))
     assert builtin["UNIDIRECTIONAL_SEQUENCE_LSTM"] == 5
     assert mixed.verify(cured).status == "passed"
@@ -83,7 +83,7 @@ def test_each_op_gets_its_own_state(mixed):
 
 def test_the_cure_holds_without_xnnpack(mixed):
     interpreter = Interpreter(
-        model_content=finish(mixed.content, MIXED),
+        model_content=finished(mixed.content, MIXED),
         experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
     )
     x = weights(1, 4, 3)
@@ -94,9 +94,9 @@ def test_the_cure_holds_without_xnnpack(mixed):
 
 
 def test_finishing_twice_changes_nothing(mixed):
-    once = finish(mixed.content, MIXED)
-    assert finish(once, MIXED) == once
-    assert finish(once, None) == once
+    once = finished(mixed.content, MIXED)
+    assert finished(once, MIXED) == once
+    assert finished(once, None) == once
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_finishing_twice_changes_nothing(mixed):
 )
 def test_the_manifest_must_match_one_to_one(zero, layers, message):
     with pytest.raises(PreliteError, match=message):
-        finish(zero.content, manifest(*layers))
+        finished(zero.content, manifest(*layers))
 
 
 @pytest.mark.parametrize("types", [[], [tf.float16]], ids=["int8", "float16"])
@@ -122,7 +122,7 @@ def test_layers_are_recognized_by_rounded_weights(stock, types):
     converter.target_spec.supported_types = types
     rounded = converter.convert()
     assert len(rounded) < 0.7 * len(model.content)
-    run = Interpreter(model_content=finish(rounded, manifest(wide))).get_signature_runner()
+    run = Interpreter(model_content=finished(rounded, manifest(wide))).get_signature_runner()
     x = weights(1, 2, 40)
     first, second = run(x=x)["output_0"], run(x=x)["output_0"]
     np.testing.assert_array_equal(first, second)
@@ -130,7 +130,7 @@ def test_layers_are_recognized_by_rounded_weights(stock, types):
 
 
 def test_buffers_are_aligned_and_the_rest_is_kept(mixed):
-    cured = finish(mixed.content, MIXED)
+    cured = finished(mixed.content, MIXED)
     start = np.frombuffer(cured, np.uint8).ctypes.data
     root = schema.Model.GetRootAs(cured)
     buffers = [root.Buffers(index) for index in range(root.BuffersLength())]
@@ -143,12 +143,12 @@ def test_buffers_are_aligned_and_the_rest_is_kept(mixed):
     before, after = flatbuffer.parse(mixed.content), flatbuffer.parse(cured)
     for_slice = {b"min_runtime_version": b"1.14.0".ljust(16, b"\0")}
     assert metadata(after) == metadata(before) | for_slice != for_slice
-    assert flatbuffer.output_names(after) == flatbuffer.output_names(before)
+    assert signatures.output_names(after) == signatures.output_names(before)
 
 
 def test_an_alias_shares_its_subgraph(zero, stock):
-    model = flatbuffer.parse(finish(zero.content, None))
-    flatbuffer.add_aliases(model, {"again": "main"})
+    model = flatbuffer.parse(finished(zero.content, None))
+    signatures.add_aliases(model, {"again": "main"})
     assert len(model.subgraphs) == 1
     both = stock(main=(ZERO, X), again=(ZERO, X))
     assert len(both.verify(flatbuffer.serialize(model)).calls) == 6
@@ -156,6 +156,6 @@ def test_an_alias_shares_its_subgraph(zero, stock):
 
 def test_other_files_are_refused(zero):
     with pytest.raises(PreliteError, match="not a TFLite file"):
-        finish(b"", None)
+        finished(b"", None)
     with pytest.raises(PreliteError, match="cut off"):
-        finish(zero.content[:300], None)
+        finished(zero.content[:300], None)

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from prelite.driver.preparation import InputSpec
 from prelite.verification.inputs import input_series
+from prelite.verification.specs import InputSpec
 from prelite_passes.errors import PreliteError
 
 

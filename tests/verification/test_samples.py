@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from prelite import PreliteError
-from prelite.driver.preparation import InputSpec
 from prelite.verification.samples import Samples, read_arrays
+from prelite.verification.specs import InputSpec
 
 SIGNATURES = {"serve": {"x": InputSpec(np.dtype(np.float32), (2, 3))}}
 

@@ -11,9 +11,10 @@ from pathlib import Path
 from ai_edge_litert import schema_py_generated as schema
 
 from prelite.common.files import read_file
-from prelite.driver.tflite_files import File, read_given
+from prelite.driver.tflite_files import File, read_tflite
 from prelite.formats.saved_model.writer import MANIFEST_FILE
 from prelite.tflite import finish as cure
+from prelite.tflite import flatbuffer
 from prelite.tflite.fused_lstm import find_fused_lstms
 from prelite_passes.errors import PreliteError
 from prelite_passes.recurrent.manifest import Manifest
@@ -33,11 +34,12 @@ class Finished:
 
 def finish(file: File, *, source: str | os.PathLike[str] | None = None) -> Finished:
     """`file` is a path or bytes, and `source` the folder from `prepare` that it was made from."""
-    content, model = read_given(file)
+    content, model = read_tflite(file)
     manifest = None if source is None else _manifest_for(model, Path(source))
     count = len(find_fused_lstms(model))
     warnings = [_ASSUMPTION] if count and manifest is None else []
-    return Finished(_with_attachments(cure.finish(content, manifest), content), count, warnings)
+    cure.finish(model, manifest)
+    return Finished(_with_attachments(flatbuffer.serialize(model), content), count, warnings)
 
 
 def _with_attachments(finished: bytes, original: bytes) -> bytes:

@@ -1,18 +1,14 @@
 """`prelite.inspect`: what a model holds, and what converting it would do."""
 
 import json
-import tempfile
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
-from typing import Any
 
-from prelite.api.convert import convert
-from prelite.driver.preparation import prepare_for_converter
-from prelite.driver.target import Target
-from prelite.formats.sources import Model, as_saved_model
-from prelite.workers.process import TENSORFLOW
+from prelite.driver.conversion import run_conversion
+from prelite.driver.options import Options
+from prelite.driver.report import Blocker
+from prelite.driver.workspace import Progress, open_workspace, quiet
+from prelite.formats.sources import Model
 from prelite_passes.analysis import interfaces
 from prelite_passes.analysis.fingerprint import equal_signatures
 from prelite_passes.errors import PreliteError, UsageError
@@ -33,13 +29,6 @@ class Signature:
     inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
     alias_of: str | None
-
-
-@dataclass(frozen=True)
-class Blocker:
-    message: str
-    where: str
-    hint: str
 
 
 @dataclass(frozen=True)
@@ -68,41 +57,34 @@ def inspect(
     allow_flex: bool = False,
     runtime: str = "interpreter",
     trust: bool = False,
-    progress: Callable[[str], object] = lambda stage: None,
+    progress: Progress = quiet,
 ) -> Inspection:
     """Describe the model, and try `convert` with these options to learn what blocks it."""
-    options: dict[str, Any] = {
-        "batch_size": batch_size,
-        "input_shapes": input_shapes or {},
-        "signatures": [signatures] if isinstance(signatures, str) else signatures,
-        "recurrent": recurrent,
-        "trust": trust,
-    }
-    layers: Sequence[Layer] = []
-    blockers = []
-    TENSORFLOW.start()
-    with tempfile.TemporaryDirectory(prefix="prelite-") as scratch:
+    options = Options.of(
+        batch_size=batch_size,
+        input_shapes=input_shapes,
+        signatures=signatures,
+        recurrent=recurrent,
+        feeds=feeds,
+        fetches=fetches,
+        allow_custom_ops=allow_custom_ops,
+        allow_flex=allow_flex,
+        runtime=runtime,
+        trust=trust,
+    )
+    with open_workspace(model, options, progress) as workspace:
         progress("reading")
-        module = as_saved_model(model, Path(scratch), feeds, fetches)
-        folder = module.origin.folder
+        module = workspace.load()
         try:
-            layers = convert(
-                folder,
-                **options,
-                allow_custom_ops=allow_custom_ops,
-                allow_flex=allow_flex,
-                runtime=runtime,
-                progress=progress,
-            ).report.layers
+            report = run_conversion(workspace).report
         except UsageError:
             raise
         except PreliteError as error:
-            blockers.append(Blocker(error.message, error.where, error.hint))
-            with suppress(PreliteError):  # The passes themselves are what blocks.
-                options["no_fusion"] = Target(runtime).no_fusion
-                layers = prepare_for_converter(folder, Path(scratch), **options).remarks.layers
+            report = error.report
         composites = sorted(f.name for f in module.functions if interfaces.is_composite(f))
-        return Inspection(_signatures(module), _twins(module), composites, layers, blockers)
+        return Inspection(
+            _signatures(module), _twins(module), composites, report.layers, list(report.blockers)
+        )
 
 
 def _signatures(module: Module) -> dict[str, Signature]:

@@ -1,23 +1,21 @@
 """`prelite.verify`: compare any TFLite file with its source."""
 
-import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from ai_edge_litert import schema_py_generated as schema
 
-from prelite.driver.preparation import InputSpec, prepare_for_converter
-from prelite.driver.target import Target
-from prelite.driver.tflite_files import File, read_given
+from prelite.driver.attempt import Attempt
+from prelite.driver.options import Options
+from prelite.driver.tflite_files import File, read_tflite
+from prelite.driver.workspace import Progress, open_workspace, quiet
 from prelite.formats.sources import Model
-from prelite.tflite import flatbuffer
 from prelite.tflite.fused_lstm import find_fused_lstms
+from prelite.tflite.signatures import output_names
 from prelite.verification import verify as verifier
-from prelite.verification.reference import Source
 from prelite.verification.samples import Data, Samples, read_arrays
+from prelite.verification.specs import InputSpec
 from prelite.verification.verify import MismatchError, Verification
-from prelite.workers.process import TENSORFLOW
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir.types import refine_shape, shape_text, shapes_compatible
 
@@ -40,37 +38,36 @@ def verify(
     feeds: Sequence[str] = (),
     fetches: Sequence[str] = (),
     trust: bool = False,
-    progress: Callable[[str], object] = lambda stage: None,
+    progress: Progress = quiet,
 ) -> Verification:
     """Run both on `inputs`, or on seeded ones. Raises `PreliteError` unless they agree."""
-    target = Target(runtime, tolerance=tolerance)
-    content, parsed = read_given(file)
-    names = _chosen(parsed, [signatures] if isinstance(signatures, str) else signatures)
+    content, parsed = read_tflite(file)
+    options = Options.of(
+        batch_size=batch_size,
+        input_shapes=input_shapes,
+        feeds=feeds,
+        fetches=fetches,
+        runtime=runtime,
+        tolerance=tolerance,
+        trust=trust,
+        signatures=signatures or list(output_names(parsed)),
+    )
+    names = _checked(parsed, options.signatures)
     arrays = None if inputs is None else read_arrays(inputs)
-    TENSORFLOW.start()
-    with tempfile.TemporaryDirectory(prefix="prelite-") as scratch:
+    with open_workspace(model, options) as workspace:
         progress("reading")
-        prepared = prepare_for_converter(
-            model,
-            Path(scratch),
-            batch_size=batch_size,
-            input_shapes=input_shapes or {},
-            signatures=names,
-            trust=trust,
-            feeds=feeds,
-            fetches=fetches,
-        )
+        prepared = Attempt(workspace, options).prepared
         specs = {name: _narrowed(prepared.signatures[name], parsed, name) for name in names}
         samples = Samples.fit(arrays, specs) if arrays else None
         progress("verifying")
         try:
             outcome = verifier.verify(
                 content,
-                Source(prepared.source, prepared.tags),
+                prepared.source,
                 specs,
-                stand_in=Source(prepared.folder, prepared.tags, prepared.aliases),
+                stand_in=prepared.stand_in,
                 runtime=runtime,
-                tolerance=target.limit,
+                tolerance=options.limit,
                 given=samples.spread(len(samples)) if samples else None,
                 keep_going=True,
             )
@@ -83,15 +80,15 @@ def verify(
     return outcome
 
 
-def _chosen(model: schema.ModelT, names: Sequence[str] | None) -> list[str]:
-    held = flatbuffer.output_names(model)
+def _checked(model: schema.ModelT, names: Sequence[str]) -> Sequence[str]:
+    held = output_names(model)
     if not held:
         hint = "convert it with TFLiteConverter.from_saved_model"
         raise PreliteError("the file has no signature to name its inputs and outputs", hint=hint)
-    if missing := set(names or ()) - held.keys():
+    if missing := set(names) - held.keys():
         hint = f"it has: {', '.join(held)}"
         raise PreliteError(f"the file has no signature '{min(missing)}'", hint=hint)
-    return list(names or held)
+    return names
 
 
 def _narrowed(

@@ -1,7 +1,8 @@
 """Convert a SavedModel to a TFLite file, and check that it computes the same."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from prelite.cli import flags
@@ -36,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from prelite.workers.process import TENSORFLOW
+    from prelite.workers.tensorflow import TENSORFLOW
 
     TENSORFLOW.start()  # Its import is most of a conversion's time, so ours run beside it.
     # Imported here so that --help and usage errors do not wait for numpy, rich and LiteRT.
@@ -44,20 +45,17 @@ def run(arguments: argparse.Namespace) -> int:
     from prelite.cli import display
     from prelite.tflite import c_source
 
-    input_shapes = flags.input_shapes(arguments.input_shape)
+    model_options = flags.model_options(arguments)
     header = arguments.output.suffix in c_source.SUFFIXES and arguments.output.with_suffix(".h")
     targets = [path for path in (arguments.output, header, arguments.report) if path]
     check_apart([arguments.model, arguments.calibration], targets)
     _check_targets(targets)
-    with display.progress(enabled=not arguments.verbose) as progress:
+    with _reporting_failure(arguments), display.progress(enabled=not arguments.verbose) as progress:
         result = convert(
             arguments.model,
-            batch_size=arguments.batch_size,
-            input_shapes=input_shapes,
+            **model_options,
             signatures=arguments.signature,
             recurrent=flags.recurrent(arguments),
-            feeds=arguments.feed,
-            fetches=arguments.fetch,
             allow_custom_ops=arguments.allow_custom_ops,
             allow_flex=arguments.allow_flex,
             quantize=arguments.quantize,
@@ -79,6 +77,20 @@ def run(arguments: argparse.Namespace) -> int:
     display.show_remarks(result.report, verbose=arguments.verbose)
     display.show_summary(result.report, arguments.output)
     return 0
+
+
+@contextmanager
+def _reporting_failure(arguments: argparse.Namespace) -> Iterator[None]:
+    from prelite.cli import display
+
+    try:
+        yield
+    except PreliteError as error:
+        if error.report:
+            display.show_remarks(error.report, verbose=arguments.verbose)
+            if arguments.report:
+                write_files({arguments.report: error.report.to_json().encode()})
+        raise
 
 
 def _check_targets(targets: Sequence[Path]) -> None:

@@ -43,7 +43,7 @@ def show_summary(report: Report, output: Path) -> None:
         *_deployment(report),
         verdict(report.verification),
         *(("note", note) for note in (*report.verification.notes, *report.advice)),
-        ("wrote", f"{output}   {decimal(report.size, precision=0)}, {_ops(report)}"),
+        ("wrote", f"{output}   {decimal(report.size or 0, precision=0)}, {_ops(report)}"),
     ]
     show_rows(rows)
 

@@ -1,7 +1,6 @@
 """The passes' `Context`, answered by the cache and the TensorFlow worker."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from prelite.formats import schema
 from prelite.formats.endpoints import GraphIndex
@@ -11,7 +10,8 @@ from prelite.formats.graphdef.reader import read_graph
 from prelite.formats.graphdef.writer import tensor_name, write_graph
 from prelite.formats.io import is_mlir
 from prelite.formats.saved_model.trust import action
-from prelite.workers.process import TENSORFLOW, JobError
+from prelite.workers.process import JobError
+from prelite.workers.tensorflow import gradients, kernels
 from prelite_passes.functions.trim import reachable_from
 from prelite_passes.ir import (
     Array,
@@ -34,7 +34,7 @@ from prelite_passes.ir.graph import ARGUMENT
 from prelite_passes.ir.module import Library
 from prelite_passes.ir.names import Names
 from prelite_passes.ir.traversal import ancestors
-from prelite_passes.pipeline import Context
+from prelite_passes.pipeline import Context, Remarks
 
 _SUBJECT = "subject"
 
@@ -51,15 +51,17 @@ class WorkerTensorFlow:
             for value, shape, constant in zip(node.inputs, shapes, constants, strict=True)
         ]
         builder.nodes.append(_alone(node, inputs))
-        found: list[Shape] | None = _ask("infer_shapes", builder, Module())
-        return found
+        try:
+            return kernels.infer_shapes(_graph(builder, Module()), _SUBJECT)
+        except JobError:
+            return None
 
     def evaluate(self, node: Node, inputs: Sequence[Array]) -> list[Array] | None:
         if node.op not in schema.op_defs() or node.attrs.function_keys() or action(node):
             return None
         builder = Builder(Names([_SUBJECT]))
         builder.nodes.append(_alone(node, [builder.value(array) for array in inputs]))
-        results = _ask("run", builder, Module(), [{}])
+        results = _run(builder, Module(), [{}])
         return None if results is None else list(results[0])
 
     def run(
@@ -74,8 +76,7 @@ class WorkerTensorFlow:
             return None
         names = [f"{value.node.name}:0" for value in inputs]
         feeds = [dict(zip(names, arrays, strict=True)) for arrays in calls]
-        results: list[list[Array]] | None = _ask("run", builder, library, feeds)
-        return results
+        return _run(builder, library, feeds)
 
     def gradient(self, module: Module, function: Function) -> list[Function]:
         library = _library(module, function)
@@ -89,7 +90,7 @@ class WorkerTensorFlow:
         library.graph.body.nodes = [*builder.nodes, *cloner.clone_nodes(forward.body.nodes)]
         outputs = [cloner.values[value] for value in forward.body.results]
         ends = ([*map(tensor_name, values)] for values in (inputs, outputs, upstream))
-        content, found = TENSORFLOW.call("gradients.derive", to_binary(write_graph(library)), *ends)
+        content, found = gradients.derive(to_binary(write_graph(library)), *ends)
         derived = read_graph(parse_binary("GraphDef", content, "<gradient>"))
         index = GraphIndex(derived)
         arguments = [index.value(tensor_name(v), "input") for v in (*inputs, *upstream)]
@@ -128,15 +129,19 @@ def _alone(node: Node, inputs: Sequence[Value]) -> Node:
     return Node(node.op, _SUBJECT, inputs, [value.type for value in node.outputs], attrs)
 
 
-def _ask(job: str, builder: Builder, module: Module, *arguments: Any) -> Any:
+def _graph(builder: Builder, module: Module) -> bytes:
     module.graph.body.nodes = builder.nodes
+    return to_binary(write_graph(module))
+
+
+def _run(
+    builder: Builder, module: Module, calls: Sequence[dict[str, Array]]
+) -> list[list[Array]] | None:
     try:
-        return TENSORFLOW.call(
-            f"kernels.{job}", to_binary(write_graph(module)), _SUBJECT, *arguments
-        )
+        return kernels.run(_graph(builder, module), _SUBJECT, calls)
     except JobError:
         return None
 
 
-def new_context() -> Context:
-    return Context(RegisteredOps(), WorkerTensorFlow())
+def new_context(remarks: Remarks | None = None) -> Context:
+    return Context(RegisteredOps(), WorkerTensorFlow(), remarks or Remarks())

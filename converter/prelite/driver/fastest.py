@@ -1,27 +1,21 @@
 """`--recurrent fastest`: choosing each layer's form by the clock."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from prelite.common.calls import Call
-from prelite.runtimes.litert import LITERT
+from prelite.driver.attempt import Attempt
+from prelite.driver.attempts import Attempts, unfuse_if_objected
+from prelite.driver.options import Options
+from prelite.runtimes.litert import timing
+from prelite.verification.inputs import input_series
 from prelite.workers.process import WorkerCrashError
 from prelite_passes.errors import PreliteError
 from prelite_passes.pipeline import Layer
-from prelite_passes.recurrent.forms import EXACT_FORMS, Forms
-
-FASTEST = "fastest"
+from prelite_passes.recurrent.forms import EXACT_FORMS, FASTEST, Forms
 
 # Measured at batch 1: from here on the loop beats the fused op by half or more.
 _UNITS_FOR_A_LOOP = 96
-
-
-@dataclass(frozen=True)
-class Trial:
-    content: bytes
-    layers: Sequence[Layer]
-    calls: Sequence[Call]
-    """One for each signature."""
 
 
 @dataclass(frozen=True)
@@ -33,55 +27,49 @@ class Timing:
     microseconds: float
 
 
-@dataclass(frozen=True)
-class Choice:
-    forms: dict[str, str]
-    timings: Sequence[Timing]
+@dataclass
+class Race:
+    timings: list[Timing] = field(default_factory=list)
 
-    @property
-    def recurrent(self) -> str:
-        """The value of `recurrent` that makes this choice again."""
-        return ";".join(f"{layer}={form}" if layer else form for layer, form in self.forms.items())
-
-    @property
-    def flags(self) -> list[str]:
-        return [word for each in self.recurrent.split(";") for word in ("--recurrent", each)]
-
-
-def asks_for_fastest(recurrent: str) -> bool:
-    return any(entry.rpartition("=")[2] == FASTEST for entry in recurrent.split(";"))
-
-
-def choose(recurrent: str, runtime: str, attempt: Callable[[str], Trial]) -> Choice:
-    """Settle one layer after another. `attempt` converts the model with the given forms."""
-    asked = Forms.parse(recurrent, also=(FASTEST,))
-    entries = {"": asked.default, **asked.by_layer}
-    forms = {name: "auto" if form == FASTEST else form for name, form in entries.items()}
-    best = attempt(Choice(forms, ()).recurrent)
-    timings = []
-    layers = {
-        each.name: each for each in best.layers if each.units and asked.of(each.name) == FASTEST
-    }
-    for name, layer in layers.items():
-        trials: dict[str, Trial] = {layer.form: best}
-        for form in (each for each in EXACT_FORMS if each != layer.form):
-            try:
-                trials[form] = attempt(Choice(forms | {name: form}, ()).recurrent)
-            except WorkerCrashError:
-                raise
-            except PreliteError:  # The layer, the runtime or the converter cannot take this form.
+    def propose(self, attempt: Attempt) -> Options | None:
+        """Settle one layer after another."""
+        asked = attempt.options.forms
+        if FASTEST not in asked:
+            return None
+        forms = asked.replaced(FASTEST, "auto")
+        best = _trial(attempt, forms)
+        calls = [
+            Call(name, next(input_series(specs))[0])
+            for name, specs in best.prepared.own_signatures.items()
+        ]
+        for name, layer in {each.name: each for each in best.remarks.layers}.items():
+            if not layer.units or asked.of(name) != FASTEST:
                 continue
-        contents = [trial.content for trial in trials.values()]
-        seconds = LITERT.call("timing.best_times", runtime, contents, best.calls)
-        times = {form: time for form, time in zip(trials, seconds, strict=True) if time is not None}
-        timings += [Timing(name, form, round(time * 1e6, 1)) for form, time in times.items()]
-        forms[name] = min(times, key=times.__getitem__, default=layer.form)
-        best = trials[forms[name]]
-    return Choice(forms, timings)
+            trials: dict[str, Attempt] = {layer.form: best}
+            for form in (each for each in EXACT_FORMS if each != layer.form):
+                try:
+                    trials[form] = _trial(attempt, forms.with_layer(name, form))
+                except WorkerCrashError:
+                    raise
+                except PreliteError:  # The layer, the runtime or the converter refuses this form.
+                    continue
+            contents = [trial.content for trial in trials.values()]
+            seconds = timing.best_times(attempt.options.runtime, contents, calls)
+            times = {form: t for form, t in zip(trials, seconds, strict=True) if t is not None}
+            self.timings += [Timing(name, form, round(t * 1e6, 1)) for form, t in times.items()]
+            winner = min(times, key=times.__getitem__, default=layer.form)
+            forms, best = forms.with_layer(name, winner), trials[winner]
+        return replace(attempt.options, forms=forms)
 
 
-def advice(layers: Sequence[Layer], recurrent: str) -> list[str]:
-    forms = Forms.parse(recurrent)
+def _trial(attempt: Attempt, forms: Forms) -> Attempt:
+    attempts = Attempts(attempt.workspace, replace(attempt.options, forms=forms))
+    trial = attempts.settle([unfuse_if_objected])
+    _ = trial.content
+    return trial
+
+
+def advice(layers: Sequence[Layer], forms: Forms) -> list[str]:
     return [
         f"{layer.name}: at {layer.units} units a loop is often faster; try --recurrent fastest"
         for layer in layers

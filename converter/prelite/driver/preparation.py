@@ -1,139 +1,107 @@
-"""From a source model to the SavedModel that the converter is given."""
+"""The prepare stage: from the source model to the SavedModel that the converter is given."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
-
-import numpy as np
+from typing import Literal
 
 from prelite.driver.context import new_context
-from prelite.formats.io import load
+from prelite.driver.options import Options
+from prelite.driver.restrictions import fusion_ban
+from prelite.driver.workspace import Workspace
 from prelite.formats.saved_model.serving import keep_for_serving
 from prelite.formats.saved_model.trust import check_harmless
 from prelite.formats.saved_model.vocabularies import embed_vocabularies
 from prelite.formats.saved_model.writer import write_saved_model
-from prelite.formats.sources import Model, as_saved_model
+from prelite.verification.reference import Source
+from prelite.verification.specs import InputSpec, input_specs
 from prelite_passes.analysis.cycles import check_acyclic
 from prelite_passes.analysis.fingerprint import equal_signatures
-from prelite_passes.analysis.flow import Readers, inference_functions, live_nodes
-from prelite_passes.analysis.inference import Analysis
-from prelite_passes.analysis.input_domains import domain_of
-from prelite_passes.cleanup.input_shapes import format_input_shape
+from prelite_passes.analysis.flow import inference_functions, live_nodes
 from prelite_passes.errors import PreliteError
-from prelite_passes.ir import DType, Module, Value
+from prelite_passes.ir import Module
 from prelite_passes.ir.module import Stream
-from prelite_passes.pipeline import Context, Remarks
+from prelite_passes.pipeline import Context
 from prelite_passes.presets.for_tflite import PrepareForTflite
 from prelite_passes.recurrent.cudnn import CUDNN_OPS
+from prelite_passes.recurrent.forms import Forms
 from prelite_passes.recurrent.fused import manifest_of
 from prelite_passes.recurrent.manifest import Manifest
-
-_ROUTINE = ("inline-functions", "lower-recurrences", "stream-recurrences")
-"""Passes whose remarks tell someone who only converts nothing beyond the list of layers."""
-
-
-@dataclass(frozen=True)
-class InputSpec:
-    dtype: np.dtype[Any]
-    shape: tuple[int | None, ...] | None
-    index_limit: int | None = None
-    """The values index a table of this many rows."""
-    mask_value: float | None = None
-    """The value that marks padding."""
 
 
 @dataclass(frozen=True)
 class Prepared:
     folder: Path
-    source: Path
-    """The SavedModel to verify against."""
-    tags: tuple[str, ...]
+    source: Source
+    stand_in: Source
+    """What to verify against if TensorFlow cannot run the source here."""
     signatures: dict[str, dict[str, InputSpec]]
     aliases: dict[str, str]
     """For a signature that is not in `folder`, the equal one that is."""
     manifest: Manifest
-    remarks: Remarks
-    op_homes: dict[str, str]
+    op_locations: dict[str, str]
     """For each op, a place where the source model has it."""
-    streams: dict[str, Stream] = field(default_factory=dict)
-    whole_folder: Path | None = None
-    """For a streaming model that TensorFlow cannot run here, its prepared form without that."""
+    streams: dict[str, Stream]
+
+    @property
+    def own_signatures(self) -> dict[str, dict[str, InputSpec]]:
+        return {name: specs for name, specs in self.signatures.items() if name not in self.aliases}
 
 
-def prepare_for_converter(
-    model: Model,
-    scratch: Path,
-    *,
-    batch_size: int | None,
-    input_shapes: Mapping[str, Sequence[int | None]],
-    signatures: Sequence[str] | None,
-    recurrent: str = "auto",
-    no_fusion: str = "",
-    streaming: Literal["off", "blocks", "steps"] = "off",
-    trust: bool = False,
-    feeds: Sequence[str] = (),
-    fetches: Sequence[str] = (),
-) -> Prepared:
-    shapes = (format_input_shape(name, tuple(shape)) for name, shape in input_shapes.items())
-    passes = PrepareForTflite(
-        batch_size, ";".join(shapes), recurrent, no_fusion=no_fusion, streaming=streaming
-    )
-    module = as_saved_model(model, scratch, feeds, fetches)
-    origin = module.origin
-    if not trust:
-        check_harmless(module)
-    context = new_context()
-    keep_for_serving(module, chosen_signatures(module, signatures))
+def rewrite(module: Module, options: Options, context: Context, target: Path) -> Manifest:
+    """Run the passes, and write the result to `target`."""
     check_acyclic(module)
-    aliases = equal_signatures(module)
-    keep_for_serving(module, [name for name in module.signatures if name not in aliases])
-    op_homes = _op_homes(module)
-    whole_folder = None
-    if streaming != "off" and not op_homes.keys().isdisjoint(CUDNN_OPS):
-        whole = load(origin.folder)
-        keep_for_serving(whole, list(module.signatures))
-        PrepareForTflite(recurrent="loop").run(whole, new_context())
-        write_saved_model(whole, whole_folder := scratch / "whole")
-    passes.run(module, context)
+    streaming: Literal["off", "blocks", "steps"] = "off"
+    if options.streaming:
+        streaming = "blocks" if options.runtime == "interpreter" else "steps"
+    PrepareForTflite(
+        options.batch_size, options.input_shapes, options.forms, fusion_ban(options), streaming
+    ).run(module, context)
     embed_vocabularies(module, context)
     manifest = manifest_of(module, context, module.signatures)
-    write_saved_model(module, scratch / "prepared", manifest)
-    specs = _input_specs(module, context)
-    remarks = context.remarks
+    write_saved_model(module, target, manifest)
+    return manifest
+
+
+def prepare_for_converter(workspace: Workspace, options: Options, context: Context) -> Prepared:
+    """Rewrite only what the chosen signatures need, and those that are equal only once."""
+    module = workspace.load()
+    source = Source(module.origin.folder, tuple(module.origin.meta_graph.meta_info_def.tags))
+    if not options.trust:
+        check_harmless(module)
+    keep_for_serving(module, chosen_signatures(module, options.signatures))
+    aliases = equal_signatures(module)
+    keep_for_serving(module, [name for name in module.signatures if name not in aliases])
+    op_locations = _op_locations(module)
+    folder = runnable = workspace.new_folder()
+    if options.streaming and not op_locations.keys().isdisjoint(CUDNN_OPS):
+        keep_for_serving(whole := workspace.load(), list(module.signatures))
+        runnable = workspace.new_folder()
+        rewrite(whole, Options(forms=Forms("loop")), new_context(), runnable)
+    manifest = rewrite(module, options, context, folder)
+    specs = input_specs(module, context)
+    specs |= {alias: specs[name] for alias, name in aliases.items()}
+    streams = {name: module.signatures[aliases.get(name, name)].stream for name in specs}
     return Prepared(
-        scratch / "prepared",
-        origin.folder,
-        tuple(origin.meta_graph.meta_info_def.tags),
-        specs | {alias: specs[name] for alias, name in aliases.items()},
+        folder,
+        source,
+        Source(runnable, source.tags, aliases),
+        specs,
         aliases,
         manifest,
-        replace(
-            remarks,
-            entries=[
-                each
-                for each in remarks.entries
-                if each.source not in _ROUTINE or each.severity != "remark"
-            ],
-        ),
-        op_homes,
-        {
-            name: s
-            for name in (*specs, *aliases)
-            if (s := module.signatures[aliases.get(name, name)].stream)
-        },
-        whole_folder,
+        op_locations,
+        {name: stream for name, stream in streams.items() if stream},
     )
 
 
-def chosen_signatures(module: Module, names: Sequence[str] | None) -> list[str]:
+def chosen_signatures(module: Module, names: Sequence[str]) -> list[str]:
     if not module.signatures:
         raise PreliteError(
             "the SavedModel has no signature",
             str(module.origin.folder),
             "save it with tf.saved_model.save(model, path, signatures=...)",
         )
-    chosen = list(dict.fromkeys(names or module.signatures))
+    chosen = list(names or module.signatures)
     for name in chosen:
         if name not in module.signatures:
             known = ", ".join(module.signatures)
@@ -147,26 +115,10 @@ def chosen_signatures(module: Module, names: Sequence[str] | None) -> list[str]:
     return chosen
 
 
-def _op_homes(module: Module) -> dict[str, str]:
-    homes: dict[str, str] = {}
+def _op_locations(module: Module) -> dict[str, str]:
+    locations: dict[str, str] = {}
     for function in (*inference_functions(module), *module.functions):
         for node in live_nodes(module, function):
-            if node.op not in homes:
-                homes[node.op] = function.where(node)
-    return homes
-
-
-def _input_specs(module: Module, context: Context) -> dict[str, dict[str, InputSpec]]:
-    analysis, readers = Analysis(module, context), Readers(module)
-
-    def spec(name: str, value: Value) -> InputSpec:
-        dtype = value.type.dtype
-        if not isinstance(dtype, DType) or dtype.numpy is None:
-            raise PreliteError(f"the input '{name}' is of type {dtype}, which TFLite cannot take")
-        domain = domain_of(value, analysis, readers)
-        return InputSpec(dtype.numpy, value.type.shape, domain.index_limit, domain.mask_value)
-
-    return {
-        name: {key: spec(key, value) for key, value in signature.inputs.items()}
-        for name, signature in module.signatures.items()
-    }
+            if node.op not in locations:
+                locations[node.op] = function.where(node)
+    return locations

@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 from prelite.driver.fastest import Timing
+from prelite.tflite.c_source import Micro
 from prelite.verification.verify import Verification
 from prelite_passes.ir.module import Stream
 from prelite_passes.pipeline.remarks import Layer, Remark
@@ -36,22 +37,25 @@ class Quantization:
 
 
 @dataclass(frozen=True)
-class Micro:
-    arena_size: int
-    ops: list[str]
+class Blocker:
+    message: str
+    where: str
+    hint: str
 
 
 @dataclass(frozen=True)
 class Report:
-    size: int
-    signatures: dict[str, Signature]
-    builtin_ops: dict[str, int]
-    flex_ops: dict[str, int]
-    custom_ops: dict[str, int]
-    layers: Sequence[Layer]
-    counts: dict[str, int]
-    remarks: Sequence[Remark]
-    verification: Verification
+    """After a failure, what is unknown is None or empty."""
+
+    size: int | None = None
+    signatures: dict[str, Signature] = field(default_factory=dict)
+    builtin_ops: dict[str, int] = field(default_factory=dict)
+    flex_ops: dict[str, int] = field(default_factory=dict)
+    custom_ops: dict[str, int] = field(default_factory=dict)
+    layers: Sequence[Layer] = ()
+    counts: dict[str, int] = field(default_factory=dict)
+    remarks: Sequence[Remark] = ()
+    verification: Verification = field(default_factory=lambda: Verification("skipped"))
     runtime: str = "interpreter"
     quantization: Quantization | None = None
     micro: Micro | None = None
@@ -59,6 +63,7 @@ class Report:
     reproduce: Sequence[str] = ()
     """The flags that make the choice of `fastest` again."""
     advice: Sequence[str] = ()
+    blockers: Sequence[Blocker] = ()
 
     def to_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2) + "\n"

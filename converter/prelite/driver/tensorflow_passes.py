@@ -8,7 +8,8 @@ from prelite.formats.io import is_mlir
 from prelite.formats.mlir.checks import check_safe_for_tensorflow
 from prelite.formats.mlir.export import to_mlir
 from prelite.formats.mlir.text import PrintOptions, print_mlir, read_mlir
-from prelite.workers.process import TENSORFLOW, WorkerCrashError
+from prelite.workers.process import WorkerCrashError
+from prelite.workers.tensorflow import mlir
 from prelite_passes.analysis.interfaces import (
     InterfaceIndex,
     awaits_selection,
@@ -61,7 +62,7 @@ class TensorFlowPasses(Pass):
         options = PrintOptions(debug_info=True, names_as_locations=True)
         text = print_mlir(_shielded(source, whole, kept), options)
         try:
-            text = TENSORFLOW.call("mlir.run_passes", text, self.pipeline)
+            text = mlir.run_passes(text, self.pipeline)
         except WorkerCrashError:
             raise
         except PreliteError as error:
@@ -77,7 +78,7 @@ class TensorFlowPasses(Pass):
 def _runnable(step: Step) -> str:
     """The step as TensorFlow takes it. Like mlir-opt's flags, a function pass nests by itself."""
     try:
-        TENSORFLOW.call("mlir.run_passes", "", str(step))
+        mlir.run_passes("", str(step))
     except WorkerCrashError:
         raise
     except PreliteError as error:

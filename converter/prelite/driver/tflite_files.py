@@ -13,7 +13,7 @@ from prelite_passes.errors import PreliteError
 File = str | os.PathLike[str] | bytes
 
 
-def read_given(file: File) -> tuple[bytes, schema.ModelT]:
+def read_tflite(file: File) -> tuple[bytes, schema.ModelT]:
     if not isinstance(file, bytes):
         check_downloaded(Path(file))
     content, place = (file, "") if isinstance(file, bytes) else (read_file(Path(file)), str(file))

@@ -15,7 +15,7 @@ import platformdirs
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from prelite.common.files import write_file
-from prelite.workers.process import TENSORFLOW
+from prelite.workers.tensorflow import registry
 from prelite_passes.errors import PreliteError
 
 _PARTS = ("descriptors", "ops")
@@ -40,7 +40,7 @@ def _parts() -> dict[str, bytes]:
     # A zip, for its checksums. Whatever is wrong with the cache, the worker can replace it.
     with contextlib.suppress(Exception), zipfile.ZipFile(path) as archive:
         return {part: archive.read(part) for part in _PARTS}
-    parts: dict[str, bytes] = TENSORFLOW.call("registry.export")
+    parts = registry.export()
     with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
         for part in _PARTS:
             archive.writestr(part, parts[part])

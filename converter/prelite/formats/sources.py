@@ -11,7 +11,7 @@ from prelite.formats.graphdef.writer import short_name
 from prelite.formats.mlir.to_graph import DEFAULT_SIGNATURE, Graph, to_graph
 from prelite.formats.recognition import check_downloaded
 from prelite.formats.saved_model.package import package
-from prelite.workers.process import TENSORFLOW
+from prelite.workers.tensorflow import keras_files
 from prelite_passes.analysis.node_facts import declared_shapes
 from prelite_passes.errors import PreliteError, UsageError
 from prelite_passes.ir import Attributes, Module, Node, Rewriter, ShapeAttr, Signature, Value
@@ -41,7 +41,7 @@ def as_saved_model(
         export(model, scratch / "source")
     elif is_keras_file:
         check_downloaded(path)
-        TENSORFLOW.call("keras_files.to_saved_model", path, scratch / "source")
+        keras_files.to_saved_model(path, scratch / "source")
     else:
         return io.load(path)
     return io.load(scratch / "source")

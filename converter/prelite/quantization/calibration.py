@@ -8,14 +8,14 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from prelite.common.calls import Call, Refusal, Tensors
-from prelite.quantization.ranges import Ranges, widen, write_ranges
+from prelite.quantization.ranges import Ranges, read_ranges, widen, write_ranges
 from prelite.runtimes import litert
-from prelite.runtimes.session import scale_and_zero
 from prelite.tflite import flatbuffer
-from prelite.tflite.finish import finish
+from prelite.tflite.finish import finished
 from prelite.tflite.fused_lstm import CELL, HIDDEN, FusedLstm, find_fused_lstms
+from prelite.tflite.signatures import scale_and_zero
 from prelite.tflite.subgraph import Subgraph
-from prelite.workers.process import TENSORFLOW
+from prelite.workers.tensorflow import quantizer
 from prelite_passes.errors import PreliteError
 from prelite_passes.recurrent.manifest import Manifest
 
@@ -35,8 +35,8 @@ def quantize(
     quantize_io: bool = False,
 ) -> bytes:
     """Each sample is a series of calls from a fresh state. The result has yet to be finished."""
-    model = flatbuffer.parse(TENSORFLOW.call("quantizer.add_intermediates", converted))
-    cured = finish(flatbuffer.serialize(model), manifest)
+    model = flatbuffer.parse(quantizer.add_intermediates(converted))
+    cured = finished(flatbuffer.serialize(model), manifest)
     seen = _observe(cured, samples, _has_memory(model, manifest))
     # The cure and the probe add tensors, but leave the others where they were.
     ranges = {key: seen[key] for key in seen if key[1] < len(model.subgraphs[key[0]].tensors)}
@@ -55,9 +55,7 @@ def quantize(
         ranges = {key: (-(top := max(-low, high)), top) for key, (low, high) in ranges.items()}
     write_ranges(model, ranges)
     kept = list(_buffer_accesses(model))
-    content: bytes = TENSORFLOW.call(
-        "quantizer.quantize", flatbuffer.serialize(model), mode, quantize_io, kept
-    )
+    content = quantizer.quantize(flatbuffer.serialize(model), mode, quantize_io, kept)
     return _centered(content) if mode == "int16x8" else content
 
 
@@ -105,7 +103,8 @@ def _observe(cured: bytes, samples: Iterable[Sequence[Call]], has_memory: bool) 
     while runs := [_with_feedback(cured, sample) for sample in islice(rest, _CHUNK)]:
         if not has_memory:
             runs = [[call for run in runs for call in run]]
-        widen(ranges, TENSORFLOW.call("quantizer.observe", content, runs))
+        for calls in runs:
+            widen(ranges, read_ranges(flatbuffer.parse(quantizer.observe(content, calls))))
     if not ranges:
         raise PreliteError("calibration saw no floating-point tensor", hint="leave out --quantize")
     return ranges
@@ -122,7 +121,7 @@ def _with_feedback(content: bytes, calls: Sequence[Call]) -> list[Call]:
         return list(calls)
     resolved: list[Call] = []
     before: Tensors = {}
-    for call, outcome in zip(calls, litert.run("interpreter", content, calls), strict=True):
+    for call, outcome in zip(calls, litert.jobs.run("interpreter", content, calls), strict=True):
         if isinstance(outcome, Refusal):
             raise PreliteError(f"cannot calibrate: LiteRT says: {outcome.reason}")
         resolved.append(Call(call.signature, call.inputs_after(before)))

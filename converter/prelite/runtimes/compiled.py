@@ -2,15 +2,15 @@
 
 import math
 import re
-from collections.abc import Sequence
 
 from ai_edge_litert.compiled_model import CompiledModel
 
-from prelite.common.calls import Call, Outcome, Tensors
+from prelite.common.calls import Tensors
 from prelite.runtimes import interpreter
 from prelite.runtimes.native_log import native_log
-from prelite.runtimes.session import Invoke, play, ports, refusal
+from prelite.runtimes.session import Invoke
 from prelite.tflite import flatbuffer
+from prelite.tflite.signatures import ports
 
 
 def start(content: bytes) -> Invoke:
@@ -44,11 +44,3 @@ def start(content: bytes) -> Invoke:
         }
 
     return invoke
-
-
-def run(content: bytes, calls: Sequence[Call]) -> list[Outcome]:
-    try:
-        invoke = start(content)
-    except RuntimeError as error:
-        return [refusal(error)] * len(calls)
-    return list(play(flatbuffer.parse(content), invoke, calls))

@@ -2,16 +2,17 @@
 
 import multiprocessing
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from tflite_micro.python.tflite_micro import runtime
 
-from prelite.common.calls import Call, Outcome, Tensors
+from prelite.common.calls import Tensors
 from prelite.runtimes.native_log import native_log
-from prelite.runtimes.session import Invoke, play, signature_def
+from prelite.runtimes.session import Invoke
 from prelite.tflite import flatbuffer
+from prelite.tflite.signatures import signature_def
 from prelite_passes.errors import PreliteError
 
 _ROOMY_ARENA = 1 << 28  # Pages that are never touched cost nothing.
@@ -42,10 +43,6 @@ def start(content: bytes) -> Invoke:
         }
 
     return invoke
-
-
-def run(content: bytes, calls: Sequence[Call]) -> list[Outcome]:
-    return list(play(flatbuffer.parse(content), start(content), calls))
 
 
 def arena_size(content: bytes) -> int:

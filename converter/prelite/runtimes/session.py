@@ -1,7 +1,7 @@
 """What every runtime does alike with a series of calls."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,12 @@ from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import NDArray
 
 from prelite.common.calls import Call, Outcome, Refusal, Tensors
+from prelite.tflite.signatures import STORED, ports, scale_and_zero
 
 Invoke = Callable[[str, Tensors], Tensors]
 """From a signature's name and its inputs, as the file stores them, to its outputs."""
 
 _LACKS_KERNEL = re.compile(r"unresolved custom op|Select TensorFlow op")
-_STORED: dict[int, Any] = {schema.TensorType.INT8: np.int8, schema.TensorType.INT16: np.int16}
 
 
 def play(model: schema.ModelT, invoke: Invoke, calls: Iterable[Call]) -> Iterator[Outcome]:
@@ -40,35 +40,10 @@ def refusal(error: Exception) -> Refusal:
     return Refusal(reason, lacks_kernel=bool(_LACKS_KERNEL.search(reason)))
 
 
-def signature_def(model: schema.ModelT, name: str) -> schema.SignatureDefT:
-    for entry in model.signatureDefs or ():
-        if entry.signatureKey.decode() == name:
-            return entry
-    raise ValueError(f"the file has no signature '{name}'")
-
-
-def ports(model: schema.ModelT, signature: str) -> list[Mapping[str, schema.TensorT]]:
-    """The input tensors and the output tensors, by name."""
-    entry = signature_def(model, signature)
-    tensors = model.subgraphs[entry.subgraphIndex].tensors
-    return [
-        {port.name.decode(): tensors[port.tensorIndex] for port in side or ()}
-        for side in (entry.inputs, entry.outputs)
-    ]
-
-
-def scale_and_zero(tensor: schema.TensorT | None) -> tuple[float, int] | None:
-    if tensor is None or tensor.type not in _STORED or tensor.quantization is None:
-        return None
-    if (scale := tensor.quantization.scale) is None or len(scale) != 1:
-        return None
-    return float(scale[0]), int(tensor.quantization.zeroPoint[0])
-
-
 def _store(value: NDArray[Any], tensor: schema.TensorT) -> NDArray[Any]:
     if value.dtype.kind != "f" or not (parameters := scale_and_zero(tensor)):
         return value
-    limits = np.iinfo(_STORED[tensor.type])
+    limits = np.iinfo(STORED[tensor.type])
     steps = np.round(value / parameters[0]) + parameters[1]
     return np.asarray(steps.clip(limits.min, limits.max), limits.dtype)
 

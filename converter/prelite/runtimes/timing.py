@@ -1,11 +1,11 @@
 """The LiteRT worker's job: time several files on the same calls."""
 
-import importlib
 import time
 from collections.abc import Sequence
 from itertools import cycle, islice
 
 from prelite.common.calls import Call, Refusal
+from prelite.runtimes.jobs import start
 from prelite.runtimes.session import play
 from prelite.tflite import flatbuffer
 from prelite_passes.errors import PreliteError
@@ -21,11 +21,10 @@ def best_times(
 
     The files take turns, so that a change in the machine's load hits them alike.
     """
-    start = importlib.import_module(f"{__package__}.{runtime}").start
     players = {}
     for position, content in enumerate(contents):
         try:
-            player = play(flatbuffer.parse(content), start(content), cycle(calls))
+            player = play(flatbuffer.parse(content), start(runtime, content), cycle(calls))
         except (RuntimeError, ValueError, PreliteError):
             continue
         if not any(isinstance(each, Refusal) for each in islice(player, len(calls))):

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from prelite.tensorflow.folders import readable
 
 
-def read(prefix: str, key: str) -> Any:
+def read(prefix: str, key: str) -> NDArray[Any]:
     path = Path(prefix)
     value = tf.train.load_checkpoint(str(readable(path.parent) / path.name)).get_tensor(key)
     return np.array(value, dtype=object if isinstance(value, bytes) else None)

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import tensorflow as tf
 from tensorflow.lite.python.convert_phase import ConverterError
 from tensorflow.lite.python.lite import TFLiteSavedModelConverterV2
 
+from prelite.common.errors import MissingOp, MissingOpsError
 from prelite_passes.errors import PreliteError
 
 _LOG_HINT = "run with --verbose to see its log"
@@ -20,12 +21,10 @@ def convert(
     tags: Sequence[str],
     signatures: Sequence[str],
     *,
-    allow_custom_ops: bool,
-    allow_flex: bool,
-    op_homes: Mapping[str, str],
+    allow_custom_ops: bool = False,
+    allow_flex: bool = False,
     quantize: str | None = None,
 ) -> bytes:
-    """`op_homes` says where the user's own model has each op, for the error messages."""
     # `from_saved_model` would load the model in Python first, which is slow and loses signatures.
     converter = TFLiteSavedModelConverterV2(str(folder), set(tags), list(signatures))
     converter.allow_custom_ops = allow_custom_ops
@@ -42,26 +41,24 @@ def convert(
         return bytes(converter.convert())
     except ConverterError as error:
         print(error, file=sys.stderr, flush=True)
-        raise _missing_ops(error, op_homes) or _other_failure(error) from None
+        raise _missing_ops(error) or _other_failure(error) from None
 
 
-def _missing_ops(error: ConverterError, op_homes: Mapping[str, str]) -> PreliteError | None:
-    places, flex = {}, set()
-    for entry in error.errors:
-        op = entry.operator.name.removeprefix("tf.")
-        if entry.error_code in (entry.ERROR_NEEDS_FLEX_OPS, entry.ERROR_NEEDS_CUSTOM_OPS):
-            places[op] = op_homes.get(op) or _place(entry)
-        if entry.error_code == entry.ERROR_NEEDS_FLEX_OPS:
-            flex.add(op)
-    if not places:
+def _missing_ops(error: ConverterError) -> PreliteError | None:
+    missing = {
+        MissingOp(
+            entry.operator.name.removeprefix("tf."),
+            _place(entry),
+            in_flex=entry.error_code == entry.ERROR_NEEDS_FLEX_OPS,
+        )
+        for entry in error.errors
+        if entry.error_code in (entry.ERROR_NEEDS_FLEX_OPS, entry.ERROR_NEEDS_CUSTOM_OPS)
+    }
+    if not missing:
         return None
-    remedies = ["rewrite the model with other ops"]
-    if flex:
-        remedies.append(f"pass --allow-flex and link the Flex delegate for {_list(flex)}")
-    if custom := places.keys() - flex:
-        remedies.append(f"pass --allow-custom-ops and supply a kernel for {_list(custom)}")
-    ops = ", ".join(f"{op} ({place})" if place else op for op, place in sorted(places.items()))
-    return PreliteError(f"TFLite has no builtin op for {ops}", hint=", or ".join(remedies))
+    failure = MissingOpsError("TFLite lacks some of the model's ops")
+    failure.ops = sorted(missing)
+    return failure
 
 
 def _other_failure(error: ConverterError) -> PreliteError:
@@ -83,7 +80,3 @@ def _place(entry: Any) -> str:
         return ""
     node, _, function = entry.location.call[0].name.partition("@")
     return f"function {function}, node {node}" if function else f"node {node}"
-
-
-def _list(ops: set[str]) -> str:
-    return ", ".join(sorted(ops))

@@ -10,9 +10,6 @@ from tensorflow.lite.python.convert import mlir_quantize
 from tensorflow.lite.python.optimize import calibrator
 
 from prelite.common.calls import Call
-from prelite.quantization.ranges import Ranges, read_ranges, widen
-from prelite.runtimes.session import signature_def
-from prelite.tflite import flatbuffer
 
 _ACTIVATIONS = {
     "int8": (types_pb2.QUANTIZED_INT8, tf.int8),
@@ -25,22 +22,19 @@ def add_intermediates(content: bytes) -> bytes:
     return bytes(calibrator.add_intermediate_tensors(content))
 
 
-def observe(content: bytes, runs: Sequence[Sequence[Call]]) -> Ranges:
-    """The range of each tensor over all runs. Each run starts from a fresh state."""
-    model = flatbuffer.parse(content)
-    ranges: Ranges = {}
-    for calls in runs:
-        # The public class cannot resize an input twice, and guesses the order of inputs.
-        native = calibrator.Calibrator(content)._calibrator
-        shapes: dict[str, list[list[int]]] = {}
-        for call in calls:
-            inputs = _in_order(model, call)
-            if shapes.get(call.signature) != (current := [list(each.shape) for each in inputs]):
-                native.Prepare(current, call.signature)
-                shapes[call.signature] = current
-            native.FeedTensor(inputs, call.signature)
-        widen(ranges, read_ranges(flatbuffer.parse(native.Calibrate())))
-    return ranges
+def observe(content: bytes, calls: Sequence[Call]) -> bytes:
+    """The file, with the range of each tensor over these calls from a fresh state."""
+    model = schema.ModelT.InitFromPackedBuf(content, 0)
+    # The public class cannot resize an input twice, and guesses the order of inputs.
+    native = calibrator.Calibrator(content)._calibrator
+    shapes: dict[str, list[list[int]]] = {}
+    for call in calls:
+        inputs = _in_order(model, call)
+        if shapes.get(call.signature) != (current := [list(each.shape) for each in inputs]):
+            native.Prepare(current, call.signature)
+            shapes[call.signature] = current
+        native.FeedTensor(inputs, call.signature)
+    return bytes(native.Calibrate())
 
 
 def quantize(content: bytes, mode: str, quantize_io: bool, keep_float: Sequence[str]) -> bytes:
@@ -60,6 +54,8 @@ def quantize(content: bytes, mode: str, quantize_io: bool, keep_float: Sequence[
 
 
 def _in_order(model: schema.ModelT, call: Call) -> list[np.ndarray]:
-    entry = signature_def(model, call.signature)
+    entry = next(
+        each for each in model.signatureDefs if each.signatureKey.decode() == call.signature
+    )
     names = {port.tensorIndex: port.name.decode() for port in entry.inputs or ()}
     return [call.inputs[names[index]] for index in model.subgraphs[entry.subgraphIndex].inputs]

@@ -1,9 +1,8 @@
 """A TFLite file as C++ source, for a device that has no file system."""
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
-
-from prelite.driver.report import Micro
 
 SUFFIXES = (".cc", ".cpp")
 
@@ -14,6 +13,12 @@ _IRREGULAR = {
     "PADV2": "PadV2",
     "UNIDIRECTIONAL_SEQUENCE_LSTM": "UnidirectionalSequenceLSTM",
 }
+
+
+@dataclass(frozen=True)
+class Micro:
+    arena_size: int
+    ops: list[str]
 
 
 def resolver_method(op: str) -> str:

@@ -6,15 +6,21 @@ whatever constant the source started from, and clips its cell to ±10.
 
 from collections.abc import Sequence
 
+from ai_edge_litert import schema_py_generated as schema
+
 from prelite.tflite import flatbuffer
 from prelite.tflite.fused_lstm import CELL, HIDDEN, find_fused_lstms
 from prelite_passes.errors import PreliteError
 from prelite_passes.recurrent.manifest import MATCH_LIMIT, FusedLayer, Manifest
 
 
-def finish(content: bytes, manifest: Manifest | None) -> bytes:
+def finished(content: bytes, manifest: Manifest | None) -> bytes:
+    finish(model := flatbuffer.parse(content), manifest)
+    return flatbuffer.serialize(model)
+
+
+def finish(model: schema.ModelT, manifest: Manifest | None) -> None:
     """Cure every fused LSTM. With no manifest, a constant initial state is taken to be zero."""
-    model = flatbuffer.parse(content)
     lstms = find_fused_lstms(model)
     layers: Sequence[FusedLayer | None] = [None] * len(lstms)
     if manifest is not None:
@@ -27,7 +33,6 @@ def finish(content: bytes, manifest: Manifest | None) -> bytes:
                 lstm.own_state(slot)
             else:
                 lstm.reset_on_each_call(slot, constant)
-    return flatbuffer.serialize(model)
 
 
 def _match(found: Sequence[FusedLayer], expected: Sequence[FusedLayer]) -> list[FusedLayer]:

@@ -3,7 +3,7 @@
 import re
 import struct
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import flatbuffers
@@ -112,27 +112,14 @@ def count_float_ops(model: schema.ModelT) -> Counter[str]:
     )
 
 
+def writes_variable_tensor(model: schema.ModelT) -> bool:
+    return any(
+        graph.tensors[index].isVariable
+        for graph in model.subgraphs
+        for op in graph.operators or ()
+        for index in op.outputs or ()
+    )
+
+
 def dtype(tensor: schema.TensorT) -> np.dtype[Any]:
     return np.dtype(str(flatbuffer_utils.type_to_name(tensor.type)).lower())
-
-
-def add_aliases(model: schema.ModelT, aliases: Mapping[str, str]) -> None:
-    """Give the signature that each value names a second name, the key, on the same subgraph."""
-    signatures = {entry.signatureKey.decode(): entry for entry in model.signatureDefs}
-    for alias, name in aliases.items():
-        original = signatures[name]
-        signatures[alias] = schema.SignatureDefT(
-            inputs=original.inputs,
-            outputs=original.outputs,
-            signatureKey=alias.encode(),
-            subgraphIndex=original.subgraphIndex,
-        )
-    model.signatureDefs = list(signatures.values())
-
-
-def output_names(model: schema.ModelT) -> dict[str, list[str]]:
-    """The outputs of each signature."""
-    return {
-        entry.signatureKey.decode(): [output.name.decode() for output in entry.outputs or ()]
-        for entry in model.signatureDefs or ()
-    }

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prelite.common.calls import Tensors
-from prelite.driver.preparation import InputSpec
+from prelite.verification.specs import InputSpec
 from prelite_passes.errors import PreliteError
 
 MAX_ELEMENTS = 1 << 26  # In the inputs of one call.

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from prelite.common.calls import Call, Outcome, Refusal
-from prelite.driver.preparation import InputSpec
 from prelite.verification.inputs import input_series
-from prelite.workers.process import TENSORFLOW
+from prelite.verification.specs import InputSpec
+from prelite.workers.tensorflow import reference
 from prelite_passes.errors import PreliteError
 
 
@@ -23,10 +23,7 @@ class Source:
     def run(self, calls: Sequence[Call], *, fresh: bool = True) -> list[Outcome]:
         """Unless `fresh`, carry on with the model, and the state, of the run before."""
         calls = [Call(self.aliases.get(c.signature, c.signature), c.inputs) for c in calls]
-        outcomes: list[Outcome] = TENSORFLOW.call(
-            "reference.run", self.folder, self.tags, calls, fresh=fresh
-        )
-        return outcomes
+        return reference.run(self.folder, self.tags, calls, fresh=fresh)
 
     def search(self, signature: str, specs: Mapping[str, InputSpec]) -> tuple[list[Call], int]:
         """The series of calls that this model answers best, and how many more it rejected."""

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from prelite.common.calls import Call, Tensors
-from prelite.driver.preparation import InputSpec
+from prelite.verification.specs import InputSpec
 from prelite_passes.errors import PreliteError
 
 Data = str | os.PathLike[str] | Mapping[str, ArrayLike] | NDArray[Any]

@@ -7,8 +7,8 @@ from itertools import cycle
 import numpy as np
 
 from prelite.common.calls import Call, Outcome, Refusal
-from prelite.driver.preparation import InputSpec
 from prelite.runtimes import litert
+from prelite.verification.specs import InputSpec
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir.module import Stream
 
@@ -38,7 +38,7 @@ class Pieces:
 
     def run(self, runtime: str, content: bytes, calls: Sequence[Call]) -> list[Outcome]:
         groups = list(self._split_each(calls))
-        outcomes = iter(litert.run(runtime, content, [p for pieces in groups for p in pieces]))
+        outcomes = iter(litert.jobs.run(runtime, content, [p for pieces in groups for p in pieces]))
         return [
             self._join(call.signature, [next(outcomes) for _ in pieces])
             for call, pieces in zip(calls, groups, strict=True)

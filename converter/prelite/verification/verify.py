@@ -7,12 +7,12 @@ from functools import partial
 from typing import Literal
 
 from prelite.common.calls import Call, Outcome, Refusal, Tensors
-from prelite.driver.preparation import InputSpec
 from prelite.runtimes import litert
 from prelite.runtimes.litert import LITERT, RUNTIMES
 from prelite.verification.comparison import TOLERANCE, Comparison, compare
 from prelite.verification.inputs import input_series
 from prelite.verification.reference import Source, is_telling
+from prelite.verification.specs import InputSpec
 from prelite.verification.streams import Pieces
 from prelite_passes.errors import PreliteError
 
@@ -65,7 +65,7 @@ def verify(
     `pieces` cuts each call up for a streaming file.
     """
     notes = []
-    run_file = partial(pieces.run if pieces else litert.run, runtime, content)
+    run_file = partial(pieces.run if pieces else litert.jobs.run, runtime, content)
     reference: Literal["original", "prepared"] = "original"
     series = (
         dict(given)

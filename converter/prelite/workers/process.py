@@ -10,6 +10,9 @@ import sys
 import tempfile
 import threading
 from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import IO, Any
@@ -37,11 +40,10 @@ class WorkerCrashError(PreliteError):
 
 
 class Worker:
-    """One process, started on first need and reused, that runs the functions of `package`."""
+    """One process, started on first need and reused, that runs jobs."""
 
-    def __init__(self, label: str, package: str, preload: str) -> None:
+    def __init__(self, label: str, preload: str) -> None:
         self._label = label
-        self._package = package
         self._preload = preload
         self._lock = threading.RLock()
         self._running: tuple[subprocess.Popen[bytes], Connection] | None = None
@@ -58,12 +60,15 @@ class Worker:
         with self._lock:
             self._connection()
 
-    def call(self, job: str, /, *arguments: Any, **keywords: Any) -> Any:
-        """Run `job`, spelled `module.function` within the package, and return its result."""
+    def jobs(self, module: str) -> Any:
+        """Stands for `module`, which is not imported here: its functions run in the worker."""
+        return _Jobs(self, module)
+
+    def _call(self, job: str, /, *arguments: Any, **keywords: Any) -> Any:
         with self._lock:
             connection = self._connection()
             try:
-                connection.send((Path.cwd(), f"{self._package}.{job}", arguments, keywords))
+                connection.send((Path.cwd(), job, arguments, keywords))
                 outcome, result = connection.recv()
             except (EOFError, OSError):
                 raise self._crash() from None
@@ -126,4 +131,12 @@ class Worker:
         )
 
 
-TENSORFLOW = Worker("TensorFlow", "prelite.tensorflow", preload="prelite.tensorflow.startup")
+@dataclass(frozen=True)
+class _Jobs:
+    _worker: Worker
+    _module: str
+
+    def __getattr__(self, function: str) -> Callable[..., Any]:
+        if function.startswith("_"):
+            raise AttributeError(function)
+        return partial(self._worker._call, f"{self._module}.{function}")

@@ -1,11 +1,40 @@
-"""The spelling of `--input-shape`."""
+"""The shapes that a user gives to inputs, and their spelling."""
 
 import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
 
 from prelite_passes.errors import UsageError
 
 MAX_SIZE = 2**31 - 1
 _SIZE = re.compile(r"[0-9]{1,10}")
+
+
+@dataclass(frozen=True)
+class InputShapes:
+    """By input name. None leaves a dimension as it is."""
+
+    entries: tuple[tuple[str, tuple[int | None, ...]], ...] = ()
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        return cls(tuple(map(parse_input_shape, filter(None, text.split(";")))))
+
+    @classmethod
+    def of(cls, shapes: Mapping[str, Sequence[int | None]] | None) -> Self:
+        return cls(
+            tuple(
+                (name, tuple(_size(str(size), name) for size in shape))
+                for name, shape in (shapes or {}).items()
+            )
+        )
+
+    def __str__(self) -> str:
+        return ";".join(format_input_shape(*entry) for entry in self.entries)
+
+
+NO_SHAPES = InputShapes()
 
 
 def parse_input_shape(text: str) -> tuple[str, tuple[int | None, ...]]:

@@ -9,7 +9,7 @@ from prelite_passes.analysis.inference import Analysis
 from prelite_passes.analysis.list_groups import list_groups
 from prelite_passes.analysis.node_facts import declared_shapes
 from prelite_passes.analysis.variables import BOUND_VARIABLE
-from prelite_passes.cleanup.input_shapes import MAX_SIZE, parse_input_shape
+from prelite_passes.cleanup.input_shapes import MAX_SIZE, NO_SHAPES, InputShapes
 from prelite_passes.errors import PreliteError, UsageError
 from prelite_passes.ir import DType, Function, Module, Rewriter, Shape, ShapeAttr, Type, Value
 from prelite_passes.ir.opcodes import PLACEHOLDERS
@@ -41,15 +41,13 @@ class PinShapes(Pass):
     name = "pin-shapes"
 
     batch_size: int | None = option(None, "the first dimension of each input that leaves it open")
-    input_shape: str = option("", "NAME=1,49,40, with ; between several and ? for an open size")
+    input_shape: InputShapes = option(
+        NO_SHAPES, "NAME=1,49,40, with ; between several and ? for an open size"
+    )
 
     def __post_init__(self) -> None:
         if self.batch_size is not None and not 0 < self.batch_size <= MAX_SIZE:
             raise UsageError(f"the batch size must be from 1 to {MAX_SIZE}, not {self.batch_size}")
-        self.shapes()
-
-    def shapes(self) -> dict[str, Shape]:
-        return dict(map(parse_input_shape, filter(None, self.input_shape.split(";"))))
 
     def run(self, module: Module, context: Context) -> None:
         self.pin_inputs(module, context)
@@ -61,13 +59,13 @@ class PinShapes(Pass):
 
     def pin_inputs(self, module: Module, context: Context) -> None:
         inputs = named_inputs(module)
-        for name, shape in self.shapes().items():
+        for name, sizes in self.input_shape.entries:
             values = [value for value, names in inputs.items() if name in names]
             if not values:
                 known = ", ".join(dict.fromkeys(names[0] for names in inputs.values())) or "none"
                 raise PreliteError(f"no input is named '{name}'", hint=f"the inputs are: {known}")
             for value in values:
-                _pin(value, name, shape)
+                _pin(value, name, sizes)
         if self.batch_size is None:
             return
         leading = {value: shape[0] for value in inputs if (shape := value.type.shape)}

@@ -17,7 +17,10 @@ _BOOLEANS = {"": True, "true": True, "1": True, "false": False, "0": False}
 
 
 def option(default: Any, help: str) -> Any:
-    """A field of a pass, with the text that `--help` and the docs show for it."""
+    """A field of a pass, with the text that `--help` and the docs show for it.
+
+    Its type is a number, a bool, a string, a `Literal`, or a class with `parse` and `__str__`.
+    """
     return dataclasses.field(default=default, metadata={"help": help})
 
 
@@ -79,6 +82,8 @@ def _convert(text: str, type: Any, label: str) -> Any:
         if text not in (choices := typing.get_args(type)):
             raise UsageError(f"{label} is one of {', '.join(choices)}, not '{text}'")
         return text
+    if hasattr(type, "parse"):
+        return type.parse(text)
     type = next(iter(typing.get_args(type)), type)  # `int | None` is read as an int.
     try:
         return _BOOLEANS[text.lower()] if type is bool else type(text)

@@ -37,6 +37,8 @@ class Remarks:
     entries: list[Remark] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
     layers: list[Layer] = field(default_factory=list)
+    declined: dict[str, str] = field(default_factory=dict)
+    """By op, why a rule left it as it was."""
     source: str = ""
     """The pass that is running."""
     _seen: set[Remark] = field(default_factory=set, repr=False)

@@ -1,9 +1,10 @@
 """The passes that stand before the TFLite converter."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Literal
 
+from prelite_passes.cleanup.input_shapes import NO_SHAPES, InputShapes
 from prelite_passes.cleanup.pin_shapes import PinShapes
 from prelite_passes.cleanup.simplify import Simplify
 from prelite_passes.control_flow.tensor_lists import LowerTensorLists
@@ -14,6 +15,7 @@ from prelite_passes.ir import Module
 from prelite_passes.lowering.complex import LowerComplex
 from prelite_passes.lowering.zero_products import FoldZeroProducts
 from prelite_passes.pipeline import Context, Pass, PassManager, option
+from prelite_passes.recurrent.forms import AUTO, Forms
 from prelite_passes.recurrent.lower import LowerRecurrences
 from prelite_passes.selection.fold_branches import FoldBranches
 from prelite_passes.selection.select import SelectImplementation
@@ -31,8 +33,8 @@ class PrepareForTflite(Pass):
     name = "prepare-for-tflite"
 
     batch_size: int | None = option(None, "as for pin-shapes")
-    input_shape: str = option("", "as for pin-shapes")
-    recurrent: str = option("auto", "the form, as for lower-recurrences")
+    input_shape: InputShapes = option(NO_SHAPES, "as for pin-shapes")
+    recurrent: Forms = option(AUTO, "the form, as for lower-recurrences")
     no_fusion: str = option("", "as for lower-recurrences")
     streaming: Literal["off", "blocks", "steps"] = option(
         "off", "run stream-recurrences, with the time axis open (blocks) or 1 (steps)"
@@ -57,7 +59,9 @@ class PrepareForTflite(Pass):
         if self.streaming == "off":
             return [PinShapes(self.batch_size, self.input_shape), lower]
         steps = 1 if self.streaming == "steps" else None
-        stream = StreamRecurrences(**asdict(lower), input_shape=self.input_shape, steps=steps)
+        stream = StreamRecurrences(
+            self.recurrent, self.no_fusion, input_shape=self.input_shape, steps=steps
+        )
         return [PinShapes(self.batch_size), stream]
 
     def run(self, module: Module, context: Context) -> None:

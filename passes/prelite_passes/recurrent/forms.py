@@ -15,10 +15,14 @@ from prelite_passes.recurrent.stepwise import MAX_UNROLLED_STEPS, write_loop, wr
 EXACT_FORMS: tuple[Form, ...] = ("fused", "loop", "split", "unrolled")
 
 
+FASTEST = "fastest"
+"""Stands for whichever form wins when a conversion times them all. No pass takes it."""
+
+
 @dataclass(frozen=True)
 class Forms:
-    default: str
-    by_layer: dict[str, str]
+    default: str = "auto"
+    by_layer: tuple[tuple[str, str], ...] = ()
 
     @staticmethod
     def parse(text: str, also: tuple[str, ...] = ()) -> "Forms":
@@ -28,10 +32,29 @@ class Forms:
             if form not in ("auto", *EXACT_FORMS, *also):
                 hint = f"the forms are auto, {', '.join(EXACT_FORMS)} and, for convert, fastest"
                 raise UsageError(f"'{form}' is no form", hint=hint)
-        return Forms(entries.pop("", "auto"), entries)
+        return Forms(entries.pop("", "auto"), tuple(entries.items()))
 
     def of(self, layer: str) -> str:
-        return self.by_layer.get(layer, self.default)
+        return dict(self.by_layer).get(layer, self.default)
+
+    def __contains__(self, form: str) -> bool:
+        return form in (self.default, *dict(self.by_layer).values())
+
+    def with_layer(self, layer: str, form: str) -> "Forms":
+        return Forms(self.default, tuple((dict(self.by_layer) | {layer: form}).items()))
+
+    def replaced(self, old: str, new: str) -> "Forms":
+        layers = tuple((layer, new if form == old else form) for layer, form in self.by_layer)
+        return Forms(new if self.default == old else self.default, layers)
+
+    def entries(self) -> list[str]:
+        return [self.default, *(f"{layer}={form}" for layer, form in self.by_layer)]
+
+    def __str__(self) -> str:
+        return ";".join(self.entries())
+
+
+AUTO = Forms()
 
 
 def refusal(name: str, form: str, reason: str, flag: str = "") -> PreliteError:
@@ -81,7 +104,7 @@ class LayerWriter:
 
     def check_names(self) -> None:
         known = [layer.name for layer in self._remarks.layers]
-        for name in self.forms.by_layer.keys() - known:
+        for name in sorted(dict(self.forms.by_layer).keys() - known):
             hint = nearest(name, known) or f"the layers are: {', '.join(known) or 'none'}"
             raise PreliteError(f"no recurrent layer is named '{name}'", hint=hint)
 

@@ -17,7 +17,7 @@ from prelite_passes.ir.calls import callee_name
 from prelite_passes.ir.opcodes import WHILES
 from prelite_passes.pipeline import Context, Layer, Pass, option
 from prelite_passes.recurrent.cudnn import CUDNN_OPS, CudnnOp
-from prelite_passes.recurrent.forms import Forms, LayerWriter, refusal
+from prelite_passes.recurrent.forms import AUTO, Forms, LayerWriter, refusal
 from prelite_passes.recurrent.loops import carries_state, from_loop
 from prelite_passes.recurrent.naming import layer_name
 from prelite_passes.recurrent.recurrence import LAYER_NAME, NotRecurrentError, Recurrence
@@ -40,16 +40,13 @@ class LowerRecurrences(Pass):
 
     name = "lower-recurrences"
 
-    form: str = option(
-        "auto", "auto, fused, loop, split or unrolled; or LAYER=FORM, with ; between several"
+    form: Forms = option(
+        AUTO, "auto, fused, loop, split or unrolled; or LAYER=FORM, with ; between several"
     )
     no_fusion: str = option("", "a reason why no layer can be fused")
     finder: Literal["all", "tagged", "cudnn", "loop"] = option(
         "all", "run one finder alone, to see its step"
     )
-
-    def __post_init__(self) -> None:
-        Forms.parse(self.form)
 
     def run(self, module: Module, context: Context) -> None:
         writer = self.writer(module, context)
@@ -57,7 +54,7 @@ class LowerRecurrences(Pass):
         writer.check_names()
 
     def writer(self, module: Module, context: Context) -> LayerWriter:
-        return LayerWriter(module, Forms.parse(self.form), context.remarks, self.no_fusion)
+        return LayerWriter(module, self.form, context.remarks, self.no_fusion)
 
     def find_layers(self, module: Module, context: Context, writer: LayerWriter) -> None:
         lowering = _Lowering(module, context, writer)

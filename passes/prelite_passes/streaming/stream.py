@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 
 from prelite_passes.analysis.inference import Analysis
+from prelite_passes.cleanup.input_shapes import NO_SHAPES, InputShapes
 from prelite_passes.cleanup.pin_shapes import PinShapes
 from prelite_passes.cleanup.simplify import Simplify
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Builder, Module, Rewriter, Uses, Value, walk
 from prelite_passes.ir.opcodes import HELD_LAYER
 from prelite_passes.pipeline import Context, option
-from prelite_passes.recurrent.forms import Forms, LayerWriter, with_views
+from prelite_passes.recurrent.forms import LayerWriter, with_views
 from prelite_passes.recurrent.lower import LowerRecurrences
 from prelite_passes.recurrent.recurrence import Output, Recurrence
 from prelite_passes.streaming.held_layers import hold, release
@@ -26,13 +27,13 @@ class StreamRecurrences(LowerRecurrences):
 
     name = "stream-recurrences"
 
-    input_shape: str = option(
-        "", "as for pin-shapes, but the time axis may differ from the model's"
+    input_shape: InputShapes = option(
+        NO_SHAPES, "as for pin-shapes, but the time axis may differ from the model's"
     )
     steps: int | None = option(None, "the steps in a piece, where input-shape leaves them open")
 
     def run(self, module: Module, context: Context) -> None:
-        self.find_layers(module, context, _Holder(module, Forms.parse(self.form), context.remarks))
+        self.find_layers(module, context, _Holder(module, self.form, context.remarks))
         if any(node.op == HELD_LAYER for each in module.functions for node in walk(each)):
             raise PreliteError("cannot stream a layer inside a function, a branch or a loop")
         streamer = Streamer(Analysis(module, context))

@@ -11,7 +11,7 @@ from prelite.formats.graphdef.writer import write_graph
 from prelite.formats.mlir import entry_points
 from prelite.formats.mlir.checks import check_safe_for_tensorflow
 from prelite.formats.mlir.text import read_mlir
-from prelite.workers.process import TENSORFLOW
+from prelite.workers.tensorflow import mlir
 from prelite_passes.errors import PreliteError
 from prelite_passes.functions.instantiate import bind_templates
 from prelite_passes.ir import Attributes, Function, FunctionRef, Module, Node, Tensor
@@ -34,7 +34,7 @@ def to_mlir(module: Module) -> Module:
     check_safe_for_tensorflow(module, "export this to MLIR")
     outbound, constants = _outbound(module)
     try:
-        text = TENSORFLOW.call("mlir.from_graph_def", to_binary(write_graph(outbound)))
+        text = mlir.from_graph_def(to_binary(write_graph(outbound)))
     except PreliteError as error:
         raise PreliteError(f"cannot export to MLIR: {error.message}", hint=error.hint) from None
     exported = read_mlir(text, "<exported>")

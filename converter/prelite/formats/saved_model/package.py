@@ -12,7 +12,7 @@ from prelite.formats.graphdef.tensors import write_shape
 from prelite.formats.graphdef.writer import tensor_name
 from prelite.formats.saved_model.reader import INIT_SIGNATURE, SavedModelOrigin
 from prelite.formats.saved_model.writer import write_saved_model
-from prelite.workers.process import TENSORFLOW
+from prelite.workers.tensorflow import checkpoints
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Builder, Module, Node, Type
 from prelite_passes.ir.names import Names
@@ -52,7 +52,7 @@ def _restore(module: Module, builder: Builder, folder: Path) -> tuple[Node, Node
     arrays = {name: tensor.array for name, tensor in module.variables.items()}
     if unreadable := [name for name, array in arrays.items() if array is None]:
         raise PreliteError(f"cannot store the variable '{unreadable[0]}': its type is unsupported")
-    TENSORFLOW.call("checkpoints.write", str(folder / "variables" / "variables"), arrays)
+    checkpoints.write(str(folder / "variables" / "variables"), arrays)
     prefix = builder.value(np.array(b"", object))
     keys = np.array([name.encode() for name in arrays], object)
     types = [Type(tensor.dtype) for tensor in module.variables.values()]

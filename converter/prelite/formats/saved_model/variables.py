@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from prelite.formats.recognition import check_variables
-from prelite.workers.process import TENSORFLOW
+from prelite.workers.tensorflow import checkpoints
 from prelite_passes.analysis.constants import constant_of, source_of
 from prelite_passes.ir import Array, DType, Module, Node, ShapeAttr, Tensor, Value
 from prelite_passes.ir.calls import callee_name
@@ -28,8 +28,7 @@ def saved_variables(module: Module, restore: Node, folder: Path) -> dict[str, Te
 
 
 def _read(prefix: Path, key: str) -> Array:
-    array: Array = TENSORFLOW.call("checkpoints.read", str(prefix), key)
-    return array
+    return checkpoints.read(str(prefix), key)
 
 
 def _restored(module: Module, restore: Node) -> Iterator[tuple[Value, str]]:

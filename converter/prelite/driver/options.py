@@ -1,15 +1,16 @@
-"""The runtime and the number format that a file is made for, and what they rule out."""
+"""All that a user can ask of a conversion, checked once."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
+from typing import Any, Self
 
-from prelite.driver.preparation import InputSpec
 from prelite.runtimes.litert import RUNTIMES
 from prelite.verification.comparison import TOLERANCE
+from prelite_passes.cleanup.input_shapes import MAX_SIZE, NO_SHAPES, InputShapes
 from prelite_passes.errors import PreliteError, UsageError
-from prelite_passes.recurrent.manifest import Manifest
+from prelite_passes.recurrent.forms import AUTO, FASTEST, Forms
 
 LIMITS = {"dynamic": 0.05, "float16": 0.01, "int8": 0.1, "int16x8": 0.05}
 """For each mode, the error that verification allows on outputs of size up to 1."""
@@ -18,13 +19,53 @@ _CALIBRATED = ("int8", "int16x8")
 
 
 @dataclass(frozen=True)
-class Target:
+class Options:
+    batch_size: int | None = None
+    input_shapes: InputShapes = NO_SHAPES
+    signatures: tuple[str, ...] = ()
+    """Empty for all of them."""
+    feeds: tuple[str, ...] = ()
+    fetches: tuple[str, ...] = ()
+    forms: Forms = AUTO
+    streaming: bool = False
     runtime: str = "interpreter"
     quantize: str | None = None
     quantize_io: bool = False
+    allow_custom_ops: bool = False
+    allow_flex: bool = False
+    verify: bool = True
     tolerance: float | None = None
+    trust: bool = False
+    no_fusion: str = ""
+    """Why no LSTM may be the fused op. It is set by an earlier attempt, never by the user."""
+
+    @classmethod
+    def of(
+        cls,
+        *,
+        input_shapes: Mapping[str, Sequence[int | None]] | None = None,
+        signatures: Sequence[str] | None = None,
+        feeds: Sequence[str] = (),
+        fetches: Sequence[str] = (),
+        recurrent: str = "auto",
+        may_time: bool = True,
+        **plain: Any,
+    ) -> Self:
+        """From the keywords of the public functions."""
+        return cls(
+            input_shapes=InputShapes.of(input_shapes),
+            signatures=_names(signatures),
+            feeds=_names(feeds),
+            fetches=_names(fetches),
+            forms=Forms.parse(recurrent, also=(FASTEST,) if may_time else ()),
+            **plain,
+        )
 
     def __post_init__(self) -> None:
+        if self.batch_size is not None and self.batch_size < 1:
+            raise UsageError(f"the batch size must be at least 1, not {self.batch_size}")
+        if self.batch_size is not None and self.batch_size > MAX_SIZE:
+            raise UsageError(f"the batch size must be from 1 to {MAX_SIZE}, not {self.batch_size}")
         if self.runtime not in RUNTIMES:
             hint = f"the runtimes are {', '.join(RUNTIMES)}"
             raise UsageError(f"'{self.runtime}' is no runtime", hint=hint)
@@ -53,38 +94,6 @@ class Target:
     def limit(self) -> float:
         return self.tolerance or LIMITS.get(self.quantize or "", TOLERANCE)
 
-    @property
-    def no_fusion(self) -> str:
-        """Why no LSTM can be the fused op, if that is so."""
-        if self.runtime == "compiled":
-            return "CompiledModel refuses the fused op's variable tensors"
-        if self.quantize == "int16x8":
-            return "int16x8 is written as a loop"
-        return ""
 
-    def objection(self, manifest: Manifest) -> str:
-        """Why these fused ops will not do after all, if that is so."""
-        if all(layer.hidden and layer.cell for layer in manifest.layers):
-            return ""
-        if self.is_calibrated:  # The quantizer would give the cell 8 bits, and the kernel reads 16.
-            return "the model computes an initial state, which the integer fused op cannot take"
-        if self.runtime == "micro":
-            return "the model computes an initial state, and handing it over needs ops Micro lacks"
-        return ""
-
-    def check_inputs(self, signatures: Mapping[str, Mapping[str, InputSpec]]) -> None:
-        if self.runtime != "micro":
-            return
-        for specs in signatures.values():
-            for name, spec in specs.items():
-                if spec.shape is None or None in spec.shape:
-                    only_batch = spec.shape is not None and None not in spec.shape[1:]
-                    raise PreliteError(
-                        f"Micro needs static shapes, and that of the input '{name}' is open",
-                        hint=f"give --batch-size 1{'' if only_batch else ' and --input-shape'}",
-                    )
-        if len(signatures) > 1:
-            raise PreliteError(
-                f"Micro runs one signature, and the model has {', '.join(signatures)}",
-                hint="choose one with --signature",
-            )
+def _names(given: Sequence[str] | None) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(dict.fromkeys(given or ()))

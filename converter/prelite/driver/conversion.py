@@ -1,0 +1,44 @@
+"""One conversion: attempts until one will do, and the report on it."""
+
+from dataclasses import dataclass, field, replace
+
+from prelite.driver.attempts import Attempts, unfuse_if_objected
+from prelite.driver.fastest import Race
+from prelite.driver.report import Blocker, Report
+from prelite.driver.reporting import micro_needs, report_on
+from prelite.driver.workspace import Workspace
+from prelite.runtimes.litert import LITERT
+from prelite.verification.verify import MismatchError, Verification
+from prelite_passes.errors import PreliteError, UsageError
+from prelite_passes.recurrent.forms import FASTEST
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """The bytes of a TFLite file, and the report on it."""
+
+    content: bytes = field(repr=False)
+    report: Report
+
+
+def run_conversion(workspace: Workspace) -> Conversion:
+    """Any error but wrong usage is raised with the report so far, as its `report`."""
+    if workspace.options.verify:
+        LITERT.start()
+    attempts, race = Attempts(workspace, workspace.options), Race()
+    try:
+        attempt = attempts.settle([race.propose, unfuse_if_objected])
+        verification, micro = attempt.verification, micro_needs(attempt)
+    except UsageError:
+        raise
+    except PreliteError as error:
+        blocker = Blocker(error.message, error.where, error.hint)
+        error.report = replace(report_on(attempts.latest), blockers=[blocker])
+        if isinstance(error, MismatchError):
+            error.report = replace(error.report, verification=Verification("failed"))
+        raise
+    report = replace(report_on(attempt), verification=verification, micro=micro)
+    if FASTEST in workspace.options.forms:
+        flags = [word for each in attempt.options.forms.entries() for word in ("--recurrent", each)]
+        report = replace(report, timings=race.timings, reproduce=flags)
+    return Conversion(attempt.content, report)

@@ -1,0 +1,50 @@
+"""What a runtime or a number format rules out."""
+
+from collections.abc import Mapping
+
+from prelite.driver.options import Options
+from prelite.verification.specs import InputSpec
+from prelite_passes.errors import PreliteError
+from prelite_passes.recurrent.manifest import Manifest
+
+
+def fusion_ban(options: Options) -> str:
+    """Why no LSTM can be the fused op, if that is so."""
+    if options.runtime == "compiled":
+        return "CompiledModel refuses the fused op's variable tensors"
+    if options.quantize == "int16x8":
+        return "int16x8 is written as a loop"
+    return options.no_fusion
+
+
+def fusion_objection(options: Options, manifest: Manifest) -> str:
+    """Why these fused ops will not do after all, if that is so."""
+    states = [state for layer in manifest.layers for state in (layer.hidden, layer.cell)]
+    is_micro = options.runtime == "micro"
+    if None in states and options.is_calibrated:
+        # The quantizer would give the cell 8 bits, and the kernel reads 16.
+        return "the model computes an initial state, which the integer fused op cannot take"
+    if None in states and is_micro:
+        return "the model computes an initial state, and handing it over needs ops Micro lacks"
+    starts_from_zero = not any(any(row) for state in states for row in state or ())
+    if is_micro and options.is_calibrated and not starts_from_zero:
+        return "an initial state is not zero, and Micro's CMSIS-NN kernel would drop it"
+    return ""
+
+
+def check_inputs(options: Options, signatures: Mapping[str, Mapping[str, InputSpec]]) -> None:
+    if options.runtime != "micro":
+        return
+    for specs in signatures.values():
+        for name, spec in specs.items():
+            if spec.shape is None or None in spec.shape:
+                only_batch = spec.shape is not None and None not in spec.shape[1:]
+                raise PreliteError(
+                    f"Micro needs static shapes, and that of the input '{name}' is open",
+                    hint=f"give --batch-size 1{'' if only_batch else ' and --input-shape'}",
+                )
+    if len(signatures) > 1:
+        raise PreliteError(
+            f"Micro runs one signature, and the model has {', '.join(signatures)}",
+            hint="choose one with --signature",
+        )
