@@ -35,6 +35,8 @@ matrix: install
 
 docs: install
 	$(BIN)/python -m fixtures.pass_reference > docs/passes.md
+	$(BIN)/python -m fixtures.op_reference > docs/ops.md
 
 fuzz: install
 	$(BIN)/python -m fixtures.fuzz --count 100000
+	$(BIN)/python -m fixtures.random_models --count 2000

@@ -1,44 +1,123 @@
-"""Each pass keeps what a program does, on a GraphDef and by way of MLIR."""
+"""Each pass fires, and keeps what a program does, on a GraphDef and by way of MLIR."""
+
+from functools import cache
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
-from fixtures import graphs, programs
+from fixtures import graphs, loops, oracle, programs, sessions
+from fixtures.modules import weights
 from prelite import Pipeline
 from prelite.formats import io
-from prelite_passes.registry import known_passes
+from prelite_passes.registry import BUILT_IN
 
 SELECT = "select-implementation{device=CPU}"
-PIPELINES = [
-    "",
+ON_PROGRAMS = [
     SELECT,
     f"{SELECT},optimize-functions",
     "optimize-functions{inline=false}",
-    *(
-        name
-        for name in known_passes()
-        if name not in ("select-implementation", "stream-recurrences")
-    ),
+    *("fold-branches", "inline-functions", "specialize-functions", "simplify", "pin-shapes"),
+    "prepare-for-tflite",
     f"{SELECT},fold-branches,inline-functions{{level=aggressive}},simplify,trim-library",
 ]
 
 
-def through_mlir(text, pipeline):
-    module = io.loads(text, "mlir", "program.mlir")
-    Pipeline.parse(pipeline).run(module)
-    return io.loads(io.dumps(module, "mlir"), "mlir", "program.mlir")
+def changed_forms(graph, text, pipeline, fetches):
+    """The graph after the pipeline, directly and by way of MLIR, and whether each changed."""
+    for module, form in (
+        (graphs.load(graph, fetches=fetches), "graphdef"),
+        (io.loads(text, "mlir", "program.mlir"), "mlir"),
+    ):
+        before = io.dumps(module, "pbtxt" if form == "graphdef" else form)
+        Pipeline.parse(pipeline).run(module)
+        fired = before != io.dumps(module, "pbtxt" if form == "graphdef" else form)
+        module = io.loads(io.dumps(module, form), form, "result")
+        yield type(graphs.graph()).FromString(io.dumps(module, "graphdef")), fired
 
 
-def as_graph(module):
-    return type(graphs.graph()).FromString(io.dumps(module, "graphdef"))
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_results_and_effects_survive(seed):
+@cache
+def program(seed):
     graph = programs.program(seed)
-    expected = programs.trace(graph)
     text = io.dumps(graphs.load(graph, fetches=programs.FETCHES), "mlir")
-    for pipeline in PIPELINES:
-        direct = graphs.transform(graph, pipeline, fetches=programs.FETCHES)
-        for result in direct, as_graph(through_mlir(text, pipeline)):
-            np.testing.assert_allclose(programs.trace(result), expected, 0, 1e-6, err_msg=pipeline)
+    return graph, text, programs.trace(graph)
+
+
+@pytest.mark.parametrize("pipeline", ON_PROGRAMS)
+def test_results_and_effects_survive(pipeline):
+    fired = np.zeros(2, bool)
+    for graph, text, expected in map(program, range(8)):
+        results, changes = zip(*changed_forms(graph, text, pipeline, programs.FETCHES), strict=True)
+        fired |= changes
+        for result in results:
+            np.testing.assert_allclose(programs.trace(result), expected, 0, 1e-6)
+    assert fired.all()
+
+
+def total_of(dataset):
+    return dataset.reduce(tf.zeros([5, 3]), tf.add)
+
+
+def rows(x):
+    return tf.data.Dataset.from_tensor_slices(tf.concat([x, -x, 2 * x], 0))
+
+
+def symbolic_gradient(x):
+    wave = tf.function(lambda v: tf.sin(v) * v, autograph=False).get_concrete_function(x)
+    wave.add_to_graph()
+    return tf.raw_ops.SymbolicGradient(input=[x, tf.cos(x)], Tout=[x.dtype], f=wave)[0]
+
+
+def spare_function(x):
+    tf.function(tf.cos).get_concrete_function(x).add_to_graph()
+    return tf.sin(x)
+
+
+MODELS = {
+    "inline-symbolic-gradients": symbolic_gradient,
+    "trim-library": spare_function,
+    "fuse-maps": lambda x: total_of(rows(x).map(tf.sin).map(lambda v: v * 3)),
+    "fuse-filters": lambda x: total_of(
+        rows(x).filter(lambda v: v[0, 0] > -0.5).filter(lambda v: v[0, 1] < 0.5)
+    ),
+    "fuse-map-filter": lambda x: total_of(rows(x).map(tf.sin).filter(lambda v: v[0, 0] > 0)),
+    "lower-recurrences": loops.plain,
+    "lower-tensor-lists": lambda x: tf.scan(lambda s, row: tf.sin(s) + row, x[0]),
+    "lower-ops": lambda x: tf.nn.softplus(x * 30),
+    "lower-complex": lambda x: tf.abs(tf.exp(tf.complex(x, x * weights(3)))),
+    "fold-zero-products": lambda x: tf.boolean_mask(x, x > 0) * 0.0 + 1,
+}
+
+
+def graph_of(function):
+    with tf.Graph().as_default() as graph:
+        tf.identity(function(tf.compat.v1.placeholder("float32", [1, 5, 3], "x")), "y")
+    return graph.as_graph_def(add_shapes=True)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_pass_fires_and_keeps_the_result(name):
+    graph, x = graph_of(MODELS[name]), oracle.normal(1, 5, 3)
+    text = io.dumps(graphs.load(graph, fetches=["y"]), "mlir")
+    expected = sessions.run(graph, "y:0", x=x)
+    assert expected.any()
+    for result, fired in changed_forms(graph, text, name, ["y"]):
+        assert fired
+        np.testing.assert_allclose(sessions.run(result, "y:0", x=x), expected, 1e-5, 1e-6)
+
+
+def test_regions_which_only_mlir_has_are_outlined():
+    graph, x = graph_of(MODELS["lower-tensor-lists"]), oracle.normal(1, 5, 3)
+    module = graphs.load(graph, fetches=["y"])
+    Pipeline.parse("tf-functional-control-flow-to-regions").run(module)
+    assert b"WhileRegion" in io.dumps(module, "mlir")
+    Pipeline.parse("outline-regions").run(module)
+    assert b"WhileRegion" not in io.dumps(module, "mlir")
+    result = type(graphs.graph()).FromString(io.dumps(module, "graphdef"))
+    np.testing.assert_allclose(sessions.run(result, "y:0", x=x), sessions.run(graph, "y:0", x=x))
+
+
+def test_every_pass_is_shown_to_fire():
+    """Streaming changes a SavedModel's signatures, and has tests of its own."""
+    covered = {*MODELS, *(each.partition("{")[0] for each in ON_PROGRAMS), "outline-regions"}
+    assert BUILT_IN.keys() - covered == {"stream-recurrences"}

@@ -10,12 +10,16 @@ import shutil
 import sys
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
-from fixtures import demo
+import prelite
+from fixtures import demo, op_reference, rule_examples
 from fixtures.pass_reference import reference
 from fixtures.shell import run_program, run_script
+from prelite_passes.lowering import lower_ops
+from prelite_passes.rewrite.rule import rules_in
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
@@ -68,6 +72,22 @@ def test_the_commands_succeed(page, python, pip, tmp_path, monkeypatch):
 
 def test_the_pass_reference_is_up_to_date():
     assert (DOCS / "passes.md").read_text() == reference(), "run `make docs`"
+
+
+def test_the_list_of_lowered_ops_is_up_to_date():
+    assert (DOCS / "ops.md").read_text() == op_reference.reference(), "run `make docs`"
+
+
+def test_the_guides_rule_gives_tensorflows_results(tmp_path, monkeypatch):
+    blocks = BLOCK.findall((DOCS / "writing-a-rule.md").read_text())
+    (source,) = (body for _, _, title, body in blocks if title)
+    exec(source, vars(guide := ModuleType("guide")))
+    (rule,) = rules_in(guide)
+    monkeypatch.setattr(lower_ops, "families", lambda: {"guide": [rule]})
+    model = rule_examples.Model(cases := rule_examples.cases_of([rule]), tmp_path / "model")
+    signature = rule_examples.runner(prelite.convert(model.folder, verify=False).content)
+    for case in cases:
+        model.check(case, signature(case.name))
 
 
 def test_each_message_under_troubleshooting_exists():

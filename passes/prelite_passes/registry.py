@@ -25,8 +25,9 @@ BUILT_IN = {
     "pin-shapes": "cleanup.pin_shapes:PinShapes",
     "lower-recurrences": "recurrent.lower:LowerRecurrences",
     "stream-recurrences": "streaming.stream:StreamRecurrences",
-    "lower-complex": "lowering.complex:LowerComplex",
-    "fold-zero-products": "lowering.zero_products:FoldZeroProducts",
+    "lower-ops": "lowering.lower_ops:LowerOps",
+    "lower-complex": "lowering.lower_ops:LowerComplex",
+    "fold-zero-products": "lowering.lower_ops:FoldZeroProducts",
     "lower-tensor-lists": "control_flow.tensor_lists:LowerTensorLists",
     "prepare-for-tflite": "presets.for_tflite:PrepareForTflite",
 }

@@ -12,8 +12,9 @@ from fixtures import graphs, loops, oracle
 from fixtures.modules import save
 from prelite.cli.main import main
 from prelite.formats import io, schema
-from prelite.formats.saved_model.trust import action
+from prelite.formats.graphdef.op_registry import OPS
 from prelite_passes.ir import Node
+from prelite_passes.ops.trust import action
 
 SPECS = {"x": tf.TensorSpec([2])}
 NASTY = 'a"\n\x1b[31m[bold]*/ \\'
@@ -89,9 +90,9 @@ def test_known_ops():
         "DebugIdentityV2",
         "DataServiceDataset",
     ]
-    assert [op for op in acting if not action(Node(op))] == []
+    assert [op for op in acting if not action(Node(op), OPS)] == []
     harmless = ["MatMul", "Snapshot", "HashTableV2", "PrintV2", "Assert", "CTCBeamSearchDecoder"]
-    assert [op for op in harmless if action(Node(op))] == []
+    assert [op for op in harmless if action(Node(op), OPS)] == []
 
 
 @pytest.fixture(scope="module")

@@ -163,7 +163,6 @@ CALL = 'func.func @main() {{\n "tf.PartitionedCall"() {{f = @{}}} : () -> ()\n r
     ("text", "pipeline", "message"),
     [
         (CALL.format("main"), "inline", "in.mlir:2:2: .*'main' is recursive"),
-        (CALL.format("g") + "func.func private @g()", "inline", "2:2: .*'g' has no body"),
         (CALL.format("g"), "trim-library", "2:2: undefined function 'g'"),
         (CALL.format("g"), "select-implementation", "2:2: undefined function 'g'"),
         (CALL.format("g") + "func.func private @g(tensor<f32>)", "", "0 arguments, but 'g' has 1"),

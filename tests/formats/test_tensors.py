@@ -64,7 +64,7 @@ def test_listed_elements_are_filled_out_as_tensorflow_does(dtype, shape, fields)
 
 
 def test_a_type_that_numpy_lacks_has_no_array():
-    assert read_tensor(proto("bfloat16", (1,), half_val=[1])).array is None
+    assert read_tensor(proto("qint8", (1,), int_val=[1])).array is None
 
 
 @pytest.mark.parametrize("fields", [{"tensor_content": b"abc"}, {"float_val": [1, 2, 3]}])

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from fixtures import graphs, sessions
 from fixtures import graphs as g
 from fixtures.sessions import run
 from prelite import PreliteError
@@ -80,3 +81,21 @@ def test_an_operand_from_an_unknown_op_keeps_its_type():
 def test_a_branch_that_is_missing_is_an_error():
     with pytest.raises(PreliteError, match="node 'y': undefined function 'Gone'"):
         g.transform(graph(index(0), g.case("y", "index", ["Gone"])), FOLD)
+
+
+@pytest.mark.parametrize("fetched", ["cond", "y"])
+def test_the_call_leaves_a_scope_that_other_nodes_use(fetched):
+    """TensorFlow would inline it as `cond/product`, and abort on the second node of that name."""
+    sides = {"then_branch": FunctionRef("Twice"), "else_branch": FunctionRef("Twice")}
+    nodes = [
+        graphs.placeholder(),
+        graphs.const("on", True),
+        graphs.node("cond", "If", "on", "x", Tcond=BOOL, Tin=(FLOAT32,), Tout=(FLOAT32,), **sides),
+        graphs.node("cond/product", "Neg", "cond", T=FLOAT32),
+        graphs.node("y", "Neg", "cond/product", T=FLOAT32),
+    ]
+    graph = graphs.graph(nodes, [graphs.times("Twice", 2)])
+    after = graphs.transform(graph, "fold-branches", fetches=[fetched])
+    (call,) = (each.name for each in after.node if each.op.endswith("Call"))
+    assert not any(each.name.startswith(f"{call}/") for each in after.node)
+    assert sessions.run(after, f"{fetched}:0", x=3.0) == 6

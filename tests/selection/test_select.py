@@ -2,11 +2,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fixtures import graphs, sessions
 from fixtures import graphs as g
 from fixtures.sessions import run
 from prelite import PreliteError
-from prelite_passes.ir import AttrRef
-from prelite_passes.ir.types import FLOAT32
+from prelite_passes.ir import AttrRef, FunctionRef
+from prelite_passes.ir.types import BOOL, FLOAT32
 
 SELECT = "select-implementation"
 TPU = "/device:TPU:0"
@@ -165,3 +166,15 @@ def test_any_tree_of_calls_computes_what_its_devices_ask_for(calls, random):
     assert g.transform(before) == before
     assert g.transform(after, pipeline) == after
     assert run(after, [f"n{number}:0" for number in range(len(nodes))], n0=1) == expected
+
+
+@pytest.mark.parametrize(("other", "expected"), [("Five", 2), ("ScaleCpu", 3)])
+def test_a_twin_as_a_branch_is_selected_unless_the_branch_chooses_between_twins(other, expected):
+    sides = {"then_branch": FunctionRef("ScaleGpu"), "else_branch": FunctionRef(other)}
+    types = {"Tcond": BOOL, "Tin": (FLOAT32,), "Tout": (FLOAT32,)}
+    branch = graphs.node("y", "If", "on", "x", device=graphs.CPU, **types, **sides)
+    nodes = [graphs.placeholder(), graphs.placeholder("on", BOOL), branch]
+    graph = graphs.graph(nodes, [*graphs.scale_twins(), graphs.times("Five", 5)])
+    assert "ScaleCpu" in graphs.functions_of(graphs.transform(graph, "trim-library"))
+    after = graphs.transform(graph, "select-implementation,trim-library")
+    assert sessions.run(after, "y:0", x=1.0, on=True) == expected

@@ -10,7 +10,10 @@ from prelite.driver.options import Options
 from prelite.driver.preparation import chosen_signatures, rewrite
 from prelite.driver.workspace import open_workspace
 from prelite.formats.sources import Model
+from prelite_passes.analysis.flow import inference_functions, live_nodes
+from prelite_passes.ir.opcodes import CONTROL_FLOW
 from prelite_passes.pipeline.remarks import Layer, Remark
+from prelite_passes.recurrent.recurrence import LAYER_NAME
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,7 @@ class Preparation:
     layers: Sequence[Layer]
     remarks: Sequence[Remark]
     needs_finish: bool
-    """Whether the converter will write a fused LSTM, which is inexact until `finish`."""
+    """Whether the converter will write a fused LSTM, a branch or a loop for `finish` to mend."""
 
 
 def prepare(
@@ -46,5 +49,9 @@ def prepare(
         module = workspace.load()
         chosen_signatures(module, options.signatures)
         manifest = rewrite(module, options, context, Path(output))
+    nodes = (node for each in inference_functions(module) for node in live_nodes(module, each))
+    needs_finish = bool(manifest.layers) or any(
+        node.op in CONTROL_FLOW and LAYER_NAME not in node.attrs for node in nodes
+    )
     layers = list(dict.fromkeys(context.remarks.layers))  # Each signature repeats them.
-    return Preparation(Path(output), layers, context.remarks.entries, bool(manifest.layers))
+    return Preparation(Path(output), layers, context.remarks.entries, needs_finish)

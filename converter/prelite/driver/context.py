@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from prelite.formats import schema
 from prelite.formats.endpoints import GraphIndex
 from prelite.formats.graphdef.encoding import parse_binary, to_binary
-from prelite.formats.graphdef.op_registry import RegisteredOps
+from prelite.formats.graphdef.op_registry import OPS
 from prelite.formats.graphdef.reader import read_graph
 from prelite.formats.graphdef.writer import tensor_name, write_graph
 from prelite.formats.io import is_mlir
-from prelite.formats.saved_model.trust import action
 from prelite.workers.process import JobError
 from prelite.workers.tensorflow import gradients, kernels
 from prelite_passes.functions.trim import reachable_from
@@ -29,11 +28,13 @@ from prelite_passes.ir import (
     Value,
     walk,
 )
+from prelite_passes.ir.calls import named_functions
 from prelite_passes.ir.clone import Cloner
 from prelite_passes.ir.graph import ARGUMENT
 from prelite_passes.ir.module import Library
 from prelite_passes.ir.names import Names
 from prelite_passes.ir.traversal import ancestors
+from prelite_passes.ops.trust import action
 from prelite_passes.pipeline import Context, Remarks
 
 _SUBJECT = "subject"
@@ -57,7 +58,7 @@ class WorkerTensorFlow:
             return None
 
     def evaluate(self, node: Node, inputs: Sequence[Array]) -> list[Array] | None:
-        if node.op not in schema.op_defs() or node.attrs.function_keys() or action(node):
+        if node.op not in schema.op_defs() or named_functions(node.attrs) or action(node, OPS):
             return None
         builder = Builder(Names([_SUBJECT]))
         builder.nodes.append(_alone(node, [builder.value(array) for array in inputs]))
@@ -72,7 +73,7 @@ class WorkerTensorFlow:
         builder.call(function, inputs)
         builder.nodes[-1].name = _SUBJECT
         library = _library(module, function)
-        if any(action(node) for each in library.functions for node in walk(each)):
+        if any(action(node, OPS) for each in library.functions for node in walk(each)):
             return None
         names = [f"{value.node.name}:0" for value in inputs]
         feeds = [dict(zip(names, arrays, strict=True)) for arrays in calls]
@@ -144,4 +145,4 @@ def _run(
 
 
 def new_context(remarks: Remarks | None = None) -> Context:
-    return Context(RegisteredOps(), WorkerTensorFlow(), remarks or Remarks())
+    return Context(OPS, WorkerTensorFlow(), remarks or Remarks())

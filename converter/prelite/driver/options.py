@@ -10,6 +10,7 @@ from prelite.runtimes.litert import RUNTIMES
 from prelite.verification.comparison import TOLERANCE
 from prelite_passes.cleanup.input_shapes import MAX_SIZE, NO_SHAPES, InputShapes
 from prelite_passes.errors import PreliteError, UsageError
+from prelite_passes.ops.targets import Runtime
 from prelite_passes.recurrent.forms import AUTO, FASTEST, Forms
 
 LIMITS = {"dynamic": 0.05, "float16": 0.01, "int8": 0.1, "int16x8": 0.05}
@@ -28,7 +29,7 @@ class Options:
     fetches: tuple[str, ...] = ()
     forms: Forms = AUTO
     streaming: bool = False
-    runtime: str = "interpreter"
+    runtime: Runtime = "interpreter"
     quantize: str | None = None
     quantize_io: bool = False
     allow_custom_ops: bool = False

@@ -21,9 +21,10 @@ from prelite_passes.analysis.flow import inference_functions, live_nodes
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Module
 from prelite_passes.ir.module import Stream
+from prelite_passes.ir.rename import rename_functions
+from prelite_passes.ops.families import CUDNN_OPS
 from prelite_passes.pipeline import Context
 from prelite_passes.presets.for_tflite import PrepareForTflite
-from prelite_passes.recurrent.cudnn import CUDNN_OPS
 from prelite_passes.recurrent.forms import Forms
 from prelite_passes.recurrent.fused import manifest_of
 from prelite_passes.recurrent.manifest import Manifest
@@ -55,12 +56,30 @@ def rewrite(module: Module, options: Options, context: Context, target: Path) ->
     if options.streaming:
         streaming = "blocks" if options.runtime == "interpreter" else "steps"
     PrepareForTflite(
-        options.batch_size, options.input_shapes, options.forms, fusion_ban(options), streaming
+        options.batch_size,
+        options.input_shapes,
+        options.forms,
+        fusion_ban(options),
+        streaming,
+        options.runtime,
+        options.is_calibrated,
     ).run(module, context)
     embed_vocabularies(module, context)
+    _keep_names_apart(module)
     manifest = manifest_of(module, context, module.signatures)
     write_saved_model(module, target, manifest)
     return manifest
+
+
+def _keep_names_apart(module: Module) -> None:
+    """The converter imports each signature by itself, and numbers each function as it does so.
+
+    It then takes equal names for one function, and `f1` with the number 10 equals `f11` with 0.
+    """
+    library = module.functions
+    crowded = [each.name for each in library if f"{each.name}9" in library and not each.public]
+    if crowded:
+        rename_functions(module, {name: library.fresh_name(f"{name}_") for name in crowded})
 
 
 def prepare_for_converter(workspace: Workspace, options: Options, context: Context) -> Prepared:

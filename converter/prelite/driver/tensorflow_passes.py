@@ -1,5 +1,6 @@
 """TensorFlow's own MLIR passes, as one step of a pipeline."""
 
+import re
 from dataclasses import dataclass
 from functools import cache
 from typing import Self
@@ -17,8 +18,8 @@ from prelite_passes.analysis.interfaces import (
 )
 from prelite_passes.errors import PreliteError, UsageError
 from prelite_passes.functions.trim import reachable_from
-from prelite_passes.ir import Attributes, FunctionRef, Module, Node, walk
-from prelite_passes.ir.calls import callee_name, references
+from prelite_passes.ir import Attributes, Function, FunctionRef, Module, Node, walk
+from prelite_passes.ir.calls import callee_name, references, runs_functions
 from prelite_passes.ir.clone import clone_function
 from prelite_passes.ir.module import Library
 from prelite_passes.ir.verifier import verify
@@ -55,23 +56,34 @@ class TensorFlowPasses(Pass):
 
     def run(self, module: Module, context: Context) -> None:
         source = module if is_mlir(module) else to_mlir(module)
-        check_safe_for_tensorflow(source, "run its passes")
         whole = _whole_functions(source)
         # They are put back afterwards, so what they call has to be there, as it was.
         kept = reachable_from(source, [source.functions[name] for name in whole])
-        options = PrintOptions(debug_info=True, names_as_locations=True)
-        text = print_mlir(_shielded(source, whole, kept), options)
+        shielded = _shielded(source, whole, kept)
+        check_safe_for_tensorflow(shielded, "run its passes")
+        text = print_mlir(shielded, PrintOptions(debug_info=True, names_as_locations=True))
         try:
             text = mlir.run_passes(text, self.pipeline)
         except WorkerCrashError:
             raise
         except PreliteError as error:
-            raise PreliteError(f"TensorFlow's {self.pipeline} failed: {error.message}") from None
+            message = f"TensorFlow's {self.pipeline} failed: {error.message}"
+            raise PreliteError(message, self._locate(shielded) or error.where) from None
         result = read_mlir(text, f"<output of {self.pipeline}>")
         result.origin.names_as_attributes = source.origin.names_as_attributes
         _unshield(result, source, kept)
         verify(result)
         module.adopt(result)
+
+    def _locate(self, module: Module) -> str:
+        """Fail once more, with each op's place in the user's file as its location."""
+        try:
+            mlir.run_passes(
+                print_mlir(module, PrintOptions(places_as_locations=True)), self.pipeline
+            )
+        except PreliteError as error:
+            return error.where if re.fullmatch(r".+:[0-9]+:[0-9]+", error.where) else ""
+        return ""
 
 
 @cache
@@ -94,9 +106,11 @@ def _runnable(step: Step) -> str:
 def _whole_functions(module: Module) -> list[str]:
     index = InterfaceIndex(module)
     names = [function.name for function in module.functions if is_guarded(function)]
+    named = {name for function in module.all_functions() for _, name in references(function)}
+    names += [each.name for each in module.functions if each.is_declaration and each.name in named]
     for function in module.all_functions():
         for node, name in references(function):
-            if name == callee_name(node) and name in index:
+            if runs_functions(node) and name in index:
                 undecided = awaits_selection(node, module.functions[name])
                 names += [name, *index.twins(name)] if undecided else []
     return list(dict.fromkeys(names))
@@ -116,11 +130,21 @@ def _shielded(module: Module, whole: list[str], kept: set[str]) -> Module:
         function.public = original.public
         if function.name in whole:
             function.attrs["_noinline"] = True
+        if function.name in whole and function.is_declaration:
+            _give_body(function)
         for node in walk(function):
             # MLIR inlines a func.call whatever its callee's attributes say.
             if node.op == "func.call" and callee_name(node) in whole:
                 _respell(node, "StatefulPartitionedCall", {_WAS_FUNC_CALL: True})
     return copy
+
+
+def _give_body(declaration: Function) -> None:
+    """TensorFlow crashes on a callee that has none. It can tell nothing about this one."""
+    types = [result.type for result in declaration.results]
+    unknown = Node(_KEEPER, inputs=declaration.arguments, types=types)
+    declaration.body.nodes, declaration.body.results = [unknown], list(unknown.outputs)
+    declaration.is_declaration, declaration.origin = False, None
 
 
 def _unshield(result: Module, source: Module, kept: set[str]) -> None:

@@ -28,6 +28,8 @@ def convert(
     # `from_saved_model` would load the model in Python first, which is slow and loses signatures.
     converter = TFLiteSavedModelConverterV2(str(folder), set(tags), list(signatures))
     converter.allow_custom_ops = allow_custom_ops
+    # Left on, it turns each constant infinity into the largest float. A quantizer needs that.
+    converter.canonicalizing_inf_as_min_max_float = quantize is not None
     if allow_flex:
         converter.target_spec.supported_ops = [
             tf.lite.OpsSet.TFLITE_BUILTINS,

@@ -22,8 +22,11 @@ def _checked(action: Callable[[], str]) -> str:
     try:
         text = action()
     except tf.errors.OpError as error:
-        first = re.sub(r"^.*?error: ", "", error.message.strip().partition("\n")[0])
-        raise PreliteError(first.removeprefix("Invalid pass_pipeline: ")[:400]) from None
+        line = error.message.strip().partition("\n")[0]
+        named = re.search(r'error: loc\("(.*?)"\): ', line)
+        cause = line[named.end() :] if named else re.sub(r"^.*?error: ", "", line)
+        message = cause.removeprefix("Invalid pass_pipeline: ")[:400]
+        raise PreliteError(message, named[1] if named else "") from None
     if text.startswith("// error"):
         raise PreliteError("it gave no result and no reason")
     return text

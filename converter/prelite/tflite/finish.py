@@ -1,7 +1,7 @@
-"""Make the converter's fused LSTMs compute what the source did.
+"""Make the converter's fused LSTMs, branches and loops compute what the source did.
 
-As the converter writes it, the op keeps its state from one invoke to the next, starts from zero
-whatever constant the source started from, and clips its cell to ±10.
+As the converter writes it, the fused op keeps its state from one invoke to the next, starts from
+zero whatever constant the source started from, and clips its cell to ±10.
 """
 
 from collections.abc import Sequence
@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from ai_edge_litert import schema_py_generated as schema
 
 from prelite.tflite import flatbuffer
+from prelite.tflite.aliasing import separate_results
+from prelite.tflite.empty_outputs import copy_shrinking_outputs
 from prelite.tflite.fused_lstm import CELL, HIDDEN, find_fused_lstms
 from prelite_passes.errors import PreliteError
 from prelite_passes.recurrent.manifest import MATCH_LIMIT, FusedLayer, Manifest
@@ -21,6 +23,8 @@ def finished(content: bytes, manifest: Manifest | None) -> bytes:
 
 def finish(model: schema.ModelT, manifest: Manifest | None) -> None:
     """Cure every fused LSTM. With no manifest, a constant initial state is taken to be zero."""
+    separate_results(model)
+    copy_shrinking_outputs(model)
     lstms = find_fused_lstms(model)
     layers: Sequence[FusedLayer | None] = [None] * len(lstms)
     if manifest is not None:

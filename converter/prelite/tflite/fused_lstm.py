@@ -31,6 +31,8 @@ class FusedLstm:
     def describe(self) -> FusedLayer:
         """The layer as far as the file tells it, with zeros for a constant initial state."""
         kernel, recurrent_kernel, bias = map(self._weights, (_KERNEL, _RECURRENT_KERNEL, _BIAS))
+        if recurrent_kernel.ndim == 1:  # The diagonals of an IndyLSTM, gate after gate.
+            recurrent_kernel = recurrent_kernel.reshape(4, -1).T
         hidden, cell = (
             None if self._is_computed(slot) else np.zeros(self._state(slot).shape)
             for slot in (HIDDEN, CELL)

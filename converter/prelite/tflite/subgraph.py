@@ -12,8 +12,18 @@ from numpy.typing import ArrayLike, NDArray
 from prelite.tflite.flatbuffer import builtin_code, require_runtime
 from prelite.tflite.flatbuffer import dtype as _dtype
 
+_Op, _Type = schema.BuiltinOperator, schema.TensorType
+
+COPIES = (_Op.MAXIMUM, _Op.LOGICAL_OR)
+"""They copy a tensor that is both their operands, and never do so before the graph runs."""
+
 _SLICE_VERSIONS = {schema.TensorType.INT8: (2, "1.14.0"), schema.TensorType.INT16: (4, "2.4.0")}
 """The op's version for each type, and the first runtime that has it."""
+_MAXIMUM_VERSIONS = {
+    **dict.fromkeys((_Type.FLOAT32, _Type.INT32, _Type.INT64, _Type.UINT8), (1, "1.14.0")),
+    _Type.INT8: (2, "1.14.0"),
+    _Type.INT16: (4, "2.3.0"),
+}
 
 
 @dataclass(frozen=True)
@@ -27,7 +37,14 @@ class Subgraph:
         return [op for op in self.graph.operators or () if builtin_code(self.model, op) == code]
 
     def writer(self, tensor: int) -> schema.OperatorT | None:
-        return next((op for op in self.graph.operators if tensor in op.outputs), None)
+        return next((op for op in self.graph.operators or () if tensor in (op.outputs or ())), None)
+
+    def is_constant(self, tensor: int) -> bool:
+        return self.model.buffers[self.graph.tensors[tensor].buffer].data is not None
+
+    def can_copy(self, tensor: int) -> bool:
+        """Whether the copy is computed element by element, and so has memory of the usual kind."""
+        return self.graph.tensors[tensor].type in (_Type.BOOL, *_MAXIMUM_VERSIONS)
 
     def count_reads(self, tensor: int) -> int:
         readers = [self.graph.outputs, *(op.inputs for op in self.graph.operators)]
@@ -90,13 +107,33 @@ class Subgraph:
         for place, tensor in enumerate(self.graph.outputs):
             is_float = self.graph.tensors[tensor].type == schema.TensorType.FLOAT32
             if is_float and tensor in self.graph.inputs:
-                self.graph.outputs[place] = self.add_like(tensor, "prelite/copy", variable=False)
-                maximum = schema.OperatorT(
-                    opcodeIndex=self._opcode(schema.BuiltinOperator.MAXIMUM, 1),
-                    inputs=[tensor, tensor],
-                    outputs=[self.graph.outputs[place]],
-                )
-                self.graph.operators.append(maximum)
+                self.copy_output(place)
+
+    def copy_output(self, place: int) -> None:
+        """Give the output at this position a tensor of its own, which the last op writes."""
+        source = self.graph.outputs[place]
+        entry = self.graph.tensors[source]
+        target = self.graph.outputs[place] = self.add_like(source, "prelite/copy", variable=False)
+        if entry.type == schema.TensorType.BOOL:
+            self._append(_Op.LOGICAL_OR, [source, source], target)
+        elif entry.type in _MAXIMUM_VERSIONS:
+            self._append(_Op.MAXIMUM, [source, source], target, *_MAXIMUM_VERSIONS[entry.type])
+        else:
+            vector = schema.TensorT(shape=[len(entry.shape or ())], type=schema.TensorType.INT32)
+            shape = self._append(_Op.SHAPE, [source], self._add(vector, "prelite/shape"))
+            shape.builtinOptionsType = schema.BuiltinOptions.ShapeOptions
+            shape.builtinOptions = schema.ShapeOptionsT(outType=schema.TensorType.INT32)
+            self._append(_Op.RESHAPE, [source, *shape.outputs], target)
+
+    def _append(
+        self, code: int, inputs: list[int], output: int, version: int = 1, runtime: str = "1.14.0"
+    ) -> schema.OperatorT:
+        require_runtime(self.model, runtime)
+        op = schema.OperatorT(
+            opcodeIndex=self._opcode(code, version), inputs=inputs, outputs=[output]
+        )
+        self.graph.operators = [*(self.graph.operators or ()), op]
+        return op
 
     def _add(self, entry: schema.TensorT, name: str) -> int:
         index = len(self.graph.tensors)

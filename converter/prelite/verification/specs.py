@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from prelite_passes.analysis.flow import Readers
-from prelite_passes.analysis.inference import Analysis
+from prelite_passes.analysis.inference import analyze
 from prelite_passes.analysis.input_domains import domain_of
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import DType, Module, Value
@@ -24,7 +24,7 @@ class InputSpec:
 
 
 def input_specs(module: Module, context: Context) -> dict[str, dict[str, InputSpec]]:
-    analysis, readers = Analysis(module, context), Readers(module)
+    analysis, readers = analyze(module, context), Readers(module)
 
     def spec(name: str, value: Value) -> InputSpec:
         dtype = value.type.dtype

@@ -1,38 +1,9 @@
-"""Whether running a node can be observed other than through its results."""
-
-from enum import IntEnum
+"""The effects of a node, with those of the functions and regions that it runs."""
 
 from prelite_passes.ir import Function, Module, Node, walk
 from prelite_passes.ir.calls import named_functions
 from prelite_passes.ir.definitions import OpRegistry
-from prelite_passes.ir.opcodes import (
-    CALLS,
-    CASES,
-    FRAME_OPS,
-    HELD_LAYER,
-    IFS,
-    REGION_CONTROL_FLOW,
-    WHILES,
-    WRAPPERS,
-)
-
-
-class Effect(IntEnum):
-    NONE = 0
-    READS = 1
-    """Its results depend on state, but it can go if they are unused."""
-    WRITES = 2
-
-
-_READERS = frozenset(
-    {"VarHandleOp", "ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape"}
-    | {"VarIsInitializedOp", "Variable", "VariableV2", "DeviceIndex", "HashTableV2"}
-    | {"LookupTableFindV2", "LookupTableSizeV2"}
-    | {"RandomUniform", "RandomUniformInt", "RandomStandardNormal", "TruncatedNormal"}
-    | {"CudnnRNN", "CudnnRNNV2", "CudnnRNNV3"}  # Stateful for their dropout alone.
-)
-_AS_THEIR_FUNCTIONS = CALLS | IFS | CASES | WHILES | {"SymbolicGradient"}
-_AS_THEIR_REGIONS = REGION_CONTROL_FLOW | WRAPPERS | {"tensor.cast", HELD_LAYER}
+from prelite_passes.ops.effects import AS_THEIR_FUNCTIONS, Effect, effect_of
 
 
 class Effects:
@@ -46,7 +17,7 @@ class Effects:
 
     def of(self, node: Node) -> Effect:
         effect = self._own(node)
-        if node.op in _AS_THEIR_FUNCTIONS:
+        if node.op in AS_THEIR_FUNCTIONS:
             effect = max([effect, *map(self._of_name, named_functions(node.attrs))])
         for region in node.regions:
             effect = max([effect, *(self.of(inner) for block in region for inner in block.nodes)])
@@ -58,18 +29,8 @@ class Effects:
 
     def _own(self, node: Node) -> Effect:
         if (effect := self._of_ops.get(op := node.op)) is None:
-            effect = self._of_ops[op] = self._of_op(op)
+            effect = self._of_ops[op] = effect_of(op, self._ops)
         return effect
-
-    def _of_op(self, op: str) -> Effect:
-        if op in _READERS:
-            return Effect.READS
-        if op in _AS_THEIR_FUNCTIONS | _AS_THEIR_REGIONS | FRAME_OPS or op.startswith("arith."):
-            return Effect.NONE
-        definition = self._ops.get(op)
-        if definition is None or definition.is_stateful:
-            return Effect.WRITES
-        return Effect.WRITES if any(p.type.is_ref for p in definition.inputs) else Effect.NONE
 
     def _of_name(self, name: str) -> Effect:
         if name not in self._of_functions:
@@ -89,7 +50,7 @@ class Effects:
                 continue
             nodes = walk(function)
             effects[name] = max(map(self._own, nodes), default=Effect.NONE)
-            calls = (node for node in nodes if node.op in _AS_THEIR_FUNCTIONS)
+            calls = (node for node in nodes if node.op in AS_THEIR_FUNCTIONS)
             for callee in (each for node in calls for each in named_functions(node.attrs)):
                 if callee not in callers and callee not in effects:
                     pending.append(callee)

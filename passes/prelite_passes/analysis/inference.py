@@ -5,6 +5,7 @@ Facts flow into a function only if one node alone runs it. Any other starts from
 
 from collections.abc import Sequence
 from functools import reduce
+from typing import Any
 
 from prelite_passes.analysis.effects import Effects
 from prelite_passes.analysis.flow import (
@@ -15,7 +16,7 @@ from prelite_passes.analysis.flow import (
 )
 from prelite_passes.analysis.node_facts import NodeFacts, declared_shapes, with_hint
 from prelite_passes.analysis.variables import variable_facts
-from prelite_passes.ir import Block, Function, Module, Node, Value
+from prelite_passes.ir import Attributes, Block, Function, Module, Node, Value
 from prelite_passes.ir.opcodes import WHILES, WRAPPERS
 from prelite_passes.ir.traversal import in_execution_order
 from prelite_passes.ops.facts import UNKNOWN, Fact, Joiner, as_dims
@@ -24,25 +25,66 @@ from prelite_passes.pipeline import Context
 _MAX_CALL_DEPTH = 40
 
 
+_Inference = tuple[Attributes, tuple[Any, ...], list[Fact]]
+"""A node's attributes, all else that its facts were inferred from, and those facts."""
+
+
+def analyze(module: Module, context: Context) -> "Analysis":
+    """The module's analysis, brought up to date. Only what has changed is inferred again."""
+    kept = context.analysis
+    if isinstance(kept, Analysis) and kept.module is module:
+        kept.update()
+        return kept
+    context.analysis = analysis = Analysis(module, context)
+    return analysis
+
+
 class Analysis:
-    """A snapshot: `analysis[value]` is the fact about a value that existed when it was made."""
+    """`analysis[value]` is the fact about a value, as of the last update."""
 
     def __init__(self, module: Module, context: Context) -> None:
         self.module = module
-        self.effects = Effects(module, context.ops)
+        self._ops = context.ops
+        self._nodes = NodeFacts(context)
+        self._facts: dict[Value, Fact] = {}
+        self._given: dict[Value, Fact] = {}
+        self._inferred: dict[Node, _Inference] = {}
+        self.update()
+
+    def __getitem__(self, value: Value) -> Fact:
+        return self._facts.get(value) or Fact(as_dims(value.type.shape))
+
+    def update(self) -> None:
+        module = self.module
+        self.effects = Effects(module, self._ops)
         self.owned = owned_functions(module)
         self.functions = inference_functions(module)
-        self._nodes = NodeFacts(context, self.effects)
-        self._given = variable_facts(module, context.ops)
-        self._given |= {value: Fact(as_dims(value.type.shape)) for value in module.feeds}
-        self._facts: dict[Value, Fact] = {}
+        self._facts = {}
+        self._inferred_earlier, self._inferred = self._inferred, {}
+        given = variable_facts(module, self._ops)
+        given |= {value: Fact(as_dims(value.type.shape)) for value in module.feeds}
+        self._given = {value: self._kept_if_alike(value, fact) for value, fact in given.items()}
         self._orders: dict[Block, list[Node]] = {}
         for function in self.functions:
             if function.body not in self._orders:
                 self._run(function, [UNKNOWN] * len(function.arguments), depth=0)
+        self._inferred_earlier = {}
 
-    def __getitem__(self, value: Value) -> Fact:
-        return self._facts.get(value) or Fact(as_dims(value.type.shape))
+    def add(self, node: Node) -> None:
+        """Take in a new node whose operands are known, and give its results their shapes."""
+        facts = self._nodes.infer(node, [self[value] for value in node.inputs])
+        for value, fact in zip(node.outputs, facts, strict=True):
+            self.assume(value, fact)
+
+    def assume(self, value: Value, fact: Fact) -> None:
+        """Hold until the next update."""
+        self._facts[value] = fact
+        value.type = value.type.with_shape(fact.shape)
+
+    def _kept_if_alike(self, value: Value, fact: Fact) -> Fact:
+        """An input's earlier fact if it says the same, so that all that followed from it stands."""
+        earlier = self._given.get(value)
+        return earlier if earlier and _is_alike(earlier, fact) else fact
 
     def _run(self, function: Function, arguments: Sequence[Fact], depth: int) -> list[Fact]:
         facts, given = self._facts, self._given
@@ -63,10 +105,18 @@ class Analysis:
                 outputs = self._invoke(node, inner, inputs, depth + 1)
                 outputs = list(map(with_hint, outputs, declared_shapes(node)))
             else:
-                outputs = self._nodes.infer(node, inputs)
+                outputs = self._infer(node, inputs)
             for value, fact in zip(node.outputs, outputs, strict=True):
                 facts[value] = given.get(value, fact)
         return [self[value] for value in block.results]
+
+    def _infer(self, node: Node, inputs: list[Fact]) -> list[Fact]:
+        basis = (node.op, node.attrs.revision, inputs, [value.type for value in node.outputs])
+        known = self._inferred.get(node) or self._inferred_earlier.get(node)
+        if known is None or known[0] is not node.attrs or known[1] != basis:
+            known = node.attrs, basis, self._nodes.infer(node, inputs)
+        self._inferred[node] = known
+        return known[2]
 
     def _run_regions(self, node: Node, depth: int) -> list[Fact]:
         outputs = [UNKNOWN] * len(node.outputs)
@@ -98,3 +148,13 @@ class Analysis:
                 self._run(condition, carried, depth)
                 return carried
             carried = joined
+
+
+def _is_alike(first: Fact, second: Fact) -> bool:
+    if first.target and second.target:
+        return _is_alike(first.target, second.target)
+    return (first.shape, first.constant, first.target) == (
+        second.shape,
+        second.constant,
+        second.target,
+    )

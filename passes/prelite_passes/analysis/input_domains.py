@@ -6,22 +6,7 @@ from prelite_passes.analysis.flow import Readers
 from prelite_passes.analysis.inference import Analysis
 from prelite_passes.ir import Node, Value
 from prelite_passes.ir.calls import callee_name
-from prelite_passes.ir.opcodes import IDENTITIES
-
-_KEEP_VALUES = IDENTITIES | {
-    *(
-        "Cast",
-        "Reshape",
-        "ExpandDims",
-        "Squeeze",
-        "StridedSlice",
-        "Slice",
-        "Transpose",
-        "ReverseV2",
-    ),
-    *("Unpack", "Pack", "ConcatV2", "Split", "SplitV", "Select", "SelectV2", "EnsureShape"),
-    *("TensorListFromTensor", "TensorListGetItem"),
-}
+from prelite_passes.ops.domains import KEEP_VALUES, index_operand
 
 
 @dataclass(frozen=True)
@@ -33,9 +18,9 @@ class Domain:
 
 
 def domain_of(value: Value, analysis: Analysis, readers: Readers) -> Domain:
-    uses = list(filter(None, readers.of(analysis.module.graph, value, _KEEP_VALUES)))
+    uses = list(filter(None, readers.of(analysis.module.graph, value, KEEP_VALUES)))
     limits = [
-        rows for node, at in uses if at == _index_operand(node) and (rows := _rows(node, analysis))
+        rows for node, at in uses if at == index_operand(node) and (rows := _rows(node, analysis))
     ]
     masks = [
         other.array
@@ -44,10 +29,6 @@ def domain_of(value: Value, analysis: Analysis, readers: Readers) -> Domain:
     ]
     numbers = [float(mask) for mask in masks if mask is not None and mask.dtype.kind in "fiu"]
     return Domain(min(limits, default=None), next(iter(numbers), None))
-
-
-def _index_operand(node: Node) -> int:
-    return 0 if node.op == "OneHot" else 1
 
 
 def _rows(node: Node, analysis: Analysis) -> int | None:

@@ -44,7 +44,12 @@ def is_implementation(function: Function) -> bool:
 
 
 def is_tagged_lstm(function: Function) -> bool:
-    return (implemented_api(function) or "").startswith("lstm_")
+    return (implemented_api(function) or "").startswith(("lstm_", "indy_lstm_"))
+
+
+def is_tagged_indy_lstm(function: Function) -> bool:
+    """Its units are independent: the recurrent weights are [units, 4], one for each gate."""
+    return (implemented_api(function) or "").startswith("indy_lstm_")
 
 
 def is_guarded(function: Function) -> bool:

@@ -8,12 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from prelite_passes.analysis.effects import Effect, Effects
 from prelite_passes.ir import Array, DType, Node, Shape, ShapeAttr, Tensor
+from prelite_passes.ir.calls import named_functions
 from prelite_passes.ir.opcodes import CONSTANTS, FRAME_OPS, IDENTITIES, PLACEHOLDERS
 from prelite_passes.ir.types import INT32, INT64, RESOURCE, VARIANT, is_static, refine_shape
 from prelite_passes.ops import evaluation, lists, shapes
+from prelite_passes.ops.arity import takes
+from prelite_passes.ops.dimensions import UnknownError
+from prelite_passes.ops.effects import Effect, effect_of
 from prelite_passes.ops.facts import UNKNOWN, Dims, Fact, Symbol, as_dims, refined
+from prelite_passes.ops.families import REDUCTIONS
 from prelite_passes.pipeline import Context
 
 _MAX_CONSTANT_DEPTH = 64
@@ -43,9 +47,8 @@ def with_hint(fact: Fact, shape: Shape) -> Fact:
 
 
 class NodeFacts:
-    def __init__(self, context: Context, effects: Effects) -> None:
+    def __init__(self, context: Context) -> None:
         self._context = context
-        self._effects = effects
         self._answers: dict[tuple[Any, ...], list[Shape] | None] = {}
 
     def infer(self, node: Node, inputs: Sequence[Fact]) -> list[Fact]:
@@ -68,21 +71,19 @@ class NodeFacts:
         if op == "VarHandleOp" and isinstance(shape := node.attrs.get("shape"), ShapeAttr):
             return [Fact((), target=Fact(as_dims(shape.shape)))]
         if op in lists.RULES:
-            try:
-                return lists.RULES[op](node, *inputs)
-            except TypeError:  # The wrong number of operands.
-                return None
+            rule = lists.RULES[op]
+            return rule(node, *inputs) if takes(rule, 1 + len(inputs)) else None
         if op in FRAME_OPS or op in PLACEHOLDERS or op == "PlaceholderWithDefault":
             return [UNKNOWN] * len(node.outputs)
         return None
 
     def _dims(self, node: Node, inputs: Sequence[Fact], hints: list[Shape]) -> list[Dims]:
         found: list[Dims] | None = None
-        if rule := shapes.RULES.get(node.op):
+        if (rule := shapes.RULES.get(node.op)) and takes(rule, 1 + len(inputs)):
             try:
                 result = rule(node, *inputs)
                 found = result if isinstance(result, list) else [result]
-            except (LookupError, TypeError, ValueError, ZeroDivisionError):
+            except UnknownError:
                 found = None
         elif _may_learn_more(hints, inputs) and (asked := self._ask_shapes(node, inputs)):
             found = list(map(as_dims, asked))
@@ -92,7 +93,7 @@ class NodeFacts:
         dtypes = [value.type.dtype for value in (*node.inputs, *node.outputs)]
         if not all(isinstance(d, DType) and d not in (RESOURCE, VARIANT) for d in dtypes):
             return None
-        if all(fact.dims is None for fact in inputs) or node.regions or node.attrs.function_keys():
+        if all(fact.dims is None for fact in inputs) or node.regions or named_functions(node.attrs):
             return None
         if self._context.ops.get(node.op) is None:
             return None
@@ -101,7 +102,9 @@ class NodeFacts:
             fact.array if fact.is_small and value.type.dtype in (INT32, INT64) else None
             for fact, value in zip(inputs, node.inputs, strict=True)
         ]
-        key = (node, shapes, tuple(None if c is None else c.tobytes() for c in constants))
+        attrs = [(key, node.attrs[key]) for key in node.attrs if key[0] != "_" and key != "name"]
+        values = tuple(None if each is None else each.tobytes() for each in constants)
+        key = (node.op, repr(attrs), tuple(dtypes), shapes, values)
         if key not in self._answers:
             self._answers[key] = self._context.tensorflow.infer_shapes(node, shapes, constants)
         return self._answers[key]
@@ -115,13 +118,18 @@ class NodeFacts:
             axis = Node("Const", types=[node.inputs[1].type]).output
             node = Node("GatherV2", "", [node.output, node.inputs[1], axis], [node.output.type])
             inputs = [inputs[0].target or UNKNOWN, inputs[1], Fact.of(np.array(0))]
-        if all(fact.constant for fact in inputs) and self._effects.of(node) == Effect.NONE:
+        if all(fact.constant for fact in inputs) and self._is_pure(node):
             return self._constants(node, inputs, facts)
         if dtype in (INT32, INT64) and all(fact.is_small for fact in facts):
             elements = _elements(node, inputs)
             if elements is not None and len(elements) == len(facts):
                 return [_fact_of_elements(each, dtype) for each in elements]
         return facts
+
+    def _is_pure(self, node: Node) -> bool:
+        return effect_of(node.op, self._context.ops) == Effect.NONE and not named_functions(
+            node.attrs
+        )
 
     def _constants(self, node: Node, inputs: Sequence[Fact], facts: list[Fact]) -> list[Fact]:
         depth = 1 + max(fact.depth for fact in inputs)
@@ -167,7 +175,7 @@ def _elements(node: Node, inputs: Sequence[Fact]) -> list[Array] | None:
     arrays = [array for fact in inputs if (array := fact.partial()) is not None]
     if len(arrays) != len(inputs):
         return None
-    if op == "Cast" or (op in shapes.REDUCTIONS and not arrays[0].ndim):
+    if op == "Cast" or (op in REDUCTIONS and not arrays[0].ndim):
         return arrays[:1]
     if op == "StridedSlice" and not all(fact.constant for fact in inputs[1:]):
         return None  # An unknown bound would be taken for an absent one.

@@ -7,15 +7,13 @@ from prelite_passes.ir import Function, FunctionRef, Module, Node, Value
 from prelite_passes.ir.definitions import OpRegistry
 from prelite_passes.ir.opcodes import IDENTITIES
 from prelite_passes.ir.types import RESOURCE
+from prelite_passes.ops.effects import VARIABLE_READS
 from prelite_passes.ops.facts import Fact, as_dims
 
 BOUND_VARIABLE = "tf_saved_model.bound_input"
 """On an argument that stands for one of the module's variables."""
 
-_READS = IDENTITIES | {
-    *("ReadVariableOp", "ResourceGather", "ResourceGatherNd"),
-    *("VariableShape", "VarIsInitializedOp"),
-}
+_READS = IDENTITIES | VARIABLE_READS
 
 
 def variable_facts(module: Module, ops: OpRegistry) -> dict[Value, Fact]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from prelite_passes.analysis.flow import entry_functions, live_nodes
-from prelite_passes.analysis.inference import Analysis
+from prelite_passes.analysis.inference import Analysis, analyze
 from prelite_passes.analysis.list_groups import list_groups
 from prelite_passes.analysis.node_facts import declared_shapes
 from prelite_passes.analysis.variables import BOUND_VARIABLE
@@ -52,7 +52,7 @@ class PinShapes(Pass):
     def run(self, module: Module, context: Context) -> None:
         self.pin_inputs(module, context)
         unshare_functions(module)
-        analysis = Analysis(module, context)
+        analysis = analyze(module, context)
         _pin_element_shapes(analysis)
         for function in analysis.functions:
             _record_shapes(function, analysis)

@@ -2,18 +2,16 @@
 
 from dataclasses import dataclass
 
-from prelite_passes.analysis.effects import Effect, Effects
+from prelite_passes.analysis.effects import Effects
 from prelite_passes.analysis.flow import inference_functions, invocations, owned_functions
 from prelite_passes.analysis.interfaces import is_guarded
 from prelite_passes.ir import Function, Module, Node, Rewriter, Uses, Value
 from prelite_passes.ir.opcodes import DERIVED_ATTRIBUTES, FRAME_OPS, WHILES
 from prelite_passes.ir.traversal import ancestors, in_execution_order
 from prelite_passes.ir.types import DType
+from prelite_passes.ops.effects import HANDLES, Effect
 from prelite_passes.pipeline import Context, Pass
 from prelite_passes.rewrite.unshare import unshare_functions
-
-_HANDLES = ("VarHandleOp", "HashTableV2")
-"""They name state without reading it."""
 
 
 @dataclass(frozen=True)
@@ -31,8 +29,9 @@ class Simplify(Pass):
         effects = Effects(module, context.ops)
         owned = owned_functions(module)
         functions = [each for each in inference_functions(module) if _can_simplify(each)]
+        has_writes = Effect.WRITES in map(effects.of_function, inference_functions(module))
         for function in functions:
-            _relax_order(module, function, effects)
+            _relax_order(module, function, effects, has_writes=has_writes)
             _forward_identities(module, function)
         # Pruning a loop frees nodes on both sides of it, and so other loops' values.
         pruned = True
@@ -56,13 +55,13 @@ def _can_simplify(function: Function) -> bool:
     )
 
 
-def _relax_order(module: Module, function: Function, effects: Effects) -> None:
+def _relax_order(module: Module, function: Function, effects: Effects, *, has_writes: bool) -> None:
     """Keep an order between two nodes only if both have effects, and one of them writes."""
     body = function.body
     if body.ordered:
         return
     nodes = [node for node in in_execution_order(body) if node not in module.housekeeping]
-    kinds = {node: Effect.NONE if node.op in _HANDLES else effects.of(node) for node in nodes}
+    kinds = {node: Effect.NONE if node.op in HANDLES else effects.of(node) for node in nodes}
     anything_writes = Effect.WRITES in kinds.values()
     ends = [*body.control_results, *(value.node for value in body.results)]
     # A graph's fetches are run one at a time, so each keeps its own effects.
@@ -82,6 +81,9 @@ def _relax_order(module: Module, function: Function, effects: Effects) -> None:
     if not is_graph:
         last = {each: None for end in ends for each in before.get(end, {})}
         body.control_results = [each for each in last if kinds[each] == Effect.WRITES]
+        # A write that waits for a call waits only for its control results, so reads must be those.
+        needed = ancestors(value.node for value in body.results) if has_writes else ()
+        body.control_results += [n for n in nodes if kinds[n] == Effect.READS and n in needed]
 
 
 def _forward_identities(module: Module, function: Function) -> None:

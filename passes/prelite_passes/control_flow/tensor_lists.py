@@ -1,26 +1,23 @@
-"""Turning TensorLists into dense tensors whose first axis counts the items.
-
-A list is reserved before the shape of its items is known. So a dimension that is open starts at 1,
-and each write broadcasts the tensor to the item's size, which changes it only the first time.
-"""
+"""Turning TensorLists into dense tensors whose first axis counts the items."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from prelite_passes.analysis.inference import Analysis
+from prelite_passes.analysis.inference import Analysis, analyze
 from prelite_passes.analysis.interfaces import is_tagged_lstm
 from prelite_passes.analysis.list_groups import CREATORS, READERS, WRITERS, ListGroup, list_groups
-from prelite_passes.ir import Builder, DType, Module, Node, Rewriter, Type, Value, walk
+from prelite_passes.control_flow import list_rules
+from prelite_passes.ir import DType, Module, Node, Type, walk
 from prelite_passes.ir.graph import ARGUMENT
 from prelite_passes.ir.opcodes import REGION_CONTROL_FLOW
 from prelite_passes.ir.traversal import operands
 from prelite_passes.ir.types import INT32, VARIANT
-from prelite_passes.ops.facts import Dim, shape_of
+from prelite_passes.ops.facts import Dim, Fact, as_dims, shape_of
 from prelite_passes.pipeline import Context, Pass
+from prelite_passes.rewrite.driver import apply_rules
 from prelite_passes.rewrite.outline import outline_regions
 from prelite_passes.rewrite.retype import restate_results, restate_shapes
+from prelite_passes.rewrite.rule import rules_in
 from prelite_passes.rewrite.unshare import unshare_functions
 
 _SUPPORTED = (*CREATORS, *WRITERS, *READERS, "TensorListLength")
@@ -38,11 +35,13 @@ class LowerTensorLists(Pass):
     name = "lower-tensor-lists"
 
     def run(self, module: Module, context: Context) -> None:
+        nodes = (node for function in module.all_functions() for node in walk(function))
+        if not any(node.op in CREATORS for node in nodes):
+            return
         if _has_lists_in_regions(module):
             outline_regions(module)
         unshare_functions(module)
-        analysis = Analysis(module, context)
-        rewriters = {function: Rewriter(module, function) for function in analysis.functions}
+        analysis = analyze(module, context)
         for group in list_groups(analysis):
             created = [(function, node) for function, node in group.nodes if node.op in CREATORS]
             if not created or is_tagged_lstm(created[0][0]):
@@ -55,14 +54,10 @@ class LowerTensorLists(Pass):
                 function, node = created[0]
                 context.remarks.remark(f"this TensorList stays: {reason}", function.where(node))
                 continue
-            lowering = _Lowering(analysis, dtype, dims, _common_length(group, analysis))
-            lowering.retype(group)
-            for function, node in group.nodes:
-                rewriter = rewriters[function]
-                rewriter.replace(node, [lowering.lower(node, rewriter.before(node))])
+            _retype(group, analysis, dtype, dims)
             context.remarks.count("tensor lists lowered")
-        for function, rewriter in rewriters.items():
-            rewriter.apply()
+        apply_rules(module, context, rules_in(list_rules), analysis=analysis)
+        for function in analysis.functions:
             restate_results(function)
 
 
@@ -107,68 +102,15 @@ def _common_length(group: ListGroup, analysis: Analysis) -> int | None:
     return length if isinstance(length, int) and not lengths else None
 
 
-class _Lowering:
-    def __init__(
-        self, analysis: Analysis, dtype: DType, dims: Sequence[Dim], length: int | None
-    ) -> None:
-        self._analysis = analysis
-        self._dtype = dtype
-        self._item = shape_of(tuple(dims)) or ()
-        self._length = length
-        self._shape = (length, *self._item)
-
-    def retype(self, group: ListGroup) -> None:
-        for _, value in group.values:
-            value.type = Type(self._dtype, self._shape)
-            if value.node.op == ARGUMENT:
-                value.node.attrs = value.node.attrs.without("_handle_dtypes", "_handle_shapes")
-        for node in group.carriers:
-            _restate(node, self._analysis)
-
-    def lower(self, node: Node, builder: Builder) -> Value:
-        inputs = node.inputs
-        match node.op:
-            case "TensorListFromTensor" | "TensorListStack":
-                return inputs[0]
-            case "TensorListReserve":
-                return self._zeros(builder, inputs[1] if self._length is None else self._length)
-            case "EmptyTensorList":
-                return self._zeros(builder, 0)
-            case "TensorListLength":
-                return builder.value(builder.size(inputs[0], 0, self._shape))
-            case "TensorListGetItem" | "TensorListGather":
-                shape = self._analysis[node.output].shape
-                return builder.op("GatherV2", inputs[0], inputs[1], 0, shape=shape)
-            case "TensorListPushBack":
-                widened, row = self._widened(builder, inputs[0], inputs[1])
-                return builder.op("ConcatV2", widened, row, 0, shape=self._shape)
-        return self._set_item(builder, node)
-
-    def _zeros(self, builder: Builder, length: Value | int) -> Value:
-        sizes = [length, *(1 if size is None else size for size in self._item)]
-        return builder.fill(sizes, np.zeros((), self._dtype.numpy))
-
-    def _widened(self, builder: Builder, dense: Value, item: Value) -> tuple[Value, Value]:
-        """The dense tensor at the item's size, and the item as one row of it."""
-        row = builder.op("ExpandDims", item, 0, shape=(1, *self._item))
-        if None in self._item:
-            sizes = [builder.size(item, axis, self._item) for axis in range(len(self._item))]
-            shape = builder.vector([builder.size(dense, 0, self._shape), *sizes])
-            dense = builder.op("BroadcastTo", dense, shape, shape=self._shape)
-        return dense, row
-
-    def _set_item(self, builder: Builder, node: Node) -> Value:
-        index = node.inputs[1]
-        dense, row = self._widened(builder, node.inputs[0], node.inputs[2])
-        if node.attrs.get("resize_if_index_out_of_bounds"):
-            length = builder.size(dense, 0, self._shape)
-            short = builder.op("Sub", builder.op("AddV2", index, 1), length, to=INT32)
-            amounts: list[Value | int] = [0] * (2 * len(self._shape))
-            amounts[1] = builder.op("Maximum", short, 0)
-            paddings = builder.op("Reshape", builder.vector(amounts), [-1, 2])
-            dense = builder.op("Pad", dense, paddings, shape=self._shape)
-        start = builder.vector([index, *[0] * len(self._item)])
-        return builder.op("XlaDynamicUpdateSlice", dense, row, start, shape=self._shape)
+def _retype(group: ListGroup, analysis: Analysis, dtype: DType, dims: Sequence[Dim]) -> None:
+    shape = (_common_length(group, analysis), *(shape_of(tuple(dims)) or ()))
+    for _, value in group.values:
+        value.type = Type(dtype)
+        analysis.assume(value, Fact(as_dims(shape)))
+        if value.node.op == ARGUMENT:
+            value.node.attrs = value.node.attrs.without("_handle_dtypes", "_handle_shapes")
+    for node in group.carriers:
+        _restate(node, analysis)
 
 
 def _restate(node: Node, analysis: Analysis) -> None:

@@ -1,11 +1,11 @@
 """Replacing calls by the bodies of their callees."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cache
 from typing import Literal
 
-from prelite_passes.analysis.effects import Effect, Effects
+from prelite_passes.analysis.effects import Effects
 from prelite_passes.analysis.interfaces import awaits_selection, is_composite, is_guarded
 from prelite_passes.functions.instantiate import Instantiator
 from prelite_passes.ir import Function, Module, Node, Rewriter, walk
@@ -19,6 +19,7 @@ from prelite_passes.ir.calls import (
 )
 from prelite_passes.ir.opcodes import CALLS, FRAME_OPS, MERGES, SWITCHES
 from prelite_passes.ir.traversal import ancestors, dependencies, nested_blocks
+from prelite_passes.ops.effects import Effect
 from prelite_passes.pipeline import Context, Pass, option
 from prelite_passes.rewrite.growth import Growth
 from prelite_passes.rewrite.splice import Splicer
@@ -78,7 +79,8 @@ def standing_objection(call: Node, callee: Function, composites: str, xla: str) 
 class Inliner:
     """Works from callers down, so that each node of the result is copied once.
 
-    `objection` gives the reason to leave a call; "" leaves it without a remark.
+    `objection` gives the reason to leave a call; "" leaves it without a remark. With `only`, those
+    calls are inlined, and the calls that they bring.
     """
 
     def __init__(
@@ -89,7 +91,9 @@ class Inliner:
         growth: Growth | None = None,
         *,
         keep_guarded: bool = True,
+        only: Collection[Node] | None = None,
     ) -> None:
+        self._only = only
         self._module = module
         self._context = context
         self._objection = objection
@@ -157,7 +161,8 @@ class Inliner:
         """The callee, if the call is to be inlined. `paid` calls came with an inlined body."""
         callee = resolve(self._module, caller, call, call.attrs.get("f"))
         is_signature = callee.public and caller is self._module.graph and self._module.signatures
-        if call in self._module.housekeeping or is_signature:
+        is_left = is_signature if self._only is None else not (paid or call in self._only)
+        if call in self._module.housekeeping or is_left:
             return None
         instance = self._instantiator.instance(callee, bindings(call), caller.where(call))
         check_call(caller, call, instance)

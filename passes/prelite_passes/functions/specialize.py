@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from prelite_passes.analysis.constants import identity_chain, tensor_of
-from prelite_passes.analysis.effects import Effect, Effects
+from prelite_passes.analysis.effects import Effects
 from prelite_passes.analysis.flow import live_nodes
 from prelite_passes.analysis.interfaces import INTERFACE_ATTRIBUTES, is_guarded
 from prelite_passes.functions.inline import standing_objection
@@ -16,6 +16,7 @@ from prelite_passes.ir.calls import CallGraph, bindings, check_call, references,
 from prelite_passes.ir.clone import clone_function
 from prelite_passes.ir.opcodes import CALLS, DERIVED_ATTRIBUTES, FRAME_OPS
 from prelite_passes.ir.traversal import ancestors
+from prelite_passes.ops.effects import Effect
 from prelite_passes.pipeline import Context, Pass, option
 from prelite_passes.rewrite.growth import FUNCTION_WEIGHT, Growth
 

@@ -12,11 +12,8 @@ from prelite_passes.analysis.interfaces import (
 )
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Function, Module
-from prelite_passes.ir.calls import callee_name, named_functions, references
-from prelite_passes.ir.opcodes import CALLS, CASES, IFS, WHILES
+from prelite_passes.ir.calls import named_functions, references, runs_functions
 from prelite_passes.pipeline import Context, Pass
-
-_RUN_FUNCTIONS = CALLS | IFS | CASES | WHILES
 
 
 @dataclass(frozen=True)
@@ -50,9 +47,9 @@ def reachable_from(module: Module, roots: Iterable[Function]) -> set[str]:
         for node, name in references(function):
             yield name
             callee = module.functions.get(name)
-            if callee is None and node.op in _RUN_FUNCTIONS:
+            if callee is None and runs_functions(node):
                 raise PreliteError(f"undefined function '{name}'", function.where(node))
-            if callee and name == callee_name(node) and awaits_selection(node, callee):
+            if callee and runs_functions(node) and awaits_selection(node, callee):
                 undecided.add((implemented_api(callee), kind_of(callee)))
         for family in undecided:
             yield from families[family]

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, ClassVar, cast
 
 from prelite_passes.analysis.constants import source_of
-from prelite_passes.analysis.effects import Effect, Effects
+from prelite_passes.analysis.effects import Effects
 from prelite_passes.analysis.interfaces import is_guarded
 from prelite_passes.fusion.fuse import Fusion, Strategy
 from prelite_passes.fusion.signatures import composition_misfit, is_predicate, predicate_misfit
@@ -38,6 +38,7 @@ from prelite_passes.ir.calls import CallGraph
 from prelite_passes.ir.graph import ARGUMENT
 from prelite_passes.ir.opcodes import FRAME_OPS
 from prelite_passes.ir.types import BOOL
+from prelite_passes.ops.effects import Effect
 from prelite_passes.pipeline import Context, Pass
 
 

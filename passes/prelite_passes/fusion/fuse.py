@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
-from prelite_passes.analysis.effects import Effect, Effects
+from prelite_passes.analysis.effects import Effects
 from prelite_passes.errors import PreliteError
 from prelite_passes.fusion.signatures import Ends
 from prelite_passes.ir import (
@@ -23,6 +23,7 @@ from prelite_passes.ir.graph import ARGUMENT
 from prelite_passes.ir.names import Names
 from prelite_passes.ir.rewriter import gate
 from prelite_passes.ir.traversal import ancestors, dependencies, nested_blocks
+from prelite_passes.ops.effects import Effect
 from prelite_passes.rewrite.splice import chain_effects
 
 _SHARED_ATTRIBUTES = ("_tf_data_function", "_construction_context")

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from prelite_passes.analysis.effects import Effect, Effects
+from prelite_passes.analysis.effects import Effects
 from prelite_passes.fusion.fuse import Fusion, Side, Strategy, refusal
 from prelite_passes.fusion.signatures import (
     Ends,
@@ -16,6 +16,7 @@ from prelite_passes.fusion.signatures import (
 )
 from prelite_passes.ir import Function, FunctionRef, Module, Value, build_function
 from prelite_passes.ir.definitions import OpRegistry
+from prelite_passes.ops.effects import Effect
 
 
 def _only_if_true(fusion: Fusion, second: Side, operands: Sequence[Value]) -> list[Value]:

@@ -74,13 +74,15 @@ class Attributes(MutableMapping[str, Any]):
     or a tuple or dict of them.
     """
 
-    __slots__ = ("_edits", "source")
+    __slots__ = ("_edits", "revision", "source")
 
     def __init__(
         self, values: dict[str, Any] | None = None, source: AttributeSource | None = None
     ) -> None:
         self._edits = {} if values is None else values
         self.source = source
+        self.revision = 0
+        """Goes up with each edit, so that an analysis can tell what is still as it was."""
 
     def __getitem__(self, key: str) -> Any:
         if (value := self.get(key, _REMOVED)) is _REMOVED:
@@ -102,11 +104,13 @@ class Attributes(MutableMapping[str, Any]):
 
     def __setitem__(self, key: str, value: Any) -> None:
         self._edits[key] = value
+        self.revision += 1
 
     def __delitem__(self, key: str) -> None:
         if key not in self:
             raise KeyError(key)
         self._edits[key] = _REMOVED
+        self.revision += 1
 
     def __iter__(self) -> Iterator[str]:
         # Sorted, because protobuf maps have no stable order and output must.

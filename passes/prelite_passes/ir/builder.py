@@ -14,8 +14,8 @@ from prelite_passes.ir.module import Function, Module, Result
 from prelite_passes.ir.names import Names
 from prelite_passes.ir.types import BOOL, INT32, DType, Shape, Type
 
-Operand = Value | Array | int | Sequence[int]
-"""A value, or a constant to make: Python integers become int32."""
+Operand = Value | Array | float | Sequence[float]
+"""A value, or a constant to make. Python integers become int32, and other numbers float32."""
 
 
 class Builder:
@@ -48,15 +48,25 @@ class Builder:
         shape: Shape = None,
         **attrs: Any,
     ) -> Value:
-        """A node with one result, of the first operand's element type unless `to` says."""
-        values = [self.value(operand) for operand in inputs]
+        """A node with one result, of the first operand's element type unless `to` says.
+
+        A Python float takes the type of the operand that is a floating-point value.
+        """
+        dtypes = (each.type.dtype for each in inputs if isinstance(each, Value))
+        floats = [each.numpy for each in dtypes if isinstance(each, DType) and each.is_inexact]
+        values = [
+            self.value(np.array(each, floats[0]) if floats and isinstance(each, float) else each)
+            for each in inputs
+        ]
         return self.node(op, values, [Type(to or values[0].type.dtype, shape)], **attrs).output
 
     def value(self, operand: Operand) -> Value:
         if isinstance(operand, Value):
             return operand
-        array = operand if isinstance(operand, np.ndarray) else np.array(operand, np.int32)
-        return self.constant(Tensor.of(array))
+        if not isinstance(operand, np.ndarray):
+            is_whole = not np.size(operand) or np.asarray(operand).dtype.kind != "f"
+            operand = np.array(operand, np.int32 if is_whole else np.float32)
+        return self.constant(Tensor.of(operand))
 
     def constant(self, tensor: Tensor) -> Value:
         return self.node("Const", (), [Type(tensor.dtype, tensor.shape)], value=tensor).output

@@ -8,7 +8,7 @@ from prelite_passes.ir.attributes import Attributes, FunctionRef, function_names
 from prelite_passes.ir.definitions import OpDefinition, OpRegistry, Port
 from prelite_passes.ir.graph import Node
 from prelite_passes.ir.module import Function, Module
-from prelite_passes.ir.opcodes import CALLS, CASES, DIRECT_CALL, IFS
+from prelite_passes.ir.opcodes import CALLS, CASES, CONTROL_FLOW, DIRECT_CALL, IFS
 from prelite_passes.ir.traversal import walk
 from prelite_passes.ir.types import types_compatible
 
@@ -18,6 +18,11 @@ def callee_name(node: Node) -> str | None:
     if node.op in CALLS and isinstance(target := node.attrs.get("f"), FunctionRef):
         return target.name
     return None
+
+
+def runs_functions(node: Node) -> bool:
+    """Whether it is a call, a branch or a loop."""
+    return node.op in CALLS or node.op in CONTROL_FLOW
 
 
 def resolve(module: Module, caller: Function, node: Node, target: Any) -> Function:

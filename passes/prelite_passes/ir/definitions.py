@@ -1,7 +1,7 @@
 """What TensorFlow's registry says about an op."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from prelite_passes.ir.types import UNKNOWN, AttrRef, DType, Type
@@ -31,12 +31,20 @@ class Port(NamedTuple):
 MAX_LIST_LENGTH = 1_000_000
 
 
+class AttributeDefinition(NamedTuple):
+    kind: str
+    """As TensorFlow spells it: `int`, `type`, `list(shape)`."""
+    allowed: tuple[Any, ...] = ()
+    """Empty if any value will do."""
+
+
 @dataclass(frozen=True, slots=True)
 class OpDefinition:
     inputs: Sequence[Port]
     outputs: Sequence[Port]
     defaults: Mapping[str, Any]
     is_stateful: bool
+    attributes: Mapping[str, AttributeDefinition] = field(default_factory=dict)
 
     def output_types(self, attrs: Mapping[str, Any]) -> list[Type] | None:
         """The type of each output, or None if `attrs` leave their number open."""

@@ -10,6 +10,7 @@ CALLS = frozenset({DIRECT_CALL, "PartitionedCall", "StatefulPartitionedCall", "f
 IFS = frozenset({"If", "StatelessIf"})
 CASES = frozenset({"Case", "StatelessCase"})
 WHILES = frozenset({"While", "StatelessWhile"})
+CONTROL_FLOW = IFS | CASES | WHILES
 REGION_CONTROL_FLOW = frozenset({"IfRegion", "CaseRegion", "WhileRegion"})
 WRAPPERS = frozenset(
     {"tf_executor.island", "tf_executor.graph", "tf_device.launch", "tf_device.cluster"}

@@ -111,9 +111,10 @@ class Rewriter:
 
     def _current_values(self, values: list[Value]) -> list[Value]:
         replaced = self._values
-        return [self._current(value) if value in replaced else value for value in values]
+        return [self.current(value) if value in replaced else value for value in values]
 
-    def _current(self, value: Value) -> Value:
+    def current(self, value: Value) -> Value:
+        """What stands for `value` after the edits so far."""
         passed = []
         while value in self._values:
             passed.append(value)

@@ -51,6 +51,22 @@ class DType:
         return DType(self.base.code + _REFERENCE_OFFSET)
 
     @property
+    def is_floating(self) -> bool:
+        return "float" in str(self)
+
+    @property
+    def is_complex(self) -> bool:
+        return str(self).startswith("complex")
+
+    @property
+    def is_inexact(self) -> bool:
+        return self.is_floating or self.is_complex
+
+    @property
+    def is_integer(self) -> bool:
+        return str(self).startswith(("int", "uint"))
+
+    @property
     def numpy(self) -> "np.dtype[Any] | None":
         """None for the types that numpy lacks."""
         name = str(self.base)

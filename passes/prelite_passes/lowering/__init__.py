@@ -1,1 +1,1 @@
-"""Rewrites of what the TFLite converter cannot take."""
+"""Rules for the ops that TFLite lacks or gets wrong, in one file for each family."""

@@ -6,57 +6,84 @@ matrix product.
 
 import numpy as np
 
-from prelite_passes.ir import Array, Builder, Value
-from prelite_passes.ir.types import COMPLEX64, FLOAT32
+from prelite_passes.ir import Array
+from prelite_passes.ir.types import COMPLEX64
+from prelite_passes.lowering.complex import Parts, join, parts
+from prelite_passes.rewrite.rules import (
+    Builder,
+    Expr,
+    example,
+    floats,
+    lowers,
+    require,
+)
 
 MAX_MATRIX_LENGTH = 4096
 
-Parts = tuple[Value, Value]
-"""The real and the imaginary part of a complex tensor."""
+_SIGNAL, _SPECTRUM = floats(3, 16, edges=False), floats(3, 9, dtype="complex64", edges=False)
 
 
-def is_built_in(length: int) -> bool:
+def _is_built_in(length: int) -> bool:
     return length > 2 and length.bit_count() == 1
 
 
-def parts_of(builder: Builder, value: Value) -> Parts:
-    return builder.op("Real", value, to=FLOAT32), builder.op("Imag", value, to=FLOAT32)
+def _sizes(x: Expr, length: Expr) -> tuple[int, int]:
+    return x.need_size(-1, "the transformed axis"), int(length.need_constant("its length")[0])
 
 
-def forward(builder: Builder, signal: Value, samples: int, length: int) -> Parts:
-    """Of a signal of `samples` values, which is cut or padded to `length`."""
+def _check_matrix(*sizes: int) -> None:
+    require(0 < max(sizes) <= MAX_MATRIX_LENGTH, f"its length is over {MAX_MATRIX_LENGTH:,}")
+
+
+@lowers(
+    "RFFT",
+    because="LiteRT takes only lengths that are powers of two",
+    examples=[example(_SIGNAL, [length], absolute=1e-5) for length in (11, 12)],
+)
+def forward(b: Builder, signal: Expr, fft_length: Expr) -> Expr | None:
+    known = fft_length.constant
+    if b.result_type() != COMPLEX64 or known is None or _is_built_in(int(known[0])):
+        return None
+    samples, length = _sizes(signal, fft_length)
+    _check_matrix(samples, length)
     angles = _angles(samples, length // 2 + 1, length)
     counted = (np.arange(samples) < length)[:, None]
     real, imaginary = np.cos(angles) * counted, -np.sin(angles) * counted
     imaginary[:, _real_bins(length)] = 0
-    return _times(builder, signal, real), _times(builder, signal, imaginary)
+    return join(b, _times(b, signal, real), _times(b, signal, imaginary))
 
 
-def inverse(builder: Builder, spectrum: Parts, bins: int, length: int) -> Value:
-    """Of a spectrum of `bins` values, which is cut or padded to what `length` needs."""
-    if is_built_in(length) and bins == length // 2 + 1:
-        return _inverse_by_hartley(builder, spectrum, length)
+@lowers(
+    "IRFFT",
+    because="TFLite has no such op",
+    examples=[example(_SPECTRUM, [length], absolute=1e-6) for length in (16, 13, 8)],
+)
+def inverse(b: Builder, spectrum: Expr, fft_length: Expr) -> Expr | None:
+    if spectrum.dtype != COMPLEX64:
+        return None
+    (bins, length), (real, imaginary) = _sizes(spectrum, fft_length), parts(b, spectrum)
+    if _is_built_in(length) and bins == length // 2 + 1:
+        return _inverse_by_hartley(b, (real, imaginary), length)
+    _check_matrix(bins, length)
     index = np.arange(bins)
     weights = np.where(np.isin(index, _real_bins(length)), 1, 2) * (index <= length // 2) / length
     angles = _angles(bins, length, length)
-    real = _times(builder, spectrum[0], np.cos(angles) * weights[:, None])
-    return builder.op("Sub", real, _times(builder, spectrum[1], np.sin(angles) * weights[:, None]))
+    cosines, sines = (wave(angles) * weights[:, None] for wave in (np.cos, np.sin))
+    return _times(b, real, cosines) - _times(b, imaginary, sines)
 
 
-def _inverse_by_hartley(builder: Builder, spectrum: Parts, length: int) -> Value:
+def _inverse_by_hartley(b: Builder, spectrum: Parts, length: int) -> Expr:
     """A real signal's Hartley transform is real minus imaginary, and is its own inverse."""
     bins = length // 2 + 1
-    mirrored = np.concatenate([np.arange(bins), bins + np.arange(bins - 2, 0, -1)]).astype(np.int32)
+    mirrored = np.concatenate([np.arange(bins), bins + np.arange(bins - 2, 0, -1)])
 
-    def unfolded(real: Value, imaginary: Value) -> Value:
-        halves = builder.op("Sub", real, imaginary), builder.op("AddV2", real, imaginary)
-        return builder.op("GatherV2", builder.op("ConcatV2", *halves, -1), mirrored, -1)
+    def unfolded(real: Expr, imaginary: Expr) -> Expr:
+        return b.gather(b.concat([real - imaginary, real + imaginary], -1), mirrored, -1)
 
-    counted = np.ones(bins, np.float32)
+    counted = np.ones(bins)
     counted[_real_bins(length)] = 0
-    hartley = unfolded(spectrum[0], builder.op("Mul", spectrum[1], counted))
-    signal = unfolded(*parts_of(builder, builder.op("RFFT", hartley, [length], to=COMPLEX64)))
-    return builder.op("Mul", signal, np.array(1 / length, np.float32))
+    hartley = unfolded(spectrum[0], spectrum[1] * counted)
+    return unfolded(*parts(b, b.op("RFFT", hartley, [length]))) * (1 / length)
 
 
 def _real_bins(length: int) -> list[int]:
@@ -68,7 +95,5 @@ def _angles(rows: int, columns: int, length: int) -> Array:
     return np.asarray(np.outer(np.arange(rows), np.arange(columns)) % length * (2 * np.pi / length))
 
 
-def _times(builder: Builder, vectors: Value, matrix: Array) -> Value:
-    rows = builder.op("ExpandDims", vectors, 0)  # The product needs two axes, and there may be one.
-    product = builder.op("BatchMatMulV2", rows, matrix.astype(np.float32))
-    return builder.op("Squeeze", product, squeeze_dims=(0,))
+def _times(b: Builder, vectors: Expr, matrix: Array) -> Expr:
+    return b.squeeze(b.expand(vectors, 0) @ matrix, 0)  # The product needs two axes.

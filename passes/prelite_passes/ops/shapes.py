@@ -1,155 +1,116 @@
-"""Output dimensions of the ops around recurrent layers.
+"""The dimensions of each op's results.
 
 These rules keep symbols, which TensorFlow's shape functions lose. It is asked about all other ops.
-A rule raises `LookupError`, `TypeError` or `ValueError` when it lacks something that it needs.
+A rule raises `UnknownError` when it lacks something that it needs.
 """
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
-from itertools import zip_longest
+from collections.abc import Callable
 from typing import Any
 
 from prelite_passes.ir import Node
 from prelite_passes.ir.opcodes import HELD_LAYER
+from prelite_passes.ops.dimensions import (
+    attribute,
+    axis_in,
+    broadcast,
+    common,
+    dims_of,
+    elements_of,
+    inserted,
+    need,
+    numbers_of,
+    replaced,
+    sizes_of,
+    total,
+)
 from prelite_passes.ops.evaluation import slice_key, split_sizes
-from prelite_passes.ops.facts import Dim, Fact, Symbol, as_dim
+from prelite_passes.ops.facts import UNKNOWN, Dim, Element, Fact, Symbol, as_dim
+from prelite_passes.ops.families import BROADCASTING, CUDNN_OPS, REDUCTIONS, UNARY
 
 Rule = Callable[..., Any]
 """Takes the node and its operands' facts. Gives dimensions, or a list of them for each output."""
 
-UNARY = frozenset(
-    {"Abs", "Acos", "Angle", "Asin", "Atan", "Cast", "Ceil", "CheckNumerics", "ComplexAbs"}
-    | {"Conj", "Cos", "Cosh", "Elu", "Erf", "Exp", "Expm1", "Floor", "Imag", "IsFinite", "IsInf"}
-    | {"IsNan", "LeakyRelu", "Log", "Log1p", "LogicalNot", "Neg", "OnesLike", "Real"}
-    | {"Reciprocal", "Relu", "Relu6", "Rint", "Round", "Rsqrt", "Selu", "Sigmoid", "Sign", "Sin"}
-    | {"Sinh", "Softplus", "Softsign", "Sqrt", "Square", "Tan", "Tanh", "ZerosLike"}
-)
-BROADCASTING = frozenset(
-    {"Add", "AddN", "AddV2", "Atan2", "ClipByValue", "Complex", "Div", "DivNoNan", "Equal"}
-    | {"FloorDiv", "FloorMod", "Greater", "GreaterEqual", "Less", "LessEqual", "LogicalAnd"}
-    | {"LogicalOr", "Maximum", "Minimum", "Mul", "MulNoNan", "NotEqual", "Pow", "RealDiv"}
-    | {"SelectV2", "SquaredDifference", "Sub"}
-)
-REDUCTIONS = frozenset({"All", "Any", "Max", "Mean", "Min", "Prod", "Sum"})
+_Dims = tuple[Dim, ...]
 _LIKE_FIRST = UNARY | {
     *("BiasAdd", "Cumsum", "EnsureShape", "LogSoftmax", "ReverseSequence", "ReverseV2", "Softmax"),
     *("XlaDynamicUpdateSlice", "TensorScatterUpdate"),
 }
 
 
-def _dims(fact: Fact) -> list[Dim]:
-    if fact.dims is None:
-        raise ValueError("unknown rank")
-    return list(fact.dims)
-
-
-def _listed(fact: Fact) -> list[Any]:
-    if (elements := fact.listed()) is None:
-        raise ValueError("unknown length")
-    return elements
-
-
-def _numbers(fact: Fact) -> list[int]:
-    return [int(element) for element in _listed(fact)]
-
-
-def _sizes(fact: Fact) -> tuple[Dim, ...]:
-    return tuple(map(as_dim, _listed(fact)))
-
-
-def _total(combine: Callable[[list[int]], int], dims: Sequence[Dim]) -> Dim:
-    numbers = [dim for dim in dims if isinstance(dim, int)]
-    return combine(numbers) if len(numbers) == len(dims) else Symbol()
-
-
-def _agreed(dims: Sequence[Dim]) -> Dim:
-    """The best description of sizes that have to be equal."""
-    return next((dim for dim in dims if isinstance(dim, int)), dims[0])
-
-
-def broadcast(*operands: Sequence[Dim]) -> tuple[Dim, ...]:
-    result: list[Dim] = []
-    for dims in zip_longest(*map(reversed, operands), fillvalue=1):
-        others = list(dict.fromkeys(dim for dim in dims if dim != 1))
-        known = next((dim for dim in others if isinstance(dim, int)), None)
-        result.append(others[0] if len(others) == 1 else as_dim(known) if others else 1)
-    return tuple(reversed(result))
-
-
-def _matmul(node: Node, a: Fact, b: Fact) -> tuple[Dim, ...]:
-    left, right = _dims(a), _dims(b)
+def _matmul(node: Node, a: Fact, b: Fact) -> _Dims:
+    left, right = dims_of(a), dims_of(b)
+    need(len(left) > 1 and len(right) > 1)
     rows = left[-1 if node.attrs.get("transpose_a") or node.attrs.get("adj_x") else -2]
     columns = right[-2 if node.attrs.get("transpose_b") or node.attrs.get("adj_y") else -1]
     return (*broadcast(left[:-2], right[:-2]), rows, columns)
 
 
-def _reshape(node: Node, x: Fact, shape: Fact) -> tuple[Dim, ...]:
-    sizes = _listed(shape)
+def _reshape(node: Node, x: Fact, shape: Fact) -> _Dims:
+    sizes = elements_of(shape)
     if sizes.count(-1) == 1 and None not in sizes and x.dims is not None:
-        before, after = Counter(x.dims), Counter(size for size in sizes if size != -1)
+        before = Counter[Element](x.dims)
+        after = Counter(size for size in sizes if size != -1)
         left, divisors = [*(before - after).elements()], [*(after - before).elements()]
         symbols = [dim for dim in left if isinstance(dim, Symbol)]
         if all(isinstance(divisor, int) and divisor for divisor in divisors):
-            factor = math.prod(d for d in left if isinstance(d, int)) / math.prod(
-                d for d in divisors if isinstance(d, int)
+            factor, rest = divmod(
+                math.prod(d for d in left if isinstance(d, int)),
+                math.prod(d for d in divisors if isinstance(d, int)),
             )
-            if factor.is_integer() and (not symbols or (len(symbols), factor) == (1, 1)):
-                sizes[sizes.index(-1)] = symbols[0] if symbols else int(factor)
+            if not rest and (not symbols or (len(symbols), factor) == (1, 1)):
+                sizes[sizes.index(-1)] = symbols[0] if symbols else factor
     return tuple(map(as_dim, sizes))
 
 
-def _inserted(dims: Sequence[Dim], axis: int, size: Dim) -> tuple[Dim, ...]:
-    axis %= len(dims) + 1
-    return (*dims[:axis], size, *dims[axis:])
+def _concat(node: Node, first: Fact, *rest: Fact) -> _Dims:
+    *parts, axis_operand = first, *rest
+    dims = common(parts)
+    axis = axis_in(numbers_of(axis_operand, 1)[0], len(dims))
+    return replaced(dims, axis, total(sum, [dims_of(part)[axis] for part in parts]))
 
 
-def _replaced(dims: Sequence[Dim], axis: int, *sizes: Dim) -> tuple[Dim, ...]:
-    axis = range(len(dims))[axis]
-    return (*dims[:axis], *sizes, *dims[axis + 1 :])
-
-
-def _common(operands: Sequence[Fact]) -> list[Dim]:
-    ranked = [operand.dims for operand in operands if operand.dims is not None]
-    if not ranked:
-        raise ValueError("unknown rank")
-    return [_agreed(dims) for dims in zip(*ranked, strict=True)]
-
-
-def _concat(node: Node, *operands: Fact) -> tuple[Dim, ...]:
-    *parts, axis_operand = operands
-    (axis,) = _numbers(axis_operand)
-    return _replaced(_common(parts), axis, _total(sum, [_dims(part)[axis] for part in parts]))
-
-
-def _squeeze(node: Node, x: Fact) -> tuple[Dim, ...]:
-    dims = _dims(x)
-    axes = {axis % len(dims) for axis in node.attrs.get("squeeze_dims", ())}
-    if not axes and x.sizes is None:
-        raise ValueError("an open size may be 1")
+def _squeeze(node: Node, x: Fact) -> _Dims:
+    dims = dims_of(x)
+    axes = {axis_in(axis, len(dims)) for axis in attribute(node, "squeeze_dims", _NO_NUMBERS)}
+    need(axes or x.sizes is not None)  # An open size may be 1.
     return tuple(d for axis, d in enumerate(dims) if (axis not in axes if axes else d != 1))
 
 
-def _split(node: Node, axis_operand: Fact, x: Fact) -> list[tuple[Dim, ...]]:
-    (axis,), dims, count = _numbers(axis_operand), _dims(x), len(node.outputs)
-    return [_replaced(dims, axis, _total(lambda size: size[0] // count, [dims[axis]]))] * count
+def _split(node: Node, axis_operand: Fact, x: Fact) -> list[_Dims]:
+    dims, count = dims_of(x), len(node.outputs)
+    axis = axis_in(numbers_of(axis_operand, 1)[0], len(dims))
+    return [
+        replaced(dims, axis, total(lambda n: n[0] // count, [dims[axis]])) for _ in range(count)
+    ]
 
 
-def _split_v(node: Node, x: Fact, sizes: Fact, axis_operand: Fact) -> list[tuple[Dim, ...]]:
-    (axis,), dims, parts = _numbers(axis_operand), _dims(x), _numbers(sizes)
-    if isinstance(total := dims[axis], int):
-        parts = split_sizes(parts, total)
-    return [_replaced(dims, axis, as_dim(part)) for part in parts]
+def _split_v(node: Node, x: Fact, sizes: Fact, axis_operand: Fact) -> list[_Dims]:
+    dims, parts = dims_of(x), numbers_of(sizes)
+    axis = axis_in(numbers_of(axis_operand, 1)[0], len(dims))
+    if isinstance(whole := dims[axis], int):
+        parts = split_sizes(parts, whole)
+    return [replaced(dims, axis, as_dim(part)) for part in parts]
 
 
-def _strided_slice(node: Node, x: Fact, *bounds: Fact) -> tuple[Dim, ...]:
-    key = list(slice_key(node, *([_as_bound(e) for e in _listed(bound)] for bound in bounds)))
-    dims = _dims(x)
-    rest = [slice(None)] * (len(dims) - sum(item is not None and item is not ... for item in key))
+def expanded_slice_key(node: Node, rank: int, begin: Fact, end: Fact, strides: Fact) -> list[Any]:
+    """A StridedSlice as a numpy index with no ellipsis. An unknown bound is a `Symbol`."""
+    count = len(elements_of(begin))
+    need(all(isinstance(node.attrs[key], int) for key in node.attrs if key.endswith("_mask")))
+    bounds = ([*map(_as_bound, elements_of(each, count))] for each in (begin, end, strides))
+    key = list(slice_key(node, *bounds))
+    left = rank - sum(item is not None and item is not ... for item in key)
+    need(left >= 0 and key.count(...) <= 1)
     at = key.index(...) if ... in key else len(key)
-    key[at : at + 1] = rest
+    key[at : at + 1] = [slice(None, None, 1)] * left
+    return key
+
+
+def _strided_slice(node: Node, x: Fact, begin: Fact, end: Fact, strides: Fact) -> _Dims:
+    dims = dims_of(x)
     result: list[Dim] = []
-    for item in key:
+    for item in expanded_slice_key(node, len(dims), begin, end, strides):
         if item is None:
             result.append(1)
         elif isinstance(item, slice):
@@ -159,98 +120,113 @@ def _strided_slice(node: Node, x: Fact, *bounds: Fact) -> tuple[Dim, ...]:
     return tuple(result)
 
 
-def _as_bound(element: Any) -> Dim:
+def _as_bound(element: Element) -> Dim:
     return Symbol() if element is None else element
 
 
 def _slice_length(item: slice, dim: Dim) -> Dim:
-    whole = item.stop is None and (item.start, item.step) in ((None, None), (None, 1), (0, 1))
-    if whole or item == slice(None, None, -1):
+    need(item.step != 0)
+    if item in (slice(None, None, 1), slice(0, None, 1), slice(None, None, -1)):
         return dim
-    if isinstance(dim, Symbol) or any(
-        isinstance(part, Symbol) for part in (item.start, item.stop, item.step)
-    ):
+    if any(isinstance(part, Symbol) for part in (item.start, item.stop, item.step)):
         return Symbol()
-    return len(range(dim)[item])
+    return Symbol() if isinstance(dim, Symbol) else len(range(dim)[item])
 
 
-def _slice(node: Node, x: Fact, begin: Fact, size: Fact) -> tuple[Dim, ...]:
+def _slice(node: Node, x: Fact, begin: Fact, size: Fact) -> _Dims:
+    dims = dims_of(x)
+    bounds = zip(dims, elements_of(begin, len(dims)), elements_of(size, len(dims)), strict=True)
     return tuple(
         _slice_length(slice(_as_bound(start), None, 1), dim) if length == -1 else as_dim(length)
-        for dim, start, length in zip(_dims(x), _listed(begin), _listed(size), strict=True)
+        for dim, start, length in bounds
     )
 
 
-def _tile(node: Node, x: Fact, multiples: Fact) -> tuple[Dim, ...]:
+def _tile(node: Node, x: Fact, multiples: Fact) -> _Dims:
+    dims = dims_of(x)
     return tuple(
-        count if dim == 1 else dim if count == 1 else _total(math.prod, [dim, count])
-        for dim, count in zip(_dims(x), _sizes(multiples), strict=True)
+        count if dim == 1 else dim if count == 1 else total(math.prod, [dim, count])
+        for dim, count in zip(dims, sizes_of(multiples, len(dims)), strict=True)
     )
 
 
-def _gather(node: Node, x: Fact, indices: Fact, axis: Fact | None = None) -> tuple[Dim, ...]:
-    batch_dims = node.attrs.get("batch_dims", 0)
-    at = _numbers(axis)[0] if axis else batch_dims
-    return _replaced(_dims(x), at, *_dims(indices)[batch_dims:])
+def _transpose(node: Node, x: Fact, order: Fact) -> _Dims:
+    dims = dims_of(x)
+    return tuple(dims[axis_in(axis, len(dims))] for axis in numbers_of(order, len(dims)))
 
 
-def _resource_gather(node: Node, handle: Fact, indices: Fact) -> tuple[Dim, ...]:
-    return _gather(node, handle.target or Fact(), indices)
+def _gather(node: Node, x: Fact, indices: Fact, axis: Fact | None = None) -> _Dims:
+    batch_dims = attribute(node, "batch_dims", 0)
+    at = numbers_of(axis, 1)[0] if axis else batch_dims
+    return replaced(dims_of(x), at, *dims_of(indices)[batch_dims:])
 
 
-def _reduce(node: Node, x: Fact, axes_operand: Fact) -> tuple[Dim, ...]:
-    dims = _dims(x)
-    axes = {range(len(dims))[axis] for axis in _numbers(axes_operand)}
+def _gather_nd(node: Node, x: Fact, indices: Fact) -> _Dims:
+    *outer, depth = dims_of(indices) or [Symbol()]
+    need(isinstance(depth, int))
+    return (*outer, *dims_of(x)[depth if isinstance(depth, int) else 0 :])
+
+
+def _reduce(node: Node, x: Fact, axes_operand: Fact) -> _Dims:
+    dims = dims_of(x)
+    axes = {axis_in(axis, len(dims)) for axis in numbers_of(axes_operand)}
     if node.attrs.get("keep_dims"):
         return tuple(1 if axis in axes else dim for axis, dim in enumerate(dims))
     return tuple(dim for axis, dim in enumerate(dims) if axis not in axes)
 
 
-def _range(node: Node, start: Fact, limit: Fact, delta: Fact) -> tuple[Dim, ...]:
+def _range(node: Node, start: Fact, limit: Fact, delta: Fact) -> _Dims:
     bounds: list[Any] = [operand.scalar() for operand in (start, limit, delta)]
-    if all(isinstance(bound, int) for bound in bounds):
+    if all(isinstance(bound, int) for bound in bounds) and bounds[2]:
         return (len(range(*bounds)),)
     return (bounds[1] if isinstance(bounds[1], Symbol) and bounds[::2] == [0, 1] else Symbol(),)
 
 
-def _pad(node: Node, x: Fact, paddings: Fact, *_: Fact) -> tuple[Dim, ...]:
-    amounts = _sizes(paddings)
+def _pad(node: Node, x: Fact, paddings: Fact, *_: Fact) -> _Dims:
+    dims = dims_of(x)
+    amounts = sizes_of(paddings, 2 * len(dims))
     return tuple(
-        dim if (before, after) == (0, 0) else _total(sum, [dim, before, after])
-        for dim, before, after in zip(_dims(x), amounts[::2], amounts[1::2], strict=True)
+        dim if (before, after) == (0, 0) else total(sum, [dim, before, after])
+        for dim, before, after in zip(dims, amounts[::2], amounts[1::2], strict=True)
     )
 
 
-def _cudnn(node: Node, x: Fact, hidden: Fact, *_: Fact) -> list[tuple[Dim, ...] | None]:
+def _cudnn(node: Node, x: Fact, hidden: Fact, *_: Fact) -> list[_Dims | None]:
     directions = 2 if node.attrs.get("direction") == "bidirectional" else 1
-    width = _total(lambda units: directions * units[0], _dims(hidden)[2:])
-    return [(*_dims(x)[:2], width), hidden.dims, hidden.dims, None, None][: len(node.outputs)]
+    width = total(lambda units: directions * units[0], dims_of(hidden, 3)[2:])
+    return [(*dims_of(x)[:2], width), hidden.dims, hidden.dims, None, None][: len(node.outputs)]
 
 
-def _held_layer(node: Node, steps: Fact, *_: Fact) -> list[tuple[Dim, ...]]:
-    sequence = (*_dims(steps)[:2], node.attrs["units"])
+def _held_layer(node: Node, steps: Fact, *_: Fact) -> list[_Dims]:
+    sequence = (*dims_of(steps)[:2], node.attrs["units"])
     return [sequence, *[sequence[1:]] * 3]
 
 
+_NO_NUMBERS: tuple[int, ...] = ()
+
 RULES: dict[str, Rule] = {
     HELD_LAYER: _held_layer,
-    **dict.fromkeys(("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3"), _cudnn),
+    **dict.fromkeys(CUDNN_OPS, _cudnn),
     **dict.fromkeys(_LIKE_FIRST, lambda node, x, *_: x.dims),
-    **dict.fromkeys(BROADCASTING, lambda node, *xs: broadcast(*map(_dims, xs))),
-    **dict.fromkeys(REDUCTIONS, _reduce),
+    **dict.fromkeys(BROADCASTING, lambda node, *xs: broadcast(*map(dims_of, xs))),
+    **dict.fromkeys((*REDUCTIONS, "ArgMax", "ArgMin"), _reduce),
     **dict.fromkeys(("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3"), _matmul),
-    **dict.fromkeys(("Fill", "RandomUniform", "RandomStandardNormal"), lambda n, s, *_: _sizes(s)),
+    **dict.fromkeys(
+        ("Fill", "RandomUniform", "RandomStandardNormal"), lambda n, s, *_: sizes_of(s)
+    ),
     **dict.fromkeys(("Pad", "PadV2", "MirrorPad"), _pad),
     **dict.fromkeys(("Rank", "Size", "DeviceIndex"), lambda node, *_: ()),
-    "BroadcastTo": lambda node, x, shape: _sizes(shape),
+    "BroadcastTo": lambda node, x, shape: sizes_of(shape),
     "ConcatV2": _concat,
-    "ExpandDims": lambda node, x, axis: _inserted(_dims(x), _numbers(axis)[0], 1),
+    "ExpandDims": lambda node, x, axis: inserted(dims_of(x), numbers_of(axis, 1)[0], 1),
+    "GatherNd": _gather_nd,
     "GatherV2": _gather,
-    "Pack": lambda node, *xs: _inserted(_common(xs), node.attrs.get("axis", 0), len(xs)),
+    "Pack": lambda node, *xs: inserted(common(xs), attribute(node, "axis", 0), len(xs)),
     "Range": _range,
     "Reshape": _reshape,
-    "ResourceGather": _resource_gather,
-    "Select": lambda node, condition, *xs: tuple(_common(xs)),
+    "ResourceGather": lambda node, handle, at: _gather(node, handle.target or UNKNOWN, at),
+    "ScatterNd": lambda node, indices, updates, shape: sizes_of(shape),
+    "Select": lambda node, condition, *xs: tuple(common(xs)),
     "Shape": lambda node, x: (Symbol() if x.dims is None else len(x.dims),),
     "Slice": _slice,
     "Split": _split,
@@ -258,6 +234,6 @@ RULES: dict[str, Rule] = {
     "Squeeze": _squeeze,
     "StridedSlice": _strided_slice,
     "Tile": _tile,
-    "Transpose": lambda node, x, order: tuple(_dims(x)[axis] for axis in _numbers(order)),
-    "Unpack": lambda n, x: [_replaced(_dims(x), n.attrs.get("axis", 0))] * len(n.outputs),
+    "Transpose": _transpose,
+    "Unpack": lambda n, x: [replaced(dims_of(x), attribute(n, "axis", 0))] * len(n.outputs),
 }

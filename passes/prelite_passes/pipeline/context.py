@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from prelite_passes.ir import Array, Function, Module, Node, Shape
 from prelite_passes.ir.definitions import OpRegistry
@@ -35,3 +35,5 @@ class Context:
     ops: OpRegistry
     tensorflow: TensorFlow
     remarks: Remarks = field(default_factory=Remarks)
+    analysis: Any = field(default=None, repr=False, compare=False)
+    """Kept here from pass to pass by `analyze`."""

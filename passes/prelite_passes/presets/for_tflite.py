@@ -12,8 +12,8 @@ from prelite_passes.functions.gradients import InlineSymbolicGradients
 from prelite_passes.functions.inline import InlineFunctions
 from prelite_passes.functions.trim import TrimLibrary
 from prelite_passes.ir import Module
-from prelite_passes.lowering.complex import LowerComplex
-from prelite_passes.lowering.zero_products import FoldZeroProducts
+from prelite_passes.lowering.lower_ops import LowerOps
+from prelite_passes.ops.targets import Runtime
 from prelite_passes.pipeline import Context, Pass, PassManager, option
 from prelite_passes.recurrent.forms import AUTO, Forms
 from prelite_passes.recurrent.lower import LowerRecurrences
@@ -40,6 +40,9 @@ class PrepareForTflite(Pass):
         "off", "run stream-recurrences, with the time axis open (blocks) or 1 (steps)"
     )
 
+    runtime: Runtime = option("interpreter", "as for lower-ops")
+    integers: bool = option(False, "as for lower-ops")
+
     def __post_init__(self) -> None:
         self.expanded()
 
@@ -50,12 +53,19 @@ class PrepareForTflite(Pass):
         return [
             *(TrimLibrary(), *choose, *flatten, InlineSymbolicGradients()),
             *(*choose, *flatten),  # Inlining brings constants to the branches that depend on them.
-            *(*clean, *self._recurrent_passes(), TrimLibrary(), LowerComplex()),
-            *(LowerTensorLists(), PinShapes(), FoldZeroProducts(), *clean),
+            *(*clean, *self._recurrent_passes(), TrimLibrary()),
+            *(
+                LowerTensorLists(),
+                PinShapes(),
+                LowerOps(self.runtime, self.integers),
+                flatten[0],
+                *clean,
+            ),
         ]
 
     def _recurrent_passes(self) -> list[Pass]:
-        lower = LowerRecurrences(self.recurrent, no_fusion=self.no_fusion)
+        diagonals = self.runtime == "interpreter" and not self.integers
+        lower = LowerRecurrences(self.recurrent, self.no_fusion, diagonals=diagonals)
         if self.streaming == "off":
             return [PinShapes(self.batch_size, self.input_shape), lower]
         steps = 1 if self.streaming == "steps" else None

@@ -13,15 +13,11 @@ import numpy as np
 from prelite_passes.analysis.inference import Analysis
 from prelite_passes.ir import Array, Builder, Function, Node, Tensor, Uses, Value
 from prelite_passes.ir.types import BOOL, FLOAT32
+from prelite_passes.recurrent.gate_order import CUDA, gate_order
 from prelite_passes.recurrent.naming import layer_name
 from prelite_passes.recurrent.recurrence import Cell, Mask, NotRecurrentError, Output, Recurrence
 
-CUDNN_OPS = ("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3")
-
 Write = Callable[[Recurrence], dict[Output, Value]]
-
-# For each of Keras's gates, its place in cuDNN's order.
-_GATES = {"lstm": (0, 1, 2, 3), "gru": (1, 0, 2), "rnn_tanh": (0,), "rnn_relu": (0,)}
 
 
 @dataclass(frozen=True)
@@ -35,8 +31,8 @@ class _Layout:
         return self.features if index < self.directions else self.directions * self.units
 
 
-def _cells(mode: str, layout: _Layout, parameters: Array) -> Iterator[Cell]:
-    order, units = list(_GATES[mode]), layout.units
+def _cells(mode: str, layout: _Layout, parameters: Array, order: list[int]) -> Iterator[Cell]:
+    units = layout.units
     count, gates = layout.layers * layout.directions, len(order)
     sizes = [gates * units * n for i in range(count) for n in (layout.inputs(i), units)]
     if parameters.size != sum(sizes) + count * 2 * gates * units:
@@ -74,7 +70,7 @@ class CudnnOp:
             raise NotRecurrentError("it is being trained: its reserve space is used")
         if attrs.get("num_proj") or (attrs.get("dropout") and attrs.get("is_training", True)):
             raise NotRecurrentError("it has a projection, or dropout that is switched on")
-        if attrs.get("input_mode", "linear_input") != "linear_input" or self._mode not in _GATES:
+        if attrs.get("input_mode", "linear_input") != "linear_input" or self._mode not in CUDA:
             raise NotRecurrentError("only the input mode linear_input is understood")
         shape, state = (analysis[value].shape or () for value in node.inputs[:2])
         parameters = analysis[node.inputs[3]].array
@@ -87,7 +83,8 @@ class CudnnOp:
         self._steps, self._batch = shape[:2] if self._time_major else shape[1::-1]
         directions = 2 if attrs.get("direction") == "bidirectional" else 1
         self._layout = _Layout(count // directions, directions, shape[2], state[2])
-        self._cells = list(_cells(self._mode, self._layout, parameters))
+        order = gate_order(node, self._mode, analysis, is_packed=count > 1)
+        self._cells = list(_cells(self._mode, self._layout, parameters, list(order)))
 
     @property
     def is_packed(self) -> bool:

@@ -1,6 +1,6 @@
 """Choosing the form of each layer, and having it written."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from prelite_passes.errors import PreliteError, UsageError
 from prelite_passes.ir import Builder, Module, Value
@@ -63,7 +63,16 @@ def refusal(name: str, form: str, reason: str, flag: str = "") -> PreliteError:
 
 
 class LayerWriter:
-    def __init__(self, module: Module, forms: Forms, remarks: Remarks, no_fusion: str = "") -> None:
+    def __init__(
+        self,
+        module: Module,
+        forms: Forms,
+        remarks: Remarks,
+        no_fusion: str = "",
+        *,
+        diagonals: bool = True,
+    ) -> None:
+        self._diagonals = diagonals
         self._no_fusion = no_fusion
         self.forms = forms
         self._module = module
@@ -91,7 +100,8 @@ class LayerWriter:
         elif form == "loop":
             outputs = write_loop(self._module, layer, builder)
         else:
-            outputs = self._fused.write(layer, builder)
+            cell = layer.cell if self._diagonals else replace(layer.cell, diagonal=None)
+            outputs = self._fused.write(replace(layer, cell=cell), builder)
         reason = f"{reason}; {flag} would fuse it" if flag else reason
         kind, because = layer.cell.kind, reason if asked == "auto" else ""
         self.record(Layer(layer.name, kind, form, layer.cell.units, layer.steps, because), where)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from prelite_passes.analysis.flow import invocations
-from prelite_passes.analysis.inference import Analysis
+from prelite_passes.analysis.inference import Analysis, analyze
 from prelite_passes.analysis.interfaces import is_tagged_lstm
 from prelite_passes.control_flow.scan import Scan
 from prelite_passes.errors import PreliteError
@@ -17,7 +17,7 @@ from prelite_passes.ir.types import FLOAT32
 from prelite_passes.pipeline import Context
 from prelite_passes.recurrent import cells
 from prelite_passes.recurrent.manifest import FusedLayer, Manifest
-from prelite_passes.recurrent.recurrence import LAYER_NAME, Output, Recurrence
+from prelite_passes.recurrent.recurrence import LAYER_NAME, Cell, Output, Recurrence
 
 
 def fusion_obstacle(layer: Recurrence) -> tuple[str, str] | None:
@@ -48,7 +48,7 @@ class FusedWriter:
 
     def write(self, layer: Recurrence, builder: Builder) -> dict[Output, Value]:
         cell = layer.cell
-        weights = (cell.kernel, cell.recurrent_kernel, cell.bias)
+        weights = _weights(cell)
         steps = layer.steps_in_order(builder)
         constants = [None if state is None else state.array for state in layer.constant_states]
         entry = FusedLayer.describe(layer.name, *weights, constants[0], constants[1])
@@ -83,14 +83,19 @@ class FusedWriter:
         """The converter never reads the body, but TensorFlow runs it."""
         cell, module = layer.cell, self._module
         row = Type(FLOAT32, (layer.batch, cell.units))
-        weights = (cell.kernel, cell.recurrent_kernel, cell.bias)
+        weights = _weights(cell)
         types = [Type(FLOAT32, (layer.steps, layer.batch, cell.features)), row, row]
         types += [Type(FLOAT32, array.shape) for array in weights]
 
         def step(
             builder: Builder, rows: list[Value], now: list[Value]
         ) -> tuple[Value, list[Value]]:
-            total = builder.op("AddV2", rows[0], builder.op("MatMul", now[0], rows[1]))
+            if cell.diagonal is None:
+                recalled = builder.op("MatMul", now[0], rows[1])
+            else:
+                diagonals = builder.op("Reshape", builder.op("Transpose", rows[1], [1, 0]), [-1])
+                recalled = builder.op("Mul", builder.op("Tile", now[0], [1, 4]), diagonals)
+            total = builder.op("AddV2", rows[0], recalled)
             after = cells.lstm_step(builder, total, now[1])
             return after[0], after
 
@@ -104,17 +109,22 @@ class FusedWriter:
             return [*map(builder.identity, [final[0], outputs, *final]), builder.value(runtime)]
 
         function = build_function(module, "fused_lstm", types, body)
+        tag = "lstm" if cell.diagonal is None else "indy_lstm"
         function.attrs.update(
-            api_implements=f"lstm_{function.name}", time_major=True, go_backwards=False
+            api_implements=f"{tag}_{function.name}", time_major=True, go_backwards=False
         )
         return function
+
+
+def _weights(cell: Cell) -> tuple[Array, Array, Array]:
+    return cell.kernel, cell.recurrent_kernel if cell.diagonal is None else cell.diagonal, cell.bias
 
 
 def manifest_of(module: Module, context: Context, signatures: Iterable[str]) -> Manifest:
     """The fused ops that converting these signatures of `module` will give."""
     if not any(map(is_tagged_lstm, module.functions)):
         return Manifest()
-    analysis = Analysis(module, context)
+    analysis = analyze(module, context)
     layers = []
     for name in signatures:
         signature = module.signatures[name]

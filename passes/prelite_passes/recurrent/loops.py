@@ -1,10 +1,10 @@
 """Finding a recurrent layer in a plain loop, by proof: nothing is taken from names or op counts."""
 
-from prelite_passes.analysis.effects import Effect
 from prelite_passes.analysis.flow import invocations
 from prelite_passes.analysis.inference import Analysis
 from prelite_passes.ir import Function, Node, Uses, Value
 from prelite_passes.ir.types import FLOAT32
+from prelite_passes.ops.effects import Effect
 from prelite_passes.ops.evaluation import slice_key
 from prelite_passes.ops.facts import Dim
 from prelite_passes.recurrent.algebra import Affine, Atom, Source

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Literal
 
 from prelite_passes.analysis.flow import live_nodes
-from prelite_passes.analysis.inference import Analysis
+from prelite_passes.analysis.inference import Analysis, analyze
 from prelite_passes.analysis.interfaces import awaits_selection, is_tagged_lstm
 from prelite_passes.cleanup.simplify import Simplify
 from prelite_passes.errors import PreliteError
@@ -15,8 +15,9 @@ from prelite_passes.functions.trim import TrimLibrary, reachable_from
 from prelite_passes.ir import Function, Module, Node, Rewriter, Uses, walk
 from prelite_passes.ir.calls import callee_name
 from prelite_passes.ir.opcodes import WHILES
+from prelite_passes.ops.families import CUDNN_OPS
 from prelite_passes.pipeline import Context, Layer, Pass, option
-from prelite_passes.recurrent.cudnn import CUDNN_OPS, CudnnOp
+from prelite_passes.recurrent.cudnn import CudnnOp
 from prelite_passes.recurrent.forms import AUTO, Forms, LayerWriter, refusal
 from prelite_passes.recurrent.loops import carries_state, from_loop
 from prelite_passes.recurrent.naming import layer_name
@@ -48,13 +49,19 @@ class LowerRecurrences(Pass):
         "all", "run one finder alone, to see its step"
     )
 
+    diagonals: bool = option(
+        True, "keep an IndyLSTM's recurrent weights as diagonals when it fuses"
+    )
+
     def run(self, module: Module, context: Context) -> None:
         writer = self.writer(module, context)
         self.find_layers(module, context, writer)
         writer.check_names()
 
     def writer(self, module: Module, context: Context) -> LayerWriter:
-        return LayerWriter(module, self.form, context.remarks, self.no_fusion)
+        return LayerWriter(
+            module, self.form, context.remarks, self.no_fusion, diagonals=self.diagonals
+        )
 
     def find_layers(self, module: Module, context: Context, writer: LayerWriter) -> None:
         lowering = _Lowering(module, context, writer)
@@ -131,7 +138,7 @@ class _Lowering:
 
     def _sites(self, wanted: Callable[[Node], bool]) -> Iterator[_Site]:
         module = self._module
-        analysis = Analysis(module, self._context)
+        analysis = analyze(module, self._context)
         fused = reachable_from(module, filter(is_tagged_lstm, module.functions))
         for function in analysis.functions:
             nodes = list(filter(wanted, live_nodes(module, function)))

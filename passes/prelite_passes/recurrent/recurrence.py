@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Literal
 
+import numpy as np
+
 from prelite_passes.ir import Array, Builder, Tensor, Value
 
 LAYER_NAME = "_prelite_layer"
@@ -29,6 +31,8 @@ class Cell:
     """Of a `gru`: the part of the candidate's bias that the reset gate multiplies."""
     activation: str = "Tanh"
     """The op applied to the candidate, and to an LSTM's cell state on its way out."""
+    diagonal: Array | None = None
+    """Of an IndyLSTM: [units, 4], the diagonals that are all of its recurrent kernel."""
 
     @property
     def units(self) -> int:
@@ -37,6 +41,10 @@ class Cell:
     @property
     def features(self) -> int:
         return int(self.kernel.shape[0])
+
+
+def from_diagonals(diagonals: Array) -> Array:
+    return np.hstack([np.diag(gate) for gate in diagonals.T])
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ The converter takes such a tag at its word. We first run the function, and compa
 import numpy as np
 
 from prelite_passes.analysis.inference import Analysis
+from prelite_passes.analysis.interfaces import is_tagged_indy_lstm
 from prelite_passes.ir import Array, Function, Node, Uses
 from prelite_passes.ir.types import FLOAT32
 from prelite_passes.pipeline import Context
@@ -15,6 +16,7 @@ from prelite_passes.recurrent.recurrence import (
     NotRecurrentError,
     Output,
     Recurrence,
+    from_diagonals,
 )
 
 _TOLERANCE = 1e-4
@@ -41,7 +43,9 @@ def from_tagged_call(
         raise NotRecurrentError("its weights are not constant")
     units = bias.size // 4
     shapes = (kernel.shape[1:], recurrent_kernel.shape, bias.shape)
-    if not units or shapes != ((4 * units,), (units, 4 * units), (4 * units,)):
+    diagonal = recurrent_kernel if is_tagged_indy_lstm(callee) else None
+    columns = 4 * units if diagonal is None else 4
+    if not units or shapes != ((4 * units,), (units, columns), (4 * units,)):
         raise WrongTagError("its weights do not have an LSTM's shapes")
     time_major = bool(callee.attrs.get("time_major"))
     shape = analysis[call.inputs[0]].shape or (None, None, None)
@@ -56,7 +60,7 @@ def from_tagged_call(
     roles = (Output.LAST, sequence, Output.HIDDEN, Output.CELL)
     return Recurrence(
         layer_name(function, call),
-        Cell("lstm", kernel, recurrent_kernel, bias),
+        Cell("lstm", kernel, _dense(recurrent_kernel, callee), bias, diagonal=diagonal),
         call.inputs[0],
         steps,
         batch,
@@ -81,7 +85,7 @@ def check_tag(layer: Recurrence, callee: Function, analysis: Analysis, context: 
     # Small recurrent weights, so that rounding errors fade rather than grow.
     weights = [
         normal(features**-0.5, features, 4 * units),
-        normal(0.5 / units**0.5, units, 4 * units),
+        normal(0.5 / units**0.5, units, 4 if is_tagged_indy_lstm(callee) else 4 * units),
     ]
     layout = (steps, batch) if layer.time_major else (batch, steps)
     calls = []
@@ -93,11 +97,16 @@ def check_tag(layer: Recurrence, callee: Function, analysis: Analysis, context: 
     if (results := context.tensorflow.run(analysis.module, callee, calls)) is None:
         raise NotRecurrentError("TensorFlow cannot run its body here, to check the tag")
     for arguments, actual in zip(calls, results, strict=True):
-        expected = _lstm(layer, *arguments)
+        x, h, c, kernel, recurrent, bias = arguments
+        expected = _lstm(layer, x, h, c, kernel, _dense(recurrent, callee), bias)
         for value, role in layer.readers.items():
             ours, theirs = expected[role], actual[value.index]
             if ours.shape != theirs.shape or not np.allclose(ours, theirs, 0, _TOLERANCE):
                 raise WrongTagError(f"its {role.value} is not that of an LSTM")
+
+
+def _dense(recurrent: Array, callee: Function) -> Array:
+    return from_diagonals(recurrent) if is_tagged_indy_lstm(callee) else recurrent
 
 
 def _lstm(

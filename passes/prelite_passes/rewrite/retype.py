@@ -2,7 +2,7 @@
 
 from prelite_passes.ir import Function, Node, ShapeAttr
 from prelite_passes.ir.graph import ARGUMENT
-from prelite_passes.ir.opcodes import CASES, IFS, WHILES
+from prelite_passes.ir.opcodes import CONTROL_FLOW
 
 
 def restate_shapes(node: Node, *, always: bool = False) -> None:
@@ -10,7 +10,7 @@ def restate_shapes(node: Node, *, always: bool = False) -> None:
     shapes = tuple(ShapeAttr(value.type.shape) for value in node.outputs)
     if node.op != ARGUMENT and (always or "_output_shapes" in node.attrs):
         node.attrs["_output_shapes"] = shapes
-    if node.op in WHILES | IFS | CASES and node.attrs.get("output_shapes"):
+    if node.op in CONTROL_FLOW and node.attrs.get("output_shapes"):
         node.attrs["output_shapes"] = shapes
 
 

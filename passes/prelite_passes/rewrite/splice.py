@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from prelite_passes.analysis.effects import Effect, Effects
+from prelite_passes.analysis.effects import Effects
 from prelite_passes.ir import Block, Node, Rewriter, Value
 from prelite_passes.ir.clone import Cloner
 from prelite_passes.ir.graph import ARGUMENT
 from prelite_passes.ir.opcodes import SWITCHES
 from prelite_passes.ir.rewriter import gate
 from prelite_passes.ir.traversal import in_execution_order
+from prelite_passes.ops.effects import Effect
 
 
 class Splicer:

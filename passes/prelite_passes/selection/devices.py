@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 
 from prelite_passes.analysis.interfaces import preferred_device
 from prelite_passes.ir import Function, Module, Node
-from prelite_passes.ir.calls import CallGraph, callee_name, named_functions
+from prelite_passes.ir.calls import CallGraph, named_functions, runs_functions
 
 _NUMBER = r"(?:[0-9]+|\*)"
 _PART = re.compile(
@@ -56,7 +56,7 @@ def inherited_devices(module: Module, choose: Callable[[str, str], str]) -> dict
             for node, placed in placed_nodes(module.functions[name] if name else module.graph):
                 for target in named_functions(node.attrs):
                     device = _type_or_blank(placed) or inherited
-                    is_call = target == callee_name(node)
+                    is_call = runs_functions(node)
                     pending.append((choose(target, device) if is_call else target, device))
 
     spread("", "")

@@ -25,14 +25,31 @@ class FoldBranches(Pass):
 
     def run(self, module: Module, context: Context) -> None:
         for function in module.all_functions():
+            calls = []
             for node in walk(function):
                 is_branch = node.op in IFS or node.op in CASES
                 if is_branch and node.inputs and branches(node):
                     selector = constant_of(node.inputs[0], module)
                     if selector is not None and fold(module, function, node, selector):
-                        context.remarks.count("branches folded")
+                        calls.append(node)
+            context.remarks.count("branches folded", len(calls))
+            _leave_taken_scopes(module, function, calls)
             while folded := _fold_regions(module, function, context):
                 context.remarks.count("branches folded", folded)
+
+
+def _leave_taken_scopes(module: Module, function: Function, calls: list[Node]) -> None:
+    """TensorFlow inlines `cond` as `cond/...`, and aborts if a node has such a name already."""
+    names = (node.name for node in (walk(function) if calls else ()))
+    scopes = {name[:at] for name in names for at, letter in enumerate(name) if letter == "/"}
+    with Rewriter(module, function) as rewriter:
+        for call in (each for each in calls if each.name in scopes):
+            types = [value.type for value in call.outputs]
+            moved = rewriter.before(call).node(call.op, call.inputs, types)
+            moved.attrs = call.attrs.without("name")
+            while moved.name in scopes:
+                moved.name = rewriter.names.fresh(moved.name)
+            rewriter.replace(call, moved.outputs)
 
 
 def _fold_regions(module: Module, function: Function, context: Context) -> int:

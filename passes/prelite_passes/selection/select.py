@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from prelite_passes.analysis.interfaces import (
     SELECTED_FOR,
@@ -11,9 +11,9 @@ from prelite_passes.analysis.interfaces import (
     kind_of,
 )
 from prelite_passes.errors import PreliteError, UsageError
-from prelite_passes.ir import Function, Module, Node
-from prelite_passes.ir.calls import callee_name, resolve, retarget
-from prelite_passes.ir.opcodes import DIRECT_CALL
+from prelite_passes.ir import Function, FunctionRef, Module, Node
+from prelite_passes.ir.calls import callee_name, named_functions, resolve, retarget
+from prelite_passes.ir.opcodes import CONTROL_FLOW, DIRECT_CALL
 from prelite_passes.pipeline import Context, Pass, option
 from prelite_passes.selection.device_index import CASE_OPS, resolve_device_indices
 from prelite_passes.selection.devices import device_type, inherited_devices, placed_nodes
@@ -31,8 +31,9 @@ class SelectImplementation(Pass):
     with `api_implements` and no device, or with `_implements`, is a composite and has no twins.
 
     A call's device is its own, or else the one on which all callers of its function agree. A call
-    that has none is an error. Each resolved call is marked `_selected_for`; the twins that were
-    passed over stay until `trim-library`.
+    that has none is an error. A branch or a loop's body counts as a call, unless the node names
+    several twins of one interface, and so chooses between them itself. Each resolved call is
+    marked `_selected_for`; the twins that were passed over stay until `trim-library`.
 
     A forward call and its backward call swap together, with the intermediates between them. A pair
     stays, with a remark, if its halves are in different functions or others read the intermediates.
@@ -84,6 +85,8 @@ class _Selector:
         for node, placed in placed_nodes(function):
             if node.op in CASE_OPS:
                 cases[node] = self._device_if_known(function, node, placed)
+            if node.op in CONTROL_FLOW:
+                self._select_bodies(function, node, placed)
             elif (name := callee_name(node)) and (entry := self._index.get(name)):
                 if entry.kind == "inference":
                     self._select_call(function, node, name, placed)
@@ -109,6 +112,31 @@ class _Selector:
                 _rename_ports(call, self._module.functions[name], self._module.functions[chosen])
             call.attrs[SELECTED_FOR] = device
             self._remarks.count("calls selected")
+
+    def _select_bodies(self, function: Function, node: Node, placed: str) -> None:
+        """The twins that a branch or a loop names. A Case on the device has chosen for itself."""
+        entries = (self._index.get(name) for name in named_functions(node.attrs))
+        twins = {entry.name for entry in entries if entry and entry.kind == "inference"}
+        interfaces = [implemented_api(self._module.functions[name]) for name in twins]
+        if not twins or len(set(interfaces)) < len(interfaces):
+            return
+        if node.attrs.get(SELECTED_FOR) and not self._device_if_known(function, node, placed):
+            return
+        device = self._device(function, node, placed)
+
+        def chosen(target: Any) -> Any:
+            if isinstance(target, tuple):
+                return tuple(map(chosen, target))
+            is_twin = isinstance(target, FunctionRef) and target.name in twins
+            name = is_twin and self._choose(target.name, device)
+            return FunctionRef(name, target.attrs) if name else target
+
+        changes = {key: chosen(node.attrs[key]) for key in node.attrs.function_keys()}
+        changes = {
+            k: v for k, v in (changes | {SELECTED_FOR: device}).items() if node.attrs.get(k) != v
+        }
+        node.attrs.update(changes)
+        self._remarks.count("calls selected", bool(changes))
 
     def _select_pairs(self, function: Function, halves: dict[Node, str]) -> None:
         """A backward call goes where its forward call goes."""
@@ -201,4 +229,4 @@ def _rename_ports(call: Node, old: Function, new: Function) -> None:
 
 
 def _label(node: Node) -> str:
-    return f"the call to '{callee_name(node)}'"
+    return f"the call to '{callee_name(node)}'" if callee_name(node) else f"this {node.op}"

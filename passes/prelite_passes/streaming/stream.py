@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from prelite_passes.analysis.inference import Analysis
+from prelite_passes.analysis.inference import analyze
 from prelite_passes.cleanup.input_shapes import NO_SHAPES, InputShapes
 from prelite_passes.cleanup.pin_shapes import PinShapes
 from prelite_passes.cleanup.simplify import Simplify
@@ -36,14 +36,14 @@ class StreamRecurrences(LowerRecurrences):
         self.find_layers(module, context, _Holder(module, self.form, context.remarks))
         if any(node.op == HELD_LAYER for each in module.functions for node in walk(each)):
             raise PreliteError("cannot stream a layer inside a function, a branch or a loop")
-        streamer = Streamer(Analysis(module, context))
+        streamer = Streamer(analyze(module, context))
         streamer.rewrite()
         Simplify().run(module, context)
         streamer.check_lengths_unused()
         PinShapes(input_shape=self.input_shape).pin_inputs(module, context)
         streamer.close_inputs(self.steps)
         PinShapes().run(module, context)
-        analysis, uses = Analysis(module, context), Uses(module.graph)
+        analysis, uses = analyze(module, context), Uses(module.graph)
         writer = self.writer(module, context)
         with Rewriter(module, module.graph) as rewriter:
             for node in (each for each in module.graph.body.nodes if each.op == HELD_LAYER):

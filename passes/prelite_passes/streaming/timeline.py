@@ -10,7 +10,7 @@ from prelite_passes.ir.opcodes import HELD_LAYER, IDENTITIES
 from prelite_passes.ir.traversal import in_execution_order
 from prelite_passes.ir.types import shapes_compatible
 from prelite_passes.ops.evaluation import slice_key
-from prelite_passes.ops.shapes import BROADCASTING, REDUCTIONS, UNARY
+from prelite_passes.ops.families import BROADCASTING, REDUCTIONS, UNARY
 
 
 @dataclass(frozen=True)

@@ -35,9 +35,11 @@ class Output:
         if arguments.split_input_file:
             self._marker = f"\n{comment_of(self._format, '--split-input-file')} -----\n".encode()
         self._parts: list[bytes] = []
+        self._has_written = False
 
     def add(self, module: Module | None) -> None:
         """Take one chunk's result; None keeps the place of a chunk that has none."""
+        self._has_written |= module is not None
         if self._marker:
             self._parts.append(io.dumps(module, self._format, self._options) if module else b"")
         elif module and self._path:
@@ -51,6 +53,8 @@ class Output:
             _print([self._marker.join(self._parts)])
         elif self._marker and self._path and succeeded:
             write_file(self._path, self._marker.join(self._parts))
+        elif self._path and succeeded and not self._has_written and self._format != io.SAVED_MODEL:
+            write_file(self._path, b"")  # As mlir-opt does after an error that was expected.
 
     def render(self, module: Module) -> tuple[str, str]:
         """The module as the text that needs no conversion, and what starts a comment in it."""

@@ -6,7 +6,7 @@ from typing import Any
 from prelite.formats import schema
 from prelite.formats.graphdef.attributes import read_value
 from prelite_passes.ir import AttrRef, DType, Type
-from prelite_passes.ir.definitions import OpDefinition, Port
+from prelite_passes.ir.definitions import AttributeDefinition, OpDefinition, Port
 
 
 def read_port(arg: Any) -> Port:
@@ -18,12 +18,17 @@ def read_port(arg: Any) -> Port:
     return Port(arg.name, Type(dtype, None, "", arg.number_attr, arg.type_list_attr, arg.is_ref))
 
 
+def _allowed(attribute: Any) -> tuple[Any, ...]:
+    return read_value(attribute.allowed_values) if attribute.HasField("allowed_values") else ()
+
+
 def read_definition(op: Any) -> OpDefinition:
     return OpDefinition(
         [read_port(arg) for arg in op.input_arg],
         [read_port(arg) for arg in op.output_arg],
         {a.name: read_value(a.default_value) for a in op.attr if a.HasField("default_value")},
         op.is_stateful,
+        {a.name: AttributeDefinition(a.type, _allowed(a)) for a in op.attr},
     )
 
 
@@ -36,3 +41,6 @@ def definition(op: str) -> OpDefinition | None:
 class RegisteredOps:
     def get(self, op: str, /) -> OpDefinition | None:
         return definition(op)
+
+
+OPS = RegisteredOps()

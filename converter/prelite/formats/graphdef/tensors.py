@@ -11,6 +11,7 @@ _MAX_SPELLED_OUT = 1 << 20
 """Up to this many bytes, a repeated NaN is written in full, to keep its bits."""
 _VALUE_FIELDS = {
     "float16": "half_val",
+    "bfloat16": "half_val",
     "float32": "float_val",
     "float64": "double_val",
     "int64": "int64_val",
@@ -42,8 +43,18 @@ def read_tensor(proto: Any) -> Tensor:
     return Tensor(DType(proto.dtype), shape, lambda: _elements(proto), proto)
 
 
+def element_type(dtype: DType) -> "np.dtype[Any] | None":
+    """As `DType.numpy`, with bfloat16 too."""
+    if str(dtype) != "bfloat16":
+        return dtype.numpy
+    import ml_dtypes
+
+    bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return bfloat16
+
+
 def _elements(proto: Any) -> Array | None:
-    if (dtype := DType(proto.dtype).numpy) is None:
+    if (dtype := element_type(DType(proto.dtype))) is None:
         return None
     shape = tuple(dim.size for dim in proto.tensor_shape.dim)
     try:
@@ -62,7 +73,7 @@ def _elements(proto: Any) -> Array | None:
 def _listed_elements(proto: Any, dtype: "np.dtype[Any]") -> Array:
     field = _VALUE_FIELDS.get(dtype.name, "int_val")
     listed = list(getattr(proto, field))
-    if dtype == np.float16:
+    if field == "half_val":
         return np.array(listed, np.int32).astype(np.uint16).view(dtype)
     if dtype.kind == "c":
         return np.array(listed, np.finfo(dtype).dtype).view(dtype)
@@ -84,7 +95,7 @@ def write_tensor(tensor: Tensor, proto: Any) -> None:
         proto.string_val.extend(array.flat[:1] if is_splat else array.flat)
     elif is_splat and (_is_plain(array) or array.nbytes > _MAX_SPELLED_OUT):
         element = array.flat[:1]
-        if array.dtype == np.float16:
+        if array.dtype.name in ("float16", "bfloat16"):
             element = element.view(np.uint16)
         elif array.dtype.kind == "c":
             element = element.view(element.real.dtype)

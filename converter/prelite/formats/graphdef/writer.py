@@ -14,16 +14,15 @@ from prelite.formats.graphdef.attributes import (
     write_value,
     write_values,
 )
-from prelite.formats.graphdef.derived import missing_attributes
 from prelite.formats.graphdef.reader import ArgumentOrigin
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import AttrRef, Function, Module, Node, ShapeAttr, Type, Value
 from prelite_passes.ir.calls import definition_of
+from prelite_passes.ir.derived import missing_attributes
 from prelite_passes.ir.graph import ARGUMENT
 from prelite_passes.ir.names import Names
 from prelite_passes.ir.opcodes import DIRECT_CALL
 
-_OPS = op_registry.RegisteredOps()
 _PRODUCER_VERSION = 1882
 """For graphs that came with none. Old versions give placeholders' shapes another meaning."""
 
@@ -104,7 +103,9 @@ class _FunctionWriter:
         self._write_control_results(proto, read)
         self.write_nodes(proto.node_def)
         if read is None:
-            definitions = (definition_of(self._module, node, _OPS) for node in function.body.nodes)
+            definitions = (
+                definition_of(self._module, node, op_registry.OPS) for node in function.body.nodes
+            )
             proto.signature.is_stateful = any(not d or d.is_stateful for d in definitions)
 
     def write_nodes(self, protos: Any) -> None:
@@ -203,7 +204,7 @@ class _FunctionWriter:
         return f"{node.name}:{self._ports[node.name][value.index]}"
 
     def _port_names(self, node: Node) -> list[str]:
-        if (definition := definition_of(self._module, node, _OPS)) is None:
+        if (definition := definition_of(self._module, node, op_registry.OPS)) is None:
             raise PreliteError(
                 f"the outputs of '{node.op}' have no names, since TensorFlow does not know that op",
                 self._function.where(node),

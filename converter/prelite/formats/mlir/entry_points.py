@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from prelite.formats.graphdef.op_registry import RegisteredOps
+from prelite.formats.graphdef.op_registry import OPS
 from prelite.formats.graphdef.writer import short_name
 from prelite.formats.mlir.text import resource_of
 from prelite.formats.saved_model.reader import initializers
@@ -99,7 +99,7 @@ def add_signatures(exported: Module, graph: Function, source: Module) -> None:
 def _declare_variables(exported: Module, cutter: "_Cutter", source: Module) -> dict[str, Value]:
     """The handle of each global tensor. A TensorFlow 1 variable can only become a constant."""
     handles = {}
-    for handle, fact in variable_facts(source, RegisteredOps()).items():
+    for handle, fact in variable_facts(source, OPS).items():
         if handle.node.name not in source.variables or handle.node.name not in cutter.nodes:
             continue
         node, saved = cutter.node(handle.node), source.variables[handle.node.name]

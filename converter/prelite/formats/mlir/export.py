@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from prelite.formats.graphdef.encoding import to_binary
-from prelite.formats.graphdef.op_registry import RegisteredOps
+from prelite.formats.graphdef.op_registry import OPS
 from prelite.formats.graphdef.writer import write_graph
 from prelite.formats.mlir import entry_points
 from prelite.formats.mlir.checks import check_safe_for_tensorflow
@@ -22,19 +22,22 @@ from prelite_passes.ir.rename import rename_functions
 
 _ORIGINAL_NAME = "_prelite_name"
 _KEPT_FUNCTIONS = "_prelite_functions"
+_CONSTANT_NUMBER = "_prelite_constant"
 _LARGE = 1024
 """Constants with more elements go round TensorFlow, which takes the graph as text."""
-
-_Place = tuple[str, str]
-"""A function's name and a node's."""
 
 
 def to_mlir(module: Module) -> Module:
     """A new module, with every function under its own name."""
     check_safe_for_tensorflow(module, "export this to MLIR")
     outbound, constants = _outbound(module)
+    graph_def = write_graph(outbound)
+    # The importer would name each node as it was before some optimizer renamed it.
+    for nodes in (graph_def.node, *(each.node_def for each in graph_def.library.function)):
+        for proto in nodes:
+            proto.ClearField("experimental_debug_info")
     try:
-        text = mlir.from_graph_def(to_binary(write_graph(outbound)))
+        text = mlir.from_graph_def(to_binary(graph_def))
     except PreliteError as error:
         raise PreliteError(f"cannot export to MLIR: {error.message}", hint=error.hint) from None
     exported = read_mlir(text, "<exported>")
@@ -48,8 +51,8 @@ def to_mlir(module: Module) -> Module:
         function.location = None
         for node in function.body.nodes:
             node.location = None  # Nobody has seen the text that it points into.
-            if tensor := constants.get((function.name, node.name)):
-                node.attrs["value"] = tensor
+            if _CONSTANT_NUMBER in node.attrs:
+                node.attrs["value"] = constants[node.attrs.pop(_CONSTANT_NUMBER)]
     if module.signatures:
         entry_points.add_signatures(exported, graph, module)
     else:
@@ -57,7 +60,7 @@ def to_mlir(module: Module) -> Module:
     return exported
 
 
-def _outbound(module: Module) -> tuple[Module, dict[_Place, Tensor]]:
+def _outbound(module: Module) -> tuple[Module, list[Tensor]]:
     """The copy that TensorFlow gets, and the constants taken out of it."""
     copy = Module(clone_function(module.graph, ""), gradients=module.gradients)
     if module.signatures:
@@ -66,19 +69,20 @@ def _outbound(module: Module) -> tuple[Module, dict[_Place, Tensor]]:
         copy.graph.body.nodes = [node for node in copy.graph.body.nodes if node.name in live]
     for function in module.functions:
         copy.functions.add(clone_function(function, function.name))
-    bind_templates(copy, RegisteredOps())
+    bind_templates(copy, OPS)
     for function in copy.functions:
         # The importer renames functions, and drops those that nothing names.
         function.attrs[_ORIGINAL_NAME] = function.name
     nodes = copy.graph.body.nodes
     keep = Attributes({_KEPT_FUNCTIONS: tuple(FunctionRef(each.name) for each in copy.functions)})
     nodes.append(Node("NoOp", Names(node.name for node in nodes).fresh("keep"), attrs=keep))
-    constants = {}
+    constants: list[Tensor] = []
     for function in copy.all_functions():
         for node in function.body.nodes:
             tensor = node.attrs.get("value") if node.op == "Const" else None
             if isinstance(tensor, Tensor) and (zeros := _stand_in(tensor)):
-                constants[function.name, node.name], node.attrs["value"] = tensor, zeros
+                node.attrs.update({"value": zeros, _CONSTANT_NUMBER: len(constants)})
+                constants.append(tensor)
     return copy, constants
 
 

@@ -1,12 +1,15 @@
 """Rewriting MLIR functions with only what a GraphDef can hold."""
 
 import re
+from itertools import islice
 from typing import Any
 
 from prelite.formats import schema
-from prelite.formats.graphdef.op_registry import RegisteredOps
+from prelite.formats.graphdef.attributes import read_value
+from prelite.formats.graphdef.encoding import parse_text
+from prelite.formats.graphdef.op_registry import OPS
 from prelite.formats.mlir.text import is_elided, subtypes
-from prelite_passes.analysis.effects import Effect, Effects
+from prelite_passes.analysis.effects import Effects
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import (
     Attributes,
@@ -25,6 +28,7 @@ from prelite_passes.ir import (
 from prelite_passes.ir.clone import clone_function
 from prelite_passes.ir.names import Names
 from prelite_passes.ir.opcodes import DERIVED_ATTRIBUTES, DIRECT_CALL, WHILES, WRAPPERS
+from prelite_passes.ops.effects import Effect
 from prelite_passes.rewrite.outline import outline_regions
 from prelite_passes.rewrite.splice import Splicer, chain_effects
 
@@ -34,6 +38,7 @@ _EQUIVALENTS = {
     "tensor.cast": "Identity",
     "tf.Placeholder.input": "Identity",
 }
+_MANGLED = {"tfdtype": "type: {}", "tfshape": "shape {{ {} }}", "tftensor": "tensor {{ {} }}"}
 _SINK = "tf_executor.NextIteration.Sink"
 _MLIR_ONLY = ("tf_saved_model.", "signature.is_stateful", "entry_function", "gradient", "sym_")
 
@@ -50,7 +55,7 @@ def flattened_functions(module: Module) -> Module:
         for node in walk(flat.functions[function.name]):
             node.op = _EQUIVALENTS.get(node.op, node.op)
     outline_regions(flat)
-    effects = Effects(flat, RegisteredOps())
+    effects = Effects(flat, OPS)
     for function in flat.functions:
         _make_order_explicit(function, effects)
         _unwrap(flat, function, effects)
@@ -142,6 +147,8 @@ def _node_attributes(function: Function, node: Node) -> Attributes:
     if (definition := schema.op_defs().get(node.op)) is None or node.op == DIRECT_CALL:
         return Attributes(attrs)
     declared = {attr.name: attr for attr in definition.attr}
+    attrs = {key: _unmangled(value) if key in declared else value for key, value in attrs.items()}
+    attrs = _from_segments(node, definition) | attrs
     # TensorFlow's passes leave these stale when they change an op's operands.
     stale = (
         set(DERIVED_ATTRIBUTES) if node.attrs.function_keys() and "Dataset" not in node.op else ()
@@ -158,6 +165,35 @@ def _node_attributes(function: Function, node: Node) -> Attributes:
     if node.op == "Const" and "value" not in attrs:
         raise PreliteError("a GraphDef cannot hold this constant", function.where(node))
     return Attributes(attrs)
+
+
+def _unmangled(value: Any) -> Any:
+    """Older MLIR spells types, shapes and tensors as strings of protobuf text."""
+    if isinstance(value, tuple):
+        return tuple(map(_unmangled, value))
+    prefix, _, text = value.partition("$") if isinstance(value, str) else ("", "", "")
+    if prefix not in _MANGLED:
+        return value
+    spelled = _MANGLED[prefix].format(text).encode(errors="replace")
+    return read_value(parse_text("AttrValue", spelled, f"the attribute {value[:40]!r}"))
+
+
+def _from_segments(node: Node, definition: Any) -> dict[str, Any]:
+    """The lengths and types of an op's lists of operands, if it has several such lists."""
+    spelled = node.attrs.get("operandSegmentSizes", node.attrs.get("operand_segment_sizes"))
+    text = str(spelled.content).partition(":")[2] if isinstance(spelled, Opaque) else ""
+    sizes = [int(digits) for digits in re.findall(r"[0-9]{1,9}", text)]
+    if isinstance(spelled, Tensor) and spelled.array is not None:
+        sizes = spelled.array.ravel().tolist()
+    if len(sizes) != len(definition.input_arg) or sum(sizes) != len(node.inputs):
+        return {}
+    attrs: dict[str, Any] = {}
+    values = iter(node.inputs)
+    for port, size in zip(definition.input_arg, sizes, strict=True):
+        dtypes = tuple(value.type.dtype for value in islice(values, size))
+        attrs |= {port.type_list_attr: dtypes, port.number_attr: size}
+    attrs.pop("", None)
+    return attrs
 
 
 def _from_types(node: Node, key: str) -> Any:

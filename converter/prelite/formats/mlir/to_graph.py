@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from prelite.formats.graphdef.op_registry import RegisteredOps
+from prelite.formats.graphdef.op_registry import OPS
 from prelite.formats.mlir.entry_points import (
     ENTRY_FUNCTION,
     EXPORTED_NAMES,
@@ -80,7 +80,7 @@ def _open_entries(module: Module) -> None:
     calls = [node for node in module.graph.body.nodes if node.op == "StatefulPartitionedCall"]
     module.anchors.update(calls)
     with Rewriter(module, module.graph) as rewriter:
-        splicer = Splicer(rewriter, Effects(module, RegisteredOps()))
+        splicer = Splicer(rewriter, Effects(module, OPS))
         for call in calls:
             entry = module.functions[call.attrs["f"].name]
             splicer.splice(call, entry.body, call.inputs, ordered=False, fenced=True)

@@ -1,14 +1,9 @@
-"""Refusing a model that would act on the world when it is loaded or run.
+"""Refusing a model that would act on the world when it is loaded or run."""
 
-This is a list of known ways, not a sandbox.
-"""
-
-import re
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache
 
-from prelite.formats import schema
+from prelite.formats.graphdef.op_registry import OPS
 from prelite.formats.saved_model.reader import initializers
 from prelite.formats.saved_model.serving import asset_paths
 from prelite_passes.analysis.flow import invocations
@@ -19,46 +14,16 @@ from prelite_passes.ir import Block, Function, Module, Node, Value, walk
 from prelite_passes.ir.calls import references
 from prelite_passes.ir.graph import ARGUMENT
 from prelite_passes.ir.traversal import ancestors
+from prelite_passes.ops.trust import action
 
-_BY_NAME = {
-    "runs Python code": re.compile(r"PyFunc"),
-    "uses the network": re.compile(
-        r"Rpc|^_?(Host)?(Send|Recv)$|^Collective|^Nccl|RemoteCall|DataService|RegisterDataset|Sql"
-    ),
-    "touches files": re.compile(
-        r"File|Reader|^Save|^Restore|Checkpoint|^Debug|Summary(Db)?Writer|^Write\w*Summary"
-        r"|ImmutableConst|SnapshotDataset|SnapshotChunk|Snapshot\w+Dataset|DatasetFromGraph|^IO>"
-    ),
-}
-_FILE_PARAMETER = re.compile(r"(^|_)(file(name)?s?|path|dir(ectory)?|logdir)(_|$)")
-_HARMLESS = ("ShardedFilename", "ShardedFilespec")
-"""They only build strings."""
 _PASS_ON = ("Identity", "IdentityN")
-
-
-@cache
-def _action_of(op: str) -> str | None:
-    if op in _HARMLESS:
-        return None
-    if action := next((what for what, pattern in _BY_NAME.items() if pattern.search(op)), None):
-        return action
-    definition = schema.op_defs().get(op)
-    parameters = (*definition.input_arg, *definition.attr) if definition else ()
-    return "touches files" if any(_FILE_PARAMETER.search(p.name) for p in parameters) else None
-
-
-def action(node: Node) -> str | None:
-    """What the node does beyond computing, if anything."""
-    if node.op == "PrintV2" and str(node.attrs.get("output_stream", "")).startswith("file:"):
-        return "touches files"
-    return _action_of(node.op)
 
 
 def check_harmless(module: Module) -> None:
     """Raise if loading the SavedModel, or calling a signature, would run an op that acts."""
     paths = _Paths(module)
     for function, node in _runnable_nodes(module, paths.restore):
-        if (what := action(node)) and not paths.is_own_file(function, node):
+        if (what := action(node, OPS)) and not paths.is_own_file(function, node):
             raise PreliteError(
                 f"the model holds {node.op}, which {what}, and converting it would run that",
                 function.where(node),

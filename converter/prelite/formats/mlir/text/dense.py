@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from prelite.formats.graphdef.tensors import element_type
 from prelite.formats.mlir.text.numbers import NUMBER, float_text, read_float, read_integer
 from prelite.formats.mlir.text.strings import STRING, name_of, quote, unquote_bytes
 from prelite.formats.mlir.text.types import dtype_text, tensor_text
@@ -56,10 +57,10 @@ def is_elided(tensor: Tensor) -> bool:
 
 def lazy_tensor(literal: Literal, dtype: DType, shape: tuple[int, ...]) -> Tensor:
     def load() -> Array | None:
-        if dtype.numpy is None or is_elided(tensor):
+        if (element := element_type(dtype)) is None or is_elided(tensor):
             return None
         try:
-            return _elements(literal, dtype.numpy, shape)
+            return _elements(literal, element, shape)
         except (ValueError, OverflowError) as error:
             type = tensor_text(shape, dtype_text(dtype))
             raise PreliteError(f"this constant is no {type}: {error}", literal.where) from None
@@ -98,7 +99,7 @@ def _unhex(digits: re.Match[str]) -> Array:
 
 def _from_bytes(raw: Array, dtype: np.dtype[Any], count: int) -> Array:
     if dtype.kind != "b":
-        return raw.view(dtype.newbyteorder("<"))
+        return raw.view(dtype if dtype.kind == "V" else dtype.newbyteorder("<"))
     if raw.size != count and raw.size == (count + 7) // 8:  # Older versions packed the bits.
         raw = np.unpackbits(raw, count=count, bitorder="little")
     return raw.astype(bool)
@@ -109,8 +110,8 @@ def _from_tokens(tokens: list[str], dtype: np.dtype[Any]) -> Array:
         if not all(len(token) > 1 and token[0] == '"' for token in tokens):
             raise ValueError("its elements are not strings")
         return np.array([unquote_bytes(token) for token in tokens], object)
-    if dtype.kind in "fc":
-        part = np.finfo(dtype).dtype
+    if dtype.kind in "fcV":  # bfloat16 is of kind V.
+        part = np.finfo(dtype).dtype if dtype.kind == "c" else dtype
         return np.array([read_float(token, part) for token in tokens], part).view(dtype)
     numbers = [read_integer(token) for token in tokens]
     if dtype.kind == "i":  # MLIR's integers have no sign: 255 is an i8.

@@ -41,7 +41,9 @@ class OpPrinter(ABC):
         self._node_attributes = NodeAttributes(
             self.attributes, names_as_attributes, options.names_as_locations
         )
-        self._has_locations = options.debug_info or options.names_as_locations
+        self._has_locations = (
+            options.debug_info or options.names_as_locations or options.places_as_locations
+        )
         self._names_are_attributes = names_as_attributes
         self._blocks: Sequence[Block] = ()
 
@@ -59,6 +61,8 @@ class OpPrinter(ABC):
         return " loc(unknown)"
 
     def _node_loc(self, node: Node, loc: Loc | None) -> str:
+        if self.options.places_as_locations:
+            return f" loc({quote(str(node.location))})" if node.location else ""
         if node.name and self.options.names_as_locations:
             return f" loc({quote(node.name)})"
         is_renamed = node.name != (loc.table.name_in(loc.text) if loc else "")

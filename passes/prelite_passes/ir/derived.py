@@ -1,10 +1,11 @@
-"""The attributes that a NodeDef must have but that only repeat its operands' and results' types."""
+"""The attributes that only repeat a node's operands' and results' types."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from prelite_passes.ir import AttrRef, Node, Value
 from prelite_passes.ir.definitions import OpDefinition, Port
+from prelite_passes.ir.graph import Node, Value
+from prelite_passes.ir.types import AttrRef
 
 
 def missing_attributes(node: Node, definition: OpDefinition) -> dict[str, Any]:
@@ -18,7 +19,7 @@ def _derive(
     ports: Sequence[Port], values: Sequence[Value], attrs: Mapping[str, Any], found: dict[str, Any]
 ) -> None:
     start = 0
-    for port, count in zip(ports, _lengths(ports, len(values), found, attrs), strict=False):
+    for port, count in zip(ports, port_lengths(ports, len(values), found, attrs), strict=False):
         dtypes = tuple(value.type.dtype for value in values[start : start + count])
         start += count
         if port.type.number_attr:
@@ -32,7 +33,7 @@ def _derive(
             found.setdefault(port.type.dtype.name, getattr(dtype, "base", dtype))
 
 
-def _lengths(
+def port_lengths(
     ports: Sequence[Port], total: int, found: Mapping[str, Any], attrs: Mapping[str, Any]
 ) -> list[int]:
     """How many of `total` values each port takes; empty if that cannot be told."""

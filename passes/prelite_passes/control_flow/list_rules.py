@@ -1,0 +1,86 @@
+"""The TensorList ops, for a list whose values have been given the type of a dense tensor.
+
+A list is reserved before the shape of its items is known. So a dimension that is open starts at 1,
+and each write broadcasts the tensor to the item's size, which changes it only the first time.
+"""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from prelite_passes.ir.types import VARIANT
+from prelite_passes.rewrite.rule import Rule
+from prelite_passes.rewrite.rules import (
+    Builder,
+    Expr,
+    Size,
+    lowers,
+)
+
+
+def _on_dense(*ops: str) -> Callable[[Callable[..., Any]], Rule]:
+    """A rule that leaves a list alone if it has stayed one."""
+
+    def decorate(function: Callable[..., Any]) -> Rule:
+        @wraps(function)
+        def checked(b: Builder, *operands: Expr, **attrs: Any) -> Any:
+            stays = any(v.type.dtype == VARIANT for v in (*b.node.inputs, *b.node.outputs))
+            return None if stays else function(b, *operands, **attrs)
+
+        return lowers(*ops, because="TFLite has no lists", examples=())(checked)
+
+    return decorate
+
+
+def _empty(b: Builder, length: Size) -> Expr:
+    known, *item = b.wrap(b.node.output).shape
+    sizes = [length if known is None else known, *(1 if size is None else size for size in item)]
+    return b.zeros(sizes, b.result_type())
+
+
+def _widened(b: Builder, dense: Expr, item: Expr) -> Expr:
+    if None not in dense.shape[1:]:
+        return dense
+    return b.op("BroadcastTo", dense, [dense.size(0), *item.sizes])
+
+
+@_on_dense("TensorListFromTensor", "TensorListStack")
+def same_tensor(b: Builder, dense: Expr, element_shape: Expr) -> Expr:
+    return dense
+
+
+@_on_dense("TensorListReserve")
+def reserve(b: Builder, element_shape: Expr, length: Expr) -> Expr:
+    return _empty(b, length)
+
+
+@_on_dense("EmptyTensorList")
+def empty(b: Builder, element_shape: Expr, most: Expr) -> Expr:
+    return _empty(b, 0)
+
+
+@_on_dense("TensorListLength")
+def length(b: Builder, dense: Expr) -> Expr:
+    return b.expr(dense.size(0))
+
+
+@_on_dense("TensorListGetItem", "TensorListGather")
+def read(b: Builder, dense: Expr, index: Expr, element_shape: Expr) -> Expr:
+    return b.gather(dense, index)
+
+
+@_on_dense("TensorListPushBack")
+def push_back(b: Builder, dense: Expr, item: Expr) -> Expr:
+    return b.concat([_widened(b, dense, item), b.expand(item, 0)], 0)
+
+
+@_on_dense("TensorListSetItem")
+def set_item(
+    b: Builder, dense: Expr, index: Expr, item: Expr, *, resize_if_index_out_of_bounds: bool
+) -> Expr:
+    rest = dense.rank - 1
+    dense = _widened(b, dense, item)
+    if resize_if_index_out_of_bounds:
+        short = b.maximum(index + 1 - dense.size(0), 0)
+        dense = b.op("Pad", dense, [[0, short], *[[0, 0]] * rest])
+    return b.op("XlaDynamicUpdateSlice", dense, b.expand(item, 0), [index, *[0] * rest])

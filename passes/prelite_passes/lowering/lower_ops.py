@@ -1,0 +1,70 @@
+"""The passes that apply this package's rules."""
+
+import importlib
+import pkgutil
+from dataclasses import dataclass
+from functools import cache
+
+from prelite_passes import lowering
+from prelite_passes.ir import Module
+from prelite_passes.ops.targets import Runtime, Target
+from prelite_passes.pipeline import Context, Pass, option
+from prelite_passes.rewrite.driver import apply_rules
+from prelite_passes.rewrite.rule import Rule, rules_in
+
+
+@cache
+def families() -> dict[str, list[Rule]]:
+    """The rules of each file here, so that a new rule needs no entry anywhere else."""
+    names = sorted(each.name for each in pkgutil.iter_modules(lowering.__path__))
+    modules = {name: importlib.import_module(f"{lowering.__name__}.{name}") for name in names}
+    return {name: rules for name, module in modules.items() if (rules := rules_in(module))}
+
+
+@dataclass(frozen=True)
+class LowerOps(Pass):
+    """Write the ops that TFLite lacks, or gets wrong, as ones that it has.
+
+    [Lowered ops](ops.md) lists them. An op that a rule cannot take stays, with a remark that says
+    why. Composites are left alone.
+    """
+
+    name = "lower-ops"
+
+    runtime: Runtime = option("interpreter", "the runtime whose ops may be used")
+    integers: bool = option(False, "choose the forms that suit quantized activations")
+
+    def run(self, module: Module, context: Context) -> None:
+        rules = [rule for family in families().values() for rule in family]
+        target = Target(self.runtime, self.integers)
+        context.remarks.count("ops lowered", apply_rules(module, context, rules, target))
+
+
+@dataclass(frozen=True)
+class LowerComplex(Pass):
+    """Compute with real and imaginary parts, in place of the complex ops that TFLite lacks.
+
+    It is the part of `lower-ops` for complex arithmetic and Fourier transforms. The ops that it
+    replaces are left for `simplify` to drop.
+    """
+
+    name = "lower-complex"
+
+    def run(self, module: Module, context: Context) -> None:
+        rules = [*families()["complex"], *families()["fourier"]]
+        context.remarks.count("complex ops lowered", apply_rules(module, context, rules))
+
+
+@dataclass(frozen=True)
+class FoldZeroProducts(Pass):
+    """Write `x * 0` as zeros of the product's shape, where that shape is open.
+
+    It is a part of `lower-ops`. The TFLite converter folds such a product too, but to a tensor with
+    no elements. As there, an infinity or NaN in `x` is lost.
+    """
+
+    name = "fold-zero-products"
+
+    def run(self, module: Module, context: Context) -> None:
+        rules = families()["zero_products"]
+        context.remarks.count("zero products folded", apply_rules(module, context, rules))

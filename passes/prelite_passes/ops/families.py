@@ -1,0 +1,17 @@
+"""Ops that treat their operands' axes alike."""
+
+UNARY = frozenset(
+    {"Abs", "Acos", "Angle", "Asin", "Atan", "Cast", "Ceil", "CheckNumerics", "ComplexAbs"}
+    | {"Conj", "Cos", "Cosh", "Elu", "Erf", "Exp", "Expm1", "Floor", "Imag", "IsFinite", "IsInf"}
+    | {"IsNan", "LeakyRelu", "Log", "Log1p", "LogicalNot", "Neg", "OnesLike", "Real"}
+    | {"Reciprocal", "Relu", "Relu6", "Rint", "Round", "Rsqrt", "Selu", "Sigmoid", "Sign", "Sin"}
+    | {"Sinh", "Softplus", "Softsign", "Sqrt", "Square", "Tan", "Tanh", "ZerosLike"}
+)
+BROADCASTING = frozenset(
+    {"Add", "AddN", "AddV2", "Atan2", "ClipByValue", "Complex", "Div", "DivNoNan", "Equal"}
+    | {"FloorDiv", "FloorMod", "Greater", "GreaterEqual", "Less", "LessEqual", "LogicalAnd"}
+    | {"LogicalOr", "Maximum", "Minimum", "Mul", "MulNoNan", "NotEqual", "Pow", "RealDiv"}
+    | {"SelectV2", "SquaredDifference", "Sub"}
+)
+REDUCTIONS = frozenset({"All", "Any", "Max", "Mean", "Min", "Prod", "Sum"})
+CUDNN_OPS = ("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3")

@@ -1,0 +1,173 @@
+"""The builder that a rule gets, with short names for the common ops. `op` makes any other."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from prelite_passes.analysis.inference import Analysis
+from prelite_passes.ir import AttrRef, DType, Node
+from prelite_passes.ir import builder as plain
+from prelite_passes.ir.definitions import OpRegistry
+from prelite_passes.ir.derived import missing_attributes
+from prelite_passes.ops.targets import Target
+from prelite_passes.rewrite.emitter import Emitter, Operand
+from prelite_passes.rewrite.expr import Expr, Size
+
+Axes = int | Sequence[int]
+
+FINAL = "_prelite_final"
+
+
+def _op(op: str) -> Callable[..., Expr]:
+    return lambda self, *operands, **attrs: self.op(op, *operands, **attrs)
+
+
+def _reduction(op: str) -> Callable[..., Expr]:
+    def reduce_over(self: Emitter, x: Expr, axes: Axes, *, keep: bool = False) -> Expr:
+        return self.op(op, x, [axes] if isinstance(axes, int) else list(axes), keep_dims=keep)
+
+    return reduce_over
+
+
+class Builder(Emitter):
+    def __init__(
+        self,
+        node: Node,
+        target: Target,
+        builder: plain.Builder,
+        analysis: Analysis,
+        ops: OpRegistry,
+    ) -> None:
+        super().__init__(builder, analysis, ops)
+        self.node = node
+        """The node that is being replaced."""
+        self.target = target
+
+    def final(self, op: str, /, *operands: Operand, **attrs: Any) -> list[Expr]:
+        """As `results`, for a node that is just what the runtime needs. No rule will touch it."""
+        results = self.results(op, *operands, **attrs)
+        results[0].value.node.attrs[FINAL] = True
+        return results
+
+    def same_op(self, *operands: Operand, **changes: Any) -> list[Expr]:
+        """The node's own op and attributes, on other operands. Their types may differ."""
+        node, definition = self.node, self._ops.get(self.node.op)
+        assert definition
+        follow = {
+            port.type.dtype.name
+            for port in definition.inputs
+            if isinstance(port.type.dtype, AttrRef)
+        }
+        follow |= {port.type.type_list_attr for port in definition.inputs}
+        stated = {**missing_attributes(node, definition), **node.attrs}
+        attrs = {key: stated[key] for key in definition.attributes.keys() - follow if key in stated}
+        return self.results(node.op, *operands, **attrs | changes)
+
+    def result_type(self, index: int = 0) -> DType:
+        return self.wrap(self.node.outputs[index]).dtype
+
+    abs = _op("Abs")
+    ceil = _op("Ceil")
+    cos = _op("Cos")
+    exp = _op("Exp")
+    expm1 = _op("Expm1")
+    floor = _op("Floor")
+    is_finite = _op("IsFinite")
+    is_inf = _op("IsInf")
+    log = _op("Log")
+    log1p = _op("Log1p")
+    relu = _op("Relu")
+    round = _op("Round")
+    sigmoid = _op("Sigmoid")
+    sign = _op("Sign")
+    sin = _op("Sin")
+    sqrt = _op("Sqrt")
+    square = _op("Square")
+    tanh = _op("Tanh")
+    zeros_like = _op("ZerosLike")
+    shape = _op("Shape")
+    atan2 = _op("Atan2")
+    equal = _op("Equal")
+    not_equal = _op("NotEqual")
+    maximum = _op("Maximum")
+    minimum = _op("Minimum")
+    where = _op("SelectV2")
+    reshape = _op("Reshape")
+    transpose = _op("Transpose")
+    broadcast_to = _op("BroadcastTo")
+    tile = _op("Tile")
+    gather_nd = _op("GatherNd")
+
+    sum = _reduction("Sum")
+    mean = _reduction("Mean")
+    max = _reduction("Max")
+    min = _reduction("Min")
+    any = _reduction("Any")
+    all = _reduction("All")
+
+    def cast(self, x: Operand, dtype: DType) -> Expr:
+        value = self.expr(x, dtype)
+        return value if value.dtype == dtype else self.op("Cast", value, DstT=dtype)
+
+    def clip(self, x: Expr, low: Operand, high: Operand) -> Expr:
+        return self.op("Minimum", self.op("Maximum", x, low), high)
+
+    def concat(self, parts: Sequence[Operand], axis: int) -> Expr:
+        return self.op("ConcatV2", *parts, axis) if len(parts) > 1 else self.expr(parts[0])
+
+    def stack(self, parts: Sequence[Operand], axis: int = 0) -> Expr:
+        return self.op("Pack", *parts, axis=axis)
+
+    def unstack(self, x: Expr, count: int, axis: int = 0) -> list[Expr]:
+        return self.results("Unpack", x, num=count, axis=axis)
+
+    def split(self, x: Expr, count: int, axis: int) -> list[Expr]:
+        return self.results("Split", axis, x, num_split=count) if count > 1 else [x]
+
+    def expand(self, x: Expr, axis: int) -> Expr:
+        return self.op("ExpandDims", x, axis)
+
+    def squeeze(self, x: Expr, *axes: int) -> Expr:
+        return self.op("Squeeze", x, squeeze_dims=axes)
+
+    def gather(self, x: Operand, indices: Operand, axis: int = 0, batch_dims: int = 0) -> Expr:
+        return self.op("GatherV2", x, indices, axis, batch_dims=batch_dims)
+
+    def range(self, stop: Size) -> Expr:
+        return self.op("Range", 0, stop, 1)
+
+    def full(self, sizes: Operand, value: Operand, dtype: DType) -> Expr:
+        return self.op("Fill", sizes, self.expr(value, dtype))
+
+    def zeros(self, sizes: Operand, dtype: DType) -> Expr:
+        return self.full(sizes, np.zeros((), dtype.numpy), dtype)
+
+    def broadcast(self, *xs: Expr) -> list[Expr]:
+        """Each at the shape that they have together."""
+        if xs[0].fact.dims is not None and len({x.fact.dims for x in xs}) == 1:
+            return list(xs)
+        shape = reduce(partial(self.op, "BroadcastArgs"), (self.op("Shape", x) for x in xs))
+        return [self.op("BroadcastTo", x, shape) for x in xs]
+
+    def product(self, sizes: Sequence[Size]) -> Size:
+        result: Size = math.prod(size for size in sizes if isinstance(size, int))
+        for size in sizes:
+            if isinstance(size, Expr):
+                result = size if isinstance(result, int) and result == 1 else size * result
+        return result
+
+    def repeat(
+        self, count: Size, body: Callable[..., Sequence[Operand]], *start: Operand, **more: Any
+    ) -> list[Expr]:
+        """A loop of `count` steps. `body` takes the step's number, and then the values."""
+        if "shapes" in more:
+            more["shapes"] = [(), *more["shapes"]]
+        return self.loop(
+            lambda step, *_: step < count,
+            lambda step, *values: [step + 1, *body(step, *values)],
+            [0, *start],
+            **more,
+        )[1:]

@@ -1,0 +1,169 @@
+"""Applying rules until none fits.
+
+The driver alone deals with names, control edges, nested functions, composites and remarks. It
+visits each node once, operands first, and then the nodes that replaced it. A rule is never applied
+to what it wrote itself, however indirectly, so the work ends.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from prelite_passes.analysis.flow import inference_functions, live_nodes
+from prelite_passes.analysis.inference import Analysis, analyze
+from prelite_passes.analysis.interfaces import is_guarded
+from prelite_passes.analysis.node_facts import with_hint
+from prelite_passes.ir import Block, DType, Function, Module, Node, Rewriter, Tensor, walk
+from prelite_passes.ir.derived import missing_attributes
+from prelite_passes.ir.traversal import ancestors, in_execution_order, nested_blocks
+from prelite_passes.ir.types import shapes_compatible
+from prelite_passes.ops.arity import takes
+from prelite_passes.ops.targets import DEFAULT_TARGET, Target
+from prelite_passes.pipeline import Context
+from prelite_passes.rewrite.builder import FINAL, Builder
+from prelite_passes.rewrite.expr import Expr
+from prelite_passes.rewrite.rule import DeclinedError, Rule
+
+_Ancestry = frozenset[Rule]
+"""The rules that led to a node."""
+
+
+def apply_rules(
+    module: Module,
+    context: Context,
+    rules: Sequence[Rule],
+    target: Target = DEFAULT_TARGET,
+    analysis: Analysis | None = None,
+) -> int:
+    """Returns how many nodes were replaced. An op's rules are tried in order."""
+    count = 0
+    for is_last in False, True:
+        by_op: dict[str, list[Rule]] = {}
+        for rule in rules:
+            for op in rule.ops if rule.last == is_last else ():
+                by_op.setdefault(op, []).append(rule)
+        functions = [
+            function
+            for function in (_unguarded_functions(module) if by_op else ())
+            if any(node.op in by_op for node in live_nodes(module, function))
+        ]
+        if functions:
+            driver = _Driver(analysis or analyze(module, context), context, by_op, target)
+            count += driver.run(functions, needed_only=is_last)
+    return count
+
+
+def _unguarded_functions(module: Module) -> list[Function]:
+    return [each for each in inference_functions(module) if not is_guarded(each)]
+
+
+def _operands_first(blocks: Sequence[Block]) -> Iterator[Node]:
+    for block in blocks:
+        for node in in_execution_order(block):
+            for region in node.regions:
+                yield from _operands_first(region)
+            yield node
+
+
+class _Driver:
+    def __init__(
+        self, analysis: Analysis, context: Context, rules: dict[str, list[Rule]], target: Target
+    ) -> None:
+        self._target = target
+        self._analysis = analysis
+        self._module = analysis.module
+        self._context = context
+        self._rules = rules
+        self._pending: list[tuple[Function, _Ancestry]] = []
+        self._replaced = 0
+
+    def run(self, functions: Iterable[Function], *, needed_only: bool) -> int:
+        self._pending = [(function, frozenset()) for function in functions]
+        for function, ancestry in self._pending:
+            with Rewriter(self._module, function) as rewriter:
+                nodes = list(_operands_first(function.blocks))
+                needed = self._needed(function) if needed_only else set(nodes)
+                stack = [(node, ancestry) for node in reversed(nodes) if node in needed]
+                while stack:
+                    stack += reversed(self._visit(function, rewriter, *stack.pop()))
+        return self._replaced
+
+    def _needed(self, function: Function) -> set[Node]:
+        """All but the nodes that earlier rules have left without a reader."""
+        effects, blocks = self._analysis.effects, nested_blocks(function.blocks)
+        roots = [value.node for block in blocks for value in block.results]
+        roots += [n for n in walk(function) if n in self._module.anchors or effects.of(n)]
+        return ancestors(roots)
+
+    def _visit(
+        self, function: Function, rewriter: Rewriter, node: Node, ancestry: _Ancestry
+    ) -> list[tuple[Node, _Ancestry]]:
+        """Returns the new nodes."""
+        if node in self._module.housekeeping:
+            return []
+        node.inputs = [rewriter.current(value) for value in node.inputs]
+        if node.op not in self._rules or FINAL in node.attrs or not _is_typed(node):
+            return []
+        reason = ""
+        for rule in self._rules[node.op]:
+            if rule in ancestry or not takes(rule.function, 1 + len(node.inputs)):
+                continue
+            made = rewriter.before(node)
+            builder = Builder(node, self._target, made, self._analysis, self._context.ops)
+            try:
+                results = self._results(rule, builder)
+            except DeclinedError as decline:
+                results, reason = None, reason or str(decline)
+            if results is None:
+                made.nodes.clear()
+                continue
+            if constants := self._constants(node):
+                made.nodes.clear()
+                results, builder.functions = list(map(builder.from_tensor, constants)), []
+            new, ancestry = list(made.nodes), ancestry | {rule}
+            self._replace(rule, node, results, rewriter)
+            self._pending += [(self._module.functions.add(f), ancestry) for f in builder.functions]
+            return [(each, ancestry) for each in new]
+        if reason:
+            self._context.remarks.declined.setdefault(node.op, reason)
+            self._context.remarks.remark(f"this {node.op} stays: {reason}", function.where(node))
+        return []
+
+    def _results(self, rule: Rule, builder: Builder) -> Sequence[Expr] | None:
+        node = builder.node
+        operands = map(builder.wrap, node.inputs)
+        results = rule.function(builder, *operands, **self._attributes(rule, node))
+        return [results] if isinstance(results, Expr) else results
+
+    def _constants(self, node: Node) -> list[Tensor]:
+        """The node's results, if they are the same on every run. No rule can beat that."""
+        facts = [self._analysis[value] for value in node.outputs]
+        tensors = [Tensor.of(array) for fact in facts if (array := fact.array) is not None]
+        return tensors if len(tensors) == len(facts) else []
+
+    def _attributes(self, rule: Rule, node: Node) -> dict[str, Any]:
+        """None for one that this op does not have."""
+        if not rule.attributes or (definition := self._context.ops.get(node.op)) is None:
+            return {}
+        implied = {**definition.defaults, **missing_attributes(node, definition)}
+        attrs = {key: node.attrs.get(key, implied.get(key)) for key in rule.attributes}
+        if lacking := [key for key in attrs if attrs[key] is None and key in definition.attributes]:
+            raise DeclinedError(f"it lacks the attribute '{lacking[0]}'")
+        return attrs
+
+    def _replace(self, rule: Rule, node: Node, results: Sequence[Expr], rewriter: Rewriter) -> None:
+        analysis = self._analysis
+        if len(results) != len(node.outputs):
+            raise TypeError(f"{rule.name} gives {len(results)} results for {node.op}")
+        made = set(rewriter.before(node).nodes)
+        for old, new in zip(node.outputs, results, strict=True):
+            if isinstance(old.type.dtype, DType) and new.dtype != old.type.dtype.base:
+                raise TypeError(f"{rule.name} gives {new.dtype} for {old.type.dtype}")
+            if new.value.node in made and shapes_compatible(new.known_shape, analysis[old].shape):
+                analysis.assume(new.value, with_hint(new.fact, analysis[old].shape))
+        rewriter.replace(node, [each.value for each in results])
+        self._replaced += 1
+
+
+def _is_typed(node: Node) -> bool:
+    """Not so in a template, or beside an op that TensorFlow does not know."""
+    return all(isinstance(value.type.dtype, DType) for value in (*node.inputs, *node.outputs))

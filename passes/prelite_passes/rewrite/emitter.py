@@ -1,0 +1,254 @@
+"""Making nodes that are right by construction: each is checked against its op's definition.
+
+A fault raises `TypeError` on the line that wrote it.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from prelite_passes.analysis.inference import Analysis
+from prelite_passes.ir import (
+    Array,
+    AttrRef,
+    Block,
+    Builder,
+    DType,
+    Function,
+    FunctionRef,
+    Node,
+    Result,
+    Shape,
+    ShapeAttr,
+    Tensor,
+    Type,
+    Value,
+)
+from prelite_passes.ir.definitions import OpDefinition, OpRegistry
+from prelite_passes.ir.derived import missing_attributes, port_lengths
+from prelite_passes.ir.graph import argument
+from prelite_passes.ir.names import Names
+from prelite_passes.ir.op_check import find_fault
+from prelite_passes.ir.types import BOOL, FLOAT32, INT32, STRING
+from prelite_passes.ops.facts import Fact, Joiner, as_dims
+from prelite_passes.rewrite.expr import Expr
+
+Operand = Any
+"""An `Expr`, an array, a number, or a nested list of numbers and scalar `Expr`s."""
+
+_NATURAL = {"b": BOOL, "i": INT32, "u": INT32, "f": FLOAT32, "S": STRING, "O": STRING}
+_FITS = {"b": "b", "i": "iufc", "u": "iufc", "f": "fc", "c": "c", "S": "O", "O": "O"}
+
+
+@dataclass(eq=False)
+class Scope:
+    """The block under construction. What it reads from an outer one becomes an argument."""
+
+    builder: Builder
+    outer: "Scope | None" = None
+    captures: dict[Value, Value] = field(default_factory=dict)
+
+
+class Emitter:
+    def __init__(self, builder: Builder, analysis: Analysis, ops: OpRegistry) -> None:
+        self.analysis = analysis
+        self.functions: list[Function] = []
+        """The bodies of new loops and branches, which are in no library yet."""
+        self._ops = ops
+        self._scope = Scope(builder)
+
+    def wrap(self, value: Value) -> Expr:
+        return Expr(self, self._scope, value)
+
+    def op(self, op: str, /, *operands: Operand, **attrs: Any) -> Expr:
+        """A node's first result. A number takes the type that the other operands call for."""
+        return self.results(op, *operands, **attrs)[0]
+
+    def results(self, op: str, /, *operands: Operand, **attrs: Any) -> list[Expr]:
+        if (definition := self._ops.get(op)) is None:
+            raise TypeError(f"TensorFlow has no op {op}")
+        if unknown := attrs.keys() - definition.attributes.keys():
+            raise TypeError(f"{op} has no attribute '{min(unknown)}'")
+        attrs = {key: tuple(v) if isinstance(v, list) else v for key, v in attrs.items()}
+        dtypes = _operand_types(definition, operands, attrs)
+        inputs = [self._local(self.expr(*pair)) for pair in zip(operands, dtypes, strict=True)]
+        node = self._scope.builder.node(op, inputs, (), **attrs)
+        types = definition.output_types(missing_attributes(node, _inputs_of(definition)) | attrs)
+        if types is None or any(type.dtype is None for type in types):
+            raise TypeError(f"{op}: an attribute that gives its results is missing")
+        node.outputs = [Value(node, index, type) for index, type in enumerate(types)]
+        if fault := find_fault(node, definition):
+            raise TypeError(f"{op}: {fault}")
+        self.analysis.add(node)
+        return list(map(self.wrap, node.outputs))
+
+    def expr(self, operand: Operand, dtype: DType | None = None) -> Expr:
+        """`dtype` is for numbers and arrays; an `Expr` keeps its own."""
+        if isinstance(operand, Expr):
+            return operand
+        if (own := _dtype_in(operand)) is not None:
+            return self.op("Pack", *(self.expr(each, own) for each in operand), axis=0)
+        return self.from_tensor(Tensor.of(_array(operand, dtype)))
+
+    def from_tensor(self, tensor: Tensor) -> Expr:
+        value = self._scope.builder.constant(tensor)
+        self.analysis.add(value.node)
+        return self.wrap(value)
+
+    def loop(
+        self,
+        condition: Callable[..., Expr],
+        body: Callable[..., Sequence[Operand]],
+        start: Sequence[Operand],
+        shapes: Sequence[Shape] | None = None,
+    ) -> list[Expr]:
+        """A While. Its values keep the shapes that they start with, unless `shapes` opens them."""
+        first = [self.expr(each) for each in start]
+        facts = [Fact(each.fact.dims) for each in first]
+        facts = facts if shapes is None else [Fact(as_dims(shape)) for shape in shapes]
+        test, step = (
+            self._block(each, first, facts) for each in (lambda *xs: [condition(*xs)], body)
+        )
+        captured = self._share_captures([test, step])
+        for before, after in zip(step[1].arguments, step[1].results, strict=False):
+            if before.type.dtype != after.type.dtype:
+                raise TypeError(f"a loop turns {before.type} into {after.type}")
+        step[1].results += step[1].arguments[len(first) :]
+        types = [value.type for value in step[1].arguments]
+        node = self._scope.builder.node(
+            "StatelessWhile",
+            [*map(self._local, first), *captured],
+            types,
+            cond=self._function("cond", test[1], [Type(BOOL, ())]),
+            body=self._function("body", step[1], types),
+            output_shapes=tuple(ShapeAttr(type.shape) for type in types),
+        )
+        return self._with_facts(node, facts)
+
+    def cond(
+        self,
+        test: Expr,
+        then: Callable[[], Sequence[Operand]],
+        otherwise: Callable[[], Sequence[Operand]],
+    ) -> list[Expr]:
+        """An If. Only the branch that is taken runs."""
+        blocks = [self._block(make, (), ()) for make in (then, otherwise)]
+        captured = self._share_captures(blocks)
+        first, second = (block for _, block in blocks)
+        if [v.type.dtype for v in first.results] != [v.type.dtype for v in second.results]:
+            raise TypeError("the branches give different types")
+        facts = [
+            Fact(Joiner().join_dims(self.analysis[a].dims, self.analysis[b].dims))
+            for a, b in zip(first.results, second.results, strict=True)
+        ]
+        types = [Type(v.type.dtype, f.shape) for v, f in zip(first.results, facts, strict=True)]
+        node = self._scope.builder.node(
+            "If" if first.control_results or second.control_results else "StatelessIf",
+            [self._local(test), *captured],
+            types,
+            then_branch=self._function("then", first, types),
+            else_branch=self._function("else", second, types),
+        )
+        return self._with_facts(node, facts)
+
+    def call(
+        self, target: FunctionRef, operands: Sequence[Expr], like: Sequence[Value]
+    ) -> list[Expr]:
+        """Run a function of the module, whose results have the types of `like`."""
+        function = self.analysis.module.functions.get(target.name)
+        is_pure = function is not None and not self.analysis.effects.of_function(function)
+        op = "PartitionedCall" if is_pure else "StatefulPartitionedCall"
+        types = [Type(value.type.dtype) for value in like]
+        node = self._scope.builder.node(op, map(self._local, operands), types, f=target)
+        return self._with_facts(node, [Fact(self.analysis[value].dims) for value in like])
+
+    def _block(
+        self, make: Callable[..., Sequence[Operand]], like: Sequence[Expr], facts: Sequence[Fact]
+    ) -> tuple[Scope, Block]:
+        scope = self._scope = Scope(Builder(Names()), self._scope)
+        arguments = [self._argument(scope, x.dtype, f) for x, f in zip(like, facts, strict=True)]
+        results = [self._local(self.expr(each)) for each in make(*map(self.wrap, arguments))]
+        self._scope = scope.outer or scope
+        nodes = scope.builder.nodes
+        effects = [node for node in nodes if (d := self._ops.get(node.op)) and d.is_stateful]
+        return scope, Block(arguments, nodes, results, effects)
+
+    def _share_captures(self, blocks: Sequence[tuple[Scope, Block]]) -> list[Value]:
+        """Give every block an argument for each value that any of them reads from outside."""
+        captured = list(dict.fromkeys(value for scope, _ in blocks for value in scope.captures))
+        for scope, block in blocks:
+            block.arguments += [self._capture(scope, value) for value in captured]
+        return captured
+
+    def _argument(self, scope: Scope, dtype: Any, fact: Fact) -> Value:
+        value = argument(scope.builder.names.fresh("arg"), Type(dtype))
+        self.analysis.assume(value, fact)
+        return value
+
+    def _capture(self, scope: Scope, outer: Value) -> Value:
+        if outer not in scope.captures:
+            scope.captures[outer] = self._argument(scope, outer.type.dtype, self.analysis[outer])
+        return scope.captures[outer]
+
+    def _local(self, expr: Expr, scope: Scope | None = None) -> Value:
+        scope = scope or self._scope
+        if expr.scope is scope:
+            return expr.value
+        if scope.outer is None:
+            raise TypeError("a value from inside a loop is used outside it")
+        if scope is self._scope and expr.fact.is_small and (array := expr.constant) is not None:
+            return self.from_tensor(Tensor.of(array)).value
+        return self._capture(scope, self._local(expr, scope.outer))
+
+    def _function(self, role: str, block: Block, types: Sequence[Type]) -> FunctionRef:
+        name = self.analysis.module.functions.fresh_name(f"lowered_{role}")
+        results = [Result(f"result{position}", type) for position, type in enumerate(types)]
+        self.functions.append(Function(name, [block], results))
+        return FunctionRef(name)
+
+    def _with_facts(self, node: Node, facts: Sequence[Fact]) -> list[Expr]:
+        for value, fact in zip(node.outputs, facts, strict=False):
+            self.analysis.assume(value, fact)
+        return list(map(self.wrap, node.outputs[: len(facts)]))
+
+
+def _inputs_of(definition: OpDefinition) -> OpDefinition:
+    return OpDefinition(definition.inputs, (), definition.defaults, definition.is_stateful)
+
+
+def _dtype_in(operand: Operand) -> DType | None:
+    """The type of the first `Expr` in an operand, if it has one."""
+    if isinstance(operand, list | tuple):
+        return next(filter(None, map(_dtype_in, operand)), None)
+    return operand.dtype if isinstance(operand, Expr) else None
+
+
+def _operand_types(
+    definition: OpDefinition, operands: Sequence[Operand], attrs: dict[str, Any]
+) -> list[DType | None]:
+    """The type that each operand must have, as far as the op and the `Expr`s among them say."""
+    lengths = port_lengths(definition.inputs, len(operands), {}, attrs)
+    ports = [port for port, n in zip(definition.inputs, lengths, strict=False) for _ in range(n)]
+    if len(ports) != len(operands):
+        raise TypeError(f"the op needs {len(ports)} operands, and has {len(operands)}")
+    bound = dict(attrs)
+    for port, operand in zip(ports, operands, strict=True):
+        if isinstance(port.type.dtype, AttrRef) and (dtype := _dtype_in(operand)):
+            bound.setdefault(port.type.dtype.name, dtype)
+    dtypes = (port.type.dtype for port in ports)
+    return [bound.get(each.name) if isinstance(each, AttrRef) else each for each in dtypes]
+
+
+def _array(operand: Operand, dtype: DType | None) -> Array:
+    """With no type asked for, integers are int32 and other real numbers float32."""
+    array = np.asarray(operand)
+    kind = "i" if not array.size and not isinstance(operand, np.ndarray) else array.dtype.kind
+    target = (dtype or _NATURAL.get(kind) or DType.named("complex64")).numpy
+    if target is None or target.kind not in _FITS[kind]:
+        raise TypeError(f"{operand!r} cannot be {dtype}")
+    converted = array.astype(target, copy=False)
+    if target.kind in "iu" and not np.array_equal(converted, array):
+        raise TypeError(f"{operand!r} does not fit {target}")
+    return converted

@@ -1,0 +1,60 @@
+"""Every rule's examples, in TensorFlow and in LiteRT."""
+
+from functools import cache, wraps
+
+import pytest
+
+import prelite
+from fixtures import oracle
+from fixtures.rule_examples import Model, cases_of, runner
+from prelite_passes.lowering.lower_ops import families
+
+CASES = {family: cases_of(rules) for family, rules in families().items()}
+
+
+@pytest.fixture(scope="module")
+def converted(tmp_path_factory):
+    """For a family: its model, its file, and where each of its rules fired."""
+
+    @cache
+    def convert(family):
+        model, fired = Model(CASES[family], tmp_path_factory.mktemp(family) / "model"), set()
+        with pytest.MonkeyPatch.context() as patch:
+            for rule in families()[family]:
+                patch.setitem(vars(rule), "function", watched(rule, fired))
+            content = prelite.convert(model.folder, verify=False).content
+        assert "CUSTOM" not in oracle.ops(content)
+        return model, runner(content), fired
+
+    return convert
+
+
+def watched(rule, fired):
+    @wraps(function := rule.function)
+    def apply(b, *operands, **attrs):
+        if (results := function(b, *operands, **attrs)) is not None:
+            fired.add((rule, b.node.name.partition("/")[0]))
+        return results
+
+    return apply
+
+
+@pytest.mark.parametrize(
+    ("family", "case"),
+    [
+        pytest.param(family, case, id=f"{family}.{case.name}")
+        for family in CASES
+        for case in CASES[family]
+    ],
+)
+def test_an_example_gives_tensorflows_results(converted, family, case):
+    model, signature, _ = converted(family)
+    model.check(case, signature(case.name))
+
+
+@pytest.mark.parametrize("family", CASES)
+def test_each_rule_fires_on_its_examples(converted, family):
+    fired = converted(family)[2]
+    for rule in families()[family]:
+        own = {(rule, case.name) for case in CASES[family] if case.rule is rule}
+        assert own & fired, rule.name
