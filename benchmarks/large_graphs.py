@@ -8,12 +8,12 @@ from prelite_passes.ir.types import BOOL, COMPLEX64, FLOAT32, INT32, INT64
 
 
 def mixed(size: int) -> g.Proto:
-    """A chain of blocks, each with calls, a constant If, complex numbers and a TensorList."""
+    """A chain of blocks, each with calls, a constant If, complex numbers, a list and a softplus."""
     nodes, last = [g.node("x", "Placeholder", dtype=FLOAT32, shape=ShapeAttr((2, 4)))], "x"
     twice = FunctionRef("Twice")
     branches = {"then_branch": twice, "else_branch": twice, "Tin": (FLOAT32,), "Tout": (FLOAT32,)}
     lists = {"element_dtype": FLOAT32}
-    for n in range(size // 12):
+    for n in range(size // 13):
         nodes += [
             g.call(f"call{n}", "ScaleGpu", last, device=g.CPU),
             g.call(f"plain{n}", "Twice", f"call{n}"),
@@ -28,7 +28,8 @@ def mixed(size: int) -> g.Proto:
             ),
             g.node(f"stack{n}", "TensorListStack", f"list{n}", f"row{n}", **lists),
             g.node(f"same{n}", "Identity", f"stack{n}", T=FLOAT32),
-            g.node(last := f"sin{n}", "Sin", f"same{n}", T=FLOAT32),
+            g.node(f"soft{n}", "Softplus", f"same{n}", T=FLOAT32),
+            g.node(last := f"sin{n}", "Sin", f"soft{n}", T=FLOAT32),
         ]
     nodes.append(g.node("y", "Identity", last, T=FLOAT32))
     return g.graph(nodes, [*g.scale_twins(), g.times("Twice", 2)])

@@ -23,6 +23,7 @@ class Figure:
     target: float | None = None
     """The highest ratio that is good enough, or with `at_least` the lowest."""
     at_least: bool = False
+    headline: bool = False
 
     @property
     def ratio(self) -> float:

@@ -17,6 +17,7 @@ from prelite_passes.registry import BUILT_IN
 SIZES = (100_000, 10_000)
 FORMATS = {"graphdef": "mixed.pb", "pbtxt": "mixed.pbtxt", "mlir": "a.mlir", "SavedModel": "source"}
 PASSES = [name for name in BUILT_IN if name != "stream-recurrences"]  # That needs a layer.
+_HEADLINES = ("lower-ops", "prepare-for-tflite")
 _LOWERS = {
     "fold-branches": "StatelessIf",
     "optimize-functions": "PartitionedCall",
@@ -24,6 +25,7 @@ _LOWERS = {
     "fuse-maps": "MapDataset",
     "fuse-filters": "FilterDataset",
     "simplify": "Identity",
+    "lower-ops": "Softplus",
     "lower-tensor-lists": "TensorListStack",
     "prepare-for-tflite": "StatelessIf",
 }
@@ -39,8 +41,13 @@ def measure(folder: Path, rounds: int) -> list[Figure]:
     for name in (*FORMATS, *PASSES):
         job = _round_trip if name in FORMATS else _transform
         large, small = (in_new_process(job, each, name) for each in folders)
-        figures.append(Figure(f"{name}: time", "s", large.seconds, small.seconds, 12))
-        figures.append(Figure(f"{name}: memory", "MB", large.megabytes, small.megabytes, 12))
+        shown = name in _HEADLINES
+        figures.append(
+            Figure(f"{name}: time", "s", large.seconds, small.seconds, 12, headline=shown)
+        )
+        figures.append(
+            Figure(f"{name}: memory", "MB", large.megabytes, small.megabytes, 12, headline=shown)
+        )
     return figures
 
 
