@@ -20,6 +20,7 @@ from benchmarks import (
     selection,
     startup,
     tf_data,
+    verifier,
 )
 from benchmarks.measure import Figure, in_new_process
 from benchmarks.record import cells, record
@@ -33,6 +34,7 @@ BENCHMARKS: dict[str, Callable[[Path, int], list[Figure]]] = {
     "constants": constants.measure,
     "start-up": startup.measure,
     "convert": conversion.measure,
+    "verifier": verifier.measure,
     "mlir-text": mlir.measure,
     "quantization": quantization.measure,
     "tf-data": tf_data.measure,

@@ -1,4 +1,4 @@
-"""`prelite convert` on trained LSTM and GRU models, against the stock converter."""
+"""`prelite convert` on recurrent and full-size networks, against the stock converter."""
 
 import os
 import statistics
@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
-from benchmarks.measure import Figure, run_process, script
+from benchmarks.measure import Figure, in_new_process, run_process, script
 
 MODELS = ("prices_gru", "prices_lstm", "retail_lstm", "series_gru", "series_lstm")
+APPLICATIONS = ("ResNet50", "ConvNeXtTiny")
 MODELS_HOME = Path(
     os.environ.get("PRELITE_MODELS") or Path(__file__).parents[2] / "shared" / "models"
 )
@@ -22,12 +23,14 @@ def measure(folder: Path, rounds: int) -> list[Figure]:
         return []
     files = plain, verified, stock = [folder / f"{name}.tflite" for name in "abc"]
     figures = []
-    for name in MODELS:
-        ours = [script("prelite"), "convert", MODELS_HOME / name, "--batch-size", "1", "-o"]
+    for name in (*MODELS, *APPLICATIONS):
+        is_large = name in APPLICATIONS
+        model = in_new_process(_export, name, folder) if is_large else MODELS_HOME / name
+        ours = [script("prelite"), "convert", model, "--batch-size", "1", "-o"]
         commands = (
             [*ours, plain, "--no-verify"],
             [*ours, verified],
-            [sys.executable, "-m", "benchmarks.stock", MODELS_HOME / name, stock],
+            [sys.executable, "-m", "benchmarks.stock", model, stock, *["--plain"] * is_large],
         )
         if not figures:
             run_process(commands[0])  # To warm the caches.
@@ -37,8 +40,18 @@ def measure(folder: Path, rounds: int) -> list[Figure]:
             np.testing.assert_allclose(output, expected, rtol=1e-3, atol=1e-4, err_msg=name)
         without, with_check, peer = map(statistics.median, zip(*times, strict=True))
         figures.append(Figure(f"{name}, --no-verify", "s", without, peer, 1))
-        figures.append(Figure(f"{name}, verified", "s", with_check, peer, 1.5))
+        target, is_shown = 1.25 if is_large else 1, is_large or name == "prices_lstm"
+        figures.append(
+            Figure(f"{name}, verified", "s", with_check, peer, target, headline=is_shown)
+        )
     return figures
+
+
+def _export(name: str, folder: Path) -> Path:
+    import keras
+
+    getattr(keras.applications, name)(weights=None).export(str(folder / name), verbose=False)
+    return folder / name
 
 
 def _output(file: Path) -> np.ndarray:

@@ -23,6 +23,7 @@ class Outcome:
     right: bool = False
     fused: int = 0
     fault: str = ""
+    partial: bool = False
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,8 @@ class Cell:
     stock: Outcome | None
 
     def __str__(self) -> str:
-        return f"{self.flavour}/{self.case}, {self.flags}: {self.ours.fault or 'ok'}"
+        verdict = "partial" if self.ours.partial else "ok"
+        return f"{self.flavour}/{self.case}, {self.flags}: {self.ours.fault or verdict}"
 
 
 class Stock:
@@ -95,9 +97,10 @@ def _cells(flavour: str, name: str, scratch: Path, stock: Stock | None) -> Itera
     folder = model.save(scratch / "open")
     for batch_size in matrix.BATCH_SIZES:
         calls = model.calls(batch_size)
-        right, fused, fault = False, 0, ""
+        right, fused, fault, partial = False, 0, "", False
         try:
-            content = prelite.convert(folder, batch_size=batch_size).content
+            result = prelite.convert(folder, batch_size=batch_size)
+            content, partial = result.content, result.report.verification.status != "passed"
             matrix.assert_right(content, calls)
             right, fused = True, oracle.ops(content)[matrix.FUSED]
             if batch_size:
@@ -110,7 +113,7 @@ def _cells(flavour: str, name: str, scratch: Path, stock: Stock | None) -> Itera
             peer = stock.judge(theirs, calls)
         flags = f"--batch-size {batch_size}" if batch_size else "no flags"
         fusable = model.case.fused if batch_size else 0
-        yield Cell(flavour, name, flags, fusable, Outcome(right, fused, fault), peer)
+        yield Cell(flavour, name, flags, fusable, Outcome(right, fused, fault, partial), peer)
 
 
 def table(cells: list[Cell]) -> str:
@@ -155,6 +158,7 @@ def main() -> None:
                 print(f"{cell}{peer}", file=sys.stderr, flush=True)
     failures = [cell for cell in cells if cell.ours.fault]
     print(f"{table(cells)}\n\n{len(cells) - len(failures)} of {len(cells)} cells passed.")
+    print(f"{sum(cell.ours.partial for cell in cells)} were verified only in part.")
     for cell in failures:
         print(f"- {cell}")
     sys.exit(bool(failures))

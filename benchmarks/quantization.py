@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
-from prelite.driver.target import LIMITS
 
 import prelite
 from benchmarks.measure import Figure
+from prelite.verification.quantized import NOISE_LIMITS
 
 _SIZE_TARGETS = {"int8": 0.35}
 
@@ -31,7 +31,7 @@ def _modes(folder: Path, rounds: int) -> list[Figure]:
     data = np.random.default_rng(0).normal(size=(64, 49, 40)).astype(np.float32)
     files = {
         mode: prelite.convert(folder / "lstm", batch_size=1, quantize=mode, calibration=data)
-        for mode in (None, *LIMITS)
+        for mode in (None, *NOISE_LIMITS)
     }
     runners = {mode: _runner(result.content) for mode, result in files.items()}
     times = {mode: [] for mode in files}
@@ -43,14 +43,14 @@ def _modes(folder: Path, rounds: int) -> list[Figure]:
             times[mode].append((time.process_time() - start) / len(data) * 1e3)
     latency = {mode: statistics.median(each[1:]) for mode, each in times.items()}
     size = {mode: len(result.content) / 1e3 for mode, result in files.items()}
-    error = {mode: result.report.verification.worst.error for mode, result in files.items()}
+    error = {mode: result.report.verification.worst for mode, result in files.items()}
     return [
         figure
-        for mode in LIMITS
+        for mode in NOISE_LIMITS
         for figure in (
             Figure(f"{mode} size", "kB", size[mode], size[None], _SIZE_TARGETS.get(mode)),
             Figure(f"{mode} latency", "ms", latency[mode], latency[None]),
-            Figure(f"{mode} error, and its limit", "", error[mode], LIMITS[mode]),
+            Figure(f"{mode} error, and its limit", "", error[mode].error, error[mode].limit),
         )
     ]
 

@@ -1,4 +1,4 @@
-"""The peer, the stock converter at batch 1: `python -m benchmarks.stock MODEL OUT`"""
+"""The peer, the stock converter: `python -m benchmarks.stock MODEL OUT [--plain]`"""
 
 import sys
 from pathlib import Path
@@ -6,7 +6,11 @@ from pathlib import Path
 import tensorflow as tf
 
 
-def main(folder: str, target: str) -> None:
+def main(folder: str, target: str, plain: str = "") -> None:
+    if plain:  # The quicker way for a model that converts as it is.
+        converter = tf.lite.TFLiteConverter.from_saved_model(folder, ["serving_default"])
+        Path(target).write_bytes(converter.convert())
+        return
     model = tf.saved_model.load(folder)
     signature = model.signatures["serving_default"]
     specs = {

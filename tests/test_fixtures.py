@@ -3,12 +3,15 @@
 `%s` is the file, `%S` its folder and `%t` a scratch path. A line that ends in `\\` continues.
 """
 
+import importlib
+import pkgutil
 import re
 import shlex
 from pathlib import Path
 
 import pytest
 
+import benchmarks
 from fixtures.shell import CommandError, run_script
 
 ROOT = Path(__file__).parents[1] / "fixtures" / "passes"
@@ -41,3 +44,8 @@ def test_the_runner_notices_a_failure(line, tmp_path):
     path.write_text(f"# RUN: {line}\n# CHECK: no such file\n# ABSENT: node\n")
     with pytest.raises(CommandError):
         run_file(path, tmp_path)
+
+
+def test_every_benchmark_can_be_imported():
+    names = [each.name for each in pkgutil.iter_modules(benchmarks.__path__)]
+    assert all(importlib.import_module(f"benchmarks.{name}") for name in names)

@@ -12,11 +12,12 @@ from prelite_passes.registry import known_passes
 MODEL = "batch_size input_shapes feeds fetches"
 FUNCTIONS = {
     "convert": f"model {MODEL} signatures recurrent streaming allow_custom_ops allow_flex quantize "
-    "calibration quantize_io tolerance runtime verify trust progress",
+    "calibration quantize_io tolerance runtime verify trust progress inputs",
     "prepare": f"model output {MODEL} recurrent",
     "finish": "file source",
     "verify": f"model file {MODEL} inputs tolerance runtime signatures trust progress",
-    "inspect": f"model {MODEL} signatures recurrent allow_custom_ops allow_flex runtime trust",
+    "inspect": f"model {MODEL} signatures recurrent allow_custom_ops allow_flex runtime trust "
+    "inputs",
     "load": "path format feeds fetches",
     "save": "module path format",
     "fuse_functions": "first second name_prefix module strategy",
@@ -27,11 +28,11 @@ OTHER_NAMES = "InterfaceIndex Pipeline PreliteError compose combine same_input l
 SHAPES = "batch-size input-shape feed fetch"
 FLAGS = {
     "convert": f"output {SHAPES} signature recurrent streaming runtime quantize calibration "
-    "quantize-io tolerance allow-custom-ops allow-flex no-verify trust report verbose",
+    "quantize-io tolerance allow-custom-ops allow-flex no-verify trust report verbose inputs",
     "prepare": f"output {SHAPES} recurrent",
     "finish": "output source",
     "verify": f"{SHAPES} inputs tolerance runtime signature trust",
-    "inspect": f"{SHAPES} json signature recurrent runtime trust",
+    "inspect": f"{SHAPES} json signature recurrent runtime trust inputs",
 }
 OPT_FLAGS = (
     "pass-pipeline emit from fetch feed split-input-file verify-diagnostics list-passes "

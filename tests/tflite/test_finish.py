@@ -11,7 +11,7 @@ from fixtures.modules import weights
 from prelite.tflite import flatbuffer, signatures
 from prelite.tflite.finish import finished
 from prelite.tflite.fused_lstm import find_fused_lstms
-from prelite.verification.verify import MismatchError
+from prelite.verification.result import MismatchError
 from prelite_passes.errors import PreliteError
 from prelite_passes.recurrent.manifest import Manifest
 

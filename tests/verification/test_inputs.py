@@ -1,14 +1,15 @@
 import numpy as np
 import pytest
 
-from prelite.verification.inputs import input_series
+from prelite.verification.inputs import candidate_sizes
+from prelite.verification.inputs import series as series_of
 from prelite.verification.specs import InputSpec
 from prelite_passes.errors import PreliteError
 
 
 def series(shape, dtype=np.float32, index_limit=None, mask_value=None):
     spec = InputSpec(np.dtype(dtype), shape, index_limit, mask_value)
-    return [call["x"] for call in next(input_series({"x": spec}))]
+    return [call["x"] for call in series_of({"x": spec}, candidate_sizes({"x": spec})[0])]
 
 
 def test_open_dimensions_take_two_sizes_and_each_repeats():

@@ -17,8 +17,8 @@ SIGNATURES = {"serve": {"x": InputSpec(np.dtype(np.float32), (2, 3))}}
         ({"x": np.ones((4, 5))}, r"expected \[samples, 3\] or \[samples, 2, 3\]"),
         ({"x": np.full((4, 3), np.nan)}, "NaN"),
         ({"x": np.full((4, 3), 1e300)}, "out of range"),
-        ({"x": np.array([{}, {}])}, "pickled"),
-        ({"x": np.array(["a"])}, "not numbers"),
+        ({"x": np.array([{}, {}])}, "'x' is pickled"),
+        ({"x": np.full((4, 3), "a")}, "the data for 'x' is <U1"),
         ({"x": np.ones((4, 3)), "y": np.ones((5, 3))}, "number of samples"),
     ],
 )

@@ -5,8 +5,11 @@ import tensorflow as tf
 
 from fixtures import modules
 from fixtures.modules import weights
+from prelite.common.calls import SavedGraph
+from prelite.verification.candidate import Candidate
 from prelite.verification.reference import Source
-from prelite.verification.verify import MismatchError, verify
+from prelite.verification.result import MismatchError
+from prelite.verification.verify import Verifier
 from prelite_passes.errors import PreliteError
 
 SEQUENCE = {"x": tf.TensorSpec([None, None, 2])}
@@ -26,8 +29,8 @@ def against(summed, tmp_path):
     """Verify the file of `summed` against another function."""
 
     def run(function, **options):
-        source = Source(modules.save(tmp_path, main=(function, SEQUENCE)), ("serve",))
-        return verify(summed.content, source, summed.specs, **options)
+        source = Source(SavedGraph(modules.save(tmp_path, main=(function, SEQUENCE)), ("serve",)))
+        return Verifier(source, summed.specs, **options).verify(Candidate(summed.content))
 
     return run
 
@@ -35,8 +38,8 @@ def against(summed, tmp_path):
 def test_a_faithful_file_passes_with_figures(summed):
     result = summed.verify()
     assert (result.status, result.reference, result.notes) == ("passed", "original", [])
-    assert [shape[0] for shape in shapes(result)] == [1, 1, 3, 3, 1]
-    assert result.worst.error < 1e-5 < result.worst.limit
+    assert [shape[0] for shape in shapes(result)] == [1, 1, 3, 3, 1, 1, 1]
+    assert result.worst.error < 1e-5 < result.worst.limit < 1e-3
 
 
 def test_a_dropped_mask_is_caught(against):
@@ -44,7 +47,7 @@ def test_a_dropped_mask_is_caught(against):
         mask = tf.cast(tf.reduce_any(x != 0, 2, keepdims=True), x.dtype)
         return tf.reduce_sum(tf.sigmoid(x) * mask, 1)
 
-    with pytest.raises(MismatchError, match="call 4"):
+    with pytest.raises(MismatchError, match="call [456]"):
         against(masked)
 
 
@@ -72,18 +75,19 @@ def test_an_open_dimension_follows_one_that_another_input_fixes(stock):
 
 def test_values_turn_positive_for_a_source_that_needs_it(stock):
     result = stock(main=(lambda x: tf.math.log(x), {"x": tf.TensorSpec([2, 3])})).verify()
-    assert [call.outputs[0].values for call in result.calls] == [6, 6, 6]
+    assert [call.outputs[0].values for call in result.calls] == [6] * 5 + [0]
 
 
 def test_nothing_to_compare_is_not_a_pass(stock):
     model = stock(main=(lambda x: tf.exp(tf.abs(x) + 1000), {"x": tf.TensorSpec([2])}))
-    with pytest.raises(PreliteError, match="no finite value"):
-        model.verify()
+    result = model.verify()
+    assert (result.status, "not finite on any call" in result.notes[0]) == ("partial", True)
 
 
 def test_a_source_that_rejects_everything_is_not_a_pass(against):
-    with pytest.raises(PreliteError, match=r"rejects every generated input: .*reshape"):
-        against(lambda x: tf.reshape(x, [13]))
+    result = against(lambda x: tf.reshape(x, [13]))
+    assert (result.status, result.calls) == ("partial", [])
+    assert "rejects every generated input" in result.notes[0]
 
 
 def test_inputs_of_every_type(stock):

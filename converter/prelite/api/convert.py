@@ -24,6 +24,7 @@ def convert(
     allow_flex: bool = False,
     quantize: str | None = None,
     calibration: Data | None = None,
+    inputs: Data | None = None,
     quantize_io: bool = False,
     tolerance: float | None = None,
     runtime: str = "interpreter",
@@ -56,6 +57,6 @@ def convert(
     if options.is_calibrated and calibration is None:
         hint = "give --calibration DATA.npz, with one array of samples for each input"
         raise UsageError(f"--quantize {quantize} needs calibration data", hint=hint)
-    arrays = None if calibration is None else read_arrays(calibration)
-    with open_workspace(model, options, progress, arrays) as workspace:
+    arrays = (None if each is None else read_arrays(each) for each in (calibration, inputs))
+    with open_workspace(model, options, progress, *arrays) as workspace:
         return run_conversion(workspace)

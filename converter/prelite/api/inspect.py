@@ -9,6 +9,7 @@ from prelite.driver.options import Options
 from prelite.driver.report import Blocker
 from prelite.driver.workspace import Progress, open_workspace, quiet
 from prelite.formats.sources import Model
+from prelite.verification.samples import Data, read_arrays
 from prelite_passes.analysis import interfaces
 from prelite_passes.analysis.fingerprint import equal_signatures
 from prelite_passes.errors import PreliteError, UsageError
@@ -57,6 +58,7 @@ def inspect(
     allow_flex: bool = False,
     runtime: str = "interpreter",
     trust: bool = False,
+    inputs: Data | None = None,
     progress: Progress = quiet,
 ) -> Inspection:
     """Describe the model, and try `convert` with these options to learn what blocks it."""
@@ -72,7 +74,8 @@ def inspect(
         runtime=runtime,
         trust=trust,
     )
-    with open_workspace(model, options, progress) as workspace:
+    arrays = None if inputs is None else read_arrays(inputs)
+    with open_workspace(model, options, progress, inputs=arrays) as workspace:
         progress("reading")
         module = workspace.load()
         try:

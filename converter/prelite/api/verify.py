@@ -10,19 +10,17 @@ from prelite.driver.options import Options
 from prelite.driver.tflite_files import File, read_tflite
 from prelite.driver.workspace import Progress, open_workspace, quiet
 from prelite.formats.sources import Model
+from prelite.tflite.flatbuffer import quantization_mode
 from prelite.tflite.fused_lstm import find_fused_lstms
-from prelite.tflite.signatures import output_names
-from prelite.verification import verify as verifier
+from prelite.tflite.signatures import output_names, signature_def
+from prelite.verification.candidate import Candidate
+from prelite.verification.locate import locate
+from prelite.verification.result import MismatchError, Verification
 from prelite.verification.samples import Data, Samples, read_arrays
 from prelite.verification.specs import InputSpec
-from prelite.verification.verify import MismatchError, Verification
+from prelite.verification.verify import Verifier
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir.types import refine_shape, shape_text, shapes_compatible
-
-
-class OutputsDifferError(MismatchError):
-    verification: Verification
-    """Every call, matching or not."""
 
 
 def verify(
@@ -60,23 +58,30 @@ def verify(
         specs = {name: _narrowed(prepared.signatures[name], parsed, name) for name in names}
         samples = Samples.fit(arrays, specs) if arrays else None
         progress("verifying")
+        calls = samples.spread(len(samples)) if samples else None
+        verifier = Verifier(
+            prepared.source,
+            specs,
+            prepared.stand_in,
+            tolerance,
+            calls,
+            _aliases(parsed, names, prepared.aliases),
+        )
+        candidate = Candidate(content, runtime, quantization_mode(parsed))
         try:
-            outcome = verifier.verify(
-                content,
-                prepared.source,
-                specs,
-                stand_in=prepared.stand_in,
-                runtime=runtime,
-                tolerance=options.limit,
-                given=samples.spread(len(samples)) if samples else None,
-                keep_going=True,
+            outcome = verifier.verify(candidate)
+        except MismatchError as error:
+            progress("locating the difference")
+            error.add_place(locate(error, candidate, prepared.source, None))
+            error.hint = ", or ".join(
+                filter(None, [_advice(parsed, candidate, samples), error.hint])
             )
-        except PreliteError as error:
-            if "--no-verify" in error.hint:  # That advice is for `convert`.
-                hint = "check that the file is this model's, or give --inputs that both take"
-                raise type(error)(error.message, error.where, hint) from None
             raise
-    _judge(outcome, parsed)
+        except PreliteError as error:
+            error.hint = "" if "--no-verify" in error.hint else error.hint  # A flag of `convert`.
+            raise
+    if outcome.status == "skipped":
+        raise PreliteError(f"cannot verify: {'; '.join(outcome.notes)}")
     return outcome
 
 
@@ -89,6 +94,14 @@ def _checked(model: schema.ModelT, names: Sequence[str]) -> Sequence[str]:
         hint = f"it has: {', '.join(held)}"
         raise PreliteError(f"the file has no signature '{min(missing)}'", hint=hint)
     return names
+
+
+def _aliases(
+    model: schema.ModelT, names: Sequence[str], equal: Mapping[str, str]
+) -> dict[str, str]:
+    """Those that are one subgraph in the file, too."""
+    places = {name: signature_def(model, name).subgraphIndex for name in names}
+    return {alias: name for alias, name in equal.items() if places[alias] == places[name]}
 
 
 def _narrowed(
@@ -113,18 +126,9 @@ def _narrowed(
     return narrowed
 
 
-def _judge(outcome: Verification, model: schema.ModelT) -> None:
-    if outcome.status == "skipped":
-        raise PreliteError(f"cannot verify: {'; '.join(outcome.notes)}")
-    wrong = [out for call in outcome.calls for out in call.outputs if out.problem]
-    if not wrong:
-        return
-    worst = max(wrong, key=lambda out: out.error)
-    hint = "a quantized file needs a wider --tolerance"
+def _advice(model: schema.ModelT, candidate: Candidate, samples: Samples | None) -> str:
     if any(lstm.op.builtinOptions.cellClip for lstm in find_fused_lstms(model)):
-        hint = "its fused LSTMs are as the converter wrote them: run `prelite finish`"
-    error = OutputsDifferError(
-        f"verification failed: output {worst.output} {worst.problem}", hint=hint
-    )
-    error.verification = replace(outcome, status="failed")
-    raise error
+        return "its fused LSTMs are as the converter wrote them: run `prelite finish`"
+    if candidate.mode in ("int8", "int16x8") and not samples:
+        return "give samples like those that it was calibrated on with --inputs"
+    return "check that the file is this model's"

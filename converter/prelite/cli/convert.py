@@ -30,7 +30,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="samples to calibrate and verify with: one array per input, by name",
     )
     add("--quantize-io", action="store_true", help="make the inputs and outputs integers too")
-    flags.add(parser, "--tolerance", "--runtime", "--trust", "--allow-custom-ops", "--allow-flex")
+    flags.add(
+        parser,
+        "--inputs",
+        "--tolerance",
+        "--runtime",
+        "--trust",
+        "--allow-custom-ops",
+        "--allow-flex",
+    )
     add("--streaming", action="store_true", help="make each recurrent state an input and an output")
     add("--no-verify", action="store_true", help="do not compare the result with the model")
     add("--report", type=Path, metavar="OUT.json", help="also write the report, as JSON")
@@ -48,7 +56,7 @@ def run(arguments: argparse.Namespace) -> int:
     model_options = flags.model_options(arguments)
     header = arguments.output.suffix in c_source.SUFFIXES and arguments.output.with_suffix(".h")
     targets = [path for path in (arguments.output, header, arguments.report) if path]
-    check_apart([arguments.model, arguments.calibration], targets)
+    check_apart([arguments.model, arguments.calibration, arguments.inputs], targets)
     _check_targets(targets)
     with _reporting_failure(arguments), display.progress(enabled=not arguments.verbose) as progress:
         result = convert(
@@ -60,6 +68,7 @@ def run(arguments: argparse.Namespace) -> int:
             allow_flex=arguments.allow_flex,
             quantize=arguments.quantize,
             calibration=arguments.calibration,
+            inputs=arguments.inputs,
             quantize_io=arguments.quantize_io,
             tolerance=arguments.tolerance,
             runtime=arguments.runtime,

@@ -14,7 +14,8 @@ from rich.text import Text
 from prelite.api.prepare import Preparation
 from prelite.cli.common import plain
 from prelite.driver.report import Report
-from prelite.verification.verify import Verification
+from prelite.verification.comparison import Comparison, rounded_up
+from prelite.verification.result import Verification
 from prelite_passes.pipeline.remarks import Layer
 
 _LABEL_WIDTH = 10
@@ -53,7 +54,7 @@ def layer_rows(layers: Sequence[Layer]) -> list[tuple[str, str]]:
 
 
 def show_rows(rows: Sequence[tuple[str, str]]) -> None:
-    width = max(_LABEL_WIDTH, *(len(plain(label)) for label, _ in rows))
+    width = max([_LABEL_WIDTH, *(len(plain(label)) for label, _ in rows)])
     console = Console(soft_wrap=True)
 
     def printable(text: str) -> str:
@@ -112,10 +113,14 @@ def _deployment(report: Report) -> Iterator[tuple[str, str]]:
 def verdict(verification: Verification) -> tuple[str, str]:
     if verification.status == "skipped":
         return "unverified", "the file was not compared with the model"
-    worst = verification.worst
-    figures = f"largest error {worst.error:.1e} (limit {worst.limit:.0e})" if worst else "all equal"
-    extent = "in part: " if verification.status == "partial" else ""
-    return "verified", f"{extent}{count(len(verification.calls), 'call')}, {figures}"
+    worst, calls = verification.worst, count(len(verification.calls), "call")
+    if verification.status == "partial":
+        return "partial", f"nothing differed in {calls}, but a wrong file might have passed too"
+    return "verified", f"{calls}, {f'largest {error_and_limit(worst)}' if worst else 'all equal'}"
+
+
+def error_and_limit(comparison: Comparison) -> str:
+    return f"error {comparison.error:.1e} (limit {float(rounded_up(comparison.limit)):.1e})"
 
 
 def _ops(report: Report) -> str:

@@ -48,6 +48,11 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "metavar": "ERROR",
         "help": "the error that verification allows",
     },
+    "--inputs": {
+        "type": Path,
+        "metavar": "DATA.npz",
+        "help": "samples to verify with: one array per input, by name (default: seeded ones)",
+    },
     "--runtime": {"default": "interpreter", "help": "interpreter (the default), compiled or micro"},
     "--trust": {
         "action": "store_true",

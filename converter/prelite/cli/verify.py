@@ -9,23 +9,20 @@ from typing import TYPE_CHECKING
 from prelite.cli import flags
 
 if TYPE_CHECKING:
-    from prelite.verification.verify import Verification
+    from prelite.verification.result import Verification
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    flags.add(parser, *flags.MODEL, "--signature", "--tolerance", "--runtime", "--trust")
-    parser.add_argument("file", type=Path, metavar="FILE.tflite", help="the file to check")
-    parser.add_argument(
-        "--inputs",
-        type=Path,
-        metavar="DATA.npz",
-        help="samples to compare on: one array per input, by name (default: seeded ones)",
+    flags.add(
+        parser, *flags.MODEL, "--signature", "--tolerance", "--runtime", "--trust", "--inputs"
     )
+    parser.add_argument("file", type=Path, metavar="FILE.tflite", help="the file to check")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from prelite.api.verify import OutputsDifferError, verify
+    from prelite.api.verify import verify
     from prelite.cli import display
+    from prelite.verification.result import MismatchError
 
     try:
         with display.progress(enabled=not arguments.verbose) as progress:
@@ -40,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
                 trust=arguments.trust,
                 progress=progress,
             )
-    except OutputsDifferError as error:
+    except MismatchError as error:
         display.show_rows([*_details(error.verification)])
         raise
     display.show_rows([*_details(result), display.verdict(result)])
@@ -48,17 +45,19 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _details(result: "Verification") -> Iterator[tuple[str, str]]:
+    from prelite.cli.display import error_and_limit
+
     numbers = Counter[str]()
     for call in result.calls:
         if call.signature not in numbers:
             yield "signature", call.signature
         numbers[call.signature] += 1
         for out in call.outputs:
-            figure = "equal"
+            figure = "equal" if out.values else "not compared"
             if out.problem and not out.values:
                 figure = out.problem
             elif out.limit or out.error:
-                figure = f"error {out.error:.1e} (limit {out.limit:.1e})"
+                figure = error_and_limit(out)
             mark = "   MISMATCH" if out.problem else ""
             yield f"  call {numbers[call.signature]}", f"{out.output}   {figure}{mark}"
     for note in result.notes:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
@@ -29,3 +30,19 @@ class Refusal:
 
 
 Outcome = Tensors | Refusal
+
+
+@dataclass(frozen=True)
+class SavedGraph:
+    """A SavedModel as TensorFlow is to load it."""
+
+    folder: Path
+    tags: tuple[str, ...]
+    signatures: tuple[str, ...] = ()
+    """Empty for all. What only the others need is not loaded."""
+    watched: tuple[str, ...] = ()
+    """The functions of which it is recorded whether they ran."""
+    nudge: float = 0
+    """Each weight is moved by this share of itself, up or down as `seed` decides."""
+    seed: int = 0
+    """Unless 0, random ops lose the seeds that they were saved with."""

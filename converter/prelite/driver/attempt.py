@@ -15,14 +15,18 @@ from prelite.quantization.calibration import quantize
 from prelite.tflite import flatbuffer
 from prelite.tflite.finish import finish
 from prelite.tflite.signatures import add_aliases, output_names
+from prelite.verification.candidate import Candidate
+from prelite.verification.locate import locate
+from prelite.verification.result import MismatchError, Verification
 from prelite.verification.samples import Samples
 from prelite.verification.streams import Pieces
-from prelite.verification.verify import Verification, verify
+from prelite.verification.verify import Verifier
 from prelite.workers.tensorflow import converter
 from prelite_passes.errors import PreliteError
 from prelite_passes.pipeline import Remarks
 
-_VERIFIED_SAMPLES = 16
+_VERIFIED_SAMPLES = 64
+_NO_VERIFY = "pass --no-verify to write the file anyway"
 
 
 class Attempt:
@@ -52,9 +56,14 @@ class Attempt:
         return Samples.fit(arrays, self.pieces.whole_signatures()) if arrays else None
 
     @cached_property
+    def inputs(self) -> Samples | None:
+        arrays = self.workspace.inputs
+        return Samples.fit(arrays, self.pieces.whole_signatures()) if arrays else None
+
+    @cached_property
     def model(self) -> schema.ModelT:
         """The finished file."""
-        prepared, samples = self.prepared, self.samples
+        prepared, samples, _ = self.prepared, self.samples, self.inputs  # Bad data fails first.
         check_inputs(self.options, prepared.own_signatures)
         content = self._convert()
         if samples and self.options.is_calibrated:
@@ -74,21 +83,61 @@ class Attempt:
         return flatbuffer.serialize(self.model)
 
     @cached_property
-    def verification(self) -> Verification:
-        content, options = self.content, self.options
+    def candidate(self) -> Candidate:
+        mode = self.options.quantize or flatbuffer.quantization_mode(self.model)
+        return Candidate(self.content, self.options.runtime, mode, self.pieces)
+
+    @cached_property
+    def verifier(self) -> Verifier:
+        calls = self.samples.spread(_VERIFIED_SAMPLES) if self.samples else None
+        calls = self.inputs.spread(len(self.inputs)) if self.inputs else calls
+        prepared, specs = self.prepared, self.pieces.whole_signatures()
+        return Verifier(
+            prepared.source,
+            specs,
+            prepared.stand_in,
+            self.options.tolerance,
+            calls,
+            prepared.aliases,
+        )
+
+    @cached_property
+    def outcome(self) -> Verification | MismatchError:
+        """The verification, or the mismatch as yet unlocated, for a proposer to look at."""
+        options = self.options
+        is_slow = options.verify and self.prepared.source.outline.is_slow
+        start = self.verifier.head_start(options.quantize) if is_slow else None
+        candidate = self.candidate
         if not options.verify:
             return Verification("skipped", notes=["verification was turned off"])
         self.workspace.progress("verifying")
-        return verify(
-            content,
-            self.prepared.source,
-            self.pieces.whole_signatures(),
-            stand_in=self.prepared.stand_in,
-            pieces=self.pieces,
-            runtime=options.runtime,
-            tolerance=options.limit,
-            given=self.samples.spread(_VERIFIED_SAMPLES) if self.samples else None,
-        )
+        try:
+            return self.verifier.verify(candidate, start)
+        except MismatchError as error:
+            return error
+
+    @cached_property
+    def verification(self) -> Verification:
+        if isinstance(error := self.outcome, Verification):
+            return error
+        self.workspace.progress("locating the difference")
+        is_original = error.verification.reference == "original"
+        source = self.prepared.source if is_original else self.prepared.stand_in
+        error.add_place(locate(error, self.candidate, source, self.prepared.runnable))
+        error.hint = ", or ".join(filter(None, [*self._remedies(error), error.hint, _NO_VERIFY]))
+        raise error
+
+    def _remedies(self, error: MismatchError) -> list[str]:
+        if not error.output:
+            return ["fix the inputs' shapes with --input-shape, if the file only runs at some"]
+        finer = {"int8": "int16x8 or dynamic", "int16x8": "dynamic", "dynamic": "float16"}
+        if mode := finer.get(self.options.quantize or ""):
+            is_micro = self.options.runtime == "micro"
+            modes = ("int16x8" if "int16" in mode else "") if is_micro else mode
+            return [modes and f"try --quantize {modes}"]
+        if self.inputs or self.samples:
+            return ["report this as a fault"]
+        return ["if the model is not made for random values, give real samples with --inputs"]
 
     def _convert(self) -> bytes:
         prepared, options = self.prepared, self.options
@@ -96,7 +145,7 @@ class Attempt:
         try:
             return converter.convert(
                 prepared.folder,
-                prepared.source.tags,
+                prepared.source.graph.tags,
                 list(prepared.own_signatures),
                 allow_custom_ops=options.allow_custom_ops,
                 allow_flex=options.allow_flex,

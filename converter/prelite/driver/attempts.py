@@ -7,6 +7,8 @@ from prelite.driver.attempt import Attempt
 from prelite.driver.options import Options
 from prelite.driver.restrictions import fusion_objection
 from prelite.driver.workspace import Workspace
+from prelite.verification.result import Verification
+from prelite_passes.recurrent.forms import AUTO, Forms
 
 Proposer = Callable[[Attempt], Options | None]
 
@@ -26,3 +28,23 @@ def unfuse_if_objected(attempt: Attempt) -> Options | None:
     reason = fusion_objection(attempt.options, attempt.prepared.manifest)
     is_new = reason and not attempt.options.no_fusion
     return replace(attempt.options, no_fusion=reason) if is_new else None
+
+
+class OtherForms:
+    """Proposes another exact form for the recurrent layers of a file that fails its check."""
+
+    def __init__(self) -> None:
+        self._untried = ["loop", "unrolled"]
+        self.first: Attempt | None = None
+        """The attempt that failed first."""
+
+    def propose(self, attempt: Attempt) -> Options | None:
+        used = {layer.form for layer in attempt.remarks.layers if layer.units}
+        is_free = attempt.workspace.options.forms == AUTO and not attempt.options.quantize
+        if not (used and is_free) or isinstance(attempt.outcome, Verification):
+            return None
+        self.first = self.first or attempt
+        self._untried = [form for form in self._untried if {form} != used]
+        if not self._untried:
+            return None
+        return replace(attempt.options, forms=Forms(self._untried.pop(0)))

@@ -8,7 +8,7 @@ from prelite.driver.attempt import Attempt
 from prelite.driver.attempts import Attempts, unfuse_if_objected
 from prelite.driver.options import Options
 from prelite.runtimes.litert import timing
-from prelite.verification.inputs import input_series
+from prelite.verification.inputs import candidate_sizes, series
 from prelite.workers.process import WorkerCrashError
 from prelite_passes.errors import PreliteError
 from prelite_passes.pipeline import Layer
@@ -39,7 +39,7 @@ class Race:
         forms = asked.replaced(FASTEST, "auto")
         best = _trial(attempt, forms)
         calls = [
-            Call(name, next(input_series(specs))[0])
+            Call(name, series(specs, candidate_sizes(specs)[0], count=1)[0])
             for name, specs in best.prepared.own_signatures.items()
         ]
         for name, layer in {each.name: each for each in best.remarks.layers}.items():

@@ -7,14 +7,11 @@ from importlib.util import find_spec
 from typing import Any, Self
 
 from prelite.runtimes.litert import RUNTIMES
-from prelite.verification.comparison import TOLERANCE
+from prelite.verification.quantized import NOISE_LIMITS
 from prelite_passes.cleanup.input_shapes import MAX_SIZE, NO_SHAPES, InputShapes
 from prelite_passes.errors import PreliteError, UsageError
 from prelite_passes.ops.targets import Runtime
 from prelite_passes.recurrent.forms import AUTO, FASTEST, Forms
-
-LIMITS = {"dynamic": 0.05, "float16": 0.01, "int8": 0.1, "int16x8": 0.05}
-"""For each mode, the error that verification allows on outputs of size up to 1."""
 
 _CALIBRATED = ("int8", "int16x8")
 
@@ -70,8 +67,8 @@ class Options:
         if self.runtime not in RUNTIMES:
             hint = f"the runtimes are {', '.join(RUNTIMES)}"
             raise UsageError(f"'{self.runtime}' is no runtime", hint=hint)
-        if self.quantize is not None and self.quantize not in LIMITS:
-            hint = f"the modes are {', '.join(LIMITS)}"
+        if self.quantize is not None and self.quantize not in NOISE_LIMITS:
+            hint = f"the modes are {', '.join(NOISE_LIMITS)}"
             raise UsageError(f"'{self.quantize}' is no mode of quantization", hint=hint)
         if self.quantize_io and not self.is_calibrated:
             raise UsageError("--quantize-io needs --quantize int8 or int16x8")
@@ -90,10 +87,6 @@ class Options:
     @property
     def is_calibrated(self) -> bool:
         return self.quantize in _CALIBRATED
-
-    @property
-    def limit(self) -> float:
-        return self.tolerance or LIMITS.get(self.quantize or "", TOLERANCE)
 
 
 def _names(given: Sequence[str] | None) -> tuple[str, ...]:

@@ -1,18 +1,22 @@
 """The prepare stage: from the source model to the SavedModel that the converter is given."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Literal
 
+from prelite.common.calls import SavedGraph
 from prelite.driver.context import new_context
 from prelite.driver.options import Options
 from prelite.driver.restrictions import fusion_ban
 from prelite.driver.workspace import Workspace
+from prelite.formats import io
 from prelite.formats.saved_model.serving import keep_for_serving
 from prelite.formats.saved_model.trust import check_harmless
 from prelite.formats.saved_model.vocabularies import embed_vocabularies
 from prelite.formats.saved_model.writer import write_saved_model
+from prelite.verification.outline import outline_of
 from prelite.verification.reference import Source
 from prelite.verification.specs import InputSpec, input_specs
 from prelite_passes.analysis.cycles import check_acyclic
@@ -23,7 +27,7 @@ from prelite_passes.ir import Module
 from prelite_passes.ir.module import Stream
 from prelite_passes.ir.rename import rename_functions
 from prelite_passes.ops.families import CUDNN_OPS
-from prelite_passes.pipeline import Context
+from prelite_passes.pipeline import Context, PassManager
 from prelite_passes.presets.for_tflite import PrepareForTflite
 from prelite_passes.recurrent.forms import Forms
 from prelite_passes.recurrent.fused import manifest_of
@@ -34,6 +38,8 @@ from prelite_passes.recurrent.manifest import Manifest
 class Prepared:
     folder: Path
     source: Source
+    runnable: Source
+    """The rewritten model, for TensorFlow to run."""
     stand_in: Source
     """What to verify against if TensorFlow cannot run the source here."""
     signatures: dict[str, dict[str, InputSpec]]
@@ -51,11 +57,15 @@ class Prepared:
 
 def rewrite(module: Module, options: Options, context: Context, target: Path) -> Manifest:
     """Run the passes, and write the result to `target`."""
-    check_acyclic(module)
+    _restructure(module, options, context)
+    return _lower(module, options, context, target)
+
+
+def _preset(options: Options) -> PrepareForTflite:
     streaming: Literal["off", "blocks", "steps"] = "off"
     if options.streaming:
         streaming = "blocks" if options.runtime == "interpreter" else "steps"
-    PrepareForTflite(
+    return PrepareForTflite(
         options.batch_size,
         options.input_shapes,
         options.forms,
@@ -63,7 +73,16 @@ def rewrite(module: Module, options: Options, context: Context, target: Path) ->
         streaming,
         options.runtime,
         options.is_calibrated,
-    ).run(module, context)
+    )
+
+
+def _restructure(module: Module, options: Options, context: Context) -> None:
+    check_acyclic(module)
+    PassManager(_preset(options).restructuring()).run(module, context)
+
+
+def _lower(module: Module, options: Options, context: Context, target: Path) -> Manifest:
+    PassManager(_preset(options).lowering()).run(module, context)
     embed_vocabularies(module, context)
     _keep_names_apart(module)
     manifest = manifest_of(module, context, module.signatures)
@@ -85,32 +104,48 @@ def _keep_names_apart(module: Module) -> None:
 def prepare_for_converter(workspace: Workspace, options: Options, context: Context) -> Prepared:
     """Rewrite only what the chosen signatures need, and those that are equal only once."""
     module = workspace.load()
-    source = Source(module.origin.folder, tuple(module.origin.meta_graph.meta_info_def.tags))
+    names = chosen_signatures(module, options.signatures)
+    tags = tuple(module.origin.meta_graph.meta_info_def.tags)
+    original = SavedGraph(module.origin.folder.absolute(), tags, tuple(names))
+    keep_for_serving(module, names)
     if not options.trust:
         check_harmless(module)
-    keep_for_serving(module, chosen_signatures(module, options.signatures))
     aliases = equal_signatures(module)
-    keep_for_serving(module, [name for name in module.signatures if name not in aliases])
+    keep_for_serving(module, own := [name for name in names if name not in aliases])
     op_locations = _op_locations(module)
-    folder = runnable = workspace.new_folder()
+    folder = stand_in = workspace.new_folder()
     if options.streaming and not op_locations.keys().isdisjoint(CUDNN_OPS):
-        keep_for_serving(whole := workspace.load(), list(module.signatures))
-        runnable = workspace.new_folder()
-        rewrite(whole, Options(forms=Forms("loop")), new_context(), runnable)
-    manifest = rewrite(module, options, context, folder)
-    specs = input_specs(module, context)
+        keep_for_serving(whole := workspace.load(), own)
+        stand_in = workspace.new_folder()
+        rewrite(whole, Options(forms=Forms("loop")), new_context(), stand_in)
+    _restructure(module, options, context)
+    # Lowering hides the windows, tables and branches that the model's author wrote.
+    specs, outline = input_specs(module, context), outline_of(module, aliases)
+    manifest = _lower(module, options, context, folder)
     specs |= {alias: specs[name] for alias, name in aliases.items()}
     streams = {name: module.signatures[aliases.get(name, name)].stream for name in specs}
+    opened = cache(partial(_opened, workspace, tags, own, aliases))
+    unwatched = replace(outline, branches={})
     return Prepared(
         folder,
-        source,
-        Source(runnable, source.tags, aliases),
+        Source(replace(original, watched=tuple(outline.branches)), {}, outline, opened),
+        Source(SavedGraph(folder, tags), aliases),
+        Source(SavedGraph(stand_in, tags), aliases, unwatched),
         specs,
         aliases,
         manifest,
         op_locations,
         {name: stream for name, stream in streams.items() if stream},
     )
+
+
+def _opened(
+    workspace: Workspace, tags: tuple[str, ...], names: list[str], aliases: dict[str, str]
+) -> tuple[Source, Module]:
+    keep_for_serving(module := workspace.load(), names)
+    PassManager(PrepareForTflite.flattening()).run(module, new_context())
+    write_saved_model(module, folder := workspace.new_folder())
+    return Source(SavedGraph(folder, tags), aliases), io.load(folder)
 
 
 def chosen_signatures(module: Module, names: Sequence[str]) -> list[str]:

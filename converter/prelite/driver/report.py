@@ -1,12 +1,13 @@
 """What a conversion did, for people and as JSON."""
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 
 from prelite.driver.fastest import Timing
 from prelite.tflite.c_source import Micro
-from prelite.verification.verify import Verification
+from prelite.verification.result import Verification
 from prelite_passes.ir.module import Stream
 from prelite_passes.pipeline.remarks import Layer, Remark
 
@@ -66,4 +67,10 @@ class Report:
     blockers: Sequence[Blocker] = ()
 
     def to_json(self) -> str:
-        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2) + "\n"
+        fields = asdict(self, dict_factory=lambda pairs: {k: _finite(v) for k, v in pairs})
+        return json.dumps({"format_version": FORMAT_VERSION, **fields}, indent=2) + "\n"
+
+
+def _finite(value: object) -> object:
+    """JSON has no infinity."""
+    return None if value == math.inf else value

@@ -28,6 +28,8 @@ class Workspace:
     scratch: Path
     progress: Progress = quiet
     calibration: Tensors | None = None
+    inputs: Tensors | None = None
+    """To verify with."""
     _folder: Path | None = field(default=None, init=False)
 
     def load(self) -> Module:
@@ -44,8 +46,12 @@ class Workspace:
 
 @contextmanager
 def open_workspace(
-    model: Model, options: Options, progress: Progress = quiet, calibration: Tensors | None = None
+    model: Model,
+    options: Options,
+    progress: Progress = quiet,
+    calibration: Tensors | None = None,
+    inputs: Tensors | None = None,
 ) -> Iterator[Workspace]:
     TENSORFLOW.start()
     with tempfile.TemporaryDirectory(prefix="prelite-") as scratch:
-        yield Workspace(model, options, Path(scratch), progress, calibration)
+        yield Workspace(model, options, Path(scratch), progress, calibration, inputs)

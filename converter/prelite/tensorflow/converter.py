@@ -11,6 +11,7 @@ from tensorflow.lite.python.convert_phase import ConverterError
 from tensorflow.lite.python.lite import TFLiteSavedModelConverterV2
 
 from prelite.common.errors import MissingOp, MissingOpsError
+from prelite.tensorflow.folders import in_empty_folder
 from prelite_passes.errors import PreliteError
 
 _LOG_HINT = "run with --verbose to see its log"
@@ -26,7 +27,7 @@ def convert(
     quantize: str | None = None,
 ) -> bytes:
     # `from_saved_model` would load the model in Python first, which is slow and loses signatures.
-    converter = TFLiteSavedModelConverterV2(str(folder), set(tags), list(signatures))
+    converter = TFLiteSavedModelConverterV2(str(folder.absolute()), set(tags), list(signatures))
     converter.allow_custom_ops = allow_custom_ops
     # Left on, it turns each constant infinity into the largest float. A quantizer needs that.
     converter.canonicalizing_inf_as_min_max_float = quantize is not None
@@ -40,7 +41,8 @@ def convert(
     if quantize == "float16":
         converter.target_spec.supported_types = [tf.float16]
     try:
-        return bytes(converter.convert())
+        with in_empty_folder():
+            return bytes(converter.convert())
     except ConverterError as error:
         print(error, file=sys.stderr, flush=True)
         raise _missing_ops(error) or _other_failure(error) from None

@@ -1,6 +1,8 @@
-"""A model's folder in a form that TensorFlow's own readers accept."""
+"""The folders that TensorFlow reads a model from, and runs it in."""
 
+import contextlib
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from prelite.common.files import decode_text, read_file
@@ -25,3 +27,10 @@ def readable(folder: Path) -> Path:
         else:
             (view / entry.name).symlink_to(entry)
     return view
+
+
+@contextlib.contextmanager
+def in_empty_folder() -> Iterator[None]:
+    """So that a model which takes a generated word for a path finds no file of the user's."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        yield

@@ -123,3 +123,19 @@ def writes_variable_tensor(model: schema.ModelT) -> bool:
 
 def dtype(tensor: schema.TensorT) -> np.dtype[Any]:
     return np.dtype(str(flatbuffer_utils.type_to_name(tensor.type)).lower())
+
+
+def quantization_mode(model: schema.ModelT) -> str | None:
+    """How the file is quantized, going by the types of its activations and weights."""
+    types = schema.TensorType
+    activations, weights = set[int](), set[int]()
+    for graph in model.subgraphs:
+        read = {index for op in graph.operators or () for index in op.inputs or ()}
+        for index, tensor in enumerate(graph.tensors or ()):
+            is_stored = model.buffers[tensor.buffer].data is not None
+            has_scale = tensor.quantization is not None and tensor.quantization.scale is not None
+            if index in read and (has_scale or (is_stored and tensor.type == types.FLOAT16)):
+                (weights if is_stored else activations).add(tensor.type)
+    if activations:
+        return "int8" if activations & {types.INT8, types.UINT8} else "int16x8"
+    return ("float16" if weights == {types.FLOAT16} else "dynamic") if weights else None

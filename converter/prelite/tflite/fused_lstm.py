@@ -125,7 +125,11 @@ class FusedLstm:
     def _weights(self, gates: slice) -> NDArray[np.float32]:
         parts = []
         for tensor in self.op.inputs[gates]:
-            if tensor < 0 or (part := self.subgraph.read_constant(tensor)) is None:
+            part = None if tensor < 0 else self.subgraph.read_constant(tensor)
+            if part is None and tensor >= 0 and self.subgraph.graph.tensors[tensor].isVariable:
+                # It equals an initial state, so the converter emptied it. The cure refills it.
+                part = np.zeros(self.subgraph.graph.tensors[tensor].shape, np.float32)
+            if part is None:
                 raise PreliteError("a fused LSTM lacks constant weights", f"tensor {self.name}")
             parts.append(part)
         return np.concatenate(parts).T

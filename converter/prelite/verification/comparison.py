@@ -1,13 +1,14 @@
-"""How far one output of the TFLite file is from the source model's."""
+"""How far one output of the TFLite file is from the source model's, in one call."""
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from decimal import ROUND_CEILING, Context
 
 import numpy as np
-from numpy.typing import NDArray
 
-TOLERANCE = 1e-4
+from prelite.verification.variation import Array, real
+
+_AT_PI = 1e-3
 
 
 @dataclass(frozen=True)
@@ -16,38 +17,85 @@ class Comparison:
     values: int  # How many finite values the source gave to compare with.
     magnitude: float  # The largest of them.
     error: float
-    limit: float
+    limit: float  # Both are those of the channel that does worst.
     problem: str | None  # None if the output matches.
 
+    @property
+    def excess(self) -> float:
+        """The error in limits."""
+        return self.error / self.limit if self.limit else math.inf if self.problem else 0
 
-def compare(
-    output: str, expected: NDArray[Any], actual: NDArray[Any] | None, tolerance: float = TOLERANCE
-) -> Comparison:
-    """Floats may be off by the tolerance, of the largest value if that is above 1; others not."""
+
+def is_inexact(values: Array) -> bool:
+    return values.dtype.kind in "fc"
+
+
+def unlike(output: str, expected: Array, actual: Array | None) -> Comparison | None:
+    """The mismatch, if the two cannot be compared value by value."""
     if actual is None:
-        return _incomparable(output, "is missing")
+        return incomparable(output, "is missing")
     if actual.shape != expected.shape:
-        return _incomparable(output, f"has shape {list(actual.shape)}, not {list(expected.shape)}")
-    if expected.dtype.kind in "OS":
-        expected, actual = expected.astype(object), actual.astype(object)
-    if actual.dtype != expected.dtype:
-        return _incomparable(output, f"has type {actual.dtype}, not {expected.dtype}")
-    if expected.dtype.kind not in "fc":
-        if wrong := np.count_nonzero(actual != expected):
-            return _incomparable(output, f"differs in {wrong} of {expected.size} values")
-        return Comparison(output, expected.size, 0.0, 0.0, 0.0, None)
-
-    finite = np.isfinite(expected)
-    same_elsewhere = np.array_equal(actual[~finite], expected[~finite], equal_nan=True)
-    if not (same_elsewhere and np.isfinite(actual[finite]).all()):
-        return _incomparable(output, "differs in where it is NaN or infinite")
-    reference = expected[finite].astype(np.result_type(expected, np.float64))
-    magnitude = float(np.abs(reference).max(initial=0))
-    error = float(np.abs(actual[finite] - reference).max(initial=0))
-    limit = tolerance * max(1.0, magnitude)
-    problem = f"is off by {error:.2g} (limit {limit:.2g})" if error > limit else None
-    return Comparison(output, reference.size, magnitude, error, limit, problem)
+        return incomparable(output, f"has shape {list(actual.shape)}, not {list(expected.shape)}")
+    if actual.dtype != expected.dtype and not {actual.dtype.kind, expected.dtype.kind} <= {*"OS"}:
+        return incomparable(output, f"has type {actual.dtype}, not {expected.dtype}")
+    return None
 
 
-def _incomparable(output: str, problem: str) -> Comparison:
+def errors(expected: Array, actual: Array) -> Array:
+    """For each element. It is infinite where integers differ, or what is NaN or infinite does."""
+    if not is_inexact(expected):
+        kind = object if expected.dtype.kind in "OS" else expected.dtype
+        return np.where(actual.astype(kind) != expected.astype(kind), np.inf, 0)
+    if expected.dtype.kind == "c":
+        expected, actual = (np.stack([each.real, each.imag], -1) for each in (expected, actual))
+    want, got = real(expected), real(actual)
+    with np.errstate(over="ignore"):
+        found = np.abs(got - want)
+    if math.pi - _AT_PI < np.abs(want).max(initial=0) < math.pi + _AT_PI:
+        # An angle's two ends are one place, and the sign of a zero decides between them.
+        at_an_end = np.abs(want) > math.pi - _AT_PI
+        found = np.where(at_an_end, np.abs(np.abs(got) - np.abs(want)), found)
+    both_finite = np.isfinite(expected) & np.isfinite(actual)
+    if both_finite.all():
+        return np.asarray(found)
+    same = (expected == actual) | (np.isnan(expected) & np.isnan(actual))
+    return np.where(both_finite | same, found, np.inf)
+
+
+def by_tolerance(expected: Array, tolerance: float) -> Array:
+    """The limit that `--tolerance` gives: a share of the largest value, or of 1 if that is more."""
+    return np.array(tolerance * max(1.0, magnitude(expected)))
+
+
+def magnitude(values: Array) -> float:
+    return float(np.abs(values[np.isfinite(values)]).max(initial=0)) if is_inexact(values) else 0.0
+
+
+def compare(output: str, expected: Array, found: Array, limits: Array) -> Comparison:
+    """`found` are the errors. An element whose limit is infinite is left out."""
+    limits = np.broadcast_to(limits, found.shape)
+    wrong, counted = found > limits, np.isfinite(limits)
+    if not is_inexact(expected):
+        problem = f"differs in {wrong.sum()} of {expected.size} values" if wrong.any() else None
+        error = math.inf if problem else 0.0
+        return Comparison(output, 0 if problem else int(counted.sum()), 0.0, error, 0.0, problem)
+    if np.isinf(found[wrong]).any():
+        return incomparable(output, "differs in where it is NaN or infinite")
+    error = limit = 0.0
+    if counted.any():
+        with np.errstate(over="ignore"):
+            worst = np.argmax(found[counted] / limits[counted])
+        error, limit = float(found[counted][worst]), float(limits[counted][worst])
+    problem = f"is off by {rounded_up(error)} (limit {limit:.2g})" if wrong.any() else None
+    values = int(np.isfinite(expected).sum()) if counted.any() else 0
+    return Comparison(output, values, magnitude(expected), error, limit, problem)
+
+
+def incomparable(output: str, problem: str) -> Comparison:
     return Comparison(output, 0, 0.0, math.inf, 0.0, problem)
+
+
+def rounded_up(number: float) -> str:
+    """With two digits, and never less than the number."""
+    rounded = float(Context(2, ROUND_CEILING).create_decimal(repr(number)))
+    return f"{rounded:.0f}" if rounded >= 10 else f"{rounded:#.2g}"

@@ -1,8 +1,8 @@
 """Seeded, valid inputs for a signature."""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,61 +16,87 @@ MAX_ELEMENTS = 1 << 26  # In the inputs of one call.
 
 _Specs = Mapping[str, InputSpec]
 _Shape = tuple[int, ...]
+Sizes = list[dict[str, _Shape]]
+"""Two shapes for each input, which are the same if it has no open dimension."""
 
 _BATCHES = 1, 3
+_LARGE_SAMPLE = 1 << 16
+"""Values in one picture, from which on a batch of two has to do."""
 _LENGTHS = (5, 7), (32, 48), (224, 256), (1024, 1536), (16000, 24000)
+_LONGEST_TABLE = 512
 _SMALL_INTEGERS = 4
 _WORDS = np.array([b"the", b"of", b"a b", b"yes", b"no", b"1"], object)
 
 # Each call: which of the two sizes, and whether it is padded. A resize resets LiteRT's variable
 # tensors, so only a call that repeats the size before it can show state that leaks.
-_OPEN_CALLS = (0, False), (0, False), (1, False), (1, True), (0, True)
-_STATIC_CALLS = (0, False), (0, False), (0, True)
+_SCHEDULE = (0, False), (0, False), (1, False), (1, True), (0, True)
+_GAINS = 1, 0.5, 1.5, 1, 1
+"""A trained network gives much the same for all noise of one strength."""
+CALLS = len(_SCHEDULE)
 
 
 @dataclass(frozen=True)
-class _Sizes:
-    batches: tuple[int, int]  # Of an open first dimension.
-    lengths: tuple[int, int]  # Of every other open dimension.
+class Style:
+    """The kind of values in a series of calls."""
+
+    gain: float = 1
+    sign: int = 0
+    """Unless 0, values keep this sign and stay clear of zero, for logarithms and divisions."""
 
 
-def input_series(specs: _Specs, *, gentle: bool = False) -> Iterator[list[Tensors]]:
-    """Series of successive calls' inputs: the usual one, then others in case a model rejects it.
-
-    `gentle` keeps values small and positive, for a model with logarithms, divisions or lengths.
-    """
-    is_open = any(None in _shape(spec) for spec in specs.values())
-    schedule = _OPEN_CALLS if is_open else _STATIC_CALLS
-    for shapes in _shape_pairs(specs):
-        random = np.random.default_rng(0)
-        yield [
-            {
-                name: _tensor(specs[name], shape, random, padded=padded, gentle=gentle)
-                for name, shape in sorted(shapes[size].items())
-            }
-            for size, padded in schedule
-        ]
+USUAL, LARGE = Style(), Style(100)
+OTHER_STYLES = (
+    *(Style(sign=1), Style(10), Style(0.1), Style(255, sign=1), Style(sign=-1)),
+    *(Style(10, sign=1), Style(10, sign=-1), Style(0.001), Style(10_000, sign=1)),
+)
 
 
-def _shape(spec: InputSpec) -> tuple[int | None, ...]:
-    return (None, None) if spec.shape is None else spec.shape
+def series(specs: _Specs, sizes: Sizes, style: Style = USUAL, count: int = CALLS) -> list[Tensors]:
+    """The inputs of successive calls."""
+    random = np.random.default_rng([0, abs(hash((style.gain, style.sign + 1)))])
+    calls = []
+    for number in range(count):
+        size, padded = _SCHEDULE[number % CALLS]
+        inputs = {}
+        for position, (name, shape) in enumerate(sorted(sizes[size].items())):
+            spec = specs[name]
+            tensor = np.array(_values(spec, shape, random, style, number), spec.dtype)
+            if spec.dtype.kind == "b" and tensor.size == 1:  # A switch takes both values.
+                tensor[...] = number >> position % 2 & 1
+            if padded and (spec.mask_value is not None or not style.sign):
+                _pad(tensor, spec)
+            inputs[name] = tensor
+        calls.append(inputs)
+    return calls
 
 
-def _shape_pairs(specs: _Specs) -> list[list[dict[str, _Shape]]]:
-    """Two shapes for each input, and the alternatives to those in the order to try them."""
-    ladder = [_Sizes(_BATCHES, lengths) for lengths in _LENGTHS]
+def extremes(specs: _Specs, sizes: Sizes) -> list[Tensors]:
+    """A call of silence and one of large values, if any input is of real numbers."""
+    real = [name for name, spec in specs.items() if _is_real(spec)]
+    usual, large = (series(specs, sizes, style, 1)[0] for style in (USUAL, LARGE))
+    silence = {name: np.zeros_like(usual[name]) for name in real}
+    return [usual | silence, usual | {name: large[name] for name in real}] if real else []
+
+
+def candidate_sizes(specs: _Specs) -> list[Sizes]:
+    """First those that the graph asks for, and then others in case the model rejects them."""
+    sample = sum(math.prod(n or 1 for n in _shape(spec)) for spec in specs.values())
+    few = (1, 2) if sample >= _LARGE_SAMPLE else _BATCHES
+    ladder = [(few, lengths) for lengths in _lengths(specs)]
     # The first dimension need not be a batch: it may count samples or time steps.
-    ladder += [replace(sizes, batches=sizes.lengths) for sizes in ladder]
+    ladder += [(lengths, lengths) for _, lengths in ladder]
+    if all(len(_shape(spec)) == 1 and spec.extent.least > 1 for spec in specs.values()):
+        ladder.sort(key=lambda rung: rung[0] == few)
     # An open dimension may have to equal one that another input fixes.
     fixed = {axis: n for spec in specs.values() for axis, n in enumerate(_shape(spec)) if n}
     pairs = []
-    for sizes in ladder:
+    for batches, lengths in ladder:
         for known in {}, fixed:
             pair = [
                 {name: _close(_shape(spec), known, batch, length) for name, spec in specs.items()}
-                for batch, length in zip(sizes.batches, sizes.lengths, strict=True)
+                for batch, length in zip(batches, lengths, strict=True)
             ]
-            if pair not in pairs and sum(map(math.prod, pair[1].values())) <= MAX_ELEMENTS:
+            if pair not in pairs and count_values(pair) <= MAX_ELEMENTS:
                 pairs.append(pair)
     if not pairs:
         raise PreliteError(
@@ -80,6 +106,28 @@ def _shape_pairs(specs: _Specs) -> list[list[dict[str, _Shape]]]:
     return pairs
 
 
+def count_values(sizes: Sizes) -> int:
+    """In the larger call."""
+    return sum(map(math.prod, sizes[1].values()))
+
+
+def _lengths(specs: _Specs) -> list[tuple[int, int]]:
+    extents = [spec.extent for spec in specs.values()]
+    least = max([_LENGTHS[0][0], *(each.least for each in extents)])
+    step = max([1, *(each.multiple for each in extents)])
+    first = math.ceil(least / step) * step
+    second = first + max(2, step)
+    if tables := [each.most for each in extents if each.most]:
+        second = max(second, step * min(*tables, _LONGEST_TABLE))
+        first, second = (min(each, step * min(tables)) for each in (first, second))
+    larger, smaller = ([p for p in _LENGTHS if (p[0] > first) == side] for side in (True, False))
+    return [(first, second), *larger, *reversed(smaller)]
+
+
+def _shape(spec: InputSpec) -> tuple[int | None, ...]:
+    return (None, None) if spec.shape is None else spec.shape
+
+
 def _close(shape: tuple[int | None, ...], known: dict[int, int], batch: int, length: int) -> _Shape:
     return tuple(
         known.get(axis, length if axis else batch) if size is None else size
@@ -87,34 +135,52 @@ def _close(shape: tuple[int | None, ...], known: dict[int, int], batch: int, len
     )
 
 
-def _tensor(
-    spec: InputSpec, shape: _Shape, random: np.random.Generator, *, padded: bool, gentle: bool
-) -> NDArray[Any]:
-    tensor = np.array(_values(spec, shape, random, gentle), spec.dtype)
-    if padded and len(shape) > 1 and shape[1] > 1 and (spec.mask_value is not None or not gentle):
+def _is_real(spec: InputSpec) -> bool:
+    return spec.dtype.kind not in "Obiu" and spec.index_limit is None
+
+
+def _pad(tensor: NDArray[Any], spec: InputSpec) -> None:
+    if tensor.ndim > 1 and (steps := tensor.shape[1]) > 1:
         padding = b"" if tensor.dtype == object else spec.mask_value or 0
-        steps = shape[1]
-        for row in range(shape[0]):  # Rows differ in length, and each keeps at least one step.
+        for row in range(len(tensor)):  # Rows differ in length, and each keeps at least one step.
             tensor[row, steps - 1 - (row + steps // 3) % (steps - 1) :] = padding
-    return tensor
 
 
-def _values(spec: InputSpec, shape: _Shape, random: np.random.Generator, gentle: bool) -> Any:
+def _values(
+    spec: InputSpec, shape: _Shape, random: np.random.Generator, style: Style, number: int
+) -> Any:
     kind = spec.dtype.kind
     if kind == "O":
-        return np.full(shape, b"1", object) if gentle else random.choice(_WORDS, shape)
+        return np.full(shape, b"1", object) if style.sign else random.choice(_WORDS, shape)
     if kind == "b":
         return random.random(shape) < 0.5
     if spec.index_limit is not None:
         largest = np.iinfo(spec.dtype).max if kind in "iu" else spec.index_limit
         end = max(1, min(spec.index_limit, largest + 1))
-        return random.integers(int(gentle and end > 1), end, shape)  # Zero may mean padding.
+        return random.integers(int(bool(style.sign) and end > 1), end, shape)  # 0 may be padding.
     if kind in "iu":
-        if gentle:
-            return np.ones(shape)
-        # Narrow integers are pixels or samples; wide ones are more often indices or counts.
-        end = np.iinfo(spec.dtype).max if spec.dtype.itemsize <= 2 else _SMALL_INTEGERS
-        return random.integers(0, end, shape)
+        return _integers(spec, shape, random, style)
     if kind == "c":
-        return random.standard_normal(shape) + 1j * random.standard_normal(shape)
-    return random.uniform(0.1, 0.9, shape) if gentle else random.standard_normal(shape)
+        return style.gain * (random.standard_normal(shape) + 1j * random.standard_normal(shape))
+    if spec.holds_boxes and shape[-1:] == (4,):
+        corners = random.uniform(0.1, 0.9, (*shape[:-1], 2, 2))
+        return style.gain * np.sort(corners, axis=-2).reshape(shape)
+    if style.sign:
+        return style.sign * style.gain * random.uniform(0.1, 0.9, shape)
+    noise = _GAINS[number % CALLS] * random.standard_normal(shape, np.float32)
+    if len(shape) > 2:  # Each picture or sequence gets a colour, which pooling does not remove.
+        noise += 0.5 * random.standard_normal((shape[0], *[1] * (len(shape) - 2), shape[-1]))
+    center, deviation = (np.squeeze(each) for each in (spec.scale.center, spec.scale.deviation))
+    values = center + deviation * style.gain * noise
+    return values.clip(0, 255) if spec.scale.is_picture else values
+
+
+def _integers(spec: InputSpec, shape: _Shape, random: np.random.Generator, style: Style) -> Any:
+    limits = np.iinfo(spec.dtype)
+    if style == Style(sign=1):
+        return np.ones(shape)
+    # Narrow integers are pixels or samples; wide ones are more often indices or counts.
+    end = 255 if spec.scale.is_picture else _SMALL_INTEGERS
+    end = int(limits.max) if spec.dtype.itemsize <= 2 else end
+    end = int(np.clip(end * min(style.gain, 255), 2, limits.max))
+    return random.integers(max(-end, limits.min) if style.sign < 0 else style.sign, end, shape)

@@ -1,66 +1,62 @@
-"""The SavedModel that a file is compared with, and the search for inputs that it accepts."""
+"""The SavedModel that a file is compared with."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
-import numpy as np
+from prelite.common.calls import Call, Outcome, SavedGraph
+from prelite.workers import tensorflow as workers
+from prelite_passes.ir import Module
 
-from prelite.common.calls import Call, Outcome, Refusal
-from prelite.verification.inputs import input_series
-from prelite.verification.specs import InputSpec
-from prelite.workers.tensorflow import reference
-from prelite_passes.errors import PreliteError
+_JOBS = {
+    "first": workers.reference,
+    "second": workers.second_reference,
+    "onednn": workers.onednn_reference,
+}
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What the source's graph says about its results."""
+
+    branches: Mapping[str, str] = field(default_factory=dict)
+    """The branches and loop bodies that depend on the inputs, by function, with their places."""
+    fixed: frozenset[tuple[str, str]] = frozenset()
+    """The signatures' outputs that no input's values reach, and so need not vary."""
+    stubs: Mapping[tuple[str, str], str] = field(default_factory=dict)
+    """Those that come from a composite whose body is a stand-in, with that composite's name."""
+    precision: float = 0
+    """The unit of rounding, if the model computes in less than float32."""
+    is_slow: bool = False
+    """A call takes long enough to be worth a process of its own."""
 
 
 @dataclass(frozen=True)
 class Source:
-    folder: Path
-    tags: tuple[str, ...]
+    graph: SavedGraph
     aliases: Mapping[str, str] = field(default_factory=dict)
-    """For a signature that is not in `folder`, the equal one that is."""
+    """For a signature that is not in the graph, the equal one that is."""
+    outline: Outline = field(default_factory=Outline)
+    opened: Callable[[], tuple["Source", Module]] | None = None
+    """Gives the model with its calls inlined, where any node's value can be asked for."""
+    worker: Literal["first", "second", "onednn"] = "first"
 
-    def run(self, calls: Sequence[Call], *, fresh: bool = True) -> list[Outcome]:
+    def run(
+        self, calls: Sequence[Call], *, fresh: bool = True, also: Mapping[str, str] | None = None
+    ) -> list[Outcome]:
         """Unless `fresh`, carry on with the model, and the state, of the run before."""
-        calls = [Call(self.aliases.get(c.signature, c.signature), c.inputs) for c in calls]
-        return reference.run(self.folder, self.tags, calls, fresh=fresh)
+        calls = [replace(c, signature=self.aliases.get(c.signature, c.signature)) for c in calls]
+        outcomes: list[Outcome] = _JOBS[self.worker].run(self.graph, calls, fresh, also)
+        return outcomes
 
-    def search(self, signature: str, specs: Mapping[str, InputSpec]) -> tuple[list[Call], int]:
-        """The series of calls that this model answers best, and how many more it rejected."""
-        trials: list[list[tuple[Call, Outcome]]] = []
-        patience = 3
-        for pair in zip(input_series(specs), input_series(specs, gentle=True), strict=True):
-            for series in pair:
-                calls = [Call(signature, inputs) for inputs in series]
-                trials.append(list(zip(calls, self.run(calls, fresh=False), strict=True)))
-            trials = [best := max(trials, key=_merit)]
-            # Other sizes can help with a refusal or an empty output, but not with an infinity.
-            answered = [_has_values(outcome) for _, outcome in best]
-            patience -= any(answered)  # Sizes grow fast, and a model that answers pays for them.
-            if all(answered) or not patience:
-                break
-        accepted = [call for call, outcome in best if not isinstance(outcome, Refusal)]
-        if not accepted and isinstance(refusal := best[0][1], Refusal):
-            raise PreliteError(
-                f"cannot verify: the source model rejects every generated input: {refusal.reason}",
-                f"signature {signature}",
-                hint="give shapes that it takes with --input-shape, or pass --no-verify",
-            )
-        return accepted, len(best) - len(accepted)
+    def unreached(self) -> set[str]:
+        """The branches that have not run since the last fresh run began."""
+        if not self.graph.watched:
+            return set()
+        return set(self.graph.watched) - set[str](_JOBS[self.worker].reached(self.graph))
 
+    def is_random(self) -> bool:
+        return workers.reference.is_random(self.graph)
 
-def is_telling(outcome: Outcome) -> bool:
-    """Whether an answer is as good as any to compare with: not empty, and finite throughout."""
-    if isinstance(outcome, Refusal) or not _has_values(outcome):
-        return False
-    return all(np.isfinite(out).all() for out in outcome.values() if out.dtype.kind in "fc")
-
-
-def _has_values(outcome: Outcome) -> bool:
-    return not isinstance(outcome, Refusal) and any(out.size for out in outcome.values())
-
-
-def _merit(trial: Sequence[tuple[Call, Outcome]]) -> tuple[int, ...]:
-    outcomes = [outcome for _, outcome in trial]
-    refusals = sum(isinstance(outcome, Refusal) for outcome in outcomes)
-    return -refusals, sum(map(_has_values, outcomes)), sum(map(is_telling, outcomes))
+    def varied(self, seed: int, nudge: float = 0) -> "Source":
+        return replace(self, graph=replace(self.graph, seed=seed, nudge=nudge))

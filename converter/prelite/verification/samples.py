@@ -1,4 +1,4 @@
-"""Calibration data: read, checked against the model's inputs, and cut into calls."""
+"""Samples to calibrate or verify with: read, checked against the inputs, and cut into calls."""
 
 import os
 import zipfile
@@ -17,29 +17,34 @@ from prelite_passes.errors import PreliteError
 Data = str | os.PathLike[str] | Mapping[str, ArrayLike] | NDArray[Any]
 
 _LONE = "arr_0"  # What `np.savez` calls an array that is given no name.
-_FORMAT = "save numeric arrays with np.savez, one per input, whose first axis counts samples"
+_FORMAT = "save arrays with np.savez, one per input, whose first axis counts samples"
 
 
 def read_arrays(data: Data) -> Tensors:
     """All that can be checked without the model is checked here."""
     where = str(data) if isinstance(data, str | os.PathLike) else ""
+    label = "the data"
     try:
         loaded = np.load(where, allow_pickle=False) if where else data
         named = loaded if isinstance(loaded, Mapping) else {_LONE: loaded}
-        arrays = {name: np.asarray(value) for name, value in named.items()}
+        arrays = {}
+        for name in named:
+            label = _label(name)
+            arrays[name] = np.asarray(named[name])
     except OSError as error:
         raise PreliteError(f"cannot read the data: {error.strerror}", where, _FORMAT) from None
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
-        message = "the data is pickled, damaged or not plain arrays"
+        message = f"{label} is pickled, damaged or not plain arrays"
         raise PreliteError(message, where, _FORMAT) from None
     if not arrays:
         raise PreliteError("the data holds no array", where, _FORMAT)
     for name, array in arrays.items():
-        if array.dtype.kind not in "biuf":
-            raise PreliteError(f"{_label(name)} holds {array.dtype}, not numbers", where, _FORMAT)
+        if array.dtype.kind not in "biufSU":
+            message = f"{_label(name)} holds {array.dtype}, not numbers or text"
+            raise PreliteError(message, where, _FORMAT)
         if not array.ndim or not array.size:
             raise PreliteError(f"{_label(name)} holds no samples", where, _FORMAT)
-        if not np.isfinite([array.min(), array.max()]).all():
+        if array.dtype.kind == "f" and not np.isfinite([array.min(), array.max()]).all():
             message = f"{_label(name)} holds NaN or infinity"
             raise PreliteError(message, where, "every value must be finite")
     if len({len(array) for array in arrays.values()}) > 1:
@@ -96,7 +101,8 @@ class Samples:
             array = self.arrays[name]
             batch = _batch(array, spec)
             rows = np.arange(start, start + batch) % len(array) if batch else start
-            inputs[name] = np.array(array[rows], spec.dtype, order="C")
+            values = np.char.encode(array[rows]) if array.dtype.kind == "U" else array[rows]
+            inputs[name] = np.array(values, spec.dtype, order="C")
         return Call(signature, inputs)
 
 
@@ -120,9 +126,14 @@ def _check(name: str, array: NDArray[Any], spec: InputSpec) -> None:
                 f"the data for '{name}' has shape {list(array.shape)}",
                 hint=f"expected {' or '.join(f'[{form}]' for form in forms)}",
             )
-    if spec.dtype.kind == "O" or (array.dtype.kind == "f" and spec.dtype.kind in "biu"):
+    is_text = array.dtype.kind in "SU"
+    if is_text != (spec.dtype.kind == "O") or (
+        array.dtype.kind == "f" and spec.dtype.kind in "biu"
+    ):
         message = f"the data for '{name}' is {array.dtype}"
-        raise PreliteError(message, hint=f"the input takes {spec.dtype}")
+        raise PreliteError(
+            message, hint=f"the input takes {'text' if spec.dtype.kind == 'O' else spec.dtype}"
+        )
     if spec.dtype.kind in "iuf":
         limits = np.finfo(spec.dtype) if spec.dtype.kind == "f" else np.iinfo(spec.dtype)
         low, high = (0, spec.index_limit - 1) if spec.index_limit else (limits.min, limits.max)

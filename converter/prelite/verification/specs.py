@@ -1,15 +1,16 @@
 """What each input of a model takes, going by what the graph does with it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from prelite_passes.analysis.flow import Readers
 from prelite_passes.analysis.inference import analyze
-from prelite_passes.analysis.input_domains import domain_of
+from prelite_passes.analysis.input_domains import Scale, domain_of, scale_of
+from prelite_passes.analysis.input_sizes import Extent, extent_of
 from prelite_passes.errors import PreliteError
-from prelite_passes.ir import DType, Module, Value
+from prelite_passes.ir import DType, Module, Uses, Value
 from prelite_passes.pipeline import Context
 
 
@@ -21,17 +22,22 @@ class InputSpec:
     """The values index a table of this many rows."""
     mask_value: float | None = None
     """The value that marks padding."""
+    holds_boxes: bool = False
+    scale: Scale = field(default_factory=Scale)
+    extent: Extent = field(default_factory=Extent)
 
 
 def input_specs(module: Module, context: Context) -> dict[str, dict[str, InputSpec]]:
-    analysis, readers = analyze(module, context), Readers(module)
+    analysis, readers, uses = analyze(module, context), Readers(module), Uses(module.graph)
 
     def spec(name: str, value: Value) -> InputSpec:
-        dtype = value.type.dtype
+        dtype, shape = value.type.dtype, value.type.shape
         if not isinstance(dtype, DType) or dtype.numpy is None:
             raise PreliteError(f"the input '{name}' is of type {dtype}, which TFLite cannot take")
-        domain = domain_of(value, analysis, readers)
-        return InputSpec(dtype.numpy, value.type.shape, domain.index_limit, domain.mask_value)
+        domain, scale = domain_of(value, analysis, readers), scale_of(value, analysis, uses)
+        extent = Extent() if shape and None not in shape else extent_of(value, analysis)
+        limit, mask = domain.index_limit, domain.mask_value
+        return InputSpec(dtype.numpy, shape, limit, mask, domain.holds_boxes, scale, extent)
 
     return {
         name: {key: spec(key, value) for key, value in signature.inputs.items()}

@@ -1,18 +1,18 @@
 """Giving a streaming file, in pieces, the calls that its source takes whole."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle
 
 import numpy as np
 
 from prelite.common.calls import Call, Outcome, Refusal
-from prelite.runtimes import litert
 from prelite.verification.specs import InputSpec
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir.module import Stream
 
 _Specs = Mapping[str, InputSpec]
+Runner = Callable[[Sequence[Call]], list[Outcome]]
 
 _OPEN_LENGTHS = (1, 1, 3, 2)
 _PIECES = 6
@@ -36,9 +36,9 @@ class Pieces:
     def split(self, calls: Sequence[Call]) -> list[Call]:
         return [piece for pieces in self._split_each(calls) for piece in pieces]
 
-    def run(self, runtime: str, content: bytes, calls: Sequence[Call]) -> list[Outcome]:
+    def run(self, runner: Runner, calls: Sequence[Call]) -> list[Outcome]:
         groups = list(self._split_each(calls))
-        outcomes = iter(litert.jobs.run(runtime, content, [p for pieces in groups for p in pieces]))
+        outcomes = iter(runner([p for pieces in groups for p in pieces]))
         return [
             self._join(call.signature, [next(outcomes) for _ in pieces])
             for call, pieces in zip(calls, groups, strict=True)

@@ -1,175 +1,159 @@
 """Run a TFLite file beside its source, and fail unless they agree."""
 
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import partial
+import threading
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from prelite.common.calls import Call, Outcome, Refusal, Tensors
-from prelite.runtimes import litert
-from prelite.runtimes.litert import LITERT, RUNTIMES
-from prelite.verification.comparison import TOLERANCE, Comparison, compare
-from prelite.verification.inputs import input_series
-from prelite.verification.reference import Source, is_telling
+from prelite.common.calls import Call, Outcome, Refusal
+from prelite.runtimes.litert import LITERT
+from prelite.verification import inputs
+from prelite.verification.candidate import Candidate
+from prelite.verification.plan import Planner, Series, in_order
+from prelite.verification.reference import Source
+from prelite.verification.result import Verification
 from prelite.verification.specs import InputSpec
-from prelite.verification.streams import Pieces
+from prelite.verification.verdict import Run, Verdict
 from prelite_passes.errors import PreliteError
 
-_HINT = "pass --no-verify to write the file anyway"
-
-
-class MismatchError(PreliteError):
-    """The TFLite file does not compute what its source does."""
+_CALLS_FOR_NOISE, _CALLS_WHEN_SLOW = 20, 3
 
 
 @dataclass(frozen=True)
-class CheckedCall:
-    signature: str
-    input_shapes: dict[str, tuple[int, ...]]
-    outputs: list[Comparison]
+class HeadStart:
+    mode: str | None
+    source: Source
+    plan: list[Series]
+    expected: Future[list[Outcome]]
 
 
 @dataclass(frozen=True)
-class Verification:
-    """`partial` means that some signatures passed and the rest cannot run here."""
+class Verifier:
+    source: Source
+    signatures: Mapping[str, Mapping[str, InputSpec]]
+    stand_in: Source | None = None
+    """What to compare with if TensorFlow cannot run `source` on a CPU."""
+    tolerance: float | None = None
+    samples: Mapping[str, Sequence[Call]] | None = None
+    """The calls to make for each signature, in place of generated ones."""
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """For a signature that shares another's subgraph, that one."""
 
-    status: Literal["passed", "partial", "skipped", "failed"]
-    reference: Literal["original", "prepared"] | None = None
-    calls: Sequence[CheckedCall] = ()
-    notes: Sequence[str] = ()
+    def head_start(self, mode: str | None) -> HeadStart:
+        """Begin to run the source in another process, while the file is still being made."""
+        # Setting up an alias would take TensorFlow as long again as all the calls.
+        source = replace(self.source, worker="second", aliases=self.aliases)
+        plan = self._first_plan(source, mode)
+        calls = [call for _, call, _ in in_order(plan)]
+        expected: Future[list[Outcome]] = Future()
+
+        def work() -> None:
+            try:
+                expected.set_result(source.run(calls))
+            except Exception as error:
+                expected.set_exception(error)
+
+        threading.Thread(target=work, daemon=True).start()  # A failed conversion does not wait.
+        return HeadStart(mode, source, plan, expected)
+
+    def verify(self, file: Candidate, start: HeadStart | None = None) -> Verification:
+        """Raises `MismatchError` if the file differs."""
+        notes: list[str] = []
+        reference: Literal["original", "prepared"] = "original"
+        start = start if start and start.mode == file.mode else None
+        source = start.source if start else self.source
+        plan = start.plan if start else self._first_plan(source, file.mode)
+        # Where a loop may never end, the source goes first: only it can be stopped.
+        runs = _run(source, plan, None if source.graph.watched else file, start)
+        if (refusal := _missing_kernel(runs)) and "HWC" in refusal.reason:
+            source = replace(source, worker="onednn")
+            if not _missing_kernel(runs := _run(source, plan, None)):
+                notes.append("TensorFlow ran the original on oneDNN, which takes channels first")
+        if self.stand_in and (refusal := _missing_kernel(runs)):
+            source, reference = self.stand_in, "prepared"
+            notes.append(
+                "compared with the prepared model, as TensorFlow cannot run the original here: "
+                + refusal.reason
+            )
+            runs = _run(source, plan, None)
+        if refusal := _missing_kernel(runs):
+            raise PreliteError(
+                f"cannot verify: TensorFlow cannot run the model here: {refusal.reason}",
+                hint="pass --no-verify to write the file anyway",
+            )
+        if not self.samples and (better := self._search(source, file, plan, runs, notes)) != plan:
+            runs = _run(source, better, file)
+        elif any(run.actual is None for run in runs):
+            actual = file.run([run.call for run in runs])
+            runs = [replace(run, actual=each) for run, each in zip(runs, actual, strict=True)]
+        verdict = Verdict(file, source, runs, self.tolerance, is_generated=not self.samples)
+        return verdict.on(self._own, reference, notes)
 
     @property
-    def worst(self) -> Comparison | None:
-        """The floating-point output that came nearest to its limit."""
-        inexact = (out for call in self.calls for out in call.outputs if out.limit)
-        return max(inexact, key=lambda out: out.error / out.limit, default=None)
+    def _own(self) -> list[str]:
+        return [name for name in self.signatures if name not in self.aliases]
 
+    def _with_aliases(self, series: Series) -> Series:
+        own = [alias for alias, name in self.aliases.items() if name == series.signature]
+        return series.with_aliases(own)
 
-def verify(
-    content: bytes,
-    source: Source,
-    signatures: Mapping[str, Mapping[str, InputSpec]],
-    stand_in: Source | None = None,
-    *,
-    runtime: str = "interpreter",
-    tolerance: float = TOLERANCE,
-    given: Mapping[str, list[Call]] | None = None,
-    keep_going: bool = False,
-    pieces: Pieces | None = None,
-) -> Verification:
-    """Compare with `source`, or with `stand_in` if TensorFlow cannot run that on a CPU.
+    def _planner(self, source: Source, mode: str | None, name: str) -> Planner:
+        specs = self.signatures[name]
+        is_plain = all(s.mask_value is None and None not in (s.shape or ()) for s in specs.values())
+        count = _CALLS_WHEN_SLOW if source.outline.is_slow and is_plain else inputs.CALLS
+        count = _CALLS_FOR_NOISE if mode else count
+        # Quantized ranges are made for the usual values, and clip any others.
+        return Planner(source, name, specs, count, with_extremes=not mode)
 
-    `given` holds the calls to make for each signature, in place of generated ones.
-    With `keep_going`, an output that differs is returned with its problem, for the caller to judge.
-    `pieces` cuts each call up for a streaming file.
-    """
-    notes = []
-    run_file = partial(pieces.run if pieces else litert.jobs.run, runtime, content)
-    reference: Literal["original", "prepared"] = "original"
-    series = (
-        dict(given)
-        if given
-        else {
-            name: [Call(name, inputs) for inputs in next(input_series(specs))]
-            for name, specs in signatures.items()
-        }
-    )
-    runs = _run_both(run_file, source, series)
+    def _first_plan(self, source: Source, mode: str | None) -> list[Series]:
+        if self.samples:
+            plan = [Series(name, self.samples[name]) for name in self._own]
+        else:
+            plan = [self._planner(source, mode, name).usual() for name in self._own]
+        return list(map(self._with_aliases, plan))
 
-    if stand_in and (refusal := _missing_kernel(runs)):
-        source, reference = stand_in, "prepared"
-        notes.append(
-            "compared with the prepared model, as TensorFlow cannot run the original here: "
-            + refusal.reason
-        )
-        runs = _run_both(run_file, source, series)
-    if refusal := _missing_kernel(runs):
-        message = f"cannot verify: TensorFlow cannot run the model here: {refusal.reason}"
-        raise PreliteError(message, hint=_HINT)
-
-    doubtful = {run.call.signature for run in runs if not is_telling(run.expected)}
-    if doubtful and not given:
-        for name in sorted(doubtful):
-            series[name], rejected = source.search(name, signatures[name])
-            if rejected:
-                notes.append(f"{name}: left out {rejected} calls that the source model rejects")
-        runs = _run_both(run_file, source, series)
-
-    checked: list[CheckedCall] = []
-    for name in signatures:
-        own = [run for run in runs if run.call.signature == name]
-        if any(isinstance(run.actual, Refusal) and run.actual.lacks_kernel for run in own):
-            notes.append(f"{name}: not verified, as LiteRT here lacks its Flex or custom ops")
-            continue
-        calls = [
-            _check(run, number, runtime, tolerance, keep_going) for number, run in enumerate(own, 1)
-        ]
-        outputs = [output for call in calls for output in call.outputs]
-        if not any(output.values or output.problem for output in outputs):
-            message = "cannot verify: the source model gave no finite value to compare with"
-            raise PreliteError(message, f"signature {name}", _HINT)
-        if all(output.limit and output.magnitude <= tolerance for output in outputs):
-            notes.append(f"{name}: every output was smaller than the limit, so this proves little")
-        checked += calls
-    if not checked:
-        return Verification("skipped", notes=notes)
-    complete = len(checked) == len(runs)
-    return Verification("passed" if complete else "partial", reference, checked, notes)
-
-
-@dataclass(frozen=True)
-class _Run:
-    call: Call
-    expected: Outcome
-    actual: Outcome
-
-
-def _run_both(
-    run_file: Callable[[list[Call]], list[Outcome]],
-    source: Source,
-    series: Mapping[str, list[Call]],
-) -> list[_Run]:
-    """Both start afresh and see the same calls in the same order, so their state agrees."""
-    calls = [call for own in series.values() for call in own]
-    actual: list[Outcome]
-    with ThreadPoolExecutor(1) as thread:
-        pending = thread.submit(run_file, calls)
-        try:
-            expected = source.run(calls)
-            # Inputs that the source rejects may crash LiteRT, which is not the file's fault.
-            if pending.exception() and any(isinstance(one, Refusal) for one in expected):
-                actual = [Refusal(str(pending.exception()), lacks_kernel=False)] * len(calls)
+    def _search(
+        self, source: Source, file: Candidate, plan: list[Series], runs: list[Run], notes: list[str]
+    ) -> list[Series]:
+        """Each series that will do stays the same object."""
+        better, unreached = [], source.unreached()
+        for series in plan:
+            planner = self._planner(source, file.mode, series.signature)
+            own = [run for run in runs if run.series is series]
+            usual = [run.expected for run in own if not run.is_extreme]
+            is_refused = any(isinstance(run.expected, Refusal) for run in own)
+            if planner.will_do(usual) and not is_refused and not unreached:
+                better.append(series)
             else:
+                found = planner.search()
+                better += [*map(self._with_aliases, found[:1]), *found[1:]]
+                notes += planner.notes
+        return better
+
+
+def _run(
+    source: Source, plan: Sequence[Series], file: Candidate | None, start: HeadStart | None = None
+) -> list[Run]:
+    """Both start afresh and see the same calls in the same order, so their state agrees."""
+    steps = list(in_order(plan))
+    calls = [call for _, call, _ in steps]
+    actual: Sequence[Outcome | None] = [None] * len(calls)
+    with ThreadPoolExecutor(1) as thread:
+        pending = thread.submit(file.run, calls) if file else None
+        try:
+            expected = start.expected.result() if start else source.run(calls)
+            # Inputs that the source rejects may crash LiteRT, which is not the file's fault.
+            is_rejected = any(isinstance(each, Refusal) for each in expected)
+            if pending and not (pending.exception() and is_rejected):
                 actual = pending.result()
         finally:
-            if not pending.done():
+            if pending and not pending.done():
                 LITERT.stop()
-    return [_Run(*parts) for parts in zip(calls, expected, actual, strict=True)]
+    pairs = zip(expected, actual, strict=True)
+    return [Run(*step, *pair) for step, pair in zip(steps, pairs, strict=True)]
 
 
-def _missing_kernel(runs: Sequence[_Run]) -> Refusal | None:
+def _missing_kernel(runs: Sequence[Run]) -> Refusal | None:
     refusals = (run.expected for run in runs if isinstance(run.expected, Refusal))
     return next((refusal for refusal in refusals if refusal.lacks_kernel), None)
-
-
-def _check(run: _Run, number: int, runtime: str, tolerance: float, keep_going: bool) -> CheckedCall:
-    shapes = {name: tensor.shape for name, tensor in run.call.inputs.items()}
-    inputs = ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items())
-    where = f"signature {run.call.signature}, call {number} ({inputs or 'no inputs'})"
-    if isinstance(run.expected, Refusal):
-        message = f"cannot verify: the source model failed: {run.expected.reason}"
-        raise PreliteError(message, where, _HINT)
-    if isinstance(run.actual, Refusal):
-        message = f"verification failed: {RUNTIMES[runtime]} says: {run.actual.reason}"
-        raise MismatchError(message, where, _HINT)
-    outputs = _compare_all(run.expected, run.actual, tolerance)
-    problems = [f"output {out.output} {out.problem}" for out in outputs if out.problem]
-    if problems and not keep_going:
-        hint = _HINT if tolerance == TOLERANCE else f"raise --tolerance, or {_HINT}"
-        raise MismatchError(f"verification failed: {', '.join(problems)}", where, hint)
-    return CheckedCall(run.call.signature, shapes, outputs)
-
-
-def _compare_all(expected: Tensors, actual: Tensors, tolerance: float) -> list[Comparison]:
-    return [compare(name, expected[name], actual.get(name), tolerance) for name in sorted(expected)]

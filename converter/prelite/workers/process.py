@@ -42,7 +42,8 @@ class WorkerCrashError(PreliteError):
 class Worker:
     """One process, started on first need and reused, that runs jobs."""
 
-    def __init__(self, label: str, preload: str) -> None:
+    def __init__(self, label: str, preload: str, **environment: str) -> None:
+        self._environment = _ENVIRONMENT | environment
         self._label = label
         self._preload = preload
         self._lock = threading.RLock()
@@ -107,7 +108,7 @@ class Worker:
                     stdout=subprocess.PIPE,
                     stderr=subprocess.STDOUT,
                     pass_fds=[theirs.fileno()],
-                    env=os.environ | _ENVIRONMENT | {"TMPDIR": self._scratch},
+                    env=os.environ | self._environment | {"TMPDIR": self._scratch},
                     start_new_session=True,  # Ctrl-C is ours to handle.
                 )
             self._running = process, ours

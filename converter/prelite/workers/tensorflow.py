@@ -9,6 +9,10 @@ from typing import TYPE_CHECKING
 from prelite.workers.process import Worker
 
 TENSORFLOW = Worker("TensorFlow", preload="prelite.tensorflow.startup")
+SECOND = Worker("TensorFlow", preload="prelite.tensorflow.startup")
+"""It runs a slow model while the first converts it."""
+ONEDNN = Worker("TensorFlow", preload="prelite.tensorflow.startup", TF_ENABLE_ONEDNN_OPTS="1")
+"""Its kernels also take channels first. Only a model that needs them starts it."""
 
 if TYPE_CHECKING:
     from prelite.tensorflow import checkpoints as checkpoints
@@ -20,6 +24,8 @@ if TYPE_CHECKING:
     from prelite.tensorflow import quantizer as quantizer
     from prelite.tensorflow import reference as reference
     from prelite.tensorflow import registry as registry
+
+    second_reference = onednn_reference = reference
 else:
     checkpoints = TENSORFLOW.jobs("prelite.tensorflow.checkpoints")
     converter = TENSORFLOW.jobs("prelite.tensorflow.converter")
@@ -29,4 +35,6 @@ else:
     mlir = TENSORFLOW.jobs("prelite.tensorflow.mlir")
     quantizer = TENSORFLOW.jobs("prelite.tensorflow.quantizer")
     reference = TENSORFLOW.jobs("prelite.tensorflow.reference")
+    onednn_reference = ONEDNN.jobs("prelite.tensorflow.reference")
+    second_reference = SECOND.jobs("prelite.tensorflow.reference")
     registry = TENSORFLOW.jobs("prelite.tensorflow.registry")

@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from prelite_passes.analysis.flow import Readers
 from prelite_passes.analysis.inference import Analysis
-from prelite_passes.ir import Node, Value
+from prelite_passes.analysis.interfaces import is_padded_nms
+from prelite_passes.ir import Array, Node, Uses, Value
 from prelite_passes.ir.calls import callee_name
 from prelite_passes.ops.domains import KEEP_VALUES, index_operand
 
@@ -15,6 +18,22 @@ class Domain:
     """The values index a table of this many rows."""
     mask_value: float | None
     """The graph compares the values with this one, as it does to find padding."""
+    holds_boxes: bool = False
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The values that a graph's first ops bring to about the range of a standard normal."""
+
+    center: tuple[float, ...] = (0.0,)
+    deviation: tuple[float, ...] = (1.0,)
+    """Each is one number, or one for each channel."""
+    is_picture: bool = False
+    """The values are from 0 to 255."""
+
+
+_PICTURE_DIVISORS = (255, 256, 127.5, 128)
+_AFFINE = ("Add", "AddV2", "Sub", "Mul", "RealDiv", "BiasAdd")
 
 
 def domain_of(value: Value, analysis: Analysis, readers: Readers) -> Domain:
@@ -28,7 +47,50 @@ def domain_of(value: Value, analysis: Analysis, readers: Readers) -> Domain:
         if node.op in ("NotEqual", "Equal") and (other := analysis[node.inputs[1 - at]]).sizes == ()
     ]
     numbers = [float(mask) for mask in masks if mask is not None and mask.dtype.kind in "fiu"]
-    return Domain(min(limits, default=None), next(iter(numbers), None))
+    holds_boxes = any(at == 0 and _suppresses(node, analysis) for node, at in uses)
+    return Domain(min(limits, default=None), next(iter(numbers), None), holds_boxes)
+
+
+def _suppresses(node: Node, analysis: Analysis) -> bool:
+    callee = analysis.module.functions.get(callee_name(node) or "")
+    return "NonMaxSuppression" in node.op or (callee is not None and is_padded_nms(callee))
+
+
+def scale_of(value: Value, analysis: Analysis, uses: Uses) -> Scale:
+    """Follows the input as far as it is only multiplied by constants and added to them."""
+    channels = (value.type.shape or (None,))[-1]
+    factor, offset = np.ones(1), np.zeros(1)
+    while len(readers := {n for n in uses.readers(value) if n.op != "Shape"}) == 1:
+        node = readers.pop()
+        if node.op in _AFFINE:
+            is_first = node.inputs[0] is value
+            other = _per_channel(analysis[node.inputs[is_first]].array, channels)
+            if other is None or not (is_first or node.op in ("Add", "AddV2", "Mul")):
+                break
+            if node.op in ("Mul", "RealDiv") and not other.all():
+                break
+            if node.op in ("Mul", "RealDiv"):
+                other = other if node.op == "Mul" else 1 / other
+                factor, offset = factor * other, offset * other
+            else:
+                offset = offset - other if node.op == "Sub" else offset + other
+        elif node.op not in KEEP_VALUES or node.op.startswith("Select"):
+            break
+        if np.isclose(1 / factor[:, None], _PICTURE_DIVISORS, rtol=1e-3).any():
+            return Scale((127.5,), (64.0,), is_picture=True)
+        value = node.output
+    center, deviation = -offset / factor, np.abs(1 / factor)
+    if (np.abs(np.log2(deviation)) < 3).all() and (np.abs(center) < 3 * deviation).all():
+        return Scale()
+    return Scale(tuple(center.tolist()), tuple(deviation.tolist()))
+
+
+def _per_channel(array: Array | None, channels: int | None) -> Array | None:
+    if array is None or not array.size or array.dtype.kind != "f" or not np.isfinite(array).all():
+        return None
+    if array.size == 1 or array.shape[-1] == array.size == channels:
+        return array.astype(float).ravel()
+    return None
 
 
 def _rows(node: Node, analysis: Analysis) -> int | None:

@@ -52,6 +52,10 @@ def is_tagged_indy_lstm(function: Function) -> bool:
     return (implemented_api(function) or "").startswith("indy_lstm_")
 
 
+def is_padded_nms(function: Function) -> bool:
+    return bool(function.attrs.get("_implements") == "non_max_suppression_padded_v2")
+
+
 def is_guarded(function: Function) -> bool:
     """Whether TFLite fuses it by its attributes and signature, so passes must keep it whole."""
     return is_composite(function) or is_tagged_lstm(function)

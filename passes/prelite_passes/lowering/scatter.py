@@ -53,9 +53,9 @@ def as_rows(b: Builder, x: Expr, indices: Expr, updates: Expr) -> tuple[Expr, Ex
 def tensor_scatter_update(b: Builder, x: Expr, indices: Expr, updates: Expr) -> Expr:
     rows, places, new = as_rows(b, x, indices, updates)
     if places.shape == (1,) and not b.target.integers:
-        return b.reshape(b.op("XlaDynamicUpdateSlice", rows, new, [places[0], 0]), b.shape(x))
+        return b.reshape(b.op("XlaDynamicUpdateSlice", rows, new, [places[0], 0]), x.sizes)
     # Each row comes from its last update, or else from `x`. An empty segment gives the least int32.
     count = rows.size(0)
     last = b.op("UnsortedSegmentMax", b.range(new.size(0)) + count, places, count)
     sources = b.maximum(last, b.range(count))
-    return b.reshape(b.gather(b.concat([rows, new], 0), sources), b.shape(x))
+    return b.reshape(b.gather(b.concat([rows, new], 0), sources), x.sizes)

@@ -21,6 +21,9 @@ from prelite_passes.selection.fold_branches import FoldBranches
 from prelite_passes.selection.select import SelectImplementation
 from prelite_passes.streaming.stream import StreamRecurrences
 
+_INLINE = InlineFunctions(level="aggressive", xla="inline")
+_CLEAN = Simplify(), TrimLibrary()
+
 
 @dataclass(frozen=True)
 class PrepareForTflite(Pass):
@@ -47,21 +50,24 @@ class PrepareForTflite(Pass):
         self.expanded()
 
     def expanded(self) -> Sequence[Pass]:
+        return [*self.restructuring(), *self.lowering()]
+
+    @staticmethod
+    def flattening() -> list[Pass]:
+        """They leave each op of the CPU's program as it is, but in one graph."""
         choose = [SelectImplementation(device="CPU"), FoldBranches()]
-        flatten = [InlineFunctions(level="aggressive", xla="inline"), TrimLibrary()]
-        clean = [Simplify(), TrimLibrary()]
+        flatten = [_INLINE, TrimLibrary()]
         return [
             *(TrimLibrary(), *choose, *flatten, InlineSymbolicGradients()),
             *(*choose, *flatten),  # Inlining brings constants to the branches that depend on them.
-            *(*clean, *self._recurrent_passes(), TrimLibrary()),
-            *(
-                LowerTensorLists(),
-                PinShapes(),
-                LowerOps(self.runtime, self.integers),
-                flatten[0],
-                *clean,
-            ),
         ]
+
+    def restructuring(self) -> list[Pass]:
+        return [*self.flattening(), *_CLEAN, *self._recurrent_passes(), TrimLibrary()]
+
+    def lowering(self) -> list[Pass]:
+        lower = LowerOps(self.runtime, self.integers)
+        return [LowerTensorLists(), PinShapes(), lower, _INLINE, *_CLEAN]
 
     def _recurrent_passes(self) -> list[Pass]:
         diagonals = self.runtime == "interpreter" and not self.integers

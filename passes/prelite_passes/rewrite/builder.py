@@ -95,7 +95,6 @@ class Builder(Emitter):
     maximum = _op("Maximum")
     minimum = _op("Minimum")
     where = _op("SelectV2")
-    reshape = _op("Reshape")
     transpose = _op("Transpose")
     broadcast_to = _op("BroadcastTo")
     tile = _op("Tile")
@@ -111,6 +110,14 @@ class Builder(Emitter):
     def cast(self, x: Operand, dtype: DType) -> Expr:
         value = self.expr(x, dtype)
         return value if value.dtype == dtype else self.op("Cast", value, DstT=dtype)
+
+    def reshape(self, x: Operand, sizes: Operand) -> Expr:
+        """A reshape that changes nothing is left out: behind a transpose it breaks the converter."""
+        if isinstance(x, Expr) and isinstance(sizes, list) and x.known_shape is not None:
+            target = tuple(size if isinstance(size, int) and size >= 0 else None for size in sizes)
+            if target == x.known_shape and target.count(None) <= 1 and 0 not in target:
+                return x
+        return self.op("Reshape", x, sizes)
 
     def clip(self, x: Expr, low: Operand, high: Operand) -> Expr:
         return self.op("Minimum", self.op("Maximum", x, low), high)

@@ -1,0 +1,130 @@
+"""Edits that the reference makes to a GraphDef before it runs it. They use none of the passes."""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+_LEAST_WEIGHTS = 16
+"""Smaller constants are thresholds, sizes and mask values more often than weights."""
+
+
+def keep_needed(graph: Any, roots: Iterable[str]) -> None:
+    """Drop the nodes and functions that `roots` do not need, whose ops may be unknown here."""
+    nodes = {node.name: node for node in graph.node}
+    pending, needed = list(roots), set()
+    while pending:
+        name = pending.pop().removeprefix("^").partition(":")[0]
+        if name in nodes and name not in needed:
+            needed.add(name)
+            pending += nodes[name].input
+            pending += [each[5:].decode() for each in _attribute(nodes[name], "_class").list.s]
+    _keep(graph.node, lambda node: node.name in needed)
+
+    functions = {each.signature.name: each for each in graph.library.function}
+    pending, called = list(_callees(graph.node)), set()
+    while pending:
+        if (name := pending.pop()) in functions and name not in called:
+            called.add(name)
+            pending += _callees(functions[name].node_def)
+            if api := _attribute(functions[name], "api_implements").s:  # Any twin may be chosen.
+                twins = functions.items()
+                pending += [key for key, f in twins if _attribute(f, "api_implements").s == api]
+    _keep(graph.library.function, lambda function: function.signature.name in called)
+    _keep(graph.library.gradient, lambda pair: {pair.function_name, pair.gradient_func} <= called)
+    graph.library.ClearField("registered_gradients")
+
+
+def watch(graph: Any, names: Collection[str]) -> dict[str, str]:
+    """Make these functions set a variable. Gives for each the tensor that tells if it is set."""
+    flags: dict[str, str] = {}
+    for function in graph.library.function:
+        if (name := function.signature.name) in names:
+            flag = f"prelite_reached_{len(flags)}"
+            _mark(function, flag)
+            graph.node.append(_handle(flag))
+            graph.node.add(name=f"{flag}/read", op="VarIsInitializedOp", input=[flag])
+            flags[name] = f"{flag}/read:0"
+    return flags
+
+
+def reseed(graph: Any) -> bool:
+    """Give every random op a new seed on each load. Returns whether there is one."""
+    random = [node for node in _all_nodes(graph) if _is_random(node)]
+    for node in random:
+        node.attr["seed"].i = node.attr["seed2"].i = 0
+    return bool(random)
+
+
+def nudge_constants(graph: Any, share: float, random: np.random.Generator) -> None:
+    for node in _all_nodes(graph):
+        if node.op == "Const" and node.attr["dtype"].type == tf.float32.as_datatype_enum:
+            tensor = node.attr["value"].tensor
+            if len(tensor.tensor_content) >= 4 * _LEAST_WEIGHTS:
+                weights = np.frombuffer(tensor.tensor_content, np.float32)
+                tensor.tensor_content = nudged(weights, share, random).tobytes()
+
+
+def nudged(values: Any, share: float, random: np.random.Generator) -> Any:
+    """Whole numbers stay, as they may be counts or indices."""
+    moved = values * (1 + share * random.choice([-1, 1], np.shape(values)))
+    return np.where(values == np.round(values), values, moved).astype(values.dtype)
+
+
+def _is_random(node: Any) -> bool:
+    return str(node.op).startswith(("Random", "Truncated", "Multinomial", "ParameterizedTrunc"))
+
+
+def _all_nodes(graph: Any) -> Iterator[Any]:
+    yield from graph.node
+    yield from (node for function in graph.library.function for node in function.node_def)
+
+
+def _attribute(holder: Any, key: str) -> Any:
+    """Indexing would add the key."""
+    return holder.attr.get(key) or tf.compat.v1.AttrValue()
+
+
+def _keep(repeated: Any, is_kept: Any) -> None:
+    for position in reversed(range(len(repeated))):
+        if not is_kept(repeated[position]):
+            del repeated[position]
+
+
+def _callees(nodes: Iterable[Any]) -> Iterator[str]:
+    for node in nodes:
+        yield node.op
+        values = list(node.attr.values())
+        for value in values:
+            for target in (value.func, *value.list.func):
+                yield target.name
+                values += target.attr.values()
+
+
+def _handle(name: str) -> Any:
+    node = tf.compat.v1.NodeDef(name=name, op="VarHandleOp")
+    node.attr["shared_name"].s = name.encode()
+    node.attr["dtype"].type = tf.bool.as_datatype_enum
+    node.attr["shape"].shape.SetInParent()
+    return node
+
+
+def _mark(function: Any, flag: str) -> None:
+    nodes, signature = function.node_def, function.signature
+    nodes.append(_handle(flag))
+    true = nodes.add(name=f"{flag}/true", op="Const")
+    true.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(True))
+    operands = [f"{flag}:resource:0", f"{true.name}:output:0"]
+    write = nodes.add(name=f"{flag}/write", op="AssignVariableOp", input=operands)
+    true.attr["dtype"].type = write.attr["dtype"].type = tf.bool.as_datatype_enum
+    signature.is_stateful = True
+    signature.control_output.append(flag)
+    function.control_ret[flag] = write.name
+    # A caller that takes the function to be stateless runs only what the results need.
+    for position, result in enumerate(signature.output_arg):
+        if result.type != tf.resource.as_datatype_enum:
+            operands = [function.ret[result.name], f"^{write.name}"]
+            copy = nodes.add(name=f"{flag}/{position}", op="Identity", input=operands)
+            copy.attr["T"].type = result.type
+            function.ret[result.name] = f"{copy.name}:output:0"

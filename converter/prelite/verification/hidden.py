@@ -1,0 +1,112 @@
+"""Comparing the tensors before an op that hides them, such as a saturated softmax or a stub."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ai_edge_litert.tools import flatbuffer_utils
+
+from prelite.common.calls import Call, Refusal
+from prelite.formats.graphdef.writer import tensor_name
+from prelite.tflite import flatbuffer
+from prelite.tflite.exposure import expose, port_name
+from prelite.tflite.signatures import signature_def
+from prelite.tflite.subgraph import Subgraph
+from prelite.verification.candidate import Candidate
+from prelite.verification.judge import Judge, Limits, Sample
+from prelite.verification.outline import stub_called
+from prelite.verification.reference import Source
+from prelite_passes.ir import Module, Value
+from prelite_passes.ir.traversal import ancestors
+
+# None has a weight or a threshold, which comparing the tensor before it would leave unchecked.
+_HIDING = {
+    "Softmax": "SOFTMAX",
+    "LogSoftmax": "LOG_SOFTMAX",
+    "Sigmoid": "LOGISTIC",
+    "Tanh": "TANH",
+    "ArgMax": "ARG_MAX",
+    "ArgMin": "ARG_MIN",
+    "Round": "ROUND",
+    "Floor": "FLOOR",
+}
+_PASSING = ("Identity", "IdentityN", "Cast", "Reshape", "Squeeze", "ExpandDims")
+_PASSING_IN_FILE = ("CAST", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "QUANTIZE", "DEQUANTIZE")
+
+
+@dataclass(frozen=True)
+class Hidden:
+    op: str
+    judges: list[Judge]
+    is_same_place: bool
+    """Both sides have the same ops from here to the output, so a difference is the file's fault."""
+
+
+def look_behind(
+    file: Candidate, source: Source, calls: Sequence[Call], signature: str, judge: Judge
+) -> Hidden | None:
+    """None if the output has no such op before it, or one side will not show what it reads."""
+    if source.opened is None or file.is_stream:
+        return None
+    opened, module = source.opened()
+    output = module.signatures[opened.aliases.get(signature, signature)].outputs[judge.output]
+    ops, values = _in_source(module, output)
+    content, file_ops, count = _exposed(file.content, signature, judge.output)
+    if not ops or not file_ops or count != len(values):
+        return None
+    ports = {port_name(n): tensor_name(value) for n, value in enumerate(values)}
+    own = [call for call in calls if call.signature == signature]
+    expected, actual = opened.run(own, also=ports), replace(file, content=content).run(own)
+    places = {sample.number: sample for sample in judge.samples}
+    like = [places.get(n) for n, call in enumerate(calls) if call.signature == signature]
+    judges = []
+    for port in ports:
+        samples = []
+        for sample, want, got in zip(like, expected, actual, strict=True):
+            if isinstance(want, Refusal) or isinstance(got, Refusal):
+                return None
+            if sample and got[port].size == want[port].size:
+                value = got[port].reshape(want[port].shape).astype(want[port].dtype)
+                samples.append(Sample(0, sample.series, sample.is_extreme, want[port], value))
+        if not samples:
+            return None
+        judges.append(
+            Judge(judge.output, samples, Limits(None, file.mode, source.outline.precision))
+        )
+    return Hidden(ops[-1], judges, [_HIDING.get(op, "CUSTOM") for op in ops] == file_ops)
+
+
+def _in_source(module: Module, value: Value) -> tuple[list[str], list[Value]]:
+    """The hiding ops from the output backwards, and what the last of them reads."""
+    ops, values = list[str](), list[Value]()
+    while True:
+        node = value.node
+        if stub := stub_called(module, node):
+            fed = {each.node for each in module.feeds}
+            varying = [each for each in node.inputs if fed & ancestors([each.node])]
+            return [*ops, stub.name], varying
+        if node.op not in (*_HIDING, *_PASSING):
+            return ops, values
+        value = node.inputs[value.index]
+        if node.op in _HIDING:
+            ops, values = [*ops, node.op], [value]
+
+
+def _exposed(content: bytes, signature: str, output: str) -> tuple[bytes, list[str], int]:
+    """The file with the same tensors as more outputs, its hiding ops, and how many tensors."""
+    model = flatbuffer.parse(content)
+    entry = signature_def(model, signature)
+    subgraph = Subgraph(model, model.subgraphs[entry.subgraphIndex])
+    tensor = next(port.tensorIndex for port in entry.outputs if port.name.decode() == output)
+    ops, tensors = list[str](), list[int]()
+    while op := subgraph.writer(tensor):
+        name = flatbuffer_utils.opcode_to_name(model, op.opcodeIndex)
+        if name in ("CUSTOM", "NON_MAX_SUPPRESSION_V4"):
+            ops, tensors = [*ops, "CUSTOM"], [t for t in op.inputs if not subgraph.is_constant(t)]
+            break
+        if name not in (*_HIDING.values(), *_PASSING_IN_FILE):
+            break
+        tensor = op.inputs[0]
+        if name in _HIDING.values():
+            ops, tensors = [*ops, name], [tensor]
+    expose(model, signature, tensors)
+    return flatbuffer.serialize(model), ops, len(tensors)

@@ -1,0 +1,151 @@
+"""Finding the first node whose values differ, and the stage that brought the difference in.
+
+Names do not survive lowering and fusion, so nodes are found by their values: a node is confirmed
+if the other side has a tensor equal to it, or to something that was computed from it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from prelite.common.calls import Call, Outcome, Refusal
+from prelite.formats import io
+from prelite.formats.graphdef.writer import tensor_name
+from prelite.runtimes.litert import RUNTIMES
+from prelite.tflite import flatbuffer
+from prelite.tflite.exposure import expose
+from prelite.verification.candidate import Candidate
+from prelite.verification.comparison import errors, is_inexact, magnitude
+from prelite.verification.reference import Source
+from prelite.verification.result import MismatchError
+from prelite.verification.variation import Array, real
+from prelite_passes.errors import PreliteError
+from prelite_passes.ir import DType, Module, Node, Value
+from prelite_passes.ir.opcodes import IDENTITIES
+from prelite_passes.ir.traversal import ancestors, in_execution_order
+
+_SAME = 1e-3
+"""Of a tensor's range."""
+
+
+def locate(error: MismatchError, file: Candidate, source: Source, prepared: Source | None) -> str:
+    """A sentence on where the mismatch begins; empty if that cannot be told."""
+    if not error.output or file.mode:
+        return ""
+    try:
+        stage, tensors = _stage(error, file, source, prepared)
+        node = None if file.is_stream else _first_lost(error, source, tensors)
+    except PreliteError:  # The mismatch itself is what the user has to hear of.
+        return ""
+    place = f"the first node that differs is '{node.name}' ({node.op})" if node else ""
+    return ", and ".join(filter(None, [place, stage and f"{stage} brought the difference in"]))
+
+
+def _stage(
+    error: MismatchError, file: Candidate, source: Source, prepared: Source | None
+) -> tuple[str, Sequence[Array]]:
+    """The first stage whose result is wrong, and its tensors in the worst call."""
+    calls, signature = error.calls, error.calls[-1].signature
+    expected = _output(source.run(calls), error.output)
+    wrong = _output(file.run(calls), error.output)
+
+    def is_right(outcomes: list[Outcome]) -> bool:
+        return _distance(expected, _output(outcomes, error.output)) < _distance(expected, wrong) / 4
+
+    if prepared and not is_right(file.run_with(prepared.run, calls)):
+        module = io.load(prepared.graph.folder)
+        outputs = module.signatures[prepared.aliases.get(signature, signature)].outputs
+        computed = [] if file.is_stream else _computed(module, outputs.values())
+        values = _values(prepared, calls, computed)
+        return "prelite's passes", list(values.values())
+    if is_right((plain := replace(file, runtime="plain")).run(calls)):
+        name = RUNTIMES[file.runtime] if file.runtime == "micro" else "XNNPACK"
+        return f"the runtime ({name})", _tensors_in_file(file, calls)
+    return "the converter, or a kernel of LiteRT," if prepared else "", _tensors_in_file(
+        plain, calls
+    )
+
+
+def _tensors_in_file(file: Candidate, calls: Sequence[Call]) -> list[Array]:
+    if file.is_stream:
+        return []
+    expose(model := flatbuffer.parse(file.content), calls[-1].signature)
+    outcome = replace(file, content=flatbuffer.serialize(model)).run(calls)[-1]
+    return [] if isinstance(outcome, Refusal) else list(outcome.values())
+
+
+def _output(outcomes: list[Outcome], name: str) -> Array | None:
+    return None if isinstance(outcomes[-1], Refusal) else outcomes[-1].get(name)
+
+
+def _distance(expected: Array | None, actual: Array | None) -> float:
+    if expected is None or actual is None or actual.shape != expected.shape:
+        return np.inf
+    return float(errors(expected, actual).max(initial=0))
+
+
+def _first_lost(error: MismatchError, source: Source, tensors: Sequence[Array]) -> Node | None:
+    if source.opened is None or not tensors:
+        return None
+    opened, module = source.opened()
+    signature = error.calls[-1].signature
+    output = module.signatures[opened.aliases.get(signature, signature)].outputs[error.output]
+    values = _values(opened, error.calls, _computed(module, [output]))
+    by_size = defaultdict(list)
+    for tensor in tensors:
+        by_size[tensor.size].append(tensor)
+    last = output
+    while last.node.op in IDENTITIES:
+        last = last.node.inputs[last.index]
+    telling = {value: array for value, array in values.items() if _has_detail(array)}
+    confirmed = ancestors(
+        value.node
+        for value, array in telling.items()
+        if value is not last and any(_is_same(array, other) for other in by_size[array.size])
+    )
+    return next((value.node for value in telling if value.node not in confirmed), last.node)
+
+
+def _computed(module: Module, outputs: Iterable[Value]) -> list[Value]:
+    """The numeric values between the inputs and these outputs, in order."""
+    needed, reached = ancestors(value.node for value in outputs), set(module.feeds)
+    found = []
+    for node in in_execution_order(module.graph.body):
+        if node in needed and not reached.isdisjoint(node.inputs) and node.op != "Shape":
+            reached.update(node.outputs)
+            found += [] if node.op in IDENTITIES else list(filter(_is_numeric, node.outputs))
+    return found
+
+
+def _is_numeric(value: Value) -> bool:
+    dtype = value.type.dtype
+    return isinstance(dtype, DType) and dtype.numpy is not None and dtype.numpy.kind in "biufc"
+
+
+def _values(source: Source, calls: Sequence[Call], values: Sequence[Value]) -> dict[Value, Array]:
+    if not values:
+        return {}
+    source.run(calls[:-1])
+    names = {tensor_name(value): value for value in values}
+    (outcome,) = source.run(calls[-1:], fresh=False, also={name: name for name in names})
+    return {} if isinstance(outcome, Refusal) else {v: outcome[k] for k, v in names.items()}
+
+
+def _has_detail(array: Array) -> bool:
+    """Whether an equal tensor is unlikely to be there by chance."""
+    if not is_inexact(array):
+        return len(np.unique(array)) > 2
+    return bool(array.size and array.any() and (array.size == 1 or (array != array.flat[0]).any()))
+
+
+def _is_same(array: Array, other: Array) -> bool:
+    if is_inexact(array) != is_inexact(other) or (array.dtype.kind == "c") != (
+        other.dtype.kind == "c"
+    ):
+        return False
+    scale = float(np.ptp(real(array))) or magnitude(array)
+    limit = _SAME * scale + 1e-6 * magnitude(array) if is_inexact(array) else 0
+    want, got = array.ravel(), other.ravel()
+    return all(errors(want[:n], got[:n]).max() <= limit for n in (64, None))

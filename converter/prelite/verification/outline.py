@@ -1,0 +1,67 @@
+"""Reading a source's `Outline` from its graph, once the calls are inlined."""
+
+from collections.abc import Iterator, Mapping
+
+from prelite.verification.reference import Outline
+from prelite_passes.analysis.flow import inference_functions, invocations, live_nodes
+from prelite_passes.analysis.interfaces import is_composite, is_guarded, is_padded_nms
+from prelite_passes.ir import DType, Function, Module, Node, walk
+from prelite_passes.ir.calls import callee_name
+from prelite_passes.ir.opcodes import CONTROL_FLOW, IFS, WHILES
+from prelite_passes.ir.traversal import ancestors
+
+_MEASURES = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
+_MANY_CONVOLUTIONS = 20
+_UNITS_OF_ROUNDING = {DType.named("float16"): 2.0**-10, DType.named("bfloat16"): 2.0**-7}
+
+
+def outline_of(module: Module, aliases: Mapping[str, str]) -> Outline:
+    fixed, stubs = set(), {}
+    inputs = {value.node for each in module.signatures.values() for value in each.inputs.values()}
+    for name in (*module.signatures, *aliases):
+        for key, value in module.signatures[aliases.get(name, name)].outputs.items():
+            needed = ancestors([value.node], _sources_of_values)
+            if needed.isdisjoint(inputs):
+                fixed.add((name, key))
+            for node in needed:
+                if stub := stub_called(module, node):
+                    stubs[name, key] = stub.name
+    nodes = [(f, node) for f in inference_functions(module) for node in live_nodes(module, f)]
+    branches = dict(pair for f, n in nodes if not is_guarded(f) for pair in _branches(module, n))
+    dtypes = {value.type.dtype for _, node in nodes for value in node.outputs}
+    precision = max(unit * (dtype in dtypes) for dtype, unit in _UNITS_OF_ROUNDING.items())
+    is_slow = sum("Conv" in node.op for _, node in nodes) >= _MANY_CONVOLUTIONS
+    return Outline(branches, frozenset(fixed), stubs, precision, is_slow)
+
+
+def stub_called(module: Module, node: Node) -> Function | None:
+    """The callee, if it is a composite whose body does not say what its fused op computes.
+
+    Either its results ignore its arguments, or it is TensorFlow's padded NMS, whose result is
+    undefined for boxes with swapped corners or no positive coordinate.
+    """
+    callee = module.functions.get(callee_name(node) or "")
+    if callee is None or not is_composite(callee) or not callee.arguments:
+        return None
+    if is_padded_nms(callee):
+        return callee
+    needed = ancestors((value.node for value in callee.body.results), _sources_of_values)
+    return callee if needed.isdisjoint(value.node for value in callee.arguments) else None
+
+
+def _sources_of_values(node: Node) -> list[Node]:
+    return [] if node.op in _MEASURES else [*(value.node for value in node.inputs), *node.controls]
+
+
+def _branches(module: Module, node: Node) -> Iterator[tuple[str, str]]:
+    """By the name that each function has in the source. Passes may have copied or written it."""
+    inner = (invocations(module, node) or []) if node.op in CONTROL_FLOW else []
+    if any(each.op == "Assert" for one in inner for each in walk(one.function)) and node.op in IFS:
+        return
+    for position, each in enumerate(inner[:1] if node.op in WHILES else inner):
+        if node.op in WHILES:
+            what = "the loop body"
+        else:
+            what = f"the {('true', 'false')[position]} branch" if node.op in IFS else ""
+        if signature := getattr(each.function.origin, "signature", None):
+            yield signature.name, f"{what or f'branch {position}'} of '{node.name}'"

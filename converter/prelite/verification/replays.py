@@ -1,0 +1,48 @@
+"""Running the source again, to learn which differences it would show against itself."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from prelite.common.calls import Call, Outcome
+from prelite.verification.reference import Source
+from prelite.verification.variation import Array, unit_of_rounding
+
+ALLOWANCE = 16
+"""A file may be off by this many times what one unit in the last place moves the source."""
+
+_RESEEDS = 8
+_UNITS = 1, 4, 16
+"""A tie that one unit does not turn may still turn under another order of summation."""
+
+
+def reseeded(source: Source, calls: Sequence[Call]) -> Iterator[list[Outcome]]:
+    if source.is_random():
+        yield from (source.varied(seed).run(calls) for seed in range(1, _RESEEDS + 1))
+
+
+def nudged(source: Source, calls: Sequence[Call]) -> Iterator[list[tuple[float, list[Outcome]]]]:
+    """Pairs of runs whose inputs and weights are moved in opposite ways by rounding errors.
+
+    With each comes the factor from its movement to the error that it explains.
+    """
+    unit = max(source.outline.precision, unit_of_rounding(np.dtype(np.float32)))
+    for seed, units in enumerate(_UNITS, 1):
+        factor, pair = max(2, ALLOWANCE / units), []
+        for share in units * unit, -units * unit:
+            random = np.random.default_rng(seed)
+            moved = [
+                replace(call, inputs={k: _moved(v, share, random) for k, v in call.inputs.items()})
+                for call in calls
+            ]
+            pair.append((factor, source.varied(seed, share).run(moved)))
+        yield pair
+
+
+def _moved(values: Array, share: float, random: np.random.Generator) -> Array:
+    """Whole numbers stay: they may be padding, counts or indices."""
+    if values.dtype.kind not in "fc":
+        return values
+    moved = values * (1 + share * random.choice([-1, 1], values.shape))
+    return np.where(values == np.round(values), values, moved).astype(values.dtype)

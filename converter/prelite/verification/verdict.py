@@ -1,0 +1,259 @@
+"""From the results of both sides to a status, its notes, or the error."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from prelite.common.calls import Call, Outcome, Refusal, Tensors
+from prelite.runtimes.litert import RUNTIMES
+from prelite.verification import replays
+from prelite.verification.candidate import Candidate
+from prelite.verification.comparison import Comparison, is_inexact, rounded_up
+from prelite.verification.hidden import look_behind
+from prelite.verification.judge import Judge, Limits, Sample
+from prelite.verification.plan import Series, is_number
+from prelite.verification.reference import Source
+from prelite.verification.result import CheckedCall, MismatchError, Verification
+from prelite_passes.errors import PreliteError
+
+_PLAUSIBLE_TOLERANCE = 0.01
+"""A float file that needs more is wrong, and no hint should suggest otherwise."""
+
+
+@dataclass(frozen=True)
+class Run:
+    series: Series
+    call: Call
+    is_extreme: bool
+    expected: Outcome
+    actual: Outcome | None
+
+
+class Verdict:
+    def __init__(
+        self,
+        file: Candidate,
+        source: Source,
+        runs: Sequence[Run],
+        tolerance: float | None,
+        *,
+        is_generated: bool,
+    ) -> None:
+        self._file = file
+        self._source = source
+        self._runs = runs
+        self._calls = [run.call for run in runs]
+        self._limits = Limits(tolerance, file.mode, source.outline.precision)
+        self._is_generated = is_generated
+        self._judges: dict[tuple[str, str], Judge] = {}
+        self._notes: list[str] = []
+        self._is_partial = False
+
+    def on(
+        self, signatures: list[str], reference: Literal["original", "prepared"], notes: list[str]
+    ) -> Verification:
+        self._notes = list(notes)
+        unreached = self._source.unreached()
+        answers = {name: self._answers(name) for name in signatures}
+        for name, numbers in answers.items():
+            self._is_partial |= not numbers
+            self._judges |= {(name, judge.output): judge for judge in self._judge(numbers)}
+        self._set_stubs_aside()
+        self._explain()
+        for key, judge in self._judges.items():
+            self._weigh(key, judge)
+        for name in sorted(unreached):
+            self._notes.append(f"no call ran {self._source.outline.branches[name]}{self._advice}")
+        calls = self._checked(sorted(n for numbers in answers.values() for n in numbers))
+        if any(judge.fails for judge in self._judges.values()):
+            raise self._mismatch(Verification("failed", reference, calls, self._notes))
+        if not calls and any(isinstance(run.actual, Refusal) for run in self._runs):
+            return Verification("skipped", notes=self._notes)
+        return Verification(
+            "partial" if self._is_partial else "passed", reference, calls, self._notes
+        )
+
+    @property
+    def _advice(self) -> str:
+        return f"; give {'real' if self._is_generated else 'more varied'} samples with --inputs"
+
+    def _answers(self, signature: str) -> list[int]:
+        """The numbers of the signature's calls that both sides answered."""
+        own = {n: run for n, run in enumerate(self._runs) if run.series.signature == signature}
+        if any(isinstance(run.actual, Refusal) and run.actual.lacks_kernel for run in own.values()):
+            note = f"{signature}: not verified, as LiteRT here lacks its Flex or custom ops"
+            self._notes.append(note)
+            return []
+        numbers = [n for n, run in own.items() if not run.is_extreme or is_number(run.expected)]
+        for number in numbers:
+            run = self._runs[number]
+            if isinstance(run.expected, Refusal):
+                message = f"cannot verify: the source model failed: {run.expected.reason}"
+                raise PreliteError(message, self._where(number), "give --inputs that it takes")
+            if isinstance(run.actual, Refusal):
+                says = f"{RUNTIMES[self._file.runtime]} says: {run.actual.reason}"
+                error = MismatchError(f"verification failed: {says}", self._where(number))
+                error.calls = self._calls[: number + 1]
+                raise error
+        return numbers
+
+    def _judge(self, numbers: Sequence[int]) -> Iterator[Judge]:
+        runs = {number: self._runs[number] for number in numbers}
+        series = list(dict.fromkeys(run.series for run in runs.values()))
+        for output in sorted(_tensors(runs[numbers[0]].expected) or ()) if numbers else ():
+            samples = []
+            for number, run in runs.items():
+                want, got = (_tensors(side) or {} for side in (run.expected, run.actual))
+                place = number, series.index(run.series), run.is_extreme
+                samples.append(Sample(*place, want[output], got.get(output)))
+            yield Judge(output, samples, self._limits)
+
+    def _set_stubs_aside(self) -> None:
+        for key, stub in self._source.outline.stubs.items():
+            if key not in self._judges or not self._judges[key].fails:
+                continue
+            judge, self._is_partial = self._judges.pop(key), True
+            hidden = look_behind(self._file, self._source, self._calls, key[0], judge)
+            note = f"{key[0]}: '{stub}' is not verified, as its body does not define its fused op"
+            if hidden and not any(each.fails for each in hidden.judges):
+                note += "; what it is given matches"
+            elif hidden and hidden.is_same_place:
+                self._judges[key] = next(each for each in hidden.judges if each.fails)
+                self._renumber(self._judges[key], judge)
+            self._notes += [] if note in self._notes else [note]
+
+    def _explain(self) -> None:
+        """Excuse the differences that the source also shows against itself."""
+        if not (failing := [each for each in self._judges.values() if each.fails]):
+            return
+        for outcomes in replays.reseeded(self._source, self._calls):
+            for judge in failing:
+                judge.take_reseeded([_tensors(each) for each in outcomes])
+            if not any(judge.fails for judge in failing):
+                return
+        shaky = {key: judge for key, judge in self._judges.items() if judge.fails}
+        if self._file.mode:
+            return
+        for pair in replays.nudged(self._source, self._calls):
+            for judge, (factor, outcomes) in ((j, run) for j in shaky.values() for run in pair):
+                judge.take_nudged(factor, [_tensors(each) for each in outcomes])
+            failing = [judge for judge in shaky.values() if judge.fails]
+            if not failing or any(judge.is_hopeless for judge in failing):
+                break
+        self._notes += [
+            f"{signature}: {output} differs by no more than rounding explains: the source moves "
+            "as much when its inputs and weights change in their last place"
+            for (signature, output), judge in shaky.items()
+            if not judge.fails
+        ]
+
+    def _weigh(self, key: tuple[str, str], judge: Judge) -> None:
+        """Note what the comparison of one output is worth."""
+        label = f"{key[0]}: {judge.output}"
+        random = sum(each.is_random for each in judge.samples)
+        if random:
+            self._notes.append(f"{label} is random, and left out, on {random} calls")
+        if random == len(judge.samples):
+            self._is_partial = True
+        elif judge.fails:
+            self._excuse_near_ties(key, judge)
+        elif key not in self._source.outline.fixed and not judge.tells():
+            self._look_behind(key, judge)
+        elif judge.drowned:
+            self._is_partial = True
+            lost = f"{judge.drowned} quiet channels are lost in the noise"
+            self._notes.append(f"{label}: {judge.figure}, but {lost}")
+        elif judge.figure:
+            self._notes.append(f"{label}: {judge.figure}")
+
+    def _excuse_near_ties(self, key: tuple[str, str], judge: Judge) -> None:
+        if not self._file.mode or self._limits.tolerance or is_inexact(judge.samples[0].expected):
+            return
+        hidden = look_behind(self._file, self._source, self._calls, key[0], judge)
+        if hidden and not any(each.fails for each in hidden.judges):
+            self._judges[key] = self._renumber(hidden.judges[0], judge)
+            self._notes.append(
+                f"{key[0]}: {judge.output}: {judge.figure}, as near-ties flip; "
+                f"before its {hidden.op}: {hidden.judges[0].figure}"
+            )
+
+    def _look_behind(self, key: tuple[str, str], judge: Judge) -> None:
+        label = f"{key[0]}: {judge.output} {_silence(judge)}"
+        hidden = look_behind(self._file, self._source, self._calls, key[0], judge)
+        if hidden and hidden.judges[0].tells():
+            inner = hidden.judges[0]
+            if not inner.fails:
+                self._notes.append(f"{label}, so the tensor before its {hidden.op} was compared")
+                return
+            if hidden.is_same_place and inner.is_hopeless and _is_gross(inner):
+                self._notes.append(f"{label}, and the tensor before its {hidden.op} differs")
+                self._judges[key] = self._renumber(inner, judge)
+                return
+        self._is_partial = True
+        self._notes.append(f"{label}, so a wrong file might have passed{self._advice}")
+
+    def _renumber(self, inner: Judge, outer: Judge) -> Judge:
+        for own, sample in zip(inner.samples, outer.samples, strict=False):
+            own.number = sample.number
+        return inner
+
+    def _comparisons(self) -> Iterator[tuple[int, Comparison]]:
+        for judge in self._judges.values():
+            numbers = (sample.number for sample in judge.samples)
+            yield from zip(numbers, judge.comparisons, strict=True)
+
+    def _checked(self, numbers: Sequence[int]) -> list[CheckedCall]:
+        calls = {n: CheckedCall(self._calls[n].signature, self._shapes(n), []) for n in numbers}
+        for number, comparison in self._comparisons():
+            calls[number].outputs.append(comparison)
+        return list(calls.values())
+
+    def _shapes(self, number: int) -> dict[str, tuple[int, ...]]:
+        return {name: tensor.shape for name, tensor in self._calls[number].inputs.items()}
+
+    def _where(self, number: int) -> str:
+        signature = self._calls[number].signature
+        count = sum(call.signature == signature for call in self._calls[: number + 1])
+        inputs = ", ".join(f"{name} {list(shape)}" for name, shape in self._shapes(number).items())
+        return f"signature {signature}, call {count} ({inputs or 'no inputs'})"
+
+    def _mismatch(self, verification: Verification) -> MismatchError:
+        wrong = [(number, each) for number, each in self._comparisons() if each.problem]
+        number, worst = max(wrong, key=lambda pair: pair[1].excess)
+        problems = [f"output {each.output} {each.problem}" for n, each in wrong if n == number]
+        message = f"verification failed: {', '.join(problems)}"
+        error = MismatchError(message, self._where(number), self._tolerance_hint())
+        error.verification, error.output = verification, worst.output
+        error.calls = self._calls[: number + 1]
+        return error
+
+    def _tolerance_hint(self) -> str:
+        needed = [judge.passing_tolerance() for judge in self._judges.values()]
+        if None in needed:
+            return ""
+        least = max(each or 0 for each in needed)
+        if not (self._file.mode or self._limits.tolerance or least <= _PLAUSIBLE_TOLERANCE):
+            return ""
+        return f"if that will do, pass --tolerance {rounded_up(least * 1.01)}"
+
+
+def _tensors(outcome: Outcome | None) -> Tensors | None:
+    return None if isinstance(outcome, Refusal) else outcome
+
+
+def _is_gross(judge: Judge) -> bool:
+    """Beyond what rounding could explain, since a hidden tensor gets no replays."""
+    return max(each.excess for each in judge.comparisons) > replays.ALLOWANCE
+
+
+def _silence(judge: Judge) -> str:
+    values = [each.expected for each in judge.samples if not each.is_extreme]
+    if not any(each.size for each in values):
+        return "is empty on every call"
+    if is_inexact(values[0]) and not any(np.isfinite(each).any() for each in values):
+        return "is not finite on any call"
+    if any(each.movement.any() for each in judge.samples):
+        return "depends on rounding too much"
+    return "hardly moves from call to call"
