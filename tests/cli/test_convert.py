@@ -59,7 +59,7 @@ def test_convert_verifies_writes_and_reports(run, output):
     status, out = run("--report", output.with_suffix(".json"))
     assert status == 0
     verified, wrote = out.splitlines()[-2:]
-    assert verified.startswith("verified   5 calls, largest error ")
+    assert verified.startswith("verified   7 calls, largest error ")
     assert wrote.startswith(f"wrote      {output}   ") and wrote.endswith("builtin ops only")
     report = json.loads(output.with_suffix(".json").read_text())
     assert (report["size"], list(report["signatures"])) == (output.stat().st_size, ["plain"])
@@ -91,10 +91,15 @@ def test_an_op_that_tflite_lacks(run, signature, op, flag):
 
 
 def test_a_mismatch_writes_nothing_unless_verification_is_off(run):
-    status, err = run(signature="random")
+    status, err = run("--tolerance", "1e-30")
     assert status == 1 and "verification failed: output output_0 is off by" in err
-    status, out = run("--no-verify", signature="random")
+    status, out = run("--no-verify", "--tolerance", "1e-30")
     assert status == 0 and "unverified" in out
+
+
+def test_a_random_output_is_not_called_verified(run):
+    status, out = run(signature="random")
+    assert status == 0 and "partial" in out and "is random" in out
 
 
 def test_a_model_that_is_not_there(run, tmp_path):

@@ -44,7 +44,7 @@ def status_of(model, content):
 HEADS = {
     "masked": lambda y: y + np.float32([-1e9] + [0] * 15),
     "offset": lambda y: y + 101325,
-    "threshold": lambda y: tf.cast(y > 5, tf.int32),
+    "threshold": lambda y: tf.cast(y > 4, tf.int32),
     "argmax": lambda y: tf.argmax(y, -1),
     "saturated": lambda y: tf.sigmoid(y + 100),
 }
@@ -154,7 +154,14 @@ def tied(x):
 
 
 @pytest.mark.parametrize(
-    "function", [chaotic, tied, lambda x: tf.nn.softmax(x @ (weights(32, 900) * 3) + 4000)]
+    "function",
+    [
+        chaotic,
+        tied,
+        lambda x: tf.nn.softmax(
+            tf.tile(x, [64, 32]) * weights(64, 1024) @ (weights(1024, 900) * 12)
+        ),
+    ],
 )
 def test_what_rounding_explains_passes_with_a_note(save, function):
     verification, notes = check(save(function))
@@ -220,7 +227,9 @@ def test_a_failure_names_its_first_node_and_its_worst_call(save):
 def test_a_fault_of_the_runtime_is_told_from_one_of_the_converter(save):
     """XNNPACK gives NaN for the reciprocal square root of zero."""
     with pytest.raises(prelite.PreliteError, match=r"\(Rsqrt\), and the runtime \(XNN") as caught:
-        prelite.convert(save(lambda x: 2 * tf.math.rsqrt(tf.nn.relu(x))), inputs=weights(4, 32))
+        prelite.convert(
+            save(lambda x: tf.tanh(tf.math.rsqrt(tf.nn.relu(x)))), inputs=weights(4, 32)
+        )
     assert not caught.value.hint.startswith("pass --no-verify")
     assert json.loads(caught.value.report.to_json(), parse_constant=pytest.fail)["blockers"]
 

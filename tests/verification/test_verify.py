@@ -47,7 +47,7 @@ def test_a_dropped_mask_is_caught(against):
         mask = tf.cast(tf.reduce_any(x != 0, 2, keepdims=True), x.dtype)
         return tf.reduce_sum(tf.sigmoid(x) * mask, 1)
 
-    with pytest.raises(MismatchError, match="call [456]"):
+    with pytest.raises(MismatchError, match=r"call [456]"):
         against(masked)
 
 

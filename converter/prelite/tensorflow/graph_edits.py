@@ -49,6 +49,29 @@ def watch(graph: Any, names: Collection[str]) -> dict[str, str]:
     return flags
 
 
+def place_on_cpu(graph: Any) -> None:
+    """A session swaps a call for its CPU twin only in the top graph, so that is done here."""
+    twins = {
+        f.signature.name: (
+            _attribute(f, "api_implements").s,
+            _attribute(f, "api_preferred_device").s,
+        )
+        for f in graph.library.function
+        if "api_preferred_device" in f.attr
+        and "backward_function_name" not in f.attr
+        and "forward_function_name" not in f.attr
+    }
+    on_cpu = {api: name for name, (api, device) in twins.items() if device.upper() == b"CPU"}
+    chosen = {name: on_cpu.get(api, name) for name, (api, _) in twins.items() if api}
+    chosen = {name: twin for name, twin in chosen.items() if twins[name][1].upper() != b"CPU"}
+    for node in _all_nodes(graph):
+        node.device, node.op = "/device:CPU:0", chosen.get(node.op, node.op)
+        for value in node.attr.values():
+            for target in (value.func, *value.list.func):
+                if target.name in chosen:
+                    target.name = chosen[target.name]
+
+
 def reseed(graph: Any) -> bool:
     """Give every random op a new seed on each load. Returns whether there is one."""
     random = [node for node in _all_nodes(graph) if _is_random(node)]

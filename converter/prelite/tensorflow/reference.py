@@ -77,8 +77,7 @@ class _Model:
             graph_edits.reseed(meta_graph.graph_def)
         if graph.nudge:
             graph_edits.nudge_constants(meta_graph.graph_def, graph.nudge, random)
-        for node in meta_graph.graph_def.node:
-            node.device = ""
+        graph_edits.place_on_cpu(meta_graph.graph_def)
         self.session = _session(meta_graph.graph_def)
         folder = str(readable(graph.folder))
         assets = loader_impl.get_asset_tensors(folder, meta_graph)

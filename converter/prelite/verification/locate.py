@@ -99,13 +99,20 @@ def _first_lost(error: MismatchError, source: Source, tensors: Sequence[Array]) 
     last = output
     while last.node.op in IDENTITIES:
         last = last.node.inputs[last.index]
-    telling = {value: array for value, array in values.items() if _has_detail(array)}
-    confirmed = ancestors(
-        value.node
-        for value, array in telling.items()
-        if value is not last and any(_is_same(array, other) for other in by_size[array.size])
-    )
-    return next((value.node for value in telling if value.node not in confirmed), last.node)
+    found = {
+        value
+        for value, array in values.items()
+        if not array.size or any(_is_same(array, other) for other in by_size[array.size])
+    } - {last}
+    confirmed = ancestors(value.node for value in found if _has_detail(values[value]))
+    lost = (v.node for v in values if v not in found and v.node not in confirmed)
+    return next((node for node in lost if _may_be_wrong(node, values)), last.node)
+
+
+def _may_be_wrong(node: Node, values: dict[Value, Array]) -> bool:
+    """Zeros, flags and small counts are often fused away, and say little either way."""
+    arrays = (values[each] for each in node.outputs if each in values)
+    return any(each.any() if is_inexact(each) else _has_detail(each) for each in arrays)
 
 
 def _computed(module: Module, outputs: Iterable[Value]) -> list[Value]:

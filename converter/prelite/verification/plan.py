@@ -112,7 +112,8 @@ class Planner:
                 unreached or is_spoiled or self._is_saturated(kept, silent)
             ):
                 continue
-            trial = self._accepted(self._try(sizes, style))
+            count = self.count * (1 if self.source.outline.is_slow or is_spoiled else 3)
+            trial = self._accepted(replace(self, count=count)._try(sizes, style))
             outcomes = [outcome for _, outcome in trial]
             if is_spoiled and len(trial) >= len(kept[0]) and all(map(is_clean, outcomes)):
                 kept[0], silent = trial, self.silent_outputs(outcomes)

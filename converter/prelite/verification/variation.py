@@ -65,7 +65,7 @@ class Variation:
         if count >= _LEAST_FLIPS:
             return True
         # Fewer will do if they are not just jumps to the other end of the range.
-        low, high = _range(self._values)
+        low, high = _range(self._values) if count else (0, 0)
         return count > 0 and any(
             (np.minimum(each - low, high - each) > _CLEAR * limit).any()
             for each, limit in zip(self._values, limits, strict=True)

@@ -60,8 +60,9 @@ class Verdict:
         for name, numbers in answers.items():
             self._is_partial |= not numbers
             self._judges |= {(name, judge.output): judge for judge in self._judge(numbers)}
-        self._set_stubs_aside()
+        wrong_before_stubs = dict(self._set_stubs_aside())
         self._explain()
+        self._judges |= wrong_before_stubs
         for key, judge in self._judges.items():
             self._weigh(key, judge)
         for name in sorted(unreached):
@@ -110,7 +111,8 @@ class Verdict:
                 samples.append(Sample(*place, want[output], got.get(output)))
             yield Judge(output, samples, self._limits)
 
-    def _set_stubs_aside(self) -> None:
+    def _set_stubs_aside(self) -> Iterator[tuple[tuple[str, str], Judge]]:
+        """Yields the verdicts on what they are given, where that is wrong."""
         for key, stub in self._source.outline.stubs.items():
             if key not in self._judges or not self._judges[key].fails:
                 continue
@@ -120,8 +122,7 @@ class Verdict:
             if hidden and not any(each.fails for each in hidden.judges):
                 note += "; what it is given matches"
             elif hidden and hidden.is_same_place:
-                self._judges[key] = next(each for each in hidden.judges if each.fails)
-                self._renumber(self._judges[key], judge)
+                yield key, self._renumber(next(each for each in hidden.judges if each.fails), judge)
             self._notes += [] if note in self._notes else [note]
 
     def _explain(self) -> None:

@@ -112,7 +112,7 @@ class Builder(Emitter):
         return value if value.dtype == dtype else self.op("Cast", value, DstT=dtype)
 
     def reshape(self, x: Operand, sizes: Operand) -> Expr:
-        """A reshape that changes nothing is left out: behind a transpose it breaks the converter."""
+        """One that changes nothing is left out."""
         if isinstance(x, Expr) and isinstance(sizes, list) and x.known_shape is not None:
             target = tuple(size if isinstance(size, int) and size >= 0 else None for size in sizes)
             if target == x.known_shape and target.count(None) <= 1 and 0 not in target:
