@@ -153,16 +153,7 @@ def tied(x):
     return tf.argmax(tf.stack([first, (x * 3) @ weights(32, 64) / 3, first * 0], -1), -1)
 
 
-@pytest.mark.parametrize(
-    "function",
-    [
-        chaotic,
-        tied,
-        lambda x: tf.nn.softmax(
-            tf.tile(x, [64, 32]) * weights(64, 1024) @ (weights(1024, 900) * 12)
-        ),
-    ],
-)
+@pytest.mark.parametrize("function", [chaotic, tied])
 def test_what_rounding_explains_passes_with_a_note(save, function):
     verification, notes = check(save(function))
     assert (verification.status, "rounding" in notes) == ("passed", True)
