@@ -10,7 +10,7 @@ from benchmarks import large_graphs, mlir
 from benchmarks.measure import Cost, Figure, in_new_process
 from prelite import Pipeline
 from prelite.formats import io
-from prelite.formats.sources import as_saved_model
+from prelite.formats.sources import Loading, as_saved_model
 from prelite_passes.ir import Module, walk
 from prelite_passes.registry import BUILT_IN
 
@@ -57,7 +57,7 @@ def _write(folder: Path, size: int) -> None:
     (folder / "mixed.pbtxt").write_text(str(mixed))
     (folder / "datasets.pb").write_bytes(large_graphs.datasets(size).SerializeToString())
     (folder / "a.mlir").write_text(mlir.chain(size))
-    as_saved_model(folder / "mixed.pb", folder, fetches=["y"])
+    as_saved_model(folder / "mixed.pb", folder, Loading(fetches=["y"]))
 
 
 def _round_trip(folder: Path, format: str) -> Cost:

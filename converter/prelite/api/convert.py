@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from prelite.driver.conversion import Conversion, run_conversion
-from prelite.driver.options import Options
+from prelite.driver.options import CustomObjects, Options
 from prelite.driver.workspace import Progress, open_workspace, quiet
 from prelite.formats.sources import Model
 from prelite.verification.samples import Data, read_arrays
@@ -20,6 +20,8 @@ def convert(
     streaming: bool = False,
     feeds: Sequence[str] = (),
     fetches: Sequence[str] = (),
+    tags: str | Sequence[str] = (),
+    custom_objects: CustomObjects = None,
     allow_custom_ops: bool = False,
     allow_flex: bool = False,
     quantize: str | None = None,
@@ -45,6 +47,8 @@ def convert(
         streaming=streaming,
         feeds=feeds,
         fetches=fetches,
+        tags=tags,
+        custom_objects=custom_objects,
         allow_custom_ops=allow_custom_ops,
         allow_flex=allow_flex,
         quantize=quantize,

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 from prelite.driver.conversion import run_conversion
-from prelite.driver.options import Options
+from prelite.driver.options import CustomObjects, Options
 from prelite.driver.report import Blocker
 from prelite.driver.workspace import Progress, open_workspace, quiet
 from prelite.formats.sources import Model
@@ -54,6 +54,8 @@ def inspect(
     recurrent: str = "auto",
     feeds: Sequence[str] = (),
     fetches: Sequence[str] = (),
+    tags: str | Sequence[str] = (),
+    custom_objects: CustomObjects = None,
     allow_custom_ops: bool = False,
     allow_flex: bool = False,
     runtime: str = "interpreter",
@@ -69,6 +71,8 @@ def inspect(
         recurrent=recurrent,
         feeds=feeds,
         fetches=fetches,
+        tags=tags,
+        custom_objects=custom_objects,
         allow_custom_ops=allow_custom_ops,
         allow_flex=allow_flex,
         runtime=runtime,

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from prelite.driver.context import new_context
-from prelite.driver.options import Options
-from prelite.driver.preparation import chosen_signatures, rewrite
+from prelite.driver.options import CustomObjects, Options
+from prelite.driver.preparation import rewrite
 from prelite.driver.workspace import open_workspace
+from prelite.formats.saved_model.serving import chosen_signatures
 from prelite.formats.sources import Model
 from prelite_passes.analysis.flow import inference_functions, live_nodes
 from prelite_passes.ir.opcodes import CONTROL_FLOW
@@ -34,6 +35,9 @@ def prepare(
     recurrent: str = "auto",
     feeds: Sequence[str] = (),
     fetches: Sequence[str] = (),
+    tags: str | Sequence[str] = (),
+    custom_objects: CustomObjects = None,
+    trust: bool = False,
 ) -> Preparation:
     """Write the model to the folder `output`, with its object graph, variables and assets."""
     options = Options.of(
@@ -42,6 +46,9 @@ def prepare(
         recurrent=recurrent,
         feeds=feeds,
         fetches=fetches,
+        tags=tags,
+        custom_objects=custom_objects,
+        trust=trust,
         may_time=False,
     )
     context = new_context()

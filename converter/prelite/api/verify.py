@@ -6,7 +6,7 @@ from dataclasses import replace
 from ai_edge_litert import schema_py_generated as schema
 
 from prelite.driver.attempt import Attempt
-from prelite.driver.options import Options
+from prelite.driver.options import CustomObjects, Options
 from prelite.driver.tflite_files import File, read_tflite
 from prelite.driver.workspace import Progress, open_workspace, quiet
 from prelite.formats.sources import Model
@@ -35,6 +35,8 @@ def verify(
     signatures: Sequence[str] | None = None,
     feeds: Sequence[str] = (),
     fetches: Sequence[str] = (),
+    tags: str | Sequence[str] = (),
+    custom_objects: CustomObjects = None,
     trust: bool = False,
     progress: Progress = quiet,
 ) -> Verification:
@@ -45,6 +47,8 @@ def verify(
         input_shapes=input_shapes,
         feeds=feeds,
         fetches=fetches,
+        tags=tags,
+        custom_objects=custom_objects,
         runtime=runtime,
         tolerance=tolerance,
         trust=trust,

@@ -23,14 +23,19 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--feed": {
         "action": "append",
         "default": [],
-        "metavar": "NODE",
-        "help": "an input of a GraphDef",
+        "metavar": "NAME",
+        "help": "make this layer's or node's output an input; repeatable",
     },
     "--fetch": {
         "action": "append",
         "default": [],
-        "metavar": "NODE",
-        "help": "an output of a GraphDef",
+        "metavar": "NAME",
+        "help": "make this layer's or node's output an output; repeatable",
+    },
+    "--tags": {"default": (), "metavar": "A,B", "help": "which graph of a SavedModel to take"},
+    "--custom-objects": {
+        "metavar": "FILE.py|MODULE",
+        "help": "the Python code that defines a Keras file's own layers and functions",
     },
     "--signature": {
         "action": "append",
@@ -56,7 +61,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--runtime": {"default": "interpreter", "help": "interpreter (the default), compiled or micro"},
     "--trust": {
         "action": "store_true",
-        "help": "run the model even if it touches files, the network or Python",
+        "help": "run the model even if it holds code, or touches files or the network",
     },
     "--allow-custom-ops": {
         "action": "store_true",
@@ -68,7 +73,15 @@ _FLAGS: dict[str, dict[str, Any]] = {
     },
 }
 
-MODEL = ("model", "--batch-size", "--input-shape", "--feed", "--fetch")
+MODEL = (
+    "model",
+    "--batch-size",
+    "--input-shape",
+    "--feed",
+    "--fetch",
+    "--tags",
+    "--custom-objects",
+)
 
 
 def add(parser: argparse.ArgumentParser, *names: str) -> None:
@@ -83,6 +96,8 @@ def model_options(arguments: argparse.Namespace) -> dict[str, Any]:
         "input_shapes": input_shapes(arguments.input_shape),
         "feeds": arguments.feed,
         "fetches": arguments.fetch,
+        "tags": arguments.tags,
+        "custom_objects": arguments.custom_objects,
     }
 
 

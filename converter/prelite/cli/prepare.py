@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", type=Path, required=True, metavar="DIR", help="the folder to write"
     )
-    flags.add(parser, *flags.MODEL, "--recurrent")
+    flags.add(parser, *flags.MODEL, "--recurrent", "--trust")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -26,6 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
             arguments.output,
             **flags.model_options(arguments),
             recurrent=flags.recurrent(arguments),
+            trust=arguments.trust,
         )
     display.show_remarks(result, verbose=arguments.verbose)
     rows = [*display.layer_rows(result.layers), ("wrote", str(result.folder))]

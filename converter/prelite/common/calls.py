@@ -46,3 +46,11 @@ class SavedGraph:
     """Each weight is moved by this share of itself, up or down as `seed` decides."""
     seed: int = 0
     """Unless 0, random ops lose the seeds that they were saved with."""
+
+
+@dataclass(frozen=True)
+class Ports:
+    """The names of a signature's inputs and outputs, in the order that its author gave them."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]

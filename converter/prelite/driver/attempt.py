@@ -7,6 +7,7 @@ from ai_edge_litert import schema_py_generated as schema
 from prelite.common.errors import MissingOpsError
 from prelite.driver import missing_ops
 from prelite.driver.context import new_context
+from prelite.driver.front_end import with_front_end
 from prelite.driver.options import Options
 from prelite.driver.preparation import Prepared, prepare_for_converter
 from prelite.driver.restrictions import check_inputs
@@ -14,7 +15,7 @@ from prelite.driver.workspace import Workspace
 from prelite.quantization.calibration import quantize
 from prelite.tflite import flatbuffer
 from prelite.tflite.finish import finish
-from prelite.tflite.signatures import add_aliases, output_names
+from prelite.tflite.signatures import add_aliases, order_ports, output_names
 from prelite.verification.candidate import Candidate
 from prelite.verification.locate import locate
 from prelite.verification.result import MismatchError, Verification
@@ -75,6 +76,8 @@ class Attempt:
                 f"the TFLite converter left out the signature {', '.join(sorted(lost))}",
                 hint="choose the others with --signature",
             )
+        for name, ports in prepared.ports.items():
+            order_ports(model, name, ports)
         add_aliases(model, prepared.aliases)
         return model
 
@@ -153,7 +156,10 @@ class Attempt:
             )
         except MissingOpsError as error:
             declined = self.remarks.declined
-            raise missing_ops.explain(error.ops, prepared.op_locations, declined) from None
+            failure = missing_ops.explain(error.ops, prepared.op_locations, declined)
+            raise with_front_end(failure, prepared, {each.op for each in error.ops}) from None
+        except PreliteError as error:
+            raise with_front_end(error, prepared, set()) from None
 
     def _quantize(self, content: bytes, samples: Samples) -> bytes:
         self.workspace.progress("calibrating")

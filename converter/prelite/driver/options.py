@@ -1,6 +1,7 @@
 """All that a user can ask of a conversion, checked once."""
 
 import math
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -13,6 +14,8 @@ from prelite_passes.errors import PreliteError, UsageError
 from prelite_passes.ops.targets import Runtime
 from prelite_passes.recurrent.forms import AUTO, FASTEST, Forms
 
+CustomObjects = Mapping[str, Any] | str | os.PathLike[str] | None
+
 _CALIBRATED = ("int8", "int16x8")
 
 
@@ -24,6 +27,9 @@ class Options:
     """Empty for all of them."""
     feeds: tuple[str, ...] = ()
     fetches: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    custom_objects: str | Mapping[str, Any] | None = None
+    """Or the file or module that has them."""
     forms: Forms = AUTO
     streaming: bool = False
     runtime: Runtime = "interpreter"
@@ -45,6 +51,8 @@ class Options:
         signatures: Sequence[str] | None = None,
         feeds: Sequence[str] = (),
         fetches: Sequence[str] = (),
+        tags: str | Sequence[str] = (),
+        custom_objects: CustomObjects = None,
         recurrent: str = "auto",
         may_time: bool = True,
         **plain: Any,
@@ -55,6 +63,10 @@ class Options:
             signatures=_names(signatures),
             feeds=_names(feeds),
             fetches=_names(fetches),
+            tags=_names(tags.split(",") if isinstance(tags, str) else tags),
+            custom_objects=os.fspath(custom_objects)
+            if isinstance(custom_objects, os.PathLike)
+            else custom_objects,
             forms=Forms.parse(recurrent, also=(FASTEST,) if may_time else ()),
             **plain,
         )

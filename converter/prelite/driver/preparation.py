@@ -1,19 +1,21 @@
 """The prepare stage: from the source model to the SavedModel that the converter is given."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Literal
 
-from prelite.common.calls import SavedGraph
+from prelite.common.calls import Ports, SavedGraph
 from prelite.driver.context import new_context
 from prelite.driver.options import Options
 from prelite.driver.restrictions import fusion_ban
 from prelite.driver.workspace import Workspace
 from prelite.formats import io
-from prelite.formats.saved_model.serving import keep_for_serving
+from prelite.formats.saved_model.reader import initializers
+from prelite.formats.saved_model.serving import chosen_signatures, keep_for_serving
+from prelite.formats.saved_model.training_mode import sign_of_training
 from prelite.formats.saved_model.trust import check_harmless
+from prelite.formats.saved_model.variables import check_initialized
 from prelite.formats.saved_model.vocabularies import embed_vocabularies
 from prelite.formats.saved_model.writer import write_saved_model
 from prelite.verification.outline import outline_of
@@ -22,7 +24,6 @@ from prelite.verification.specs import InputSpec, input_specs
 from prelite_passes.analysis.cycles import check_acyclic
 from prelite_passes.analysis.fingerprint import equal_signatures
 from prelite_passes.analysis.flow import inference_functions, live_nodes
-from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Module
 from prelite_passes.ir.module import Stream
 from prelite_passes.ir.rename import rename_functions
@@ -49,6 +50,7 @@ class Prepared:
     op_locations: dict[str, str]
     """For each op, a place where the source model has it."""
     streams: dict[str, Stream]
+    ports: dict[str, Ports]
 
     @property
     def own_signatures(self) -> dict[str, dict[str, InputSpec]]:
@@ -107,7 +109,10 @@ def prepare_for_converter(workspace: Workspace, options: Options, context: Conte
     names = chosen_signatures(module, options.signatures)
     tags = tuple(module.origin.meta_graph.meta_info_def.tags)
     original = SavedGraph(module.origin.folder.absolute(), tags, tuple(names))
+    for name in () if options.signatures else sorted(module.signatures.keys() - names):
+        context.remarks.warn(f"the signature '{name}' has no outputs, and is left out")
     keep_for_serving(module, names)
+    check_initialized(module, [*module.housekeeping, *initializers(module)])
     if not options.trust:
         check_harmless(module)
     aliases = equal_signatures(module)
@@ -121,6 +126,11 @@ def prepare_for_converter(workspace: Workspace, options: Options, context: Conte
     _restructure(module, options, context)
     # Lowering hides the windows, tables and branches that the model's author wrote.
     specs, outline = input_specs(module, context), outline_of(module, aliases)
+    if sign := sign_of_training(module):
+        message = f"the model seems to have been exported in training mode: it {sign[1]}"
+        context.remarks.warn(
+            f"{message}; export it with training=False", module.graph.where(sign[0])
+        )
     manifest = _lower(module, options, context, folder)
     specs |= {alias: specs[name] for alias, name in aliases.items()}
     streams = {name: module.signatures[aliases.get(name, name)].stream for name in specs}
@@ -136,6 +146,7 @@ def prepare_for_converter(workspace: Workspace, options: Options, context: Conte
         manifest,
         op_locations,
         {name: stream for name, stream in streams.items() if stream},
+        {k: Ports(tuple(s.inputs), tuple(s.outputs)) for k, s in module.signatures.items()},
     )
 
 
@@ -146,27 +157,6 @@ def _opened(
     PassManager(PrepareForTflite.flattening()).run(module, new_context())
     write_saved_model(module, folder := workspace.new_folder())
     return Source(SavedGraph(folder, tags), aliases), io.load(folder)
-
-
-def chosen_signatures(module: Module, names: Sequence[str]) -> list[str]:
-    if not module.signatures:
-        raise PreliteError(
-            "the SavedModel has no signature",
-            str(module.origin.folder),
-            "save it with tf.saved_model.save(model, path, signatures=...)",
-        )
-    chosen = list(names or module.signatures)
-    for name in chosen:
-        if name not in module.signatures:
-            known = ", ".join(module.signatures)
-            raise PreliteError(f"no signature is named '{name}'", hint=f"the model has: {known}")
-        declared, dense = module.origin.meta_graph.signature_def[name], module.signatures[name]
-        if others := {*declared.inputs, *declared.outputs} - {*dense.inputs, *dense.outputs}:
-            raise PreliteError(
-                f"'{min(others)}' of the signature '{name}' is sparse or ragged",
-                hint="export a signature that takes and gives dense tensors",
-            )
-    return chosen
 
 
 def _op_locations(module: Module) -> dict[str, str]:

@@ -6,12 +6,22 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from prelite.common.calls import Tensors
+from prelite.common.calls import Ports, Tensors
+from prelite.driver.context import new_context
 from prelite.driver.options import Options
 from prelite.formats import io
-from prelite.formats.sources import Model, as_saved_model
+from prelite.formats.mlir.to_graph import DEFAULT_SIGNATURE
+from prelite.formats.saved_model.cutting import cut
+from prelite.formats.saved_model.port_order import put_in_order
+from prelite.formats.saved_model.serving import chosen_signatures, keep_for_serving
+from prelite.formats.saved_model.writer import write_saved_model
+from prelite.formats.sources import Loading, Model, as_saved_model, is_graph
 from prelite.workers.tensorflow import TENSORFLOW
+from prelite_passes.analysis.inference import analyze
+from prelite_passes.functions.trim import TrimLibrary
 from prelite_passes.ir import Module
+from prelite_passes.pipeline import PassManager
+from prelite_passes.presets.for_tflite import PrepareForTflite
 
 Progress = Callable[[str], object]
 
@@ -30,15 +40,37 @@ class Workspace:
     calibration: Tensors | None = None
     inputs: Tensors | None = None
     """To verify with."""
-    _folder: Path | None = field(default=None, init=False)
+    _loaded: tuple[Path, tuple[str, ...], dict[str, Ports]] | None = field(default=None, init=False)
 
     def load(self) -> Module:
         """The model as a SavedModel, for the caller to change. It is exported only once."""
-        if self._folder:
-            return io.load(self._folder)
-        module = as_saved_model(self.model, self.scratch, self.options.feeds, self.options.fetches)
-        self._folder = module.origin.folder
-        return module
+        options = self.options
+        if self._loaded:
+            folder, tags, order = self._loaded
+            put_in_order(module := io.load(folder, tags=tags, trust=options.trust), order)
+            return module
+        how = Loading(
+            options.feeds, options.fetches, options.tags, options.custom_objects, options.trust
+        )
+        module = as_saved_model(self.model, self.scratch, how)
+        if is_cut := bool(options.feeds or options.fetches) and not is_graph(self.model):
+            self._cut(module)
+            write_saved_model(module, self.scratch / "cut")
+        order = {k: Ports(tuple(s.inputs), tuple(s.outputs)) for k, s in module.signatures.items()}
+        tags = tuple(module.origin.meta_graph.meta_info_def.tags)
+        self._loaded = self.scratch / "cut" if is_cut else module.origin.folder, tags, order
+        return self.load() if is_cut else module
+
+    def _cut(self, module: Module) -> None:
+        names = chosen_signatures(module, self.options.signatures, dense_only=False)
+        if not self.options.signatures and DEFAULT_SIGNATURE in names:
+            names = [DEFAULT_SIGNATURE]
+        keep_for_serving(module, names)
+        PassManager(PrepareForTflite.flattening()).run(module, context := new_context())
+        for name in names:
+            cut(analyze(module, context), name, self.options.feeds, self.options.fetches)
+        keep_for_serving(module, names)
+        TrimLibrary().run(module, context)
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))

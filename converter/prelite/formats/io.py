@@ -41,10 +41,10 @@ def input_format(path: Path) -> str:
     if not path.exists():
         recognition.check_graph_file(path)
         raise PreliteError("no such file or folder", str(path))
-    if (format := format_by_extension(path)) is None:
+    if (format := format_by_extension(path) or recognition.graph_format(path)) is None:
         recognition.check_graph_file(path)
         raise PreliteError(
-            "cannot tell the format from the extension",
+            "cannot tell the format from the extension or the content",
             str(path),
             f"give a SavedModel folder or one of {', '.join(_EXTENSIONS)}",
         )
@@ -64,15 +64,21 @@ def load(
     format: str | None = None,
     feeds: Sequence[str] = (),
     fetches: Sequence[str] = (),
+    tags: Sequence[str] = (),
+    trust: bool = False,
 ) -> Module:
-    """Read and verify a GraphDef, a SavedModel or MLIR text."""
+    """Read and verify a GraphDef, a SavedModel or MLIR text.
+
+    `tags` choose among a SavedModel's graphs. With `trust`, its assets may be links to elsewhere.
+    """
     path = Path(path)
     format = format or input_format(path)
     if format != SAVED_MODEL:
         return loads(read_graph_file(path, format), format, str(path), feeds=feeds, fetches=fetches)
     from prelite.formats.saved_model.serving import check_assets
 
-    check_assets(module := read_saved_model(recognition.saved_model_folder(path) or path))
+    module = read_saved_model(recognition.saved_model_folder(path) or path, tags)
+    check_assets(module, follow_links=trust)
     return _checked(module, feeds, fetches)
 
 

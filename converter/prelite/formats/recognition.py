@@ -20,6 +20,15 @@ _UNPACK = "unpack it, and name the model inside"
 _EXPORT = "restore it in TensorFlow and export a SavedModel, or freeze the graph"
 _CHECKPOINT = "this is a checkpoint, which holds weights but no model to run", _EXPORT
 _META_GRAPH = "this is a MetaGraphDef, not a GraphDef", _EXPORT
+_KERAS = "this is a Keras file, not a graph", "give it to `prelite convert` or `prelite prepare`"
+_TFJS = (
+    "this is a TensorFlow.js model",
+    "turn it into a Keras file or a SavedModel with tensorflowjs_converter",
+)
+_ARCHITECTURE = (
+    "this describes a Keras model, but holds no weights",
+    "load it and its weights in Python, and pass the model to prelite.convert",
+)
 _RENAMED = (
     "this is a SavedModel's file, not a GraphDef",
     "name the folder, with saved_model.pb in it",
@@ -29,10 +38,10 @@ _LFS_START = b"version https://git-lfs."
 _TEXT_START = rb"(?:\xef\xbb\xbf)?(?:\s|#[^\n]*+)*+"
 _STARTS: dict[bytes, _Cause] = {
     re.escape(_LFS_START): _LFS,
-    rb"PK\x03\x04": ("this is a zip archive", f"{_UNPACK}; a Keras file must end in .keras"),
+    rb"PK\x03\x04": ("this is a zip archive", _UNPACK),
     rb".{257}ustar(?:\x0000|  \x00)": ("this is a tar archive", _UNPACK),
     rb"\x1f\x8b\x08|BZh\d1AY|\xfd7zXZ": ("this is a compressed file or tar archive", _UNPACK),
-    rb"\x89HDF": ("this is an HDF5 file", "if it is a Keras model, end its name in .h5"),
+    rb"\x89HDF": _KERAS,
     rb".\x00\x00\x00TFL3": ("this is a TFLite file", "name the model that it was converted from"),
     # These two open with their version, which is 1 for a SavedModel. A GraphDef opens with a node.
     rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a]": (
@@ -43,9 +52,35 @@ _STARTS: dict[bytes, _Cause] = {
     _TEXT_START + rb"(?:saved_model_schema_version|meta_graphs)\b": _RENAMED,
     _TEXT_START + rb"(?:meta_info_def|graph_def)\b": _META_GRAPH,
     _TEXT_START + rb"model_checkpoint_path\b": _CHECKPOINT,
+    _TEXT_START + rb'{.*"(modelTopology|weightsManifest|convertedBy)"': _TFJS,
+    _TEXT_START + rb'{.*"class_name"': _ARCHITECTURE,
 }
 _CHECKPOINT_INDEX_END = bytes.fromhex("57fb808b247547db")
 _SHARD = re.compile(r".*\.data-\d{5}-of-(\d{5})")
+
+
+def is_keras(path: Path) -> bool:
+    """By its content. A file that is too damaged to tell goes by its extension."""
+    if path.is_dir():
+        return (path / "config.json").is_file() and (path / "metadata.json").is_file()
+    if not path.is_file():
+        return False
+    head, _ = _ends(path)
+    if head.startswith(b"\x89HDF") or (head.startswith(b"PK") and b"metadata.json" in head):
+        return True
+    is_other = graph_format(path) or any(re.match(start, head, re.DOTALL) for start in _STARTS)
+    is_zip = head.startswith(b"PK")
+    return path.suffix.lower() in (".keras", ".h5", ".hdf5") and (is_zip or not is_other)
+
+
+def graph_format(path: Path) -> str | None:
+    """The format of a GraphDef whose name does not tell."""
+    head = _ends(path)[0] if path.is_file() else b""
+    if re.match(_TEXT_START + rb"node\s*[{:]", head):
+        return "pbtxt"
+    # The first node, with its name and then its op.
+    is_binary = re.match(rb"\n[\x80-\xff]{0,4}.\n.[\w./>-]{1,127}\x12.[A-Z_]", head, re.DOTALL)
+    return "graphdef" if is_binary else None
 
 
 def saved_model_folder(path: Path) -> Path | None:
@@ -118,6 +153,10 @@ def saved_model_file(folder: Path) -> Path:
         raise PreliteError(message, str(folder), f"name one, such as {newest}")
     if any(folder.glob("*.index")):
         raise _error(_CHECKPOINT, folder)
+    if (folder / "model.json").is_file() and any(folder.glob("*shard*")):
+        raise _error(_TFJS, folder)
+    if is_keras(folder):
+        raise _error(_KERAS, folder)
     raise PreliteError("not a SavedModel: the folder has no saved_model.pb", str(folder))
 
 

@@ -1,17 +1,23 @@
 """Every kind of model that `convert` takes, as a SavedModel."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+from prelite.common.calls import Ports
 from prelite.formats import io
 from prelite.formats.endpoints import set_endpoints
 from prelite.formats.graphdef.writer import short_name
 from prelite.formats.mlir.to_graph import DEFAULT_SIGNATURE, Graph, to_graph
-from prelite.formats.recognition import check_downloaded
+from prelite.formats.recognition import check_downloaded, is_keras
 from prelite.formats.saved_model.package import package
-from prelite.workers.tensorflow import keras_files
+from prelite.formats.saved_model.port_order import port_order, put_in_order
+from prelite.formats.saved_model.trust import check_harmless
+from prelite.formats.saved_model.variables import restore_originals
+from prelite.formats.saved_model.writer import write_saved_model
+from prelite.workers import tensorflow as workers
 from prelite_passes.analysis.node_facts import declared_shapes
 from prelite_passes.errors import PreliteError, UsageError
 from prelite_passes.ir import Attributes, Module, Node, Rewriter, ShapeAttr, Signature, Value
@@ -21,30 +27,70 @@ from prelite_passes.ir.traversal import ancestors
 Model: TypeAlias = str | os.PathLike[str] | object
 """A path, a Keras model, a `tf.Module` or a function. TensorFlow's types are not imported here."""
 
-_KERAS_FILES = (".keras", ".h5", ".hdf5")
+
+@dataclass(frozen=True)
+class Loading:
+    """How to read a model."""
+
+    feeds: Sequence[str] = ()
+    fetches: Sequence[str] = ()
+    tags: Sequence[str] = ()
+    custom_objects: str | Mapping[str, Any] | None = None
+    trust: bool = False
 
 
-def as_saved_model(
-    model: Model, scratch: Path, feeds: Sequence[str] = (), fetches: Sequence[str] = ()
-) -> Module:
-    """Load `model`, by way of a SavedModel in `scratch` if it is none itself."""
-    path = Path(model) if isinstance(model, str | os.PathLike) else None
-    is_keras_file = path and path.suffix.lower() in _KERAS_FILES and path.is_file()
-    if path and not is_keras_file and io.input_format(path) != io.SAVED_MODEL:
-        return _from_graph(path, scratch, feeds, fetches)
-    if feeds or fetches:
-        raise UsageError("a SavedModel takes no --feed or --fetch", hint="use --signature")
+def as_saved_model(model: Model, scratch: Path, how: Loading) -> Module:
+    """Load `model`, by way of a SavedModel in `scratch` if it is none itself.
+
+    Each signature's ports are in the author's order. Only a graph is cut at its feeds here.
+    """
+    path, target = Path(model) if isinstance(model, str | os.PathLike) else None, scratch / "source"
+    ports = None
     if path is None:
         # A live object cannot move to the worker, and its owner has imported TensorFlow already.
         from prelite.tensorflow.export import export
 
-        export(model, scratch / "source")
-    elif is_keras_file:
-        check_downloaded(path)
-        keras_files.to_saved_model(path, scratch / "source")
+        ports = export(model, target)
+    elif is_keras(path):
+        ports = _from_keras(path, target, how)
+    elif io.input_format(path) != io.SAVED_MODEL:
+        if how.tags:
+            raise UsageError("--tags is for a SavedModel")
+        return _from_graph(path, scratch, how.feeds, how.fetches)
     else:
-        return io.load(path)
-    return io.load(scratch / "source")
+        target = path
+    module = _mended(io.load(target, tags=how.tags, trust=how.trust), scratch, how)
+    put_in_order(module, port_order(module))
+    put_in_order(module, {DEFAULT_SIGNATURE: ports} if ports else {})
+    return module
+
+
+def is_graph(model: Model) -> bool:
+    path = Path(model) if isinstance(model, str | os.PathLike) else None
+    return bool(path and not is_keras(path) and io.input_format(path) != io.SAVED_MODEL)
+
+
+def _from_keras(path: Path, target: Path, how: Loading) -> Ports | None:
+    check_downloaded(path)
+    if not isinstance(how.custom_objects, Mapping):
+        return workers.keras_files.to_saved_model(path, target, how.custom_objects, trust=how.trust)
+    from prelite.tensorflow.keras_files import to_saved_model  # Live classes stay in this process.
+
+    return to_saved_model(path, target, how.custom_objects, trust=how.trust)
+
+
+def _mended(module: Module, scratch: Path, how: Loading) -> Module:
+    meta_graph = module.origin.meta_graph
+    tags = tuple(meta_graph.meta_info_def.tags)
+    if not module.signatures and meta_graph.object_graph_def.concrete_functions:
+        if not how.trust:
+            check_harmless(module)
+        workers.export.add_signatures(module.origin.folder.absolute(), tags, scratch / "signed")
+        module, tags = io.load(scratch / "signed"), ()
+    if restore_originals(module):
+        write_saved_model(module, scratch / "mended")
+        module = io.load(scratch / "mended", tags=tags)
+    return module
 
 
 def _from_graph(model: Path, scratch: Path, feeds: Sequence[str], fetches: Sequence[str]) -> Module:
@@ -58,7 +104,11 @@ def _from_graph(model: Path, scratch: Path, feeds: Sequence[str], fetches: Seque
         hint = "give it a public function with results" if io.is_mlir(module) else "use --fetch"
         raise PreliteError("the model has no output to convert", str(model), hint)
     package(graph.module, graph.initializers, scratch / "source")
-    return io.load(scratch / "source")
+    order = {
+        k: Ports(tuple(s.inputs), tuple(s.outputs)) for k, s in graph.module.signatures.items()
+    }
+    put_in_order(packaged := io.load(scratch / "source"), order)
+    return packaged
 
 
 def _signature(module: Module, feeds: Sequence[str]) -> Signature:

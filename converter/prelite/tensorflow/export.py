@@ -3,12 +3,17 @@
 This runs wherever the object lives: in the worker for a file, else in the caller's process.
 """
 
+import importlib
+import inspect
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
+from prelite.common.calls import Ports
+from prelite.tensorflow.folders import in_empty_folder, readable
 from prelite_passes.errors import PreliteError, UsageError
 
 _DEFAULT = "serving_default"
@@ -17,12 +22,13 @@ _POLYMORPHIC = tf.types.experimental.PolymorphicFunction
 _SIGNATURE_HINT = "give a tf.function an input_signature, or pass its get_concrete_function(...)"
 
 
-def export(model: Any, folder: Path) -> None:
+def export(model: Any, folder: Path) -> Ports | None:
+    """Returns the order of the default signature's ports, where the SavedModel loses it."""
     try:
+        if _is_model_of("tf_keras", model):
+            return _export_keras2(model, folder)
         if _is_model_of("keras", model):
             _export_keras3(model, folder)
-        elif _is_model_of("tf_keras", model):
-            _export_keras2(model, folder)
         elif isinstance(model, _CONCRETE | _POLYMORPHIC):
             _export_function(model, folder)
         elif isinstance(model, tf.__internal__.tracking.Trackable):
@@ -36,9 +42,16 @@ def export(model: Any, folder: Path) -> None:
         raise
     except Exception as error:  # Tracing runs the model's own code, which may raise anything.
         raise PreliteError(f"cannot export the model: {summary(error)}") from error
+    return None
 
 
-def summary(error: Exception) -> str:
+def add_signatures(source: Path, tags: Sequence[str], folder: Path) -> None:
+    """Worker job: save again a model that has no signature, with one for each known function."""
+    with in_empty_folder():
+        export(tf.saved_model.load(str(readable(source)), tags), folder)
+
+
+def summary(error: BaseException) -> str:
     """Keras puts whole configurations into its messages."""
     return " ".join(str(error).split())[:300] or type(error).__name__
 
@@ -58,40 +71,50 @@ def _export_keras3(model: Any, folder: Path) -> None:
             f"the model runs on Keras's {backend} backend",
             hint="save it as a .keras file, and give that",
         )
-    signature = None
-    # Left to itself, Keras would open a batch size that the model fixes.
-    if getattr(model, "inputs", None):
+    if getattr(model, "inputs", None):  # Left to itself, Keras would open a fixed batch size.
         inputs = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
         signature = [keras.tree.map_structure(lambda each: _spec(each, each.name), inputs)]
-    model.export(str(folder), verbose=False, input_signature=signature)
+    else:
+        signature = importlib.import_module("keras.src.export.export_utils").get_input_signature(
+            model
+        )
+    # `model.export` leaves `training` open, and augmentation layers then take it to be true.
+    mode = {"training": False} if "training" in inspect.signature(model.call).parameters else {}
+    archive = keras.export.ExportArchive()
+    archive.track(model)
+    archive.add_endpoint("serve", lambda *inputs: model(*inputs, **mode), signature)
+    archive.write_out(str(folder), verbose=False)
 
 
-def _export_keras2(model: Any, folder: Path) -> None:
+def _export_keras2(model: Any, folder: Path) -> Ports:
     if model.inputs:
         specs = list(map(_spec, model.inputs, model.input_names))
         arguments, keywords = [tf.nest.pack_sequence_as(model.input, specs)], {}
     elif called_with := model.save_spec():
         arguments, keywords = called_with
     else:
-        raise PreliteError("the model's inputs are unknown", hint="call it once first")
+        raise PreliteError("the model's inputs are unknown", hint="call it once, then save it")
+
+    names: list[str] = []
 
     def serve(*arguments: Any, **keywords: Any) -> Any:
         outputs = model(*arguments, **keywords | {"training": False})
-        if isinstance(outputs, dict):
-            return outputs
-        flat = tf.nest.flatten(outputs)
-        names = model.output_names or [f"output_{n + 1}" for n in range(len(flat))]
-        return dict(zip(names, flat, strict=True))
+        if not isinstance(outputs, dict):
+            flat = tf.nest.flatten(outputs)
+            keys = model.output_names or [f"output_{n + 1}" for n in range(len(flat))]
+            outputs = dict(zip(keys, flat, strict=True))
+        names[:] = outputs
+        return outputs
 
-    function = tf.function(serve).get_concrete_function(*arguments, **keywords)
-    # A trace of each layer would take most of the time, and nothing here calls one.
-    model.save(
-        str(folder),
-        save_format="tf",
-        signatures=function,
-        save_traces=False,
-        include_optimizer=False,
-    )
+    function = tf.function(serve, autograph=False).get_concrete_function(*arguments, **keywords)
+    # Saving the model itself would trace each layer again, and miss a stateful layer's states.
+    owner, parts = tf.Module(), tf.train.TrackableView(model).descendants()
+    tables = [
+        each for each in parts if isinstance(each, tf.saved_model.experimental.TrackableResource)
+    ]
+    owner.captured = [*function.variables, *tables]
+    tf.saved_model.save(owner, str(folder), function)
+    return Ports(tuple(model.input_names or ()), tuple(names))
 
 
 def _export_function(function: Any, folder: Path) -> None:
@@ -122,4 +145,12 @@ def _signatures(module: Any) -> Any:
 def _concrete(function: Any) -> Any:
     if isinstance(function, _CONCRETE):
         return function
-    return None if function.input_signature is None else function.get_concrete_function()
+    if function.input_signature is not None:
+        return function.get_concrete_function()
+    # A loaded function has the traces that it was saved with.
+    traces = getattr(function, "concrete_functions", ())
+    flags = [tf.nest.flatten(each.structured_input_signature) for each in traces]
+    for_inference = [
+        each for each, own in zip(traces, flags, strict=True) if not any(f is True for f in own)
+    ]
+    return for_inference[0] if for_inference else None

@@ -13,6 +13,7 @@ from tensorflow.python.saved_model import loader_impl
 from prelite.common.calls import Call, Outcome, Refusal, SavedGraph
 from prelite.tensorflow import graph_edits
 from prelite.tensorflow.folders import in_empty_folder, readable
+from prelite_passes.errors import PreliteError
 
 _LACKS_KERNEL = re.compile(
     r"No OpKernel was registered to support Op '\w+'|No registered '\w+' OpKernel"
@@ -51,6 +52,10 @@ def run(
             before = outcomes[-1] if outcomes and isinstance(outcomes[-1], dict) else {}
             try:
                 outcomes.append(model.answer(call.signature, call.inputs_after(before), also or {}))
+            except (tf.errors.FailedPreconditionError, tf.errors.NotFoundError) as error:
+                if not (refusal := _refusal(error)).lacks_kernel:  # No other input would do better.
+                    raise PreliteError(f"the source model cannot run: {refusal.reason}") from None
+                outcomes.append(refusal)
             except (tf.errors.OpError, TypeError, ValueError) as error:
                 outcomes.append(_refusal(error))
         return outcomes

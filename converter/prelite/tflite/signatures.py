@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from prelite.common.calls import Ports
+
 STORED: dict[int, Any] = {schema.TensorType.INT8: np.int8, schema.TensorType.INT16: np.int16}
 """The types in which a quantized input or output is held."""
 
@@ -55,3 +57,17 @@ def output_names(model: schema.ModelT) -> dict[str, list[str]]:
         entry.signatureKey.decode(): [output.name.decode() for output in entry.outputs or ()]
         for entry in model.signatureDefs or ()
     }
+
+
+def order_ports(model: schema.ModelT, signature: str, ports: Ports) -> None:
+    """The converter leaves them in no useful order, and C++, Java and Micro apps go by index."""
+    entry = signature_def(model, signature)
+    graph = model.subgraphs[entry.subgraphIndex]
+
+    def ordered(tensors: list[int], named: list[Any], names: tuple[str, ...]) -> list[int]:
+        by_name = {port.name.decode(): port.tensorIndex for port in named}
+        first = [by_name[name] for name in names if name in by_name]
+        return list(dict.fromkeys([*first, *tensors]))
+
+    graph.inputs = ordered(graph.inputs or [], entry.inputs or [], ports.inputs)
+    graph.outputs = ordered(graph.outputs or [], entry.outputs or [], ports.outputs)

@@ -90,14 +90,19 @@ def candidate_sizes(specs: _Specs) -> list[Sizes]:
     # An open dimension may have to equal one that another input fixes.
     fixed = {axis: n for spec in specs.values() for axis, n in enumerate(_shape(spec)) if n}
     pairs = []
+    # In TensorFlow 1 a switch or a dropout rate is mostly declared with no shape at all.
+    loose = [name for name, spec in specs.items() if spec.shape is None]
+    are_switches = len(loose) < len(specs)
     for batches, lengths in ladder:
         for known in {}, fixed:
             pair = [
                 {name: _close(_shape(spec), known, batch, length) for name, spec in specs.items()}
                 for batch, length in zip(batches, lengths, strict=True)
             ]
-            if pair not in pairs and count_values(pair) <= MAX_ELEMENTS:
-                pairs.append(pair)
+            as_scalars = [shapes | dict.fromkeys(loose, ()) for shapes in pair]
+            for each in (as_scalars, pair) if are_switches else (pair, as_scalars):
+                if each not in pairs and count_values(each) <= MAX_ELEMENTS:
+                    pairs.append(each)
     if not pairs:
         raise PreliteError(
             f"cannot verify: one call's inputs would hold more than {MAX_ELEMENTS:,} values",

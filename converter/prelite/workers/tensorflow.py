@@ -17,6 +17,7 @@ ONEDNN = Worker("TensorFlow", preload="prelite.tensorflow.startup", TF_ENABLE_ON
 if TYPE_CHECKING:
     from prelite.tensorflow import checkpoints as checkpoints
     from prelite.tensorflow import converter as converter
+    from prelite.tensorflow import export as export
     from prelite.tensorflow import gradients as gradients
     from prelite.tensorflow import keras_files as keras_files
     from prelite.tensorflow import kernels as kernels
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 else:
     checkpoints = TENSORFLOW.jobs("prelite.tensorflow.checkpoints")
     converter = TENSORFLOW.jobs("prelite.tensorflow.converter")
+    export = TENSORFLOW.jobs("prelite.tensorflow.export")
     gradients = TENSORFLOW.jobs("prelite.tensorflow.gradients")
     keras_files = TENSORFLOW.jobs("prelite.tensorflow.keras_files")
     kernels = TENSORFLOW.jobs("prelite.tensorflow.kernels")

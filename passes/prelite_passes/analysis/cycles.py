@@ -4,9 +4,9 @@ from graphlib import CycleError, TopologicalSorter
 
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Module
+from prelite_passes.ir.opcodes import NEXT_ITERATIONS
 from prelite_passes.ir.traversal import dependencies
 
-_BACK_EDGES = ("NextIteration", "RefNextIteration")
 _SHOWN = 6
 
 
@@ -14,7 +14,7 @@ def check_acyclic(module: Module) -> None:
     """Refuse a cycle, unless it is a TensorFlow 1 loop."""
     for function in module.all_functions():
         for block in function.blocks:
-            edges = {n: dependencies(n) for n in block.nodes if n.op not in _BACK_EDGES}
+            edges = {n: dependencies(n) for n in block.nodes if n.op not in NEXT_ITERATIONS}
             try:
                 TopologicalSorter(edges).prepare()
             except CycleError as error:

@@ -22,8 +22,10 @@ PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
 VARIABLES = frozenset({"VarHandleOp", "VariableV2", "Variable"})
 SWITCHES = frozenset({"Switch", "RefSwitch", "_SwitchN"})
 MERGES = frozenset({"Merge", "RefMerge"})
-FRAME_OPS = (SWITCHES | MERGES) | {
-    *("Enter", "RefEnter", "Exit", "RefExit", "NextIteration", "RefNextIteration"),
+ENTERS = frozenset({"Enter", "RefEnter"})
+EXITS = frozenset({"Exit", "RefExit"})
+NEXT_ITERATIONS = frozenset({"NextIteration", "RefNextIteration"})
+FRAME_OPS = (SWITCHES | MERGES | ENTERS | EXITS | NEXT_ITERATIONS) | {
     *("LoopCond", "ControlTrigger"),
     *("tf_executor.NextIteration.Source", "tf_executor.NextIteration.Sink"),
 }

@@ -68,3 +68,18 @@ class FoldZeroProducts(Pass):
     def run(self, module: Module, context: Context) -> None:
         rules = families()["zero_products"]
         context.remarks.count("zero products folded", apply_rules(module, context, rules))
+
+
+@dataclass(frozen=True)
+class LowerBlockCells(Pass):
+    """Write `BlockLSTM`, `LSTMBlockCell` and `GRUBlockCell` as plain cells.
+
+    It is the part of `lower-ops` that has to come before `lower-recurrences`.
+    """
+
+    name = "lower-block-cells"
+
+    def run(self, module: Module, context: Context) -> None:
+        context.remarks.count(
+            "ops lowered", apply_rules(module, context, families()["block_cells"])
+        )

@@ -29,11 +29,11 @@ def action(node: Node, ops: OpRegistry) -> str | None:
     names = (
         (*(port.name for port in definition.inputs), *definition.attributes) if definition else ()
     )
-    return _action_of(node.op, names)
+    return action_of(node.op, names)
 
 
 @cache
-def _action_of(op: str, parameters: tuple[str, ...]) -> str | None:
+def action_of(op: str, parameters: tuple[str, ...]) -> str | None:
     if op in _HARMLESS:
         return None
     if action := next((what for what, pattern in _BY_NAME.items() if pattern.search(op)), None):

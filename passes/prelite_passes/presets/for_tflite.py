@@ -7,12 +7,14 @@ from typing import Literal
 from prelite_passes.cleanup.input_shapes import NO_SHAPES, InputShapes
 from prelite_passes.cleanup.pin_shapes import PinShapes
 from prelite_passes.cleanup.simplify import Simplify
+from prelite_passes.control_flow.functionalize import FunctionalizeControlFlow
+from prelite_passes.control_flow.tensor_arrays import TensorArraysToLists
 from prelite_passes.control_flow.tensor_lists import LowerTensorLists
 from prelite_passes.functions.gradients import InlineSymbolicGradients
 from prelite_passes.functions.inline import InlineFunctions
 from prelite_passes.functions.trim import TrimLibrary
 from prelite_passes.ir import Module
-from prelite_passes.lowering.lower_ops import LowerOps
+from prelite_passes.lowering.lower_ops import LowerBlockCells, LowerOps
 from prelite_passes.ops.targets import Runtime
 from prelite_passes.pipeline import Context, Pass, PassManager, option
 from prelite_passes.recurrent.forms import AUTO, Forms
@@ -58,12 +60,19 @@ class PrepareForTflite(Pass):
         choose = [SelectImplementation(device="CPU"), FoldBranches()]
         flatten = [_INLINE, TrimLibrary()]
         return [
-            *(TrimLibrary(), *choose, *flatten, InlineSymbolicGradients()),
+            *(
+                TrimLibrary(),
+                FunctionalizeControlFlow(),
+                *choose,
+                *flatten,
+                InlineSymbolicGradients(),
+            ),
             *(*choose, *flatten),  # Inlining brings constants to the branches that depend on them.
         ]
 
     def restructuring(self) -> list[Pass]:
-        return [*self.flattening(), *_CLEAN, *self._recurrent_passes(), TrimLibrary()]
+        cells = TensorArraysToLists(), LowerBlockCells()
+        return [*self.flattening(), *cells, *_CLEAN, *self._recurrent_passes(), TrimLibrary()]
 
     def lowering(self) -> list[Pass]:
         lower = LowerOps(self.runtime, self.integers)

@@ -23,9 +23,10 @@ _ADDITIONS = ("Add", "AddV2", "AddN", "BiasAdd")
 
 @dataclass(frozen=True)
 class MaskRow:
-    """This step's booleans from a [steps, batch, 1] mask, perhaps tiled."""
+    """This step's booleans from a [steps, batch, 1] mask, perhaps tiled, or from lengths."""
 
     mask: Value
+    is_negated: bool = False
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,14 @@ class Body:
             if isinstance(row := self.formula(inputs[0]), MaskRow) and multiples[0] == 1:
                 return [row]
         if op in ("Select", "SelectV2") and isinstance(row := self.formula(inputs[0]), MaskRow):
-            return [Masked(row.mask, *self._aligned(inputs[1:]))]
+            if op == "SelectV2" and row.mask.type.dtype != BOOL:
+                raise NotRecurrentError("its lengths pick columns, not rows")
+            sides = inputs[:0:-1] if row.is_negated else inputs[1:]
+            return [Masked(row.mask, *self._aligned(sides))]
+        if op in ("GreaterEqual", "Less") and inputs[0] in self.step_counters:
+            lengths = self.invariants.get(inputs[1])
+            if lengths is not None and len(self._analysis[lengths].shape or ()) == 1:
+                return [MaskRow(lengths, is_negated=op == "GreaterEqual")]
         if op in _COLUMN_MOVES:
             return self._moved_columns(node)
         return [self._arithmetic(node)]

@@ -1,5 +1,6 @@
 """Which of a loop's values count its iterations, and how many there are."""
 
+from prelite_passes.analysis.flow import invocations
 from prelite_passes.analysis.inference import Analysis
 from prelite_passes.ir import Function, Node, Value
 from prelite_passes.ops.facts import Dim
@@ -18,8 +19,17 @@ def counter_starts(loop: Node, body: Function, analysis: Analysis) -> dict[int, 
     return starts
 
 
-def trip_count(condition: Function, starts: dict[int, int], analysis: Analysis) -> Dim:
-    """The condition must be nothing but counters that stay below fixed bounds."""
+def trip_count(
+    loop: Node, condition: Function, starts: dict[int, int], analysis: Analysis
+) -> tuple[Dim, Value | None]:
+    """The condition must be nothing but counters that stay below fixed bounds.
+
+    With the count come the lengths, if the loop stops early once the longest of them has passed.
+    """
+    body = (invocations(analysis.module, loop) or [])[0].function
+    entries = zip(condition.arguments, body.arguments, body.body.results, loop.inputs, strict=True)
+    outer = {own: value for own, before, after, value in entries if before is after}
+    lengths = None
     counters = {condition.arguments[position]: start for position, start in starts.items()}
     counts: set[Dim] = set()
     pending = list(condition.body.results)
@@ -34,13 +44,31 @@ def trip_count(condition: Function, starts: dict[int, int], analysis: Analysis) 
         if not operands or operands[0] not in counters:
             raise NotRecurrentError("its condition may stop it early")
         start, bound = counters[operands[0]], _integer(operands[1], analysis)
+        if bound is None and not start:
+            bound, longest = _clamped(outer.get(operands[1], operands[1]), analysis)
+            lengths = lengths or longest
         if bound is None or (start and not isinstance(bound, int)):
             raise NotRecurrentError("it is not known to take as many steps as its input has")
         counts.add(bound - start if isinstance(bound, int) else bound)
     numbers = [count for count in counts if isinstance(count, int)]
     if not counts or (len(counts) > 1 and len(numbers) < len(counts)):
         raise NotRecurrentError("it is not known to take as many steps as its input has")
-    return min(numbers) if numbers else counts.pop()
+    return min(numbers) if numbers else counts.pop(), lengths
+
+
+def _clamped(bound: Value, analysis: Analysis) -> tuple[Dim | None, Value | None]:
+    """`dynamic_rnn` takes min(steps, max(1, longest)) steps, where `longest` may be `steps`."""
+    if bound.node.op != "Minimum" or bound.node.inputs[1].node.op != "Maximum":
+        return None, None
+    steps, (one, longest) = (
+        _integer(bound.node.inputs[0], analysis),
+        bound.node.inputs[1].node.inputs,
+    )
+    if _integer(one, analysis) != 1:
+        return None, None
+    if longest.node.op == "Max" and analysis[longest].dims == ():
+        return steps, longest.node.inputs[0]
+    return steps if _integer(longest, analysis) == steps else None, None
 
 
 def _integer(value: Value, analysis: Analysis) -> Dim | None:

@@ -3,7 +3,7 @@
 from prelite_passes.analysis.flow import invocations
 from prelite_passes.analysis.inference import Analysis
 from prelite_passes.ir import Function, Node, Uses, Value
-from prelite_passes.ir.types import FLOAT32
+from prelite_passes.ir.types import BOOL, FLOAT32
 from prelite_passes.ops.effects import Effect
 from prelite_passes.ops.evaluation import slice_key
 from prelite_passes.ops.facts import Dim
@@ -42,7 +42,7 @@ class _Finder:
         body, condition = inner
         self._arguments, self._results = body.arguments, body.body.results
         starts = counter_starts(loop, body, analysis)
-        self._steps = trip_count(condition, starts, analysis)
+        self._steps, self._stops_at = trip_count(loop, condition, starts, analysis)
         self._body = Body(loop, body, starts, analysis)
         if not self._body.states:
             raise NotRecurrentError("its state is not a float32 vector for each row of the batch")
@@ -50,6 +50,8 @@ class _Finder:
     def find(self) -> Recurrence:
         formulas = {s: self._body.formula(self._results[at]) for at, s in self._body.states.items()}
         mask, updates, held = _unmasked(formulas)
+        if self._stops_at and (mask is not self._stops_at or held):
+            raise NotRecurrentError("its condition may stop it early")
         match = match_cell(updates)
         dims = self._analysis[match.step.value].dims or ()
         time_axis = match.step.time_axis or 0
@@ -77,7 +79,9 @@ class _Finder:
 
     def _check_shapes(self, states: list[Source], batch: Dim, mask: Value | None) -> None:
         sizes = [(self._analysis[state.value].dims or [None])[0] for state in states]
-        if mask:
+        if mask and mask.type.dtype != BOOL:
+            sizes.append((self._analysis[mask].dims or [None])[0])
+        elif mask:
             steps, rows, _ = self._analysis[mask].dims or [None] * 3
             sizes.append(rows)
             if isinstance(steps, int) and steps != self._steps:
@@ -122,9 +126,11 @@ class _Finder:
         if not is_filled or items is None or first.node.op != "TensorListReserve":
             raise NotRecurrentError("it has a result that is neither a state nor its outputs")
         grows = write.attrs.get("resize_if_index_out_of_bounds") and items.length == 0
-        if write.inputs[1] in self._body.step_counters and (grows or items.length == self._steps):
+        is_whole = items.length == self._steps or (grows and not self._stops_at)
+        if write.inputs[1] in self._body.step_counters and is_whole:
             return self._body.formula(write.inputs[2]), True
-        if items.length == 1 and self._analysis[write.inputs[1]].scalar() == 0:
+        is_one = items.length == 1 and not self._stops_at
+        if is_one and self._analysis[write.inputs[1]].scalar() == 0:
             return self._body.formula(write.inputs[2]), False
         raise NotRecurrentError("it does not write each step's output to that step's place")
 

@@ -181,7 +181,9 @@ class _Lowering:
 
     def _replace(self, site: _Site, layer: Recurrence, unfusable: str = "") -> None:
         builder = site.rewriter.before(site.node)
-        outputs = self._writer.write(layer, builder, unfusable, site.where)
+        outputs = self._writer.write(
+            layer.with_boolean_mask(builder), builder, unfusable, site.where
+        )
         for value, role in layer.readers.items():
             if value.node is not site.node:
                 site.rewriter.substitute(value.node, [outputs[role]], [outputs[role].node])

@@ -7,7 +7,7 @@ from prelite_passes.ir import Function, Node
 from prelite_passes.recurrent.recurrence import LAYER_NAME
 
 _PLUMBING = re.compile(
-    r"(?i)((stateful|stateless)?(partitionedcall|while|if|case)|cond|scan|cudnnrnn.*)(_\d+)?"
+    r"(?i)((stateful|stateless)?(partitionedcall|while|if|case)|cond|scan|blocklstm.*|lowered_\w+|cudnnrnn.*)(_\d+)?"
 )
 _SEARCHED_NODES = 200
 

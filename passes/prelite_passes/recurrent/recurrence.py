@@ -1,12 +1,13 @@
 """The one description of a recurrent layer, between the finders and the writers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Literal
 
 import numpy as np
 
 from prelite_passes.ir import Array, Builder, Tensor, Value
+from prelite_passes.ir.types import BOOL
 
 LAYER_NAME = "_prelite_layer"
 """On a call or a loop that a writer made: the name of its layer."""
@@ -92,6 +93,16 @@ class Recurrence:
     @property
     def needs_last(self) -> bool:
         return bool({Output.LAST, Output.LAST_AS_SEQUENCE} & {*self.readers.values()})
+
+    def with_boolean_mask(self, builder: Builder) -> "Recurrence":
+        """A finder may give the length of each row for a mask."""
+        if self.mask is None or self.mask.keep.type.dtype == BOOL:
+            return self
+        count = self.steps or builder.size(self.input, int(not self.time_major), None)
+        times = builder.op("Reshape", builder.op("Range", 0, count, 1), [-1, 1, 1])
+        lengths = builder.op("Reshape", self.mask.keep, [1, -1, 1])
+        keep = builder.op("Less", times, lengths, to=BOOL, shape=(self.steps, self.batch, 1))
+        return replace(self, mask=replace(self.mask, keep=keep))
 
     def first_output(self, builder: Builder) -> Value:
         """What a masked first step emits. Keras runs a whole step just to shape its zeros."""

@@ -56,7 +56,7 @@ def read_graph(graph: Any) -> Module:
     _NodeReader(module.graph, callable_ops).read(graph.node)
     for node in module.graph.body.nodes:
         if node.op in PLACEHOLDERS and isinstance(shape := node.attrs.get("shape"), ShapeAttr):
-            legacy = 0 < graph.versions.producer < _SCALAR_MEANS_SCALAR_SINCE and not shape.shape
+            legacy = graph.versions.producer < _SCALAR_MEANS_SCALAR_SINCE and not shape.shape
             node.output.type = node.output.type.with_shape(None if legacy else shape.shape)
     return module
 

@@ -18,7 +18,6 @@ from prelite_passes.ir import (
     Module,
     Node,
     Opaque,
-    Rewriter,
     ShapeAttr,
     Tensor,
     Type,
@@ -27,10 +26,11 @@ from prelite_passes.ir import (
 )
 from prelite_passes.ir.clone import clone_function
 from prelite_passes.ir.names import Names
-from prelite_passes.ir.opcodes import DERIVED_ATTRIBUTES, DIRECT_CALL, WHILES, WRAPPERS
+from prelite_passes.ir.opcodes import DERIVED_ATTRIBUTES, DIRECT_CALL, WHILES
 from prelite_passes.ops.effects import Effect
 from prelite_passes.rewrite.outline import outline_regions
-from prelite_passes.rewrite.splice import Splicer, chain_effects
+from prelite_passes.rewrite.splice import chain_effects
+from prelite_passes.rewrite.unwrap import unwrap_executor
 
 _EQUIVALENTS = {
     "arith.constant": "Const",
@@ -39,7 +39,6 @@ _EQUIVALENTS = {
     "tf.Placeholder.input": "Identity",
 }
 _MANGLED = {"tfdtype": "type: {}", "tfshape": "shape {{ {} }}", "tftensor": "tensor {{ {} }}"}
-_SINK = "tf_executor.NextIteration.Sink"
 _MLIR_ONLY = ("tf_saved_model.", "signature.is_stateful", "entry_function", "gradient", "sym_")
 
 
@@ -58,8 +57,7 @@ def flattened_functions(module: Module) -> Module:
     effects = Effects(flat, OPS)
     for function in flat.functions:
         _make_order_explicit(function, effects)
-        _unwrap(flat, function, effects)
-        _join_next_iterations(function)
+        unwrap_executor(flat, function, effects)
     return flat
 
 
@@ -69,23 +67,6 @@ def _make_order_explicit(function: Function, effects: Effects) -> None:
         body.ordered = False
         chain_effects(body.nodes, effects)
         body.control_results = [node for node in body.nodes if effects.of(node) == Effect.WRITES]
-
-
-def _unwrap(module: Module, function: Function, effects: Effects) -> None:
-    while wrappers := [node for node in function.body.nodes if node.op in WRAPPERS]:
-        with Rewriter(module, function) as rewriter:
-            splicer = Splicer(rewriter, effects)
-            for node in wrappers:
-                splicer.splice(node, node.regions[0][0], [], ordered=False, fenced=True)
-
-
-def _join_next_iterations(function: Function) -> None:
-    nodes = function.body.nodes
-    for sink in (node for node in nodes if node.op == _SINK):
-        source = sink.inputs[0].node
-        source.op, source.inputs, source.controls = "NextIteration", sink.inputs[1:], sink.controls
-        del source.outputs[1:]
-    function.body.nodes = [node for node in nodes if node.op != _SINK]
 
 
 def legalize(function: Function, names: Names, named: set[Node]) -> None:

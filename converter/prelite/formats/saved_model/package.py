@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from prelite.formats import schema
-from prelite.formats.graphdef.tensors import write_shape
-from prelite.formats.graphdef.writer import tensor_name
 from prelite.formats.saved_model.reader import INIT_SIGNATURE, SavedModelOrigin
+from prelite.formats.saved_model.serving import declare
 from prelite.formats.saved_model.writer import write_saved_model
 from prelite.workers.tensorflow import checkpoints
 from prelite_passes.errors import PreliteError
@@ -23,14 +22,8 @@ def package(module: Module, initializers: Sequence[Node], target: Path) -> None:
     proto = schema.message("SavedModel")(saved_model_schema_version=1)
     meta_graph = proto.meta_graphs.add()
     meta_graph.meta_info_def.tags.append("serve")
-    for name, signature in module.signatures.items():
-        definition = meta_graph.signature_def[name]
-        sides = (signature.inputs, definition.inputs), (signature.outputs, definition.outputs)
-        for values, infos in sides:
-            for key, value in values.items():
-                infos[key].name = tensor_name(value)
-                infos[key].dtype = getattr(value.type.dtype, "code", 0)
-                write_shape(value.type.shape, infos[key].tensor_shape)
+    for name in module.signatures:
+        declare(replace(module, origin=SavedModelOrigin(target, proto, meta_graph)), name)
     nodes = module.graph.body.nodes
     builder = Builder(Names(node.name for node in nodes), "saver")
     if initializers:

@@ -1,5 +1,6 @@
 """From a SavedModel folder to the IR."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,9 +29,9 @@ class SavedModelOrigin:
     """The one of the proto's meta graphs that the module holds."""
 
 
-def read_saved_model(folder: Path) -> Module:
+def read_saved_model(folder: Path, tags: Sequence[str] = ()) -> Module:
     proto = _parse(folder)
-    meta_graph = _serving_meta_graph(proto, folder)
+    meta_graph = _serving_meta_graph(proto, folder, tags)
     module = read_graph(meta_graph.graph_def)
     module.origin = SavedModelOrigin(folder, proto, meta_graph)
     index = GraphIndex(module)
@@ -74,11 +75,18 @@ def _parse(folder: Path) -> Any:
     return parse_binary("SavedModel", read_file(file), str(file))
 
 
-def _serving_meta_graph(proto: Any, folder: Path) -> Any:
+def _serving_meta_graph(proto: Any, folder: Path, tags: Sequence[str]) -> Any:
     if not proto.meta_graphs:
         raise PreliteError(
             "the SavedModel holds no graph: its file is empty or cut off", str(folder)
         )
+    held = {frozenset(each.meta_info_def.tags): each for each in proto.meta_graphs}
+    if tags and frozenset(tags) not in held:
+        known = "; ".join(",".join(sorted(each)) or "(none)" for each in held)
+        message = f"no graph has the tags {','.join(tags)}"
+        raise PreliteError(message, str(folder), f"the model has: {known}")
+    if tags:
+        return held[frozenset(tags)]
     return min(
         proto.meta_graphs,
         key=lambda each: ("serve" not in each.meta_info_def.tags, len(each.meta_info_def.tags)),

@@ -1,11 +1,14 @@
 """Cutting a SavedModel down to what some of its signatures need."""
 
-from collections.abc import Collection
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import Any
 
 from prelite.formats import schema
 from prelite.formats.endpoints import GraphIndex
-from prelite.formats.graphdef.writer import copy_fields
+from prelite.formats.graphdef.tensors import write_shape
+from prelite.formats.graphdef.writer import copy_fields, tensor_name
 from prelite.formats.saved_model.reader import (
     INIT_COLLECTIONS,
     INIT_SIGNATURE,
@@ -13,11 +16,52 @@ from prelite.formats.saved_model.reader import (
     initializers,
 )
 from prelite_passes.errors import PreliteError
-from prelite_passes.ir import Module, Tensor
+from prelite_passes.functions.trim import reachable_from
+from prelite_passes.ir import (
+    Attributes,
+    Block,
+    Function,
+    Module,
+    Node,
+    Rewriter,
+    Shape,
+    ShapeAttr,
+    Tensor,
+    Type,
+    Value,
+    walk,
+)
 from prelite_passes.ir.lazy_numpy import np
+from prelite_passes.ir.opcodes import PLACEHOLDERS
 from prelite_passes.ir.traversal import ancestors
+from prelite_passes.ir.types import STRING
 
 _ASSET_COLLECTION = "saved_model_assets"
+
+
+def chosen_signatures(
+    module: Module, names: Sequence[str], *, dense_only: bool = True
+) -> list[str]:
+    """Unless it is asked for, one that gives nothing is left out: TFLite has no such thing."""
+    declared = module.origin.meta_graph.signature_def
+    chosen = list(names or (name for name in module.signatures if declared[name].outputs))
+    if not chosen:
+        what = "no signature with outputs" if module.signatures else "no signature"
+        hint = "save it with tf.saved_model.save(model, path, signatures=...)"
+        raise PreliteError(f"the SavedModel has {what}", str(module.origin.folder), hint)
+    for name in chosen:
+        if name not in module.signatures:
+            known = ", ".join(module.signatures)
+            raise PreliteError(f"no signature is named '{name}'", hint=f"the model has: {known}")
+        if not declared[name].outputs:
+            raise PreliteError(f"the signature '{name}' has no outputs", hint="make it return one")
+        dense, ports = module.signatures[name], {*declared[name].inputs, *declared[name].outputs}
+        if dense_only and (others := ports - {*dense.inputs, *dense.outputs}):
+            raise PreliteError(
+                f"'{min(others)}' of the signature '{name}' is sparse or ragged",
+                hint="export a signature with dense tensors, or cut it off with --feed or --fetch",
+            )
+    return chosen
 
 
 def keep_for_serving(module: Module, signatures: Collection[str]) -> None:
@@ -36,8 +80,10 @@ def keep_for_serving(module: Module, signatures: Collection[str]) -> None:
             meta_graph.signature_def[key].CopyFrom(read.signature_def[key])
     module.origin = SavedModelOrigin(origin.folder, proto, meta_graph)
     module.signatures = {name: module.signatures[name] for name in signatures}
+    _cut_at_inputs(module)
     module.feeds = [value for s in module.signatures.values() for value in s.inputs.values()]
     outputs = [value for s in module.signatures.values() for value in s.outputs.values()]
+    _drop_idle_initializers(module, outputs)
     serving = [*(value.node for value in (*module.feeds, *outputs)), *initializers(module)]
     index = GraphIndex(module)
     saver = read.saver_def
@@ -50,6 +96,50 @@ def keep_for_serving(module: Module, signatures: Collection[str]) -> None:
     for function in module.functions:
         function.public = False
     module.graph.origin.library.ClearField("registered_gradients")
+
+
+def placeholder_for(value: Value, shape: Shape, module: Module, rewriter: Rewriter) -> Value:
+    """A new input that takes the place of `value`."""
+    type, attrs = Type(value.type.dtype, shape), Attributes({"shape": ShapeAttr(shape)})
+    node = Node("Placeholder", rewriter.names.fresh(f"{value.node.name}_fed"), (), [type], attrs)
+    module.graph.body.nodes.append(node)
+    rewriter.redirect(value, node.output)
+    return node.output
+
+
+def declare(module: Module, name: str) -> None:
+    """Make the SavedModel's own record of a signature say what the module's does."""
+    signature, definition = module.signatures[name], module.origin.meta_graph.signature_def[name]
+    sides = (signature.inputs, definition.inputs), (signature.outputs, definition.outputs)
+    for values, infos in sides:
+        infos.clear()
+        for key, value in values.items():
+            infos[key].name = tensor_name(value)
+            infos[key].dtype = getattr(value.type.dtype, "code", 0)
+            write_shape(value.type.shape, infos[key].tensor_shape)
+
+
+def _cut_at_inputs(module: Module) -> None:
+    """In TensorFlow 1 any tensor can be an input, such as what a training pipeline yields."""
+    signatures = module.signatures
+    inner = [
+        v for s in signatures.values() for v in s.inputs.values() if v.node.op not in PLACEHOLDERS
+    ]
+    with Rewriter(module, module.graph) as rewriter:
+        for value in dict.fromkeys(inner):
+            others = (s for s in signatures.values() if value not in s.inputs.values())
+            if value.node not in ancestors(v.node for s in others for v in s.outputs.values()):
+                placeholder_for(value, value.type.shape, module, rewriter)
+        for name, signature in signatures.items() if inner else ():
+            for side in signature.inputs, signature.outputs:
+                side |= {key: rewriter.current(value) for key, value in side.items()}
+            declare(module, name)
+    fed = {value for each in signatures.values() for value in each.inputs.values()}
+    for node in module.graph.body.nodes:
+        if node.op == "PlaceholderWithDefault" and node.output not in fed and node.inputs:
+            is_savers = node.output.type.dtype == STRING
+            if not is_savers:  # So that a switch on it folds.
+                node.op, node.attrs, node.origin = "Identity", Attributes(), None
 
 
 def asset_files(module: Module) -> list[Any]:
@@ -78,10 +168,33 @@ def forget_assets(module: Module) -> None:
     meta_graph.collection_def.pop(_ASSET_COLLECTION, None)
 
 
-def check_assets(module: Module) -> None:
+def check_assets(module: Module, *, follow_links: bool = False) -> None:
     """An asset's name or link must not lead to a file elsewhere on this machine."""
     folder = module.origin.folder.resolve()
     named = [folder / "assets" / asset.filename.replace("\0", "") for asset in asset_files(module)]
     for path in (*named, *folder.glob("assets*/**/*")):
-        if not path.resolve().is_relative_to(folder):
-            raise PreliteError(f"the asset '{path}' lies outside the model's folder", str(folder))
+        is_link = Path(os.path.normpath(path)).is_relative_to(folder)
+        if not path.resolve().is_relative_to(folder) and not (is_link and follow_links):
+            hint = "pass --trust if you made these links, as a download cache does" * is_link
+            raise PreliteError(
+                f"the asset '{path}' lies outside the model's folder", str(folder), hint
+            )
+
+
+def _drop_idle_initializers(module: Module, outputs: list[Value]) -> None:
+    """Filling a table that no signature reads would still put its ops into the file."""
+    needed = ancestors(value.node for value in outputs)
+    called = reachable_from(module, [Function("", [Block(nodes=list(needed))])])
+    nodes = [*needed, *(node for name in called for node in walk(module.functions[name]))]
+    shared = {node.attrs.get("shared_name") for node in nodes} - {None, ""}
+    pending = initializers(module)
+    for group in (node for node in pending if node.op == "NoOp"):
+        tables = {
+            step: [v.node for v in step.inputs if "Table" in v.node.op] for step in group.controls
+        }
+        group.controls = [
+            step
+            for step, own in tables.items()
+            if not own or any(t in needed or t.attrs.get("shared_name") in shared for t in own)
+        ]
+        pending += group.controls

@@ -80,6 +80,7 @@ def _saved_model_proto(module: Module, origin: SavedModelOrigin) -> Any:
             continue
         copy_fields(read, meta_graph, except_for=["graph_def"])
         write_graph(module, meta_graph.graph_def)
+        _forget_lost_nodes(meta_graph, read)
         for name, signature in module.signatures.items():
             _refine_infos(signature.inputs, meta_graph.signature_def[name].inputs)
             _refine_infos(signature.outputs, meta_graph.signature_def[name].outputs)
@@ -87,6 +88,20 @@ def _saved_model_proto(module: Module, origin: SavedModelOrigin) -> Any:
             if function := module.functions.get(name):
                 _refine_specs(function, concrete.canonicalized_input_signature)
     return proto
+
+
+def _forget_lost_nodes(meta_graph: Any, read: Any) -> None:
+    """TensorFlow 1's loader fails on a collection that names a node which is not there."""
+    if not meta_graph.collection_def:
+        return
+    names = {node.name for node in meta_graph.graph_def.node}
+    if not (lost := {node.name for node in read.graph_def.node} - names):
+        return
+    for key, collection in list(meta_graph.collection_def.items()):
+        if key in ("while_context", "cond_context"):
+            del meta_graph.collection_def[key]
+        elif kept := list(collection.node_list.value):
+            collection.node_list.value[:] = [n for n in kept if n.partition(":")[0] not in lost]
 
 
 def _refine_infos(values: dict[str, Value], infos: Any) -> None:

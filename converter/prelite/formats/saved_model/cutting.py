@@ -1,0 +1,159 @@
+"""Giving a SavedModel other inputs and outputs, by the names of its layers or nodes."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from prelite.formats.graphdef.writer import short_name
+from prelite.formats.saved_model.serving import declare, placeholder_for
+from prelite_passes.analysis.inference import Analysis
+from prelite_passes.errors import PreliteError
+from prelite_passes.ir import Module, Node, Rewriter, Signature, Value
+from prelite_passes.ir.opcodes import VARIABLES
+from prelite_passes.ir.traversal import ancestors, in_execution_order
+from prelite_passes.pipeline.base import nearest
+
+_CALL_SCOPES = re.compile(r"((Stateful)?PartitionedCall(_\d+)?/)+")
+
+
+class Places:
+    """The named places of one signature's graph, whose calls have been inlined."""
+
+    def __init__(self, module: Module, signature: Signature) -> None:
+        self._module = module
+        self._signature = signature
+        needed = ancestors(value.node for value in signature.outputs.values())
+        self.nodes = [node for node in in_execution_order(module.graph.body) if node in needed]
+        self.varying = set(signature.inputs.values())
+        """The values that depend on the inputs."""
+        for node in self.nodes:
+            if not self.varying.isdisjoint(node.inputs):
+                self.varying.update(node.outputs)
+
+    def find(self, name: str, role: str) -> dict[str, Value]:
+        """The values that a name stands for, each with a name for its port."""
+        ports = self._signature.inputs | self._signature.outputs
+        node_name, _, index = name.partition(":")
+        if name in ports and name not in self._layers:
+            return {name: ports[name]}
+        nodes = [node for node in self.nodes if node_name in (node.name, own_name(node))]
+        if nodes and (index or name not in self._layers):
+            values = [v for v in nodes[-1].outputs if str(v.index) == (index or "0")]
+        else:
+            values = self.leaving(self._layers.get(name, ()))
+        if not values:
+            known = [*self._layers, *map(own_name, self.nodes)]
+            message = f"the {role} '{name}' names no layer or node that computes from the inputs"
+            raise PreliteError(message, hint=nearest(name, known))
+        key = name.removesuffix(":0")
+        return {f"{key}_{n}" if n else key: value for n, value in enumerate(values)}
+
+    def leaving(self, nodes: Iterable[Node]) -> list[Value]:
+        """What these nodes compute from the inputs for the others. A mask comes last."""
+        inside = set(nodes)
+        read = [value for node in self.nodes if node not in inside for value in node.inputs]
+        found = dict.fromkeys([*read, *self._signature.outputs.values()])
+        values = [value for value in found if value.node in inside and value in self.varying]
+        return sorted(values, key=lambda value: str(value.type.dtype) == "bool")
+
+    def layer_around(self, nodes: Sequence[Node]) -> str | None:
+        """The outermost layer that holds all these nodes."""
+        holders = [
+            n for n in self._depths if self._depths[n] and set(nodes) <= set(self._layers[n])
+        ]
+        return min(holders, key=self._depths.__getitem__, default=None)
+
+    @cached_property
+    def _depths(self) -> dict[str, int]:
+        """0 for the scope of the whole model, 1 for its layers, and so on."""
+        depths: dict[str, int] = {}
+        for node in self.nodes:
+            for depth, scope in enumerate(self._scopes(node)):
+                depths.setdefault(scope, depth)
+        return depths
+
+    @cached_property
+    def _layers(self) -> dict[str, list[Node]]:
+        layers = defaultdict(list)
+        for node in self.nodes:
+            scopes = self._scopes(node)
+            for name in {*scopes, *("/".join(scopes[: n + 1]) for n in range(len(scopes)))}:
+                layers[name].append(node)
+        return dict(layers)
+
+    def _scopes(self, node: Node) -> list[str]:
+        scopes = own_name(node).split("/")[:-1]
+        return [_unnumbered(scope) for scope in scopes] if self._is_numbered else scopes
+
+    @cached_property
+    def _is_numbered(self) -> bool:
+        """Some versions of Keras 3 run the layer `dense` in the scope `dense_1`."""
+        handles = (node for node in self.nodes if node.op in VARIABLES)
+        owners = {
+            part for n in handles for part in (n.attrs.get("debug_name") or n.name).split("/")
+        }
+        scopes = {scope for node in self.nodes for scope in own_name(node).split("/")[:-1]}
+        return len(owners & set(map(_unnumbered, scopes))) > len(owners & scopes)
+
+
+def own_name(node: Node) -> str:
+    """Without the calls that it was inlined from."""
+    return _CALL_SCOPES.sub("", node.name)
+
+
+def _unnumbered(scope: str) -> str:
+    return re.sub(r"_\d+$", "", scope)
+
+
+def cut(analysis: Analysis, name: str, feeds: Sequence[str], fetches: Sequence[str]) -> None:
+    """An input that the outputs no longer need is dropped."""
+    module = analysis.module
+    signature = module.signatures[name]
+    places = Places(module, signature)
+    fed = {key: value for each in feeds for key, value in places.find(each, "feed").items()}
+    fetched = {key: value for each in fetches for key, value in places.find(each, "fetch").items()}
+    with Rewriter(module, module.graph) as rewriter:
+        for key, value in fed.items():
+            if value not in signature.inputs.values():
+                fed[key] = placeholder_for(value, analysis[value].shape, module, rewriter)
+        outputs = {key: rewriter.current(v) for key, v in (fetched or signature.outputs).items()}
+    _forget_order_after_inputs(module, set(signature.inputs.values()), outputs.values())
+    needed = ancestors(value.node for value in outputs.values())
+    if idle := [key for key in feeds if key in fed and fed[key].node not in needed]:
+        raise PreliteError(f"no output depends on the feed '{idle[0]}'")
+    inputs = {key: v for key, v in (fed | signature.inputs | fed).items() if v.node in needed}
+    for value in outputs.values():
+        value.type = value.type.with_shape(value.type.shape or analysis[value].shape)
+    module.signatures[name] = Signature(inputs, outputs)
+    declare(module, name)
+
+
+def _forget_order_after_inputs(
+    module: Module, inputs: set[Value], outputs: Iterable[Value]
+) -> None:
+    """A control edge must not keep the part that was cut off, and so the old input."""
+    needed = ancestors(
+        (value.node for value in outputs), lambda node: (v.node for v in node.inputs)
+    )
+    cut_off = {value.node for value in inputs} - needed
+    for node in in_execution_order(module.graph.body):
+        if node not in needed and not cut_off.isdisjoint(value.node for value in node.inputs):
+            cut_off.add(node)
+        node.controls = [each for each in node.controls if each not in cut_off]
+
+
+def feeds_after(places: Places, nodes: Sequence[Node]) -> list[str]:
+    """What to feed so that these nodes, and all that handles text, are cut off."""
+    takes_text = (
+        n for n in places.nodes if any(_is_opaque(v) and v in places.varying for v in n.inputs)
+    )
+    front = [node for node in (*nodes, *takes_text) if places.varying.intersection(node.outputs)]
+    if layer := places.layer_around([node for node in front if node.op != "Identity"]):
+        return [layer]
+    values = places.leaving(ancestors(front))
+    return [_CALL_SCOPES.sub("", short_name(value)) for value in values]
+
+
+def _is_opaque(value: Value) -> bool:
+    return str(value.type.dtype) == "string"

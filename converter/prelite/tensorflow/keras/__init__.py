@@ -1,0 +1,1 @@
+"""Loading Keras files of every age."""

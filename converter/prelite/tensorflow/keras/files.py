@@ -1,0 +1,101 @@
+"""The three ways in which Keras stores a model: HDF5, an archive, and that archive as a folder."""
+
+import json
+import shutil
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from prelite.common.files import decode_text
+from prelite_passes.errors import PreliteError
+
+_CONFIG, _METADATA, _WEIGHTS = "config.json", "metadata.json", "model.weights.h5"
+
+
+@dataclass
+class Stored:
+    """A private copy, which may be changed."""
+
+    path: Path
+    version: str
+    config: Any
+    is_theano: bool = False
+
+    @property
+    def is_hdf5(self) -> bool:
+        return self.path.is_file()
+
+    def to_load(self) -> str:
+        """The path of a file with the config as it is now."""
+        if self.is_hdf5:
+            with h5py.File(self.path, "r+") as file:
+                file.attrs["model_config"] = json.dumps(self.config)
+            return str(self.path)
+        (self.path / _CONFIG).write_text(json.dumps(self.config))
+        target = self.path.with_suffix(".keras")
+        with zipfile.ZipFile(target, "w") as archive:
+            for file in sorted(self.path.rglob("*")):
+                archive.write(file, file.relative_to(self.path))
+        return str(target)
+
+
+def copy_of(source: Path, scratch: Path) -> Stored:
+    if source.is_file() and h5py.is_hdf5(source):
+        return _hdf5(shutil.copyfile(source, scratch / "model.h5"))
+    folder = scratch / "archive"
+    if source.is_dir():
+        for file in (each for each in source.rglob("*") if each.is_file()):
+            (target := folder / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, target)
+    elif zipfile.is_zipfile(source):
+        with zipfile.ZipFile(source) as archive:
+            for member in archive.infolist():
+                member.filename = member.filename.replace("\\", "/")
+                archive.extract(member, folder)
+    else:
+        raise PreliteError("not a Keras model: the file is cut off, or of another format")
+    if any(folder.glob("*.npz")):
+        raise PreliteError("the weights may be pickled, which can run code")
+    if missing := [name for name in (_CONFIG, _METADATA) if not (folder / name).is_file()]:
+        raise PreliteError(f"not a Keras model: {missing[0]} is missing")
+    config, metadata = (
+        json.loads(decode_text((folder / name).read_bytes(), name)) for name in (_CONFIG, _METADATA)
+    )
+    if (folder / _WEIGHTS).is_file() and h5py.is_hdf5(folder / _WEIGHTS):
+        _mend_groups(folder / _WEIGHTS)
+    return Stored(folder, metadata["keras_version"], config)
+
+
+def _hdf5(path: Path) -> Stored:
+    with h5py.File(path, "r+") as file:
+        if "model_config" not in file.attrs:
+            hint = "build the model in Python, load these weights, and pass it to prelite.convert"
+            raise PreliteError("the file holds weights but no model", hint=hint)
+        version = _text(file.attrs.get("keras_version", "1.0"))
+        weights, names = file["model_weights"], list[str]()
+        weights.visit(names.append)
+        # Keras 1 names no backend, but only TensorFlow's variables end in `:0`.
+        is_old = version.startswith("1.") and not any(name.endswith(":0") for name in names)
+        backend = _text(file.attrs.get("backend", "theano" if is_old else ""))
+        if version.startswith("1."):
+            weights.attrs["keras_version"] = "1"  # Then Keras reorders the weights.
+        config = json.loads(_text(file.attrs["model_config"]))
+    return Stored(path, version, config, backend == "theano")
+
+
+def _mend_groups(path: Path) -> None:
+    """On Windows, Keras joined the parts of a weight's path with backslashes."""
+    with h5py.File(path, "r+") as file:
+        for name in sorted(name for name in file if "\\" in name):
+            for child in list(file[name]):
+                file.move(f"{name}/{child}", name.replace("\\", "/") + f"/{child}")
+            del file[name]
+        if "_layer_checkpoint_dependencies" in file and "layers" not in file:
+            file.move("_layer_checkpoint_dependencies", "layers")  # Its name in Keras 2.13.
+
+
+def _text(value: Any) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)

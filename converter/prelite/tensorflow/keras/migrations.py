@@ -1,0 +1,89 @@
+"""Keeping the meaning that a file had when it was written.
+
+The reference is loaded in the same way as the model, so verification cannot see a mistake here.
+"""
+
+import importlib
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from packaging.version import Version
+
+from prelite.tensorflow.keras import version_1
+from prelite.tensorflow.keras.config import Entry, entries, layers_in, settings
+from prelite_passes.errors import PreliteError
+
+_OP_MODULES = ("numpy", "nn", "core", "math", "image", "linalg")
+_ON_CUDNN = {"CuDNNLSTM": "LSTM", "CuDNNGRU": "GRU"}
+_OLD_UPSAMPLING = "UpSampling2DFromCorners"
+
+
+def migrate(config: Entry, version: Version, *, is_tf_keras: bool) -> None:
+    """`is_tf_keras` tells TensorFlow's own Keras from the stand-alone one of the same version."""
+    if version.major >= 3:
+        _name_op_modules(config)
+        return
+    if version.major < 2:
+        version_1.to_version_2(config)
+    version_1.replace_merges(config)
+    for layer in layers_in(config):
+        kind, own = layer["class_name"], settings(layer)
+        if kind in _ON_CUDNN:  # Keras converts their weights.
+            layer["class_name"] = _ON_CUDNN[kind]
+            own |= {"recurrent_activation": "sigmoid"}
+            own |= {"reset_after": True} if kind == "CuDNNGRU" else {}
+        if kind in ("GRU", "GRUCell"):
+            own.setdefault("reset_after", False)
+        if kind == "UpSampling2D" and own.get("interpolation") == "bilinear":
+            is_old = version < Version("2.4") and not is_tf_keras
+            layer["class_name"] = _OLD_UPSAMPLING if is_old else kind
+        for key, value in own.items():  # Old versions wrote a NumPy scalar as an object.
+            if isinstance(value, dict) and value.get("type") == "ndarray":
+                own[key] = value["value"]
+            elif isinstance(value, dict) and value.get("class_name") == "__numpy__":
+                own[key] = value["config"]["value"]
+
+
+def retired_objects(keras: Any) -> dict[str, Any]:
+    """What Keras 2 itself once had, and files name."""
+
+    class UpSampling2DFromCorners(keras.layers.UpSampling2D):  # type: ignore[misc]
+        """It did not yet take pixels by their centers."""
+
+        def call(self, inputs: Any) -> Any:
+            is_first = self.data_format == "channels_first"
+            pixels = tf.transpose(inputs, [0, 2, 3, 1]) if is_first else inputs
+            known = pixels.shape[1:3]
+            size = list(known) if known.is_fully_defined() else tf.shape(pixels)[1:3]
+            resized = tf.compat.v1.image.resize_bilinear(
+                pixels, np.array(self.size, "int32") * size
+            )
+            return tf.transpose(resized, [0, 3, 1, 2]) if is_first else resized
+
+    return {_OLD_UPSAMPLING: UpSampling2DFromCorners, "relu6": tf.nn.relu6}
+
+
+def flip_kernels(model: Any, keras: Any) -> None:
+    """Theano convolves where TensorFlow correlates."""
+    for layer in model.submodules:
+        kernels = [
+            w for w in getattr(layer, "weights", ()) if "kernel" in w.name and w.shape.rank > 2
+        ]
+        if not hasattr(layer, "kernel_size") or isinstance(layer, keras.layers.RNN) or not kernels:
+            continue
+        is_even = any(size % 2 == 0 for size in layer.kernel_size)
+        if layer.padding == "same" and (is_even or max(layer.strides) > 1):
+            raise PreliteError(f"Theano pads '{layer.name}' in a way that TensorFlow does not")
+        for kernel in kernels:
+            kernel.assign(np.flip(kernel.numpy(), tuple(range(kernel.shape.rank - 2))))
+
+
+def _name_op_modules(config: Entry) -> None:
+    """In HDF5, Keras 3 forgets which entries are ops. It then takes `Add` for the layer."""
+    modules = [importlib.import_module(f"keras.src.ops.{name}") for name in _OP_MODULES]
+    for entry in entries(config):
+        is_op = "inbound_nodes" in entry and entry["inbound_nodes"] and "module" not in entry
+        if is_op and "trainable" not in settings(entry):
+            home = next((each for each in modules if hasattr(each, entry["class_name"])), None)
+            entry.update({"module": home.__name__} if home else {})
