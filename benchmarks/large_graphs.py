@@ -1,5 +1,7 @@
 """GraphDefs of any size that give the passes work throughout. Each ends in the node `y`."""
 
+import re
+
 import numpy as np
 
 from fixtures import graphs as g
@@ -61,3 +63,30 @@ def datasets(size: int) -> g.Proto:
         )
     ]
     return g.graph(nodes, functions)
+
+
+def frames(size: int):
+    """A chain of TensorFlow 1 scans, each with a branch in its body."""
+    import tensorflow as tf
+
+    from fixtures import v1_programs
+
+    def step(state, row):
+        return tf.cond(row > 0, lambda: tf.sin(state), lambda: state + row)
+
+    one = v1_programs.frozen(lambda: tf.scan(step, v1_programs.v1.placeholder("float32", [4], "x")))
+    graph = type(one)(versions=one.versions, node=[n for n in one.node if n.name == "x"])
+    count, previous = size // len(one.node), "x"
+    for number in range(count):
+        prefix = f"copy{number}/"
+        for node in (each for each in one.node if each.name != "x"):
+            (copy := graph.node.add()).CopyFrom(node)
+            copy.name = prefix + node.name
+            names = (re.sub(r"^\^?", rf"\g<0>{prefix}", name) for name in node.input)
+            copy.input[:] = [previous if name == f"{prefix}x" else name for name in names]
+            copy.attr.pop("_class", None)
+            if node.op == "Enter":
+                copy.attr["frame_name"].s = prefix.encode()
+        previous = f"{prefix}y"
+    graph.node[-1].name = "y"
+    return graph

@@ -17,7 +17,8 @@ from prelite_passes.registry import BUILT_IN
 SIZES = (100_000, 10_000)
 FORMATS = {"graphdef": "mixed.pb", "pbtxt": "mixed.pbtxt", "mlir": "a.mlir", "SavedModel": "source"}
 PASSES = [name for name in BUILT_IN if name != "stream-recurrences"]  # That needs a layer.
-_HEADLINES = ("lower-ops", "prepare-for-tflite")
+_ON_FRAMES = "functionalize-control-flow", "tensor-arrays-to-lists"
+_HEADLINES = (_ON_FRAMES[0], "lower-ops", "prepare-for-tflite")
 _LOWERS = {
     "fold-branches": "StatelessIf",
     "optimize-functions": "PartitionedCall",
@@ -25,6 +26,8 @@ _LOWERS = {
     "fuse-maps": "MapDataset",
     "fuse-filters": "FilterDataset",
     "simplify": "Identity",
+    "functionalize-control-flow": "Merge",
+    "tensor-arrays-to-lists": "TensorArrayV3",
     "lower-ops": "Softplus",
     "lower-tensor-lists": "TensorListStack",
     "prepare-for-tflite": "StatelessIf",
@@ -56,6 +59,7 @@ def _write(folder: Path, size: int) -> None:
     (folder / "mixed.pb").write_bytes((mixed := large_graphs.mixed(size)).SerializeToString())
     (folder / "mixed.pbtxt").write_text(str(mixed))
     (folder / "datasets.pb").write_bytes(large_graphs.datasets(size).SerializeToString())
+    (folder / "frames.pb").write_bytes(large_graphs.frames(size).SerializeToString())
     (folder / "a.mlir").write_text(mlir.chain(size))
     as_saved_model(folder / "mixed.pb", folder, Loading(fetches=["y"]))
 
@@ -79,7 +83,9 @@ def _round_trip(folder: Path, format: str) -> Cost:
 def _transform(folder: Path, name: str) -> Cost:
     gc.disable()
     source = folder / ("datasets.pb" if name.startswith("fuse-") else "mixed.pb")
-    module = io.load(source, fetches=["y"])
+    module = io.load(folder / "frames.pb" if name in _ON_FRAMES else source, fetches=["y"])
+    if name == _ON_FRAMES[1]:
+        Pipeline.parse(_ON_FRAMES[0]).run(module)
     pipeline, before = Pipeline.parse(name), _ops(module)
     start = time.process_time()
     pipeline.run(module)

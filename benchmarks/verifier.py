@@ -21,7 +21,7 @@ from prelite.runtimes import litert
 from prelite.tflite.signatures import ports
 from prelite.verification.result import MismatchError
 
-_FILES_OF_A_KIND = 2
+_FILES_OF_A_KIND = 3
 _NOTICEABLE = 1e-5
 
 

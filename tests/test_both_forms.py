@@ -83,6 +83,9 @@ MODELS = {
     "fuse-map-filter": lambda x: total_of(rows(x).map(tf.sin).filter(lambda v: v[0, 0] > 0)),
     "lower-recurrences": loops.plain,
     "lower-tensor-lists": lambda x: tf.scan(lambda s, row: tf.sin(s) + row, x[0]),
+    "lower-block-cells": lambda x: tf.raw_ops.GRUBlockCell(
+        x=x[0], h_prev=-x[0], w_ru=weights(6, 6), w_c=weights(6, 3), b_ru=weights(6), b_c=weights(3)
+    )[3],
     "lower-ops": lambda x: tf.nn.softplus(x * 30),
     "lower-complex": lambda x: tf.abs(tf.exp(tf.complex(x, x * weights(3)))),
     "fold-zero-products": lambda x: tf.boolean_mask(x, x > 0) * 0.0 + 1,
@@ -118,6 +121,10 @@ def test_regions_which_only_mlir_has_are_outlined():
 
 
 def test_every_pass_is_shown_to_fire():
-    """Streaming changes a SavedModel's signatures, and has tests of its own."""
+    """The others need TensorFlow 1 or signatures, and have tests of their own."""
     covered = {*MODELS, *(each.partition("{")[0] for each in ON_PROGRAMS), "outline-regions"}
-    assert BUILT_IN.keys() - covered == {"stream-recurrences"}
+    assert BUILT_IN.keys() - covered == {
+        "stream-recurrences",
+        "functionalize-control-flow",
+        "tensor-arrays-to-lists",
+    }

@@ -83,7 +83,8 @@ def test_the_guides_rule_gives_tensorflows_results(tmp_path, monkeypatch):
     (source,) = (body for _, _, title, body in blocks if title)
     exec(source, vars(guide := ModuleType("guide")))
     (rule,) = rules_in(guide)
-    monkeypatch.setattr(lower_ops, "families", lambda: {"guide": [rule]})
+    families = {"guide": [rule], "block_cells": []}
+    monkeypatch.setattr(lower_ops, "families", lambda: families)
     model = rule_examples.Model(cases := rule_examples.cases_of([rule]), tmp_path / "model")
     signature = rule_examples.runner(prelite.convert(model.folder, verify=False).content)
     for case in cases:

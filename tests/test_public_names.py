@@ -9,7 +9,7 @@ import prelite
 from prelite.cli import main, opt
 from prelite_passes.registry import known_passes
 
-MODEL = "batch_size input_shapes feeds fetches"
+MODEL = "batch_size input_shapes feeds fetches tags custom_objects"
 FUNCTIONS = {
     "convert": f"model {MODEL} signatures recurrent streaming allow_custom_ops allow_flex quantize "
     "calibration quantize_io tolerance runtime verify trust progress inputs",
@@ -25,7 +25,7 @@ FUNCTIONS = {
     "has_same_signature": "first second",
 }
 OTHER_NAMES = "InterfaceIndex Pipeline PreliteError compose combine same_input lazy_conjunction"
-SHAPES = "batch-size input-shape feed fetch"
+SHAPES = "batch-size input-shape feed fetch tags custom-objects"
 FLAGS = {
     "convert": f"output {SHAPES} signature recurrent streaming runtime quantize calibration "
     "quantize-io tolerance allow-custom-ops allow-flex no-verify trust report verbose inputs",
@@ -48,6 +48,9 @@ PASSES = {
     "specialize-functions": "level composites",
     "pin-shapes": "batch-size input-shape",
     "lower-recurrences": "form no-fusion finder",
+    **dict.fromkeys(
+        ["functionalize-control-flow", "tensor-arrays-to-lists", "lower-block-cells"], ""
+    ),
     "lower-ops": "runtime integers",
     "stream-recurrences": "form input-shape steps",
     "prepare-for-tflite": "batch-size input-shape recurrent no-fusion streaming runtime",

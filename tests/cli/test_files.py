@@ -228,9 +228,10 @@ def test_tensorflow_1(build, name, tmp_path, capsys):
 
 
 @pytest.mark.parametrize("name", ["model", "frozen.pb"])
-def test_a_tensorflow_1_rnn_names_the_ops_that_block_it(name, tmp_path, refused):
-    save_v1(dynamic_rnn, tmp_path)
-    refused(name, "TensorArrayReadV3 (node 'while/TensorArrayReadV3')", by_opt=False)
+def test_a_tensorflow_1_rnn(name, tmp_path):
+    expected = save_v1(dynamic_rnn, tmp_path)
+    assert convert(name) == 0
+    np.testing.assert_allclose(result(), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("edge", ["b", "^b"])

@@ -19,7 +19,7 @@ BAD_FILES = {
     "cut.pbtxt": (b'node { name: "a"\n op: "No', "cut.pbtxt:2:"),
     "field.pbtxt": (b"nodes {}", "field.pbtxt:1:1"),
     "binary.pbtxt": (b"\xff\xfe", "not UTF-8"),
-    "graph.txt": (b"node {}", "cannot tell the format"),
+    "graph.txt": (b"a graph", "cannot tell the format"),
     "input.pb": (binary(g.node("a", "Neg", "gone")), "'gone' names no node"),
     "control.pb": (binary(g.node("a", "NoOp", "^gone")), "'gone' names no node"),
     "port.pb": (binary(g.placeholder(), g.node("a", "Neg", "x:1")), "names no output"),

@@ -144,7 +144,11 @@ def test_an_asset_cannot_leave_the_folder(with_vocabulary, tmp_path, way):
     if way == "link":
         (model / "assets" / "linked").symlink_to(tmp_path / "mine")
     with pytest.raises(prelite.PreliteError, match="outside the model's folder"):
-        prelite.convert(model, trust=True)
+        prelite.convert(model, trust=way != "link")
+    if way == "link":
+        content = prelite.convert(model, trust=True).content
+        calls = [{"word": np.array([b"yes", b"private", b"no"], object)}]
+        oracle.assert_matches(content, lambda word: {"output_0": [-1, 0, -1]}, calls)
 
 
 def test_names_stay_text_in_the_terminal_json_and_c(tmp_path, capsys):

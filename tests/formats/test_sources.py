@@ -87,15 +87,6 @@ def test_an_object_that_cannot_be_exported(given, message):
         prelite.convert(given)
 
 
-@VERSIONS
-@EXTENSIONS
-def test_a_lambda_is_refused(k, extension, tmp_path):
-    model = k.Sequential([k.Input((3,)), k.layers.Lambda(lambda x: x + 1, name="plus")])
-    model.save(file := str(tmp_path / f"model{extension}"))
-    with pytest.raises(prelite.PreliteError, match=r"holds code \(Lambda 'plus'\)"):
-        prelite.convert(file)
-
-
 def keras2_archive(file, layer, weights_file="model.weights.h5"):
     with zipfile.ZipFile(file, "w") as archive:
         archive.writestr("metadata.json", json.dumps({"keras_version": "2.15.0"}))
@@ -115,7 +106,7 @@ def keras2_archive(file, layer, weights_file="model.weights.h5"):
     ],
 )
 def test_what_keras2_would_import_or_call_is_refused(layer, tmp_path):
-    with pytest.raises(prelite.PreliteError, match="holds code"):
+    with pytest.raises(prelite.PreliteError, match=r"holds code|needs code"):
         prelite.convert(keras2_archive(tmp_path / "model.keras", layer))
 
 

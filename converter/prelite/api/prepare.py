@@ -9,10 +9,10 @@ from prelite.driver.context import new_context
 from prelite.driver.options import CustomObjects, Options
 from prelite.driver.preparation import rewrite
 from prelite.driver.workspace import open_workspace
-from prelite.formats.saved_model.serving import chosen_signatures
+from prelite.formats.saved_model.serving import chosen_signatures, keep_for_serving
 from prelite.formats.sources import Model
 from prelite_passes.analysis.flow import inference_functions, live_nodes
-from prelite_passes.ir.opcodes import CONTROL_FLOW
+from prelite_passes.ir.opcodes import CONTROL_FLOW, FRAME_OPS
 from prelite_passes.pipeline.remarks import Layer, Remark
 from prelite_passes.recurrent.recurrence import LAYER_NAME
 
@@ -54,7 +54,9 @@ def prepare(
     context = new_context()
     with open_workspace(model, options) as workspace:
         module = workspace.load()
-        chosen_signatures(module, options.signatures)
+        names = chosen_signatures(module, options.signatures)
+        if any(node.op in FRAME_OPS for node in live_nodes(module, module.graph)):
+            keep_for_serving(module, names)  # No function can hold what trains a TensorFlow 1 loop.
         manifest = rewrite(module, options, context, Path(output))
     nodes = (node for each in inference_functions(module) for node in live_nodes(module, each))
     needs_finish = bool(manifest.layers) or any(

@@ -18,6 +18,7 @@ from prelite.formats.saved_model.writer import write_saved_model
 from prelite.formats.sources import Loading, Model, as_saved_model, is_graph
 from prelite.workers.tensorflow import TENSORFLOW
 from prelite_passes.analysis.inference import analyze
+from prelite_passes.cleanup.simplify import Simplify
 from prelite_passes.functions.trim import TrimLibrary
 from prelite_passes.ir import Module
 from prelite_passes.pipeline import PassManager
@@ -69,6 +70,8 @@ class Workspace:
         PassManager(PrepareForTflite.flattening()).run(module, context := new_context())
         for name in names:
             cut(analyze(module, context), name, self.options.feeds, self.options.fetches)
+        keep_for_serving(module, names)
+        Simplify().run(module, context)  # Needless control edges would keep what was cut off.
         keep_for_serving(module, names)
         TrimLibrary().run(module, context)
 

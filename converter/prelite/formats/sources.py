@@ -8,12 +8,13 @@ from typing import Any, TypeAlias
 
 from prelite.common.calls import Ports
 from prelite.formats import io
-from prelite.formats.endpoints import set_endpoints
+from prelite.formats.endpoints import GraphIndex, set_endpoints
 from prelite.formats.graphdef.writer import short_name
 from prelite.formats.mlir.to_graph import DEFAULT_SIGNATURE, Graph, to_graph
 from prelite.formats.recognition import check_downloaded, is_keras
 from prelite.formats.saved_model.package import package
 from prelite.formats.saved_model.port_order import port_order, put_in_order
+from prelite.formats.saved_model.serving import declare
 from prelite.formats.saved_model.trust import check_harmless
 from prelite.formats.saved_model.variables import restore_originals
 from prelite.formats.saved_model.writer import write_saved_model
@@ -87,10 +88,27 @@ def _mended(module: Module, scratch: Path, how: Loading) -> Module:
             check_harmless(module)
         workers.export.add_signatures(module.origin.folder.absolute(), tags, scratch / "signed")
         module, tags = io.load(scratch / "signed"), ()
+    elif not module.signatures and not meta_graph.HasField("object_graph_def"):
+        _sign(module, how)
+        write_saved_model(module, scratch / "signed")
+        module = io.load(scratch / "signed", tags=tags, trust=how.trust)
     if restore_originals(module):
         write_saved_model(module, scratch / "mended")
         module = io.load(scratch / "mended", tags=tags)
     return module
+
+
+def _sign(module: Module, how: Loading) -> None:
+    """A TensorFlow 1 graph with no signature has training in it too, so its outputs need naming."""
+    if not how.fetches:
+        hint = "name its outputs with --fetch"
+        raise PreliteError("the SavedModel has no signature", str(module.origin.folder), hint)
+    index = GraphIndex(module)
+    outputs = {name.removesuffix(":0"): index.value(name, "fetch") for name in how.fetches}
+    needed = ancestors(value.node for value in outputs.values())
+    nodes = (node for node in module.graph.body.nodes if node in needed and node.op in PLACEHOLDERS)
+    module.signatures[DEFAULT_SIGNATURE] = Signature({n.name: n.output for n in nodes}, outputs)
+    declare(module, DEFAULT_SIGNATURE)
 
 
 def _from_graph(model: Path, scratch: Path, feeds: Sequence[str], fetches: Sequence[str]) -> Module:

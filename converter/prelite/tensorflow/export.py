@@ -5,6 +5,7 @@ This runs wherever the object lives: in the worker for a file, else in the calle
 
 import importlib
 import inspect
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -61,7 +62,12 @@ def _is_model_of(package: str, model: Any) -> bool:
 
 
 def _spec(tensor: Any, name: str) -> Any:
-    return tf.TensorSpec(tensor.shape, tensor.dtype, name)
+    return tf.TensorSpec(tensor.shape, tensor.dtype, _port_name(name))
+
+
+def _port_name(name: str) -> str:
+    """Keras allows spaces and more in a name, and a signature does not."""
+    return re.sub(r"[^A-Za-z0-9_./>-]", "_", name)
 
 
 def _export_keras3(model: Any, folder: Path) -> None:
@@ -114,7 +120,7 @@ def _export_keras2(model: Any, folder: Path) -> Ports:
     ]
     owner.captured = [*function.variables, *tables]
     tf.saved_model.save(owner, str(folder), function)
-    return Ports(tuple(model.input_names or ()), tuple(names))
+    return Ports(tuple(map(_port_name, model.input_names or ())), tuple(names))
 
 
 def _export_function(function: Any, folder: Path) -> None:

@@ -44,5 +44,7 @@ def _moved(values: Array, share: float, random: np.random.Generator) -> Array:
     """Whole numbers stay: they may be padding, counts or indices."""
     if values.dtype.kind not in "fc":
         return values
+    if not values.any():  # Silence has no last place, and a model may divide 0 by 0 on it.
+        return np.asarray(share * random.standard_normal(values.shape), values.dtype)
     moved = values * (1 + share * random.choice([-1, 1], values.shape))
     return np.where(values == np.round(values), values, moved).astype(values.dtype)

@@ -47,11 +47,10 @@ class Extractor:
         cloner = Cloner({value: arguments[position] for value, position in bound.items()})
         copies = cloner.clone_nodes(nodes)
         inside = set(copies)
+        forget_colocation(copies)
         for node in copies:
             node.name = node.name or names.fresh(node.op)
             node.controls = [control for control in node.controls if control in inside]
-            if "_class" in node.attrs:
-                node.attrs = node.attrs.without("_class")
             if node.op in ("RefSwitch", "RefMerge", "RefIdentity"):
                 node.op = node.op.removeprefix("Ref")
                 for value in node.outputs:
@@ -70,6 +69,13 @@ class Extractor:
 
     def has_effects(self, functions: Iterable[Function]) -> bool:
         return any(map(self.effects.of_function, functions))
+
+
+def forget_colocation(nodes: Iterable[Node]) -> None:
+    """A node may be placed with one that has gone, or is now in another function."""
+    for node in nodes:
+        if "_class" in node.attrs:
+            node.attrs = node.attrs.without("_class")
 
 
 def plain(type: Type) -> Type:

@@ -57,6 +57,10 @@ def frames_of(nodes: list[Node]) -> list[Frame]:
         for each in (each for each in dependencies(node) if each.op in NEXT_ITERATIONS):
             if node.op not in MERGES or homes[each] is not homes[node] or each in node.controls:
                 raise MalformedError(each, "is read by something other than a Merge of its frame")
+    for frame in frames.values():
+        if len(tests := [node for node in frame.nodes if node.op == "LoopCond"]) != 1:
+            count = f"{len(tests)} LoopCond nodes" if tests else "no LoopCond"
+            raise MalformedError((tests or frame.nodes)[0], f"is in a frame with {count}")
     return [root, *frames.values()]
 
 
@@ -66,9 +70,6 @@ def collapse(
     """The While for a frame that has no other left inside it. `finish` gets each new function."""
     enters = [node for node in frame.nodes if node.op in ENTERS]
     tests = [node for node in frame.nodes if node.op == "LoopCond"]
-    if len(tests) != 1:
-        count = f"{len(tests)} LoopCond nodes" if tests else "no LoopCond"
-        raise MalformedError((tests or enters)[-1], f"is in a frame with {count}")
     carried = {node: _carried(node) for node in frame.nodes if _is_loop_merge(node)}
     starts = {enter for enter, _ in carried.values()}
     switches = [n for n in frame.nodes if n.op in SWITCHES and n.inputs[-1] is tests[0].output]
@@ -77,8 +78,11 @@ def collapse(
     members = {node: None for node in frame.nodes if node not in plumbing}
     read = {value for node in (*members, *tests, *switches) for value in node.inputs}
     read.update(step.inputs[0] for _, step in carried.values())
-    fixed = [each for each in enters if each not in starts or each.output in read]
+    invariants = [each for each in enters if each not in starts or each.output in read]
+    by_source = {each.inputs[0]: each for each in invariants}  # A value may enter many times.
+    fixed = list(by_source.values())
     bound = {node.output: position for position, node in enumerate((*carried, *fixed))}
+    bound |= {each.output: bound[by_source[each.inputs[0]].output] for each in invariants}
     positions = {}
     for switch in switches:
         if (position := bound.get(_past_copies(switch.inputs[0]))) is None:

@@ -4,7 +4,12 @@ from dataclasses import dataclass
 
 from prelite_passes.analysis.effects import Effects
 from prelite_passes.control_flow.dead_branches import fold_switches
-from prelite_passes.control_flow.extraction import Extractor, MalformedError, forward_order
+from prelite_passes.control_flow.extraction import (
+    Extractor,
+    MalformedError,
+    forget_colocation,
+    forward_order,
+)
 from prelite_passes.control_flow.frames import collapse, frames_of
 from prelite_passes.control_flow.switches import Branches
 from prelite_passes.ir import Function, Module, Node, Value
@@ -56,6 +61,7 @@ class _Functionalizer:
             "branches folded", fold_switches(module, function, _live(module, function))
         )
         spare = [node for node in body.nodes if node in module.housekeeping]
+        frames_of(_live(module, function))  # A malformed one is an error even if it would stay.
         if obstacle := self._obstacle(function):
             message = f"TensorFlow 1 control flow stays, since {obstacle[1]}"
             self._remarks.warn(message, function.where(obstacle[0]))
@@ -63,6 +69,7 @@ class _Functionalizer:
             body.nodes = _live(module, function)
             self._collapse_loops(function)
             self._collapse_branches(function)
+            forget_colocation(body.nodes)
         kept = [node for node in body.nodes if node not in module.housekeeping]
         body.nodes = [*kept, *_still_fed(spare, set(kept))]
         gone = before.difference(body.nodes)

@@ -67,7 +67,7 @@ class Branches:
 
     def _original(self, value: Value) -> Value:
         """Switches on one predicate each get their own copy of it."""
-        while value.node.op == "Identity" and not value.node.controls:
+        while value.node.op == "Identity":
             value = value.node.inputs[0]
         return self._original(value.node.inputs[0]) if value.node in self._selectors else value
 
@@ -150,9 +150,9 @@ class Branches:
             first.device,
             location=first.location,
         )
-        node.wait_for(
-            n for each in (*everything, *switches) for n in each.controls if n not in inside
-        )
+        awaited = [control for each in (*everything, *switches) for control in each.controls]
+        awaited += [each.inputs[1].node for each in switches if each.inputs[1].node.controls]
+        node.wait_for(each for each in awaited if each not in inside)
         builder.nodes.append(node)
         for merge, output in zip(merges, node.outputs, strict=True):
             if merge.outputs[1] in read:

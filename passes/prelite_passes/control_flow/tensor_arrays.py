@@ -13,6 +13,7 @@ from prelite_passes.analysis.constants import constant_of, source_of
 from prelite_passes.analysis.effects import Effects
 from prelite_passes.analysis.flow import inference_functions, invocations, live_nodes
 from prelite_passes.analysis.inference import Analysis, analyze
+from prelite_passes.control_flow.extraction import forget_colocation
 from prelite_passes.ir import Builder, Function, Module, Node, Rewriter, ShapeAttr, Type, Value
 from prelite_passes.ir.builder import Operand
 from prelite_passes.ir.opcodes import CONTROL_FLOW, DERIVED_ATTRIBUTES, IDENTITIES, WHILES
@@ -47,6 +48,7 @@ class TensorArraysToLists(Pass):
         analysis = analyze(module, context)
         flow = _Flow(module, functions)
         arrays: dict[Node, Node] = {}
+        only_read: set[Node] = set()  # Filled at once, so its size does not matter.
         for function in functions:
             for node in (each for each in live_nodes(module, function) if each.op == _CREATE):
                 handles, lists = map(flow.copies, node.outputs)
@@ -56,14 +58,23 @@ class TensorArraysToLists(Pass):
                     context.remarks.remark(message, function.where(node))
                     continue
                 arrays |= dict.fromkeys([node, *users], node)
+                if sum(each.op != "TensorArrayReadV3" for each in users) == 1:
+                    only_read.add(node)
                 flow.retype(handles, Type(INT32, ()))
                 flow.retype(lists, _LIST)
                 context.remarks.count("tensor arrays lowered")
-        for function in functions:
-            with Rewriter(module, function) as rewriter:
-                for node in (each for each in live_nodes(module, function) if each in arrays):
-                    values = _as_list_op(rewriter.before(node), node, arrays[node], analysis)
-                    rewriter.replace(node, values)
+        rewriters = {function: Rewriter(module, function) for function in functions}
+        sites = [(rewriters[f], n) for f in functions for n in live_nodes(module, f) if n in arrays]
+        # All are built before any is replaced, since each looks at the others.
+        made = [
+            _as_list_op(each.before(node), node, arrays[node], analysis, arrays[node] in only_read)
+            for each, node in sites
+        ]
+        for (rewriter, node), values in zip(sites, made, strict=True):
+            rewriter.replace(node, values)
+        for function, rewriter in rewriters.items():
+            rewriter.apply()
+            forget_colocation(live_nodes(module, function))
             restate_results(function)
         _forget_effects(module, context, functions)
 
@@ -125,7 +136,9 @@ def _fits(node: Node, handles: set[Value], lists: set[Value]) -> bool:
     return node.op == _CLOSE or node.inputs[-1] in lists
 
 
-def _as_list_op(b: Builder, node: Node, array: Node, analysis: Analysis) -> list[Value]:
+def _as_list_op(
+    b: Builder, node: Node, array: Node, analysis: Analysis, any_size: bool
+) -> list[Value]:
     module = analysis.module
     shape, dtype = _element_shape(node, array), array.attrs["dtype"]
     grows = bool(array.attrs.get("dynamic_size"))
@@ -146,7 +159,7 @@ def _as_list_op(b: Builder, node: Node, array: Node, analysis: Analysis) -> list
             return op("GetItem", flow, *operands, shape)
         case "TensorArraySizeV3":
             return op("Length", flow)
-        case "TensorArrayScatterV3" if is_new and _fills(operands, array, analysis):
+        case "TensorArrayScatterV3" if is_new and _fills(operands, array, analysis, any_size):
             return op("FromTensor", operands[1], shape)
         case "TensorArrayScatterV3":
             return op("ScatterIntoExistingList", flow, operands[1], operands[0])
@@ -182,11 +195,11 @@ def _number(value: Value, module: Module) -> Value | int:
     return source_of(value, module) if known is None else int(known)
 
 
-def _fills(operands: list[Value], array: Node, analysis: Analysis) -> bool:
+def _fills(operands: list[Value], array: Node, analysis: Analysis, any_size: bool) -> bool:
     """Whether a scatter gives a new array all its items, in order."""
     module = analysis.module
     count, size = _count(operands[0], module), _number(array.inputs[0], module)
-    if count is None or size in (count, 0):
+    if count is None or any_size or size in (count, 0):
         return count is not None
     rows = (analysis[operands[1]].dims or [None])[0]
     return rows is not None and rows == analysis[array.inputs[0]].scalar()

@@ -183,6 +183,8 @@ def _from_types(node: Node, key: str) -> Any:
     inner = next((each for value in values for each in subtypes(value.type)), None)
     if key == "output_shapes" and (node.op in WHILES or not node.attrs.function_keys()):
         return tuple(ShapeAttr(value.type.shape) for value in node.outputs)
+    if (node.op, key) == ("PlaceholderWithDefault", "shape"):
+        return ShapeAttr(node.output.type.shape)
     if inner and node.op == "VarHandleOp":
         return {"dtype": inner.dtype, "shape": ShapeAttr(inner.shape)}.get(key)
     is_list = key == "element_dtype" and all(subtypes(value.type) for value in node.outputs)

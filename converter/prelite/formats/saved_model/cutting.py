@@ -38,7 +38,7 @@ class Places:
         if name in ports and name not in self._layers:
             return {name: ports[name]}
         nodes = [node for node in self.nodes if node_name in (node.name, own_name(node))]
-        if nodes and (index or name not in self._layers):
+        if nodes:
             values = [v for v in nodes[-1].outputs if str(v.index) == (index or "0")]
         else:
             values = self.leaving(self._layers.get(name, ()))

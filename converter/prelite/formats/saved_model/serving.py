@@ -190,7 +190,7 @@ def _drop_idle_initializers(module: Module, outputs: list[Value]) -> None:
     pending = initializers(module)
     for group in (node for node in pending if node.op == "NoOp"):
         tables = {
-            step: [v.node for v in step.inputs if "Table" in v.node.op] for step in group.controls
+            step: [n for n in ancestors([step]) if "HashTable" in n.op] for step in group.controls
         }
         group.controls = [
             step

@@ -38,11 +38,17 @@ def migrate(config: Entry, version: Version, *, is_tf_keras: bool) -> None:
         if kind == "UpSampling2D" and own.get("interpolation") == "bilinear":
             is_old = version < Version("2.4") and not is_tf_keras
             layer["class_name"] = _OLD_UPSAMPLING if is_old else kind
-        for key, value in own.items():  # Old versions wrote a NumPy scalar as an object.
+        for key, value in own.items():  # Some versions wrote objects that none can read.
+            if key.endswith("activation") and "module" not in layer and _is_function(value):
+                own[key] = value["config"]
             if isinstance(value, dict) and value.get("type") == "ndarray":
                 own[key] = value["value"]
             elif isinstance(value, dict) and value.get("class_name") == "__numpy__":
                 own[key] = value["config"]["value"]
+
+
+def _is_function(value: Any) -> bool:
+    return isinstance(value, dict) and value.get("class_name") == "function"
 
 
 def retired_objects(keras: Any) -> dict[str, Any]:
