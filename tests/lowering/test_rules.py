@@ -7,9 +7,12 @@ import pytest
 import prelite
 from fixtures import oracle
 from fixtures.rule_examples import Model, cases_of, runner
+from prelite.common.calls import Call
+from prelite.runtimes import litert
 from prelite_passes.lowering.lower_ops import families
+from prelite_passes.ops import targets
 
-CASES = {family: cases_of(rules) for family, rules in families().items()}
+CASES = {family: cases_of(rules) for family, rules in families().items() if family != "micro"}
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +58,19 @@ def test_an_example_gives_tensorflows_results(converted, family, case):
 @pytest.mark.parametrize("family", CASES)
 def test_each_rule_fires_on_its_examples(converted, family):
     fired = converted(family)[2]
-    for rule in families()[family]:
+    for rule in (each for each in families()[family] if each.examples):
         own = {(rule, case.name) for case in CASES[family] if case.rule is rule}
         assert own & fired, rule.name
+
+
+@pytest.mark.parametrize("case", cases_of(families()["micro"]), ids=lambda case: case.name)
+def test_an_example_for_micro(case, tmp_path, monkeypatch):
+    model = Model([case], tmp_path / "model")
+    content = prelite.convert(model.folder, runtime="micro", verify=False).content
+    model.check(
+        case, lambda **inputs: litert.jobs.run("micro", content, [Call(case.name, inputs)])[0]
+    )
+    if case.op in targets.LACKING_ON_MICRO:
+        monkeypatch.setattr(targets, "LACKING_ON_MICRO", frozenset())
+        with pytest.raises(prelite.PreliteError, match="Micro has no kernel"):
+            prelite.convert(model.folder, runtime="micro", verify=False)

@@ -15,6 +15,7 @@ from prelite.driver.workspace import Workspace
 from prelite.quantization.calibration import quantize
 from prelite.tflite import flatbuffer
 from prelite.tflite.finish import finish
+from prelite.tflite.micro import fit_to_micro
 from prelite.tflite.signatures import add_aliases, order_ports, output_names
 from prelite.verification.candidate import Candidate
 from prelite.verification.locate import locate
@@ -71,6 +72,8 @@ class Attempt:
             content = self._quantize(content, samples)
         model = flatbuffer.parse(content)
         finish(model, prepared.manifest)
+        if self.options.runtime == "micro":
+            fit_to_micro(model)
         if lost := prepared.own_signatures.keys() - output_names(model).keys():
             raise PreliteError(
                 f"the TFLite converter left out the signature {', '.join(sorted(lost))}",
@@ -87,7 +90,10 @@ class Attempt:
 
     @cached_property
     def candidate(self) -> Candidate:
-        mode = self.options.quantize or flatbuffer.quantization_mode(self.model)
+        is_trained = any(op.startswith("FakeQuant") for op in self.prepared.op_locations)
+        mode = self.options.quantize or (
+            flatbuffer.quantization_mode(self.model) if is_trained else None
+        )
         return Candidate(self.content, self.options.runtime, mode, self.pieces)
 
     @cached_property
@@ -156,7 +162,7 @@ class Attempt:
             )
         except MissingOpsError as error:
             declined = self.remarks.declined
-            failure = missing_ops.explain(error.ops, prepared.op_locations, declined)
+            failure = missing_ops.explain(error.ops, prepared, declined)
             raise with_front_end(failure, prepared, {each.op for each in error.ops}) from None
         except PreliteError as error:
             raise with_front_end(error, prepared, set()) from None

@@ -1,5 +1,6 @@
 """The prepare stage: from the source model to the SavedModel that the converter is given."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -83,8 +84,12 @@ def _restructure(module: Module, options: Options, context: Context) -> None:
     PassManager(_preset(options).restructuring()).run(module, context)
 
 
-def _lower(module: Module, options: Options, context: Context, target: Path) -> Manifest:
+def _lower(
+    module: Module, options: Options, context: Context, target: Path, serves: Sequence[str] = ()
+) -> Manifest:
     PassManager(_preset(options).lowering()).run(module, context)
+    if serves:  # A table may have lost its last reader.
+        keep_for_serving(module, serves)
     embed_vocabularies(module, context)
     _keep_names_apart(module)
     manifest = manifest_of(module, context, module.signatures)
@@ -131,7 +136,7 @@ def prepare_for_converter(workspace: Workspace, options: Options, context: Conte
         context.remarks.warn(
             f"{message}; export it with training=False", module.graph.where(sign[0])
         )
-    manifest = _lower(module, options, context, folder)
+    manifest = _lower(module, options, context, folder, serves=own)
     specs |= {alias: specs[name] for alias, name in aliases.items()}
     streams = {name: module.signatures[aliases.get(name, name)].stream for name in specs}
     opened = cache(partial(_opened, workspace, tags, own, aliases))

@@ -16,6 +16,7 @@ _FILTERS = (
     _Op.NON_MAX_SUPPRESSION_V4,
     _Op.NON_MAX_SUPPRESSION_V5,
     _Op.RANGE,
+    _Op.IF,
 )
 _RESIZERS = (
     *_FILTERS,
@@ -28,20 +29,21 @@ _RESIZERS = (
     _Op.PAD,
     _Op.BROADCAST_TO,
     _Op.TOPK_V2,
-    _Op.IF,
     _Op.WHILE,
 )
 
 
 def copy_shrinking_outputs(model: schema.ModelT) -> None:
-    if not any(Subgraph(model, graph).ops(code) for graph in model.subgraphs for code in _FILTERS):
-        return
+    filters = any(Subgraph(model, g).ops(code) for g in model.subgraphs for code in _FILTERS)
     for number in sorted({entry.subgraphIndex for entry in model.signatureDefs or ()}):
         subgraph = Subgraph(model, graph := model.subgraphs[number])
         for place, tensor in enumerate(list(graph.outputs)):
             writer, entry = subgraph.writer(tensor), graph.tensors[tensor]
             is_open = -1 in (entry.shapeSignature or ()) and subgraph.can_copy(tensor)
-            if is_open and writer and builtin_code(model, writer) in _RESIZERS:
+            # With static inputs, an open size can only come from values.
+            inputs = (graph.tensors[each].shapeSignature or () for each in graph.inputs or ())
+            may_shrink = filters or not any(-1 in each for each in inputs)
+            if is_open and may_shrink and writer and builtin_code(model, writer) in _RESIZERS:
                 subgraph.copy_output(place)
                 copy = graph.tensors[graph.outputs[place]]
                 copy.name, entry.name = entry.name, copy.name

@@ -30,8 +30,9 @@ def outline_of(module: Module, aliases: Mapping[str, str]) -> Outline:
     branches = dict(pair for f, n in nodes if not is_guarded(f) for pair in _branches(module, n))
     dtypes = {value.type.dtype for _, node in nodes for value in node.outputs}
     precision = max(unit * (dtype in dtypes) for dtype, unit in _UNITS_OF_ROUNDING.items())
+    has_angles = any(node.op in ("Angle", "Atan2") for _, node in nodes)
     is_slow = sum("Conv" in node.op for _, node in nodes) >= _MANY_CONVOLUTIONS
-    return Outline(branches, frozenset(fixed), stubs, precision, is_slow)
+    return Outline(branches, frozenset(fixed), stubs, precision, has_angles, is_slow)
 
 
 def stub_called(module: Module, node: Node) -> Function | None:

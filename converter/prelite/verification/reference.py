@@ -27,6 +27,8 @@ class Outline:
     """Those that come from a composite whose body is a stand-in, with that composite's name."""
     precision: float = 0
     """The unit of rounding, if the model computes in less than float32."""
+    has_angles: bool = False
+    """The angle of a zero depends on its sign, which no two Fourier transforms agree on."""
     is_slow: bool = False
     """A call takes long enough to be worth a process of its own."""
 

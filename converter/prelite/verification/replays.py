@@ -28,16 +28,24 @@ def nudged(source: Source, calls: Sequence[Call]) -> Iterator[list[tuple[float, 
     With each comes the factor from its movement to the error that it explains.
     """
     unit = max(source.outline.precision, unit_of_rounding(np.dtype(np.float32)))
+    move = _moved_off_zero if source.outline.has_angles else _moved
     for seed, units in enumerate(_UNITS, 1):
         factor, pair = max(2, ALLOWANCE / units), []
         for share in units * unit, -units * unit:
             random = np.random.default_rng(seed)
             moved = [
-                replace(call, inputs={k: _moved(v, share, random) for k, v in call.inputs.items()})
+                replace(call, inputs={k: move(v, share, random) for k, v in call.inputs.items()})
                 for call in calls
             ]
             pair.append((factor, source.varied(seed, share).run(moved)))
         yield pair
+
+
+def _moved_off_zero(values: Array, share: float, random: np.random.Generator) -> Array:
+    if values.dtype.kind != "f":
+        return values
+    noise = share**2 * random.standard_normal(values.shape) * np.sign(share)
+    return np.where(values == 0, noise, _moved(values, share, random)).astype(values.dtype)
 
 
 def _moved(values: Array, share: float, random: np.random.Generator) -> Array:

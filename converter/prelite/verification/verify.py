@@ -104,7 +104,8 @@ class Verifier:
         count = _CALLS_WHEN_SLOW if source.outline.is_slow and is_plain else inputs.CALLS
         count = _CALLS_FOR_NOISE if mode else count
         # Quantized ranges are made for the usual values, and clip any others.
-        return Planner(source, name, specs, count, with_extremes=not mode)
+        is_plain_float = not (mode or source.outline.precision)  # And 16 bits overflow.
+        return Planner(source, name, specs, count, with_extremes=is_plain_float)
 
     def _first_plan(self, source: Source, mode: str | None) -> list[Series]:
         if self.samples:

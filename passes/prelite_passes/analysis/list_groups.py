@@ -12,9 +12,10 @@ from prelite_passes.ir.opcodes import IDENTITIES, WHILES
 from prelite_passes.ir.types import VARIANT
 from prelite_passes.ops.facts import Dims, Joiner
 
-CREATORS = ("TensorListReserve", "EmptyTensorList", "TensorListFromTensor")
-WRITERS = ("TensorListSetItem", "TensorListPushBack")
-READERS = ("TensorListGetItem", "TensorListStack", "TensorListGather")
+CREATORS = ("TensorListReserve", "EmptyTensorList", "TensorListFromTensor", "TensorListScatterV2")
+WRITERS = ("TensorListSetItem", "TensorListPushBack", "TensorListScatterIntoExistingList")
+CONCATS = ("TensorListConcat", "TensorListConcatV2")
+READERS = ("TensorListGetItem", "TensorListStack", "TensorListGather", *CONCATS)
 
 
 @dataclass
@@ -31,7 +32,8 @@ class ListGroup:
         for _, node in self.nodes:
             items = node.outputs if node.op in READERS else ()
             items = node.inputs[-1:] if node.op in WRITERS else items
-            for value in node.inputs[:1] if node.op == "TensorListFromTensor" else items:
+            items = node.inputs[-2:] if node.op == WRITERS[2] else items
+            for value in node.inputs[:1] if node.op in CREATORS[2:] else items:
                 if isinstance(value.type.dtype, DType):
                     return value.type.dtype
         return None

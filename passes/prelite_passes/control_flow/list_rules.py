@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from prelite_passes.ir.types import VARIANT
+from prelite_passes.ir.types import INT32, INT64, VARIANT
 from prelite_passes.rewrite.rule import Rule
 from prelite_passes.rewrite.rules import (
     Builder,
@@ -16,6 +16,9 @@ from prelite_passes.rewrite.rules import (
     Size,
     lowers,
 )
+
+AS_ROWS = "_prelite_as_rows"
+"""On the ops of a list whose tensor holds its items end to end, not stacked."""
 
 
 def _on_dense(*ops: str) -> Callable[[Callable[..., Any]], Rule]:
@@ -44,6 +47,39 @@ def _widened(b: Builder, dense: Expr, item: Expr) -> Expr:
     return b.op("BroadcastTo", dense, [dense.size(0), *item.sizes])
 
 
+def _appended(b: Builder, dense: Expr, rows: Expr) -> Expr:
+    if None in dense.shape[1:]:
+        dense = b.op("BroadcastTo", dense, [dense.size(0), *rows.sizes[1:]])
+    return b.concat([dense, rows], 0)
+
+
+def _scattered(b: Builder, dense: Expr, rows: Expr, indices: Expr) -> Expr:
+    short = b.maximum(b.max(b.concat([indices, [-1]], 0), 0) + 1 - dense.size(0), 0)
+    dense = _appended(b, dense, b.zeros([short, *rows.sizes[1:]], rows.dtype))
+    return b.op("TensorScatterUpdate", dense, indices[:, None], rows)
+
+
+@_on_dense("TensorListScatterIntoExistingList")
+def scatter(b: Builder, dense: Expr, rows: Expr, indices: Expr) -> Expr:
+    return _scattered(b, dense, rows, indices)
+
+
+@_on_dense("TensorListScatterV2")
+def scatter_anew(b: Builder, rows: Expr, indices: Expr, element_shape: Expr, length: Expr) -> Expr:
+    return _scattered(
+        b, b.zeros([b.maximum(length, 0), *rows.sizes[1:]], rows.dtype), rows, indices
+    )
+
+
+@_on_dense("TensorListConcat", "TensorListConcatV2")
+def concatenate(b: Builder, dense: Expr, *_: Expr) -> list[Expr]:
+    if AS_ROWS in b.node.attrs:
+        return [dense, b.zeros([0], INT64)]  # Nothing reads the lengths.
+    count, length, *rest = dense.sizes
+    lengths = b.cast(b.full([count], length, INT32), INT64)
+    return [b.reshape(dense, [b.product([count, length]), *rest]), lengths]
+
+
 @_on_dense("TensorListFromTensor", "TensorListStack")
 def same_tensor(b: Builder, dense: Expr, element_shape: Expr) -> Expr:
     return dense
@@ -51,7 +87,7 @@ def same_tensor(b: Builder, dense: Expr, element_shape: Expr) -> Expr:
 
 @_on_dense("TensorListReserve")
 def reserve(b: Builder, element_shape: Expr, length: Expr) -> Expr:
-    return _empty(b, length)
+    return _empty(b, 0 if AS_ROWS in b.node.attrs else length)
 
 
 @_on_dense("EmptyTensorList")
@@ -71,13 +107,15 @@ def read(b: Builder, dense: Expr, index: Expr, element_shape: Expr) -> Expr:
 
 @_on_dense("TensorListPushBack")
 def push_back(b: Builder, dense: Expr, item: Expr) -> Expr:
-    return b.concat([_widened(b, dense, item), b.expand(item, 0)], 0)
+    return _appended(b, dense, item if AS_ROWS in b.node.attrs else b.expand(item, 0))
 
 
 @_on_dense("TensorListSetItem")
 def set_item(
     b: Builder, dense: Expr, index: Expr, item: Expr, *, resize_if_index_out_of_bounds: bool
 ) -> Expr:
+    if AS_ROWS in b.node.attrs:
+        return _appended(b, dense, item)
     rest = dense.rank - 1
     dense = _widened(b, dense, item)
     if resize_if_index_out_of_bounds:

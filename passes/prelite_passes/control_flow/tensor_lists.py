@@ -3,16 +3,24 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from prelite_passes.analysis.counters import counter_starts
 from prelite_passes.analysis.inference import Analysis, analyze
 from prelite_passes.analysis.interfaces import is_tagged_lstm
-from prelite_passes.analysis.list_groups import CREATORS, READERS, WRITERS, ListGroup, list_groups
+from prelite_passes.analysis.list_groups import (
+    CONCATS,
+    CREATORS,
+    READERS,
+    WRITERS,
+    ListGroup,
+    list_groups,
+)
 from prelite_passes.control_flow import list_rules
-from prelite_passes.ir import DType, Module, Node, Type, walk
+from prelite_passes.ir import DType, Module, Node, Type, Uses, walk
 from prelite_passes.ir.graph import ARGUMENT
-from prelite_passes.ir.opcodes import REGION_CONTROL_FLOW
+from prelite_passes.ir.opcodes import REGION_CONTROL_FLOW, WHILES
 from prelite_passes.ir.traversal import operands
 from prelite_passes.ir.types import INT32, VARIANT
-from prelite_passes.ops.facts import Dim, Fact, as_dims, shape_of
+from prelite_passes.ops.facts import Dim, Fact, Symbol, as_dims, shape_of
 from prelite_passes.pipeline import Context, Pass
 from prelite_passes.rewrite.driver import apply_rules
 from prelite_passes.rewrite.outline import outline_regions
@@ -28,8 +36,9 @@ class LowerTensorLists(Pass):
     """Turn TensorLists into dense tensors, so that loops convert with open shapes.
 
     The shape of the items is taken from what is written. A list stays, with a remark, if it leaves
-    the module, holds strings or items of several shapes, or meets an op other than reserve,
-    from-tensor, get, set, push, gather, stack and length.
+    the module, holds strings, or meets an op other than reserve, from-tensor, get, set, push,
+    scatter, gather, stack, concat and length. Items may differ in shape only if a loop appends them
+    and the list is then concatenated.
     """
 
     name = "lower-tensor-lists"
@@ -49,12 +58,20 @@ class LowerTensorLists(Pass):
             dtype, dims = group.item_dtype(), group.item_dims(analysis)
             if len(created) == len(group.nodes) and not group.escapes and dtype is None:
                 dtype, dims = INT32, ()  # Nothing reads or writes it, so any tensor will do.
-            reason = _obstacle(group, analysis, dtype, dims)
+            is_rows = _is_only_joined(group, analysis)
+            reason = _obstacle(group, analysis, dtype, dims, is_rows=is_rows)
             if reason or dtype is None or dims is None:
                 function, node = created[0]
                 context.remarks.remark(f"this TensorList stays: {reason}", function.where(node))
                 continue
-            _retype(group, analysis, dtype, dims)
+            _retype(
+                group,
+                analysis,
+                dtype,
+                (Symbol(), *dims[1:]) if is_rows else _dense(group, analysis, dims),
+            )
+            for _, node in group.nodes if is_rows else ():
+                node.attrs[list_rules.AS_ROWS] = True
             context.remarks.count("tensor lists lowered")
         apply_rules(module, context, rules_in(list_rules), analysis=analysis)
         for function in analysis.functions:
@@ -72,7 +89,12 @@ def _has_lists_in_regions(module: Module) -> bool:
 
 
 def _obstacle(
-    group: ListGroup, analysis: Analysis, dtype: DType | None, dims: Sequence[Dim] | None
+    group: ListGroup,
+    analysis: Analysis,
+    dtype: DType | None,
+    dims: Sequence[Dim] | None,
+    *,
+    is_rows: bool,
 ) -> str | None:
     ops = {node.op for _, node in group.nodes}
     if others := ops.difference(_SUPPORTED):
@@ -84,7 +106,11 @@ def _obstacle(
     if dims is None:
         return "the rank of its items is unknown or varies"
     # Stacking fails in TensorFlow unless all items have one shape; nothing else promises that.
-    if ops & set(WRITERS) and "TensorListStack" not in ops and not _is_uniform(group, analysis):
+    if (
+        ops & set(WRITERS)
+        and "TensorListStack" not in ops
+        and not (is_rows or _is_uniform(group, analysis))
+    ):
         return "its items may differ in shape"
     return None
 
@@ -96,14 +122,39 @@ def _is_uniform(group: ListGroup, analysis: Analysis) -> bool:
     return len(written) == 1
 
 
-def _common_length(group: ListGroup, analysis: Analysis) -> int | None:
+def _is_only_joined(group: ListGroup, analysis: Analysis) -> bool:
+    """Whether items are only appended, and read end to end. They may then differ in length."""
+    others = [
+        (f, n)
+        for f, n in group.nodes
+        if n.op not in (*CREATORS[:2], *CONCATS, "TensorListPushBack")
+    ]
+    joins = [(f, n) for f, n in group.nodes if n.op in CONCATS]
+    if not joins or any(Uses(f).is_used(n.outputs[1]) for f, n in joins) or len(others) > 1:
+        return False
+    for body, write in others:
+        pushes = any(n.op == "TensorListPushBack" for _, n in group.nodes)
+        loops = [n for n in group.carriers if n.op in WHILES]
+        if (
+            write.op != "TensorListSetItem"
+            or pushes
+            or len(loops) != 1
+            or loops[0].attrs["body"].name != body.name
+        ):
+            return False
+        starts = counter_starts(loops[0], body, analysis)
+        return write.inputs[1] in [body.arguments[at] for at in starts]
+    return True
+
+
+def _dense(group: ListGroup, analysis: Analysis, dims: Sequence[Dim]) -> tuple[Dim, ...]:
     lengths = {items.length for _, value in group.values if (items := analysis[value].items)}
     length = lengths.pop()
-    return length if isinstance(length, int) and not lengths else None
+    return Symbol() if lengths else length, *dims
 
 
 def _retype(group: ListGroup, analysis: Analysis, dtype: DType, dims: Sequence[Dim]) -> None:
-    shape = (_common_length(group, analysis), *(shape_of(tuple(dims)) or ()))
+    shape = shape_of(tuple(dims))
     for _, value in group.values:
         value.type = Type(dtype)
         analysis.assume(value, Fact(as_dims(shape)))

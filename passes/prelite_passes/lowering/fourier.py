@@ -1,89 +1,55 @@
-"""Real Fourier transforms along the last axis, in the ops that LiteRT has.
+"""Fourier transforms."""
 
-It has a forward transform for lengths that are powers of two, and no inverse. Any other length is a
-matrix product.
-"""
+from typing import Any
 
 import numpy as np
 
 from prelite_passes.ir import Array
-from prelite_passes.ir.types import COMPLEX64
-from prelite_passes.lowering.complex import Parts, join, parts
+from prelite_passes.lowering.complex import Parts, join, multiply, parts
 from prelite_passes.rewrite.rules import (
+    LACKING,
     Builder,
     Expr,
     example,
-    floats,
+    fixed,
     lowers,
     require,
+    usual,
 )
 
-MAX_MATRIX_LENGTH = 4096
+# LiteRT has only the real forward transform, for powers of two. Other short lengths are matrix
+# products, and long ones are Bluestein's convolution.
+_LONGEST_MATRIX, _LONGEST_ON_MICRO = 512, 4096
 
-_SIGNAL, _SPECTRUM = floats(3, 16, edges=False), floats(3, 9, dtype="complex64", edges=False)
-
-
-def _is_built_in(length: int) -> bool:
-    return length > 2 and length.bit_count() == 1
-
-
-def _sizes(x: Expr, length: Expr) -> tuple[int, int]:
-    return x.need_size(-1, "the transformed axis"), int(length.need_constant("its length")[0])
+_SIGNAL, _SPECTRUM = usual(3, 16), usual(3, 9, dtype="complex64")
+_PLANE = usual(2, 6, 8, dtype="complex64", least=1)
+_CLOSE: dict[str, Any] = {"absolute": 3e-4}
 
 
-def _check_matrix(*sizes: int) -> None:
-    require(0 < max(sizes) <= MAX_MATRIX_LENGTH, f"its length is over {MAX_MATRIX_LENGTH:,}")
+def _is_built_in(b: Builder, length: int) -> bool:
+    return length > 2 and length.bit_count() == 1 and not b.target.lacks("RFFT")
 
 
-@lowers(
-    "RFFT",
-    because="LiteRT takes only lengths that are powers of two",
-    examples=[example(_SIGNAL, [length], absolute=1e-5) for length in (11, 12)],
-)
-def forward(b: Builder, signal: Expr, fft_length: Expr) -> Expr | None:
-    known = fft_length.constant
-    if b.result_type() != COMPLEX64 or known is None or _is_built_in(int(known[0])):
-        return None
-    samples, length = _sizes(signal, fft_length)
-    _check_matrix(samples, length)
-    angles = _angles(samples, length // 2 + 1, length)
-    counted = (np.arange(samples) < length)[:, None]
-    real, imaginary = np.cos(angles) * counted, -np.sin(angles) * counted
-    imaginary[:, _real_bins(length)] = 0
-    return join(b, _times(b, signal, real), _times(b, signal, imaginary))
+def _is_matrix(b: Builder, length: int) -> bool:
+    if b.target.lacks("RFFT"):
+        require(length <= _LONGEST_ON_MICRO, f"its length is over {_LONGEST_ON_MICRO:,}")
+        return True
+    return length <= _LONGEST_MATRIX and not _is_built_in(b, length)
 
 
-@lowers(
-    "IRFFT",
-    because="TFLite has no such op",
-    examples=[example(_SPECTRUM, [length], absolute=1e-6) for length in (16, 13, 8)],
-)
-def inverse(b: Builder, spectrum: Expr, fft_length: Expr) -> Expr | None:
-    if spectrum.dtype != COMPLEX64:
-        return None
-    (bins, length), (real, imaginary) = _sizes(spectrum, fft_length), parts(b, spectrum)
-    if _is_built_in(length) and bins == length // 2 + 1:
-        return _inverse_by_hartley(b, (real, imaginary), length)
-    _check_matrix(bins, length)
-    index = np.arange(bins)
-    weights = np.where(np.isin(index, _real_bins(length)), 1, 2) * (index <= length // 2) / length
-    angles = _angles(bins, length, length)
-    cosines, sines = (wave(angles) * weights[:, None] for wave in (np.cos, np.sin))
-    return _times(b, real, cosines) - _times(b, imaginary, sines)
+def _cut(b: Builder, x: Expr, axis: int, length: int) -> Expr:
+    """Or padded with zeros."""
+    held = x.need_size(axis, "the transformed axis")
+    return x.along(axis, slice(length)) if held > length else b.pad(x, axis, 0, length - held)
 
 
-def _inverse_by_hartley(b: Builder, spectrum: Parts, length: int) -> Expr:
-    """A real signal's Hartley transform is real minus imaginary, and is its own inverse."""
-    bins = length // 2 + 1
-    mirrored = np.concatenate([np.arange(bins), bins + np.arange(bins - 2, 0, -1)])
+def _times(b: Builder, vectors: Expr, matrix: Array) -> Expr:
+    return b.squeeze(b.expand(vectors, 0) @ matrix, 0)  # The product needs two axes.
 
-    def unfolded(real: Expr, imaginary: Expr) -> Expr:
-        return b.gather(b.concat([real - imaginary, real + imaginary], -1), mirrored, -1)
 
-    counted = np.ones(bins)
-    counted[_real_bins(length)] = 0
-    hartley = unfolded(spectrum[0], spectrum[1] * counted)
-    return unfolded(*parts(b, b.op("RFFT", hartley, [length]))) * (1 / length)
+def _waves(rows: int, columns: int, length: int) -> Array:
+    turns = np.outer(np.arange(rows), np.arange(columns)) % length / length
+    return np.asarray(np.exp(-2j * np.pi * turns))
 
 
 def _real_bins(length: int) -> list[int]:
@@ -91,9 +57,140 @@ def _real_bins(length: int) -> list[int]:
     return [0] if length % 2 else [0, length // 2]
 
 
-def _angles(rows: int, columns: int, length: int) -> Array:
-    return np.asarray(np.outer(np.arange(rows), np.arange(columns)) % length * (2 * np.pi / length))
+def _constant(b: Builder, z: Array) -> Parts:
+    return b.expr(z.real.copy()), b.expr(z.imag.copy())
 
 
-def _times(b: Builder, vectors: Expr, matrix: Array) -> Expr:
-    return b.squeeze(b.expand(vectors, 0) @ matrix, 0)  # The product needs two axes.
+def _unfolded(b: Builder, half: Parts, length: int) -> Parts:
+    """The whole spectrum of a real signal."""
+    places = np.arange(length)
+    sources, signs = (
+        np.minimum(places, length - places),
+        np.sign(length - 2 * places) * (places > 0),
+    )
+    return b.gather(half[0], sources, -1), b.gather(half[1], sources, -1) * signs.astype("f")
+
+
+def _transform(b: Builder, z: Parts, length: int) -> Parts:
+    """The complex forward transform along the last axis, which has this length."""
+    if _is_matrix(b, length):
+        waves = _waves(length, length, length)
+        by_real, by_imaginary = (
+            [_times(b, each, w) for w in (waves.real, waves.imag)] for each in z
+        )
+    elif _is_built_in(b, length):
+        by_real, by_imaginary = (
+            [*_unfolded(b, parts(b, b.op("RFFT", each, [length])), length)] for each in z
+        )
+    else:
+        return _bluestein(b, z, length)
+    return by_real[0] - by_imaginary[1], by_real[1] + by_imaginary[0]
+
+
+def _inverse(b: Builder, z: Parts, length: int) -> Parts:
+    imaginary, real = _transform(b, (z[1], z[0]), length)
+    return real * (1 / length), imaginary * (1 / length)
+
+
+def _bluestein(b: Builder, z: Parts, length: int) -> Parts:
+    size = 1 << (2 * length - 2).bit_length()
+    chirp = np.exp(np.arange(length) ** 2 % (2 * length) * (-1j * np.pi / length))
+    kernel = np.concatenate([chirp, np.zeros(size - 2 * length + 1), chirp[:0:-1]]).conj()
+    real, imaginary = (_cut(b, each, -1, size) for each in multiply(b, z, _constant(b, chirp)))
+    product = multiply(b, _transform(b, (real, imaginary), size), _constant(b, np.fft.fft(kernel)))
+    real, imaginary = (_cut(b, each, -1, length) for each in _inverse(b, product, size))
+    return multiply(b, (real, imaginary), _constant(b, chirp))
+
+
+def _along(b: Builder, z: Parts, axis: int, length: int, *, is_inverse: bool) -> Parts:
+    real, imaginary = (b.move_axis(_cut(b, each, axis, length), axis, -1) for each in z)
+    real, imaginary = (_inverse if is_inverse else _transform)(b, (real, imaginary), length)
+    return b.move_axis(real, -1, axis), b.move_axis(imaginary, -1, axis)
+
+
+@lowers(
+    *(f"{way}FFT{axes}" for way in ("", "I") for axes in ("", "2D", "3D")),
+    because=LACKING,
+    needs="static lengths",
+    examples=[
+        *(example(_PLANE, op=op, **_CLOSE) for op in ("FFT", "IFFT2D")),
+        example(fixed(3, 4, 5, dtype="complex64"), op="FFT3D", **_CLOSE),
+        example(usual(2, 521, dtype="complex64", least=1), op="FFT", **_CLOSE),
+    ],
+)
+def complex_transform(b: Builder, z: Expr) -> Expr:
+    op, both = b.node.op, parts(b, z)
+    for axis in range(-int(op[-2]) if op.endswith("D") else -1, 0):
+        both = _along(
+            b, both, axis, z.need_size(axis, "the transformed axis"), is_inverse=op[0] == "I"
+        )
+    return join(b, *both)
+
+
+@lowers(
+    "RFFT",
+    because="LiteRT takes only lengths that are powers of two",
+    needs="static lengths",
+    examples=[
+        *(example(_SIGNAL, [n], absolute=1e-5) for n in (11, 12)),
+        example(usual(2, 600, least=1), [600], **_CLOSE),
+    ],
+)
+def forward(b: Builder, signal: Expr, fft_length: Expr) -> Expr | None:
+    if (known := fft_length.constant) is None or _is_built_in(b, length := int(known[0])):
+        return None
+    signal, bins = _cut(b, signal, -1, length), length // 2 + 1
+    is_complex = ~np.isin(np.arange(bins), _real_bins(length))
+    if _is_matrix(b, length):
+        waves = _waves(length, bins, length)
+        return join(b, _times(b, signal, waves.real), _times(b, signal, waves.imag * is_complex))
+    real, imaginary = _bluestein(b, (signal, b.zeros_like(signal)), length)
+    return join(b, real[..., :bins], imaginary[..., :bins] * is_complex.astype("f"))
+
+
+@lowers(
+    "IRFFT",
+    because=LACKING,
+    needs="static lengths",
+    examples=[
+        *(example(_SPECTRUM, [length], absolute=1e-6) for length in (16, 13, 8)),
+        example(usual(2, 301, dtype="complex64", least=1), [600], absolute=1e-5),
+    ],
+)
+def inverse(b: Builder, spectrum: Expr, fft_length: Expr) -> Expr:
+    length = int(fft_length.need_constant("its length")[0])
+    real, imaginary = (_cut(b, each, -1, length // 2 + 1) for each in parts(b, spectrum))
+    if _is_matrix(b, length):
+        weights = np.where(np.isin(np.arange(length // 2 + 1), _real_bins(length)), 1, 2) / length
+        waves = _waves(length // 2 + 1, length, length) * weights[:, None]
+        return _times(b, real, waves.real) + _times(b, imaginary, waves.imag)
+    whole = _unfolded(b, (real, imaginary), length)
+    if not _is_built_in(b, length):
+        return _inverse(b, whole, length)[0]
+    # A real signal's Hartley transform is real minus imaginary, and is its own inverse.
+    again = _unfolded(b, parts(b, b.op("RFFT", whole[0] - whole[1], [length])), length)
+    return (again[0] - again[1]) * (1 / length)
+
+
+@lowers(
+    "RFFT2D",
+    "RFFT3D",
+    "IRFFT2D",
+    "IRFFT3D",
+    because="LiteRT has only the first, for powers of two",
+    needs="static lengths",
+    examples=[
+        example(usual(2, 6, 8, least=1), [5, 8], op="RFFT2D", **_CLOSE),
+        example(_PLANE, [6, 14], op="IRFFT2D", **_CLOSE),
+        example(fixed(3, 4, 6), [3, 4, 6], op="RFFT3D", **_CLOSE),
+    ],
+)
+def real_on_several_axes(b: Builder, x: Expr, fft_length: Expr) -> Expr | None:
+    *outer, last = lengths = fft_length.need_constant("its lengths").tolist()
+    if b.node.op == "RFFT2D" and all(n == 1 or _is_built_in(b, n) for n in lengths):
+        return None
+    is_inverse = b.node.op[0] == "I"
+    both = parts(b, x if is_inverse else b.op("RFFT", x, [last]))
+    for axis, length in enumerate(outer, -len(lengths)):
+        both = _along(b, both, axis, length, is_inverse=is_inverse)
+    return b.op("IRFFT", join(b, *both), [last]) if is_inverse else join(b, *both)

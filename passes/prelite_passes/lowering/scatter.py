@@ -4,12 +4,16 @@ import numpy as np
 
 from prelite_passes.ir.types import INT32
 from prelite_passes.rewrite.rules import (
+    LACKING,
     Builder,
     Expr,
+    Size,
     example,
+    fixed,
     floats,
     integers,
     lowers,
+    usual,
 )
 
 
@@ -59,3 +63,94 @@ def tensor_scatter_update(b: Builder, x: Expr, indices: Expr, updates: Expr) -> 
     last = b.op("UnsortedSegmentMax", b.range(new.size(0)) + count, places, count)
     sources = b.maximum(last, b.range(count))
     return b.reshape(b.gather(b.concat([rows, new], 0), sources), x.sizes)
+
+
+@lowers(
+    "TensorScatterMax",
+    "TensorScatterMin",
+    because=LACKING,
+    examples=[example(fixed(5, 2), integers(7, 1, high=5), usual(7, 2))],
+)
+def scatter_extreme(b: Builder, x: Expr, indices: Expr, updates: Expr) -> Expr:
+    rows, places, new = as_rows(b, x, indices, updates)
+    op, count = f"UnsortedSegment{b.node.op[-3:]}", rows.size(0)
+    joined = b.op(op, b.concat([rows, new], 0), b.concat([b.range(count), places], 0), count)
+    return b.reshape(joined, x.sizes)
+
+
+@lowers(
+    "TensorScatterAdd",
+    "TensorScatterSub",
+    because="the converter takes them only for some shapes",
+    examples=[
+        example(
+            usual(5, 2, least=3), integers(4, 1, high=3, batched=False), fixed(4, 2), absolute=1e-6
+        )
+    ],
+)
+def scatter_sum(b: Builder, x: Expr, indices: Expr, updates: Expr) -> Expr:
+    sums = b.op("ScatterNd", b.cast(indices, INT32), updates, x.sizes)
+    return x + sums if b.node.op.endswith("Add") else x - sums
+
+
+def slice_masks(b: Builder) -> dict[str, int]:
+    return {key: b.node.attrs[key] for key in b.node.attrs if key.endswith("_mask")}
+
+
+@lowers(
+    "TensorStridedSliceUpdate",
+    because=LACKING,
+    examples=[
+        example(floats(3, 6, least=2), [0, 4], [2, 0], [1, -2], floats(2, 2, batched=False)),
+        example(floats(3, 6), [0, 1], [0, 3], [1, 1], fixed(2), begin_mask=1, end_mask=1),
+        example(
+            floats(4, 3, batched=False),
+            integers(1, low=-4, high=4, batched=False),
+            [0],
+            [1],
+            fixed(3),
+            shrink_axis_mask=1,
+        ),
+    ],
+)
+def slice_update(b: Builder, x: Expr, begin: Expr, end: Expr, strides: Expr, value: Expr) -> Expr:
+    masks, count = slice_masks(b), begin.need_size(0, "the number of bounds")
+    steps = strides.constant
+    if (
+        steps is not None
+        and (steps == 1).all()
+        and not (masks.get("ellipsis_mask") or masks.get("new_axis_mask"))
+    ):
+        # One block, as in `cache[position]`, is written in place.
+        bounds = (b.elements(each, count) for each in (begin, end))
+        corner: list[Size] = [0] * x.rank
+        sizes = x.sizes
+        for axis, (start, stop) in enumerate(zip(*bounds, strict=True)):
+            start, stop = (_within(b, each, sizes[axis]) for each in (start, stop))
+            is_index = masks.get("shrink_axis_mask", 0) >> axis & 1
+            corner[axis] = 0 if masks.get("begin_mask", 0) >> axis & 1 and not is_index else start
+            stop = sizes[axis] if masks.get("end_mask", 0) >> axis & 1 else stop
+            sizes[axis] = (
+                1 if is_index else _within(b, stop - corner[axis], sizes[axis], wrap=False)
+            )
+        kept = [
+            size
+            for axis, size in enumerate(sizes)
+            if not masks.get("shrink_axis_mask", 0) >> axis & 1
+        ]
+        block = b.reshape(b.broadcast_to(value, kept), sizes)
+        return b.op("XlaDynamicUpdateSlice", x, block, corner)
+    numbers = b.reshape(b.range(b.product(x.sizes)), x.sizes)
+    places = b.op("StridedSlice", numbers, begin, end, strides, **masks)
+    updates = b.reshape(b.broadcast_to(value, b.shape(places)), [-1])
+    return b.reshape(
+        b.op("TensorScatterUpdate", b.reshape(x, [-1]), b.reshape(places, [-1, 1]), updates),
+        x.sizes,
+    )
+
+
+def _within(b: Builder, bound: Size, length: Size, *, wrap: bool = True) -> Size:
+    if isinstance(bound, int) and isinstance(length, int):
+        return min(max(bound + length * (wrap and bound < 0), 0), length)
+    place = b.expr(bound)
+    return b.clip(b.where(place < 0, place + length, place) if wrap else place, 0, length)

@@ -9,12 +9,14 @@ import numpy as np
 
 from prelite_passes.ir.types import FLOAT32, INT32
 from prelite_passes.rewrite.rules import (
+    LACKING,
     Builder,
     Expr,
     example,
     floats,
     integers,
     lowers,
+    usual,
 )
 
 _LOWEST = float(np.finfo(np.float32).min)
@@ -87,7 +89,7 @@ def _soften(
 
 @lowers(
     "NonMaxSuppression",
-    because="TFLite has no such op",
+    because=LACKING,
     examples=[example(_BOXES, _SCORES, 9, iou_threshold=0.3)],
 )
 def first_version(
@@ -179,3 +181,71 @@ def with_scores(
     if pad_to_max_output_size:
         return [kept, kept_scores, found]
     return [kept[:found], kept_scores[:found], found]
+
+
+@lowers(
+    "CombinedNonMaxSuppression",
+    because=LACKING,
+    needs="constant limits on the number of boxes",
+    examples=[
+        example(
+            usual(2, 24, q, 4, low=-0.1, high=1.2, least=1),
+            usual(2, 24, 3, least=1),
+            each,
+            total,
+            0.4,
+            least,
+            pad_per_class=q > 1,
+            clip_boxes=q == 1,
+        )
+        for q, each, total, least in [(1, 4, 9, 0.0), (3, 2, 40, -np.inf), (1, 30, 99, 1.5)]
+    ],
+)
+def combined(
+    b: Builder,
+    boxes: Expr,
+    scores: Expr,
+    each: Expr,
+    total: Expr,
+    overlap: Expr,
+    least: Expr,
+    *,
+    pad_per_class: bool,
+    clip_boxes: bool,
+) -> list[Expr]:
+    """Each class of each picture is one step of a loop, which looks only at boxes that score."""
+    (batch, count, classes), kinds = (
+        scores.sizes,
+        boxes.need_size(2, "the number of boxes for each place"),
+    )
+    most, wanted = (int(limit.need_constant("a limit")) for limit in (each, total))
+    if pad_per_class:
+        wanted = min(wanted, most * scores.need_size(2, "the number of classes"))
+    most, steps = min(most, wanted), b.product([batch, classes])
+    by_class = b.reshape(b.transpose(scores, [0, 2, 1]), [steps, count])
+    table = b.reshape(boxes, [-1, 4])
+    busy = b.indices(b.max(by_class, 1) > least)
+
+    def step(number: Expr, best: Expr, rows: Expr) -> list[Expr]:
+        row = b.gather(busy, number)
+        places = b.indices((own := b.gather(by_class, row)) > least)
+        own, places = b.gather(own, places), (row // classes * count + places) * kinds + row % kinds
+        kept, found = suppress(b, b.gather(table, places), own, b.expr(most), overlap, least)
+        new = b.where(b.range(most) < found, b.gather(own, kept), _LOWEST), b.gather(places, kept)
+        return [
+            b.op("XlaDynamicUpdateSlice", old, x[None], [row, 0])
+            for old, x in zip((best, rows), new, strict=True)
+        ]
+
+    empty = b.full([steps, most], _LOWEST, FLOAT32), b.zeros([steps, most], INT32)
+    found = b.repeat(busy.size(0), step, *empty)
+    best, rows = (b.reshape(x, [batch, b.product([classes, most])]) for x in found)
+    best, order = b.results("TopKV2", b.pad(best, 1, 0, wanted, _LOWEST), wanted)
+    is_found = best > _LOWEST
+    picked = b.gather(table, b.gather(b.pad(rows, 1, 0, wanted), order, 1, batch_dims=1))
+    return [
+        b.where(is_found[..., None], b.clip(picked, 0.0, 1.0) if clip_boxes else picked, 0.0),
+        b.where(is_found, best, 0.0),
+        b.where(is_found, b.cast(order // most, FLOAT32), 0.0),
+        b.sum(b.cast(is_found, INT32), 1),
+    ]

@@ -60,12 +60,27 @@ def _push_back(node: Node, handle: Fact, item: Fact) -> list[Fact]:
     return _list(replace(_with_item(_items(handle), item), length=Symbol()))
 
 
+def _scatter(node: Node, handle: Fact, rows: Fact, indices: Fact) -> list[Fact]:
+    items = _with_item(_items(handle), Fact(rows.dims and rows.dims[1:]))
+    return _list(replace(items, length=Symbol()))
+
+
+def _concat(node: Node, handle: Fact, *_: Fact) -> list[Fact]:
+    dims = _items(handle).dims
+    return [Fact((Symbol(), *dims[1:]) if dims else None), Fact((Symbol(),))]
+
+
 RULES: dict[str, Callable[..., list[Fact]]] = {
     "EmptyTensorList": lambda node, shape, _: _list(Items(0, declared_dims(shape), False)),
     "TensorListReserve": lambda node, shape, count: _list(
         Items(as_dim(count.scalar()), declared_dims(shape), written=False)
     ),
     "TensorListFromTensor": _from_tensor,
+    "TensorListScatterV2": lambda node, rows, *_: _list(
+        Items(Symbol(), rows.dims and rows.dims[1:], True)
+    ),
+    "TensorListScatterIntoExistingList": _scatter,
+    **dict.fromkeys(("TensorListConcat", "TensorListConcatV2"), _concat),
     "TensorListSetItem": _set_item,
     "TensorListPushBack": _push_back,
     "TensorListGetItem": lambda node, handle, index, shape: [Fact(_item_dims(handle, shape))],

@@ -1,22 +1,11 @@
-"""Which of a loop's values count its iterations, and how many there are."""
+"""How many iterations a loop takes."""
 
+from prelite_passes.analysis.counters import integer_of
 from prelite_passes.analysis.flow import invocations
 from prelite_passes.analysis.inference import Analysis
 from prelite_passes.ir import Function, Node, Value
 from prelite_passes.ops.facts import Dim
 from prelite_passes.recurrent.recurrence import NotRecurrentError
-
-
-def counter_starts(loop: Node, body: Function, analysis: Analysis) -> dict[int, int]:
-    """By position, the first value of each loop value that goes up by one."""
-    starts = {}
-    for position, (before, after) in enumerate(zip(body.arguments, body.body.results, strict=True)):
-        if after.node.op in ("Add", "AddV2") and before in after.node.inputs:
-            stride = after.node.inputs[after.node.inputs[0] is before]
-            start = _integer(loop.inputs[position], analysis)
-            if _integer(stride, analysis) == 1 and isinstance(start, int):
-                starts[position] = start
-    return starts
 
 
 def trip_count(
@@ -43,7 +32,7 @@ def trip_count(
         operands = {"Less": node.inputs, "Greater": node.inputs[::-1]}.get(node.op)
         if not operands or operands[0] not in counters:
             raise NotRecurrentError("its condition may stop it early")
-        start, bound = counters[operands[0]], _integer(operands[1], analysis)
+        start, bound = counters[operands[0]], integer_of(operands[1], analysis)
         if bound is None and not start:
             bound, longest = _clamped(outer.get(operands[1], operands[1]), analysis)
             lengths = lengths or longest
@@ -61,18 +50,11 @@ def _clamped(bound: Value, analysis: Analysis) -> tuple[Dim | None, Value | None
     if bound.node.op != "Minimum" or bound.node.inputs[1].node.op != "Maximum":
         return None, None
     steps, (one, longest) = (
-        _integer(bound.node.inputs[0], analysis),
+        integer_of(bound.node.inputs[0], analysis),
         bound.node.inputs[1].node.inputs,
     )
-    if _integer(one, analysis) != 1:
+    if integer_of(one, analysis) != 1:
         return None, None
     if longest.node.op == "Max" and analysis[longest].dims == ():
         return steps, longest.node.inputs[0]
-    return steps if _integer(longest, analysis) == steps else None, None
-
-
-def _integer(value: Value, analysis: Analysis) -> Dim | None:
-    dtype = str(value.type.dtype)
-    return (
-        analysis[value].scalar() if dtype.startswith("int") and analysis[value].dims == () else None
-    )
+    return steps if integer_of(longest, analysis) == steps else None, None

@@ -1,5 +1,6 @@
 """Finding a recurrent layer in a plain loop, by proof: nothing is taken from names or op counts."""
 
+from prelite_passes.analysis.counters import counter_starts
 from prelite_passes.analysis.flow import invocations
 from prelite_passes.analysis.inference import Analysis
 from prelite_passes.ir import Function, Node, Uses, Value
@@ -9,7 +10,7 @@ from prelite_passes.ops.evaluation import slice_key
 from prelite_passes.ops.facts import Dim
 from prelite_passes.recurrent.algebra import Affine, Atom, Source
 from prelite_passes.recurrent.body import Body, Formula, Masked
-from prelite_passes.recurrent.counting import counter_starts, trip_count
+from prelite_passes.recurrent.counting import trip_count
 from prelite_passes.recurrent.matching import Match, match_cell
 from prelite_passes.recurrent.naming import layer_name
 from prelite_passes.recurrent.recurrence import Mask, NotRecurrentError, Output, Recurrence

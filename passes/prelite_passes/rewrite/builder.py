@@ -12,6 +12,7 @@ from prelite_passes.ir import AttrRef, DType, Node
 from prelite_passes.ir import builder as plain
 from prelite_passes.ir.definitions import OpRegistry
 from prelite_passes.ir.derived import missing_attributes
+from prelite_passes.ir.types import INT32
 from prelite_passes.ops.targets import Target
 from prelite_passes.rewrite.emitter import Emitter, Operand
 from prelite_passes.rewrite.expr import Expr, Size
@@ -45,6 +46,8 @@ class Builder(Emitter):
         self.node = node
         """The node that is being replaced."""
         self.target = target
+        self.warnings: list[str] = []
+        """What the user should know if the rule applies."""
 
     def final(self, op: str, /, *operands: Operand, **attrs: Any) -> list[Expr]:
         """As `results`, for a node that is just what the runtime needs. No rule will touch it."""
@@ -76,6 +79,9 @@ class Builder(Emitter):
     expm1 = _op("Expm1")
     floor = _op("Floor")
     is_finite = _op("IsFinite")
+    is_nan = _op("IsNan")
+    ones_like = _op("OnesLike")
+    xor = _op("BitwiseXor")
     is_inf = _op("IsInf")
     log = _op("Log")
     log1p = _op("Log1p")
@@ -158,6 +164,29 @@ class Builder(Emitter):
             return list(xs)
         shape = reduce(partial(self.op, "BroadcastArgs"), (self.op("Shape", x) for x in xs))
         return [self.op("BroadcastTo", x, shape) for x in xs]
+
+    def pad(self, x: Expr, axis: int, before: Size, after: Size, value: Operand = None) -> Expr:
+        if isinstance(before, int) and isinstance(after, int) and not (before or after):
+            return x
+        amounts = [[before, after] if each == axis % x.rank else [0, 0] for each in range(x.rank)]
+        return self.op("Pad", x, amounts) if value is None else self.op("PadV2", x, amounts, value)
+
+    def move_axis(self, x: Expr, source: int, target: int) -> Expr:
+        order = [axis for axis in range(x.rank) if axis != source % x.rank]
+        order.insert(target % x.rank, source % x.rank)
+        return x if order == sorted(order) else self.op("Transpose", x, order)
+
+    def indices(self, holds: Expr) -> Expr:
+        """The positions at which a vector is true."""
+        return self.cast(self.op("Where", holds)[:, 0], INT32)
+
+    def elements(self, vector: Expr, count: int) -> list[Size]:
+        """Of a short vector of sizes: numbers where they are known."""
+        known = vector.fact.listed() or [None] * count
+        return [
+            each if isinstance(each, int) else self.cast(vector[n], INT32)
+            for n, each in enumerate(known)
+        ]
 
     def product(self, sizes: Sequence[Size]) -> Size:
         result: Size = math.prod(size for size in sizes if isinstance(size, int))

@@ -21,7 +21,7 @@ from prelite_passes.ops.targets import DEFAULT_TARGET, Target
 from prelite_passes.pipeline import Context
 from prelite_passes.rewrite.builder import FINAL, Builder
 from prelite_passes.rewrite.expr import Expr
-from prelite_passes.rewrite.rule import DeclinedError, Rule
+from prelite_passes.rewrite.rule import ANY_OP, DeclinedError, Rule
 
 _Ancestry = frozenset[Rule]
 """The rules that led to a node."""
@@ -35,21 +35,30 @@ def apply_rules(
     analysis: Analysis | None = None,
 ) -> int:
     """Returns how many nodes were replaced. An op's rules are tried in order."""
-    count = 0
+    count, index = 0, _Index(rules)
     for is_last in False, True:
-        by_op: dict[str, list[Rule]] = {}
-        for rule in rules:
-            for op in rule.ops if rule.last == is_last else ():
-                by_op.setdefault(op, []).append(rule)
+        first = _Index([rule for rule in rules if rule.last == is_last])
         functions = [
             function
-            for function in (_unguarded_functions(module) if by_op else ())
-            if any(node.op in by_op for node in live_nodes(module, function))
+            for function in (_unguarded_functions(module) if first else ())
+            if any(map(first.rules_for, live_nodes(module, function)))
         ]
         if functions:
-            driver = _Driver(analysis or analyze(module, context), context, by_op, target)
+            later = index if is_last else first
+            driver = _Driver(analysis or analyze(module, context), context, first, later, target)
             count += driver.run(functions, needed_only=is_last)
     return count
+
+
+class _Index(dict[str, list[Rule]]):
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        for rule in rules:
+            for op in rule.ops:
+                self.setdefault(op, []).append(rule)
+
+    def rules_for(self, node: Node) -> list[Rule]:
+        rules = *self.get(ANY_OP, ()), *self.get(node.op, ())
+        return [rule for rule in rules if rule.when is None or rule.when(node)]
 
 
 def _unguarded_functions(module: Module) -> list[Function]:
@@ -66,13 +75,14 @@ def _operands_first(blocks: Sequence[Block]) -> Iterator[Node]:
 
 class _Driver:
     def __init__(
-        self, analysis: Analysis, context: Context, rules: dict[str, list[Rule]], target: Target
+        self, analysis: Analysis, context: Context, first: _Index, later: _Index, target: Target
     ) -> None:
+        """`first` is for the nodes that are there, and `later` for those that rules make."""
         self._target = target
         self._analysis = analysis
         self._module = analysis.module
         self._context = context
-        self._rules = rules
+        self._first, self._later = first, later
         self._pending: list[tuple[Function, _Ancestry]] = []
         self._replaced = 0
 
@@ -101,10 +111,11 @@ class _Driver:
         if node in self._module.housekeeping:
             return []
         node.inputs = [rewriter.current(value) for value in node.inputs]
-        if node.op not in self._rules or FINAL in node.attrs or not _is_typed(node):
+        rules = (self._later if ancestry else self._first).rules_for(node)
+        if not rules or FINAL in node.attrs or not _is_typed(node):
             return []
         reason = ""
-        for rule in self._rules[node.op]:
+        for rule in rules:
             if rule in ancestry or not takes(rule.function, 1 + len(node.inputs)):
                 continue
             made = rewriter.before(node)
@@ -121,6 +132,8 @@ class _Driver:
                 results, builder.functions = list(map(builder.from_tensor, constants)), []
             new, ancestry = list(made.nodes), ancestry | {rule}
             self._replace(rule, node, results, rewriter)
+            for message in builder.warnings:
+                self._context.remarks.warn(message)
             self._pending += [(self._module.functions.add(f), ancestry) for f in builder.functions]
             return [(each, ancestry) for each in new]
         if reason:

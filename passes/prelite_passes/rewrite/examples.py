@@ -22,12 +22,28 @@ class Input:
     """Whether the rule has to work with the first dimension open too."""
     least: int = 0
     """The smallest that an open first dimension may be."""
+    hidden: bool = False
+    """The model does not say what its sizes are."""
+    shared: bool = False
+    """Each use of this object in an example is the same tensor."""
+    variable: bool = False
+    """The op gets a variable with this value, whose value afterwards is compared."""
     adjust: Callable[[Any], Any] | None = None
     """Turns the drawn array into one that the op accepts, by sorting it, say."""
 
 
 def floats(*shape: int, **more: Any) -> Input:
     return Input(shape, **more)
+
+
+def usual(*shape: int, **more: Any) -> Input:
+    """With no edge values, for an op that sums and so has no one answer to an infinity."""
+    return Input(shape, edges=False, **more)
+
+
+def fixed(*shape: int, **more: Any) -> Input:
+    """As `usual`, and with no batch, as weights have none."""
+    return Input(shape, edges=False, batched=False, **more)
 
 
 def integers(*shape: int, low: int = 0, high: int, dtype: str = "int32", **more: Any) -> Input:
@@ -45,9 +61,22 @@ class Example:
     relative: float = 1e-5
     absolute: float = 1e-30
     """The error that each value may have."""
+    xla: bool = False
+    """TensorFlow has only a compiled kernel for it on a CPU."""
+    random: bool = False
+    """Only the distribution of the results can match."""
+    results: int | None = None
+    """How many of the results mean something, if not all do."""
 
 
 def example(
-    *operands: Any, op: str = "", relative: float = 1e-5, absolute: float = 1e-30, **attrs: Any
+    *operands: Any,
+    op: str = "",
+    relative: float = 1e-5,
+    absolute: float = 1e-30,
+    xla: bool = False,
+    random: bool = False,
+    results: int | None = None,
+    **attrs: Any,
 ) -> Example:
-    return Example(operands, attrs, op, relative, absolute)
+    return Example(operands, attrs, op, relative, absolute, xla, random, results)

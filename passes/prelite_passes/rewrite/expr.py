@@ -130,6 +130,10 @@ class Expr:
         attrs = {f"{name}_mask": mask for name, mask in masks.items()}
         return self.emitter.op("StridedSlice", self, *map(list, zip(*bounds, strict=True)), **attrs)
 
+    def along(self, axis: int, key: Any) -> "Expr":
+        """Index one axis."""
+        return self[(*[slice(None)] * (axis % self.rank), key)]
+
     def __iter__(self) -> None:
         raise TypeError("an Expr cannot be iterated; use `unstack`")
 

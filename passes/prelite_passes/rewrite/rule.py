@@ -7,7 +7,12 @@ from functools import cached_property
 from types import ModuleType
 from typing import Any
 
+from prelite_passes.ir import Node
 from prelite_passes.rewrite.examples import Example
+
+ANY_OP = "*"
+"""A rule for this is tried on every node, before the rules for the node's own op."""
+LACKING = "TFLite has no such op"
 
 
 class DeclinedError(Exception):
@@ -35,6 +40,11 @@ class Rule:
     last: bool = False
     """It waits until the other rules are done, since they look for the op that it replaces."""
 
+    when: Callable[[Node], bool] | None = None
+    """A quick test of the node, which spares `ANY_OP` a builder for each."""
+    runtime: str = "interpreter"
+    """The one that its examples are for."""
+
     @property
     def name(self) -> str:
         return self.function.__name__
@@ -46,10 +56,10 @@ class Rule:
 
 
 def lowers(
-    *ops: str, because: str, examples: Sequence[Example], needs: str = "", last: bool = False
+    *ops: str, because: str, examples: Sequence[Example], needs: str = "", **more: Any
 ) -> Callable[[Callable[..., Any]], Rule]:
     """Makes a function the rule for these ops. `because` says what is wrong with them."""
-    return lambda function: Rule(ops, function, because, examples, needs, last)
+    return lambda function: Rule(ops, function, because, examples, needs, **more)
 
 
 def rules_in(module: ModuleType) -> list[Rule]:

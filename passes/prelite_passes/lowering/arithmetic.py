@@ -1,0 +1,118 @@
+"""Small pieces of arithmetic."""
+
+from functools import reduce
+
+import numpy as np
+
+from prelite_passes.ir.types import FLOAT32
+from prelite_passes.rewrite.rules import (
+    LACKING,
+    Builder,
+    Expr,
+    Size,
+    example,
+    fixed,
+    floats,
+    lowers,
+    require,
+    usual,
+)
+
+_ROWS = floats(3, 8)
+
+
+@lowers(
+    "ClipByValue",
+    because="the converter takes it only for some shapes",
+    examples=[example(floats(3, 8, nan=False, low=-1e9, high=1e9), -0.5, fixed(low=0))],
+)
+def clip(b: Builder, x: Expr, low: Expr, high: Expr) -> Expr:
+    return b.maximum(b.minimum(x, high), low)
+
+
+@lowers("EuclideanNorm", because=LACKING, examples=[example(usual(3, 8), [1], keep_dims=True)])
+def norm(b: Builder, x: Expr, axes: Expr, *, keep_dims: bool) -> Expr:
+    require(x.dtype == FLOAT32, f"its operand is {x.dtype}")
+    return b.sqrt(b.op("Sum", b.square(x), axes, keep_dims=keep_dims))
+
+
+def _add_logs(b: Builder, x: Expr, y: Expr) -> Expr:
+    larger = b.where(x > y, x, y)
+    return b.where(b.is_finite(larger), larger + b.op("Softplus", -b.abs(x - y)), larger)
+
+
+@lowers(
+    "Cumprod",
+    "CumulativeLogsumexp",
+    because=LACKING,
+    examples=[
+        example(usual(3, 9), 1, absolute=1e-6),
+        example(usual(6, 2), 0, exclusive=True, reverse=True, absolute=1e-6),
+    ],
+)
+def cumulative(b: Builder, x: Expr, axis: Expr, *, exclusive: bool, reverse: bool) -> Expr:
+    """Each round joins every item with the one twice as far back as in the round before."""
+    at, is_product = int(axis.need_constant("its axis")) % x.rank, b.node.op == "Cumprod"
+    places = b.range(length := x.size(at))
+    column = b.reshape(places, [length, *[1] * (x.rank - at - 1)])
+
+    def earlier(items: Expr, distance: Size) -> Expr:
+        is_there = column + distance < length if reverse else column >= distance
+        sources = (
+            b.minimum(places + distance, length - 1) if reverse else b.maximum(places - distance, 0)
+        )
+        return b.where(is_there, b.gather(items, sources, at), 1 if is_product else -np.inf)
+
+    def joined(items: Expr, distance: Size) -> Expr:
+        other = earlier(items, distance)
+        return items * other if is_product else _add_logs(b, items, other)
+
+    x = earlier(x, 1) if exclusive else x
+    if isinstance(length, int):
+        return reduce(joined, (2**n for n in range(max(0, length - 1).bit_length())), x)
+    return b.loop(
+        lambda step, _: step < length, lambda step, items: [2 * step, joined(items, step)], [1, x]
+    )[1]
+
+
+@lowers(
+    "QuantizeAndDequantizeV2",
+    "QuantizeAndDequantizeV4",
+    because="the converter rounds it to other levels",
+    needs="no `axis`",
+    examples=[
+        example(usual(3, 8), -2.0, 3.0, range_given=True, absolute=1e-6),
+        example(
+            usual(3, 8, low=0, least=1),
+            0.0,
+            0.0,
+            signed_input=False,
+            num_bits=4,
+            round_mode="HALF_UP",
+        ),
+    ],
+)
+def rounded_to_levels(
+    b: Builder,
+    x: Expr,
+    low: Expr,
+    high: Expr,
+    *,
+    signed_input: bool,
+    num_bits: int,
+    range_given: bool,
+    round_mode: str,
+    narrow_range: bool,
+    axis: int,
+) -> Expr | None:
+    if b.target.integers:
+        return None
+    require(axis == -1, "it has a range for each channel")
+    if not range_given:
+        low, high = b.min(x, range(x.rank)), b.max(x, range(x.rank))
+    least = float(-(2 ** (num_bits - 1)) + narrow_range if signed_input else 0)
+    most = float(2 ** (num_bits - signed_input) - 1)
+    ends = ((least, low), (most, high))
+    scale = b.minimum(*(b.where(level * end > 0.0, level / end, 3e38) for level, end in ends))
+    levels = b.clip(x * scale, least, most)
+    return (b.floor(levels + 0.5) if round_mode == "HALF_UP" else b.round(levels)) / scale

@@ -1,0 +1,241 @@
+"""Convolutions, patches and layouts."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from prelite_passes.lowering.windows import Slide, patches, slides
+from prelite_passes.rewrite.rules import (
+    LACKING,
+    Builder,
+    Expr,
+    example,
+    fixed,
+    floats,
+    lowers,
+    require,
+    usual,
+)
+
+_CLOSE: dict[str, Any] = {"absolute": 2e-5}
+_LOWEST = float(np.finfo(np.float32).min)
+_STILL, _STILL_3D = [1] * 4, [1] * 5
+
+
+def _to_last(values: Sequence[int]) -> list[int]:
+    return [values[0], *values[2:], values[1]]
+
+
+@lowers(
+    *("DepthwiseConv2dNative", "Conv3D", "BiasAdd", "DepthToSpace", "SpaceToDepth"),
+    *("MaxPool3D", "AvgPool3D", "Conv2DBackpropInput"),
+    because="TFLite has its channels last",
+    examples=[
+        example(usual(2, 3, 5), fixed(3), op="BiasAdd", data_format="NCHW"),
+        example(
+            usual(2, 2, 5, 6, least=1),
+            fixed(2, 3, 2, 2),
+            op="DepthwiseConv2dNative",
+            strides=[1, 1, 2, 2],
+            padding="SAME",
+            data_format="NCHW",
+            xla=True,
+            **_CLOSE,
+        ),
+        example(
+            usual(2, 4, 2, 3, least=1),
+            op="DepthToSpace",
+            block_size=2,
+            data_format="NCHW",
+            xla=True,
+        ),
+    ],
+)
+def channels_last(b: Builder, *operands: Expr, data_format: str) -> Expr | None:
+    if data_format not in ("NCHW", "NCDHW"):
+        return None
+    attrs, moved = b.node.attrs, list(operands)
+    changes: dict[str, Any] = {
+        k: _to_last(attrs[k]) for k in ("strides", "dilations", "ksize") if k in attrs
+    }
+    if pads := attrs.get("explicit_paddings"):
+        changes["explicit_paddings"] = [*pads[:2], *pads[4:], *pads[2:4]]
+    picture = 2 if b.node.op == "Conv2DBackpropInput" else 0
+    moved[picture] = b.move_axis(operands[picture], 1, -1)
+    if picture:
+        moved[0] = b.gather(operands[0], [0, 2, 3, 1])
+    order = "NHWC" if data_format == "NCHW" else "NDHWC"
+    return b.move_axis(b.same_op(*moved, **changes, data_format=order)[0], -1, 1)
+
+
+@lowers(
+    "Conv2D",
+    "DepthwiseConv2dNative",
+    because="the converter has to know the number of channels",
+    needs="an open number of channels is taken to be the filter's, so in one group",
+    examples=[
+        example(
+            fixed(2, 5, 5, 3, hidden=True),
+            np.ones((2, 2, 3, 2), "f"),
+            strides=_STILL,
+            padding="SAME",
+            **_CLOSE,
+        )
+    ],
+)
+def known_channels(b: Builder, x: Expr, kernel: Expr, *, data_format: str) -> Expr | None:
+    axis = 1 if data_format == "NCHW" else 3
+    if x.known_shape is not None and x.shape[axis] is not None:
+        return None
+    sizes = [x.size(each) for each in range(4)]
+    sizes[axis] = kernel.need_size(2, "the filter's number of channels")
+    return b.same_op(b.op("Reshape", x, sizes), kernel)[0]
+
+
+@lowers(
+    "Conv3D",
+    because="LiteRT's has no groups, and the converter has to know the number of channels",
+    examples=[
+        example(
+            usual(2, 4, 4, 3, 4, least=1),
+            fixed(2, 2, 1, 2, 6),
+            strides=_STILL_3D,
+            padding="SAME",
+            xla=True,
+            **_CLOSE,
+        )
+    ],
+)
+def in_groups(b: Builder, x: Expr, kernel: Expr, *, data_format: str) -> Expr | None:
+    width = kernel.need_size(3, "the filter's number of channels")
+    if data_format != "NDHWC" or (channels := (x.known_shape or [None])[-1]) == width:
+        return None
+    if channels is None:
+        return b.same_op(b.op("Reshape", x, [*map(x.size, range(4)), width]), kernel)[0]
+    require(channels // width <= 256, "it has over 256 groups")
+    pairs = zip(*(b.split(each, channels // width, 4) for each in (x, kernel)), strict=True)
+    return b.concat([b.same_op(*pair)[0] for pair in pairs], 4)
+
+
+def _blocks(block_shape: Expr, x: Expr) -> list[int] | None:
+    """None where LiteRT's own op will do."""
+    sizes: list[int] = block_shape.need_constant("its block shape").tolist()
+    return None if len(sizes) == x.rank - 2 <= 2 else sizes
+
+
+@lowers(
+    "SpaceToBatchND",
+    because="LiteRT's takes at most two spatial axes, so no dilated `Conv3D` converts",
+    examples=[example(usual(2, 3, 4, 5, 2), [2, 1, 3], [[1, 0], [0, 0], [0, 1]])],
+)
+def space_to_batch(b: Builder, x: Expr, block_shape: Expr, paddings: Expr) -> Expr | None:
+    if (blocks := _blocks(block_shape, x)) is None:
+        return None
+    amounts = b.elements(b.reshape(paddings, [2 * len(blocks)]), 2 * len(blocks))
+    for axis, block in reversed(list(enumerate(blocks, 1))):
+        sizes = (x := b.pad(x, axis, *amounts[2 * axis - 2 : 2 * axis])).sizes
+        sizes[axis] = sizes[axis] // block
+        x = b.reshape(x, [b.product(sizes[: axis + 1]), block, b.product(sizes[axis + 1 :])])
+        x = b.reshape(b.transpose(x, [1, 0, 2]), [sizes[0] * block, *sizes[1:]])
+    return x
+
+
+@lowers(
+    "BatchToSpaceND",
+    because="likewise",
+    examples=[example(fixed(12, 2, 4, 2, 2), [2, 1, 3], [[1, 0], [0, 0], [0, 1]])],
+)
+def batch_to_space(b: Builder, x: Expr, block_shape: Expr, crops: Expr) -> Expr | None:
+    if (blocks := _blocks(block_shape, x)) is None:
+        return None
+    amounts = b.elements(b.reshape(crops, [2 * len(blocks)]), 2 * len(blocks))
+    for axis, block in enumerate(blocks, 1):
+        sizes = [x.size(0) // block, *x.sizes[1:]]
+        x = b.reshape(x, [block, b.product(sizes[: axis + 1]), b.product(sizes[axis + 1 :])])
+        sizes[axis] = length = sizes[axis] * block
+        x = b.reshape(b.transpose(x, [1, 0, 2]), sizes)
+        x = x.along(axis, slice(amounts[2 * axis - 2], length - amounts[2 * axis - 1]))
+    return x
+
+
+@lowers(
+    "ExtractImagePatches",
+    because=LACKING,
+    examples=[
+        example(
+            floats(2, 4, 6, 2),
+            ksizes=[1, 2, 3, 1],
+            strides=[1, 2, 3, 1],
+            rates=_STILL,
+            padding="VALID",
+        ),
+        *(
+            example(
+                x, ksizes=[1, 3, 2, 1], strides=[1, 2, 1, 1], rates=[1, 1, 3, 1], padding=padding
+            )
+            for x, padding in [
+                (floats(2, 6, 7, 2), "VALID"),
+                (fixed(2, 6, 7, 2, hidden=True), "SAME"),
+            ]
+        ),
+    ],
+)
+def image_patches(
+    b: Builder,
+    x: Expr,
+    *,
+    ksizes: Sequence[int],
+    strides: Sequence[int],
+    rates: Sequence[int],
+    padding: str,
+) -> Expr:
+    *outer, pixels, channels = (
+        found := patches(b, x, slides(ksizes[1:3], strides, padding, rates))
+    ).sizes
+    return b.reshape(found, [*outer, b.product([pixels, channels])])
+
+
+@lowers(
+    "ExtractVolumePatches",
+    because=LACKING,
+    examples=[
+        example(
+            floats(2, 4, 5, 3, 2), ksizes=[1, 2, 3, 2, 1], strides=[1, 1, 2, 2, 1], padding=each
+        )
+        for each in ("SAME", "VALID")
+    ],
+)
+def volume_patches(
+    b: Builder, x: Expr, *, ksizes: Sequence[int], strides: Sequence[int], padding: str
+) -> Expr:
+    deep, *flat = slides(ksizes[1:4], strides, padding)
+    batch, depth, *rest = x.sizes
+    found = patches(b, b.reshape(x, [b.product([batch, depth]), *rest]), flat)
+    rows, columns, width = found.size(1), found.size(2), b.product(found.sizes[3:])
+    found = b.reshape(found, [batch, depth, b.product([rows, columns]), width])
+    found = patches(b, found, [deep, Slide(1, 1)])
+    return b.reshape(found, [batch, found.size(1), rows, columns, width * deep.size])
+
+
+@lowers(
+    "Dilation2D",
+    because=LACKING,
+    examples=[
+        example(
+            usual(2, 6, 5, 2),
+            fixed(3, 2, 2),
+            strides=[1, 2, 1, 1],
+            rates=[1, 1, 2, 1],
+            padding=each,
+        )
+        for each in ("SAME", "VALID")
+    ],
+)
+def dilation(
+    b: Builder, x: Expr, kernel: Expr, *, strides: Sequence[int], rates: Sequence[int], padding: str
+) -> Expr:
+    sizes = [kernel.need_size(axis, "the filter's size") for axis in (0, 1)]
+    found = patches(b, x, slides(sizes, strides, padding, rates), _LOWEST)
+    return b.max(found + b.reshape(kernel, [math.prod(sizes), kernel.size(2)]), 3)

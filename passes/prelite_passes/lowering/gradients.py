@@ -1,0 +1,255 @@
+"""Gradients, for training on the device."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from prelite_passes.ir import DType
+from prelite_passes.ir.types import FLOAT32
+from prelite_passes.lowering.pooling import first_maxima
+from prelite_passes.lowering.scatter import slice_masks
+from prelite_passes.lowering.windows import Slide, patches, pixel_numbers, slides, spread
+from prelite_passes.rewrite.rules import (
+    LACKING,
+    Builder,
+    Expr,
+    Size,
+    example,
+    fixed,
+    floats,
+    lowers,
+    require,
+    usual,
+)
+
+_X, _PICTURE = usual(3, 8), fixed(2, 5, 6, 2)
+_CLOSE: dict[str, Any] = {"absolute": 2e-5}
+_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+_SLOPES: dict[str, Callable[[Builder, Expr, Expr], Expr]] = {
+    "ReluGrad": lambda b, grad, x: b.where(x > 0.0, grad, 0.0),
+    "Relu6Grad": lambda b, grad, x: b.where((x > 0.0) & (x < 6.0), grad, 0.0),
+    "LeakyReluGrad": lambda b, grad, x: b.where(
+        x > 0.0, grad, grad * b.node.attrs.get("alpha", 0.2)
+    ),
+    "EluGrad": lambda b, grad, y: b.where(y < 0.0, grad * (y + 1.0), grad),
+    "SeluGrad": lambda b, grad, y: (
+        grad * b.where(y < 0.0, y + _SELU_SCALE * _SELU_ALPHA, _SELU_SCALE)
+    ),
+    "SoftplusGrad": lambda b, grad, x: grad * b.sigmoid(x),
+    "SoftsignGrad": lambda b, grad, x: grad / b.square(1.0 + b.abs(x)),
+    "SqrtGrad": lambda b, y, grad: 0.5 * grad / y,
+    "RsqrtGrad": lambda b, y, grad: -0.5 * grad * y * b.square(y),
+    "ReciprocalGrad": lambda b, y, grad: -grad * b.square(y),
+}
+
+
+@lowers(*_SLOPES, because=LACKING, examples=[example(_X, _X, absolute=1e-6)])
+def pointwise(b: Builder, first: Expr, second: Expr) -> Expr:
+    return _SLOPES[b.node.op](b, first, second)
+
+
+def _windows(b: Builder, sizes: Sequence[Size]) -> list[Slide]:
+    attrs = b.node.attrs
+    require(attrs.get("data_format", "NHWC") == "NHWC", "its channels come first")
+    known = [each for each in sizes if isinstance(each, int)]
+    require(len(known) == 2, "its window's size is open")
+    return slides(
+        known,
+        attrs["strides"],
+        attrs["padding"],
+        attrs.get("dilations"),
+        attrs.get("explicit_paddings"),
+    )
+
+
+_STRIDED: dict[str, Any] = {"strides": [1, 2, 2, 1], "padding": "SAME", **_CLOSE}
+_POOLED = fixed(2, 3, 3, 2)
+
+
+@lowers(
+    "Conv2DBackpropFilter",
+    "DepthwiseConv2dNativeBackpropFilter",
+    because=LACKING,
+    examples=[
+        example(_PICTURE, [3, 2, 2, 4], fixed(2, 3, 3, 4), op="Conv2DBackpropFilter", **_STRIDED),
+        example(
+            _PICTURE,
+            [3, 2, 2, 2],
+            fixed(2, 3, 3, 4),
+            op="DepthwiseConv2dNativeBackpropFilter",
+            **_STRIDED,
+        ),
+    ],
+)
+def filter_gradient(b: Builder, x: Expr, filter_sizes: Expr, grad: Expr) -> Expr:
+    sizes = b.elements(filter_sizes, 4)
+    found = patches(b, x, _windows(b, sizes[:2]))
+    places, (pixels, channels) = b.product(grad.sizes[:3]), found.sizes[3:]
+    if b.node.op == "Conv2DBackpropFilter":
+        require(x.shape[3] in (None, sizes[2]), "it has groups")
+        rows = b.reshape(found, [places, b.product([pixels, channels])])
+        return b.reshape(b.transpose(rows, [1, 0]) @ b.reshape(grad, [places, sizes[3]]), sizes)
+    rows = b.transpose(b.reshape(found, [places, pixels, channels]), [2, 1, 0])
+    columns = b.transpose(b.reshape(grad, [places, channels, sizes[3]]), [1, 0, 2])
+    return b.reshape(b.transpose(rows @ columns, [1, 0, 2]), sizes)
+
+
+@lowers(
+    "DepthwiseConv2dNativeBackpropInput",
+    because=LACKING,
+    examples=[example([2, 5, 6, 2], fixed(3, 2, 2, 2), fixed(2, 3, 3, 4), **_STRIDED)],
+)
+def depthwise_input_gradient(b: Builder, input_sizes: Expr, kernel: Expr, grad: Expr) -> Expr:
+    *window, channels, copies = kernel.sizes
+    places, pixels = b.product(grad.sizes[:3]), b.product(window)
+    shares = b.reshape(grad, [places, 1, channels, copies]) * b.reshape(
+        kernel, [pixels, channels, copies]
+    )
+    values = b.reshape(b.sum(shares, 3), [*grad.sizes[:3], pixels, channels])
+    return spread(b, values, b.elements(input_sizes, 4), _windows(b, window))
+
+
+_ROUGH = floats(2, 5, 6, 2, low=-2, high=2, batched=False, shared=True)
+_POOL: dict[str, Any] = {"ksize": [1, 3, 2, 1], **_STRIDED}
+
+
+@lowers(
+    "MaxPoolGrad",
+    because=LACKING,
+    examples=[example(_ROUGH, example(_ROUGH, op="MaxPool", **_POOL), _POOLED, **_POOL)],
+)
+def max_pool_gradient(
+    b: Builder, x: Expr, pooled: Expr, grad: Expr, *, ksize: Sequence[int]
+) -> Expr:
+    _, best = first_maxima(b, x, windows := _windows(b, ksize[1:3]))
+    is_best = b.equal(b.expand(best, 3), np.arange(ksize[1] * ksize[2])[:, None])
+    return spread(b, b.cast(is_best, FLOAT32) * b.expand(grad, 3), x.sizes, windows)
+
+
+@lowers("AvgPoolGrad", because=LACKING, examples=[example([2, 5, 6, 2], _POOLED, **_POOL)])
+def average_pool_gradient(
+    b: Builder, input_sizes: Expr, grad: Expr, *, ksize: Sequence[int]
+) -> Expr:
+    sizes, windows = b.elements(input_sizes, 4), _windows(b, ksize[1:3])
+    counted = b.cast(pixel_numbers(b, sizes[1], sizes[2], windows) >= 0, FLOAT32)
+    shares = counted / b.sum(counted, 2, keep=True)
+    return spread(b, b.expand(grad, 3) * b.expand(shares, 3), sizes, windows)
+
+
+def _shape_of(*shape: int) -> Any:
+    return example(usual(*shape), op="Shape")
+
+
+@lowers(
+    "ShapeN",
+    because="other rules have to see the sizes",
+    examples=[example([usual(3, 2), fixed(4)])],
+)
+def shapes(b: Builder, *xs: Expr, out_type: DType) -> list[Expr]:
+    return [b.shape(x, out_type=out_type) for x in xs]
+
+
+@lowers(
+    "BroadcastGradientArgs",
+    because="the converter takes it only for static shapes",
+    examples=[example(_shape_of(3, 1, 4), [2, 1]), example(_shape_of(3, 4, 1), _shape_of(3, 1, 2))],
+)
+def reduction_axes(b: Builder, first: Expr, second: Expr) -> list[Expr]:
+    rank = max(lengths := [each.need_size(0, "a rank") for each in (first, second)])
+    shapes = [
+        b.concat([np.ones(rank - n, "i"), each], 0)
+        for n, each in zip(lengths, (first, second), strict=True)
+    ]
+    differ = b.any(b.not_equal(*shapes), 0) | (lengths[0] != lengths[1])
+    return [b.cast(b.indices(b.equal(each, 1) & differ), b.result_type()) for each in shapes]
+
+
+@lowers(
+    "ConcatOffset",
+    because="the converter takes it only for static shapes",
+    examples=[example(1, [_shape_of(3, 4), _shape_of(3, 2), _shape_of(3, 1)])],
+)
+def concat_offsets(b: Builder, axis: Expr, *shapes: Expr) -> list[Expr]:
+    rank = shapes[0].need_size(0, "a rank")
+    along = np.arange(rank) == int(axis.need_constant("its axis")) % rank
+    offsets = [b.zeros([rank], shapes[0].dtype)]
+    for shape in shapes[:-1]:
+        offsets.append(offsets[-1] + shape * along.astype("i"))
+    return offsets
+
+
+@lowers(
+    "StridedSliceGrad",
+    because=LACKING,
+    examples=[example([3, 6], [1, 4], [2, 0], [1, -2], fixed(2), shrink_axis_mask=1)],
+)
+def slice_gradient(
+    b: Builder, shape: Expr, begin: Expr, end: Expr, strides: Expr, grad: Expr
+) -> Expr:
+    zeros, masks = b.op("Fill", shape, b.expr(0, grad.dtype)), slice_masks(b)
+    return b.op("TensorStridedSliceUpdate", zeros, begin, end, strides, grad, **masks)
+
+
+_CHANNELS = fixed(2)
+_MEAN = example(_ROUGH, [0, 1, 2], op="Mean")
+_VARIANCE = example(example(_ROUGH, _MEAN, op="SquaredDifference"), [0, 1, 2], op="Mean")
+
+
+@lowers(
+    "FusedBatchNormGradV3",
+    because=LACKING,
+    examples=[
+        example(
+            _PICTURE,
+            _ROUGH,
+            _CHANNELS,
+            _MEAN,
+            _VARIANCE,
+            _CHANNELS,
+            is_training=each,
+            results=3,
+            **_CLOSE,
+        )
+        for each in (False, True)
+    ],
+)
+def batch_norm_gradient(
+    b: Builder,
+    grad: Expr,
+    x: Expr,
+    scale: Expr,
+    mean: Expr,
+    variance: Expr,
+    spare: Expr,
+    *,
+    epsilon: float,
+    is_training: bool,
+    data_format: str,
+) -> list[Expr]:
+    axes = [
+        axis
+        for axis in range(x.rank)
+        if axis != (1 if data_format.startswith("NC") else x.rank - 1)
+    ]
+    column = [1 if axis in axes else -1 for axis in range(x.rank)]
+    centered = x - (b.mean(x, axes, keep=True) if is_training else b.reshape(mean, column))
+    spread_out = (
+        b.mean(b.square(centered), axes, keep=True) if is_training else b.reshape(variance, column)
+    )
+    inverse = 1.0 / b.sqrt(spread_out + epsilon)
+    weighted, direct = grad * centered * inverse, grad
+    if is_training:
+        direct = (
+            grad
+            - b.mean(grad, axes, keep=True)
+            - centered * inverse * b.mean(weighted, axes, keep=True)
+        )
+    nothing = b.zeros([0], FLOAT32)
+    return [
+        direct * inverse * b.reshape(scale, column),
+        b.sum(weighted, axes),
+        b.sum(grad, axes),
+        nothing,
+        nothing,
+    ]

@@ -1,0 +1,95 @@
+"""What only Micro lacks."""
+
+import math
+from functools import partial, reduce
+
+from prelite_passes.ir.types import FLOAT32, INT32
+from prelite_passes.rewrite.rules import (
+    Builder,
+    Expr,
+    example,
+    fixed,
+    integers,
+    lowers,
+    require,
+)
+
+_GELU_SLOPE = math.sqrt(2 / math.pi)
+
+
+_on_micro = partial(lowers, because="Micro has no such op", runtime="micro")
+
+
+@_on_micro("Any", examples=[example(fixed(3, 2, dtype="bool"), [1], keep_dims=True)])
+def any_by_counting(b: Builder, flags: Expr, axes: Expr, *, keep_dims: bool) -> Expr | None:
+    if not b.target.lacks("Any"):
+        return None
+    return b.op("Sum", b.cast(flags, FLOAT32), axes, keep_dims=keep_dims) > 0.5
+
+
+@_on_micro("Tile", examples=[example(fixed(2, 1, 3), [2, 3, 1])], needs="constant multiples")
+def tile(b: Builder, x: Expr, multiples: Expr) -> Expr | None:
+    if not b.target.lacks("Tile") or x.constant is not None:
+        return None
+    for axis, count in enumerate(multiples.need_constant("its multiples").tolist()):
+        while count > 1:  # Micro joins at most ten tensors.
+            x, count = b.concat([x, x], axis), (count + 1) // 2
+    wanted = b.wrap(b.node.output)
+    return b.op(
+        "Slice", x, [0] * x.rank, [wanted.need_size(axis, "a size") for axis in range(x.rank)]
+    )
+
+
+@_on_micro(
+    "OneHot",
+    examples=[example(integers(2, 3, low=-1, high=5, batched=False), 4, 2.0, -1.0, axis=1)],
+)
+def one_hot(
+    b: Builder, places: Expr, depth: Expr, on: Expr, off: Expr, *, axis: int
+) -> Expr | None:
+    if not b.target.lacks("OneHot"):
+        return None
+    is_hot = b.equal(b.expand(b.cast(places, INT32), -1), b.range(depth))
+    return b.move_axis(b.where(is_hot, on, off), -1, axis)
+
+
+@_on_micro(
+    "Pow",
+    examples=[example(fixed(3, 4), 3.0), example(fixed(3, 4, low=0.1), fixed(4))],
+    needs="a base above 0, or a small whole exponent",
+)
+def power(b: Builder, x: Expr, y: Expr) -> Expr | None:
+    if not b.target.lacks("Pow"):
+        return None
+    if (
+        y.fact.sizes == ()
+        and y.constant is not None
+        and (count := float(y.constant)) in range(1, 9)
+    ):
+        return reduce(lambda product, _: product * x, range(int(count) - 1), x)
+    require(x.dtype == FLOAT32, f"its base is {x.dtype}")
+    return b.exp(b.log(x) * y)
+
+
+@_on_micro(
+    "Tanh",
+    because="the converter would make GELU of it, which Micro lacks",
+    examples=[example(example(fixed(3, 4), _GELU_SLOPE, op="Mul"), absolute=1e-6)],
+)
+def tanh_in_gelu(b: Builder, x: Expr) -> Expr | None:
+    factors = x.operands_of("Mul") if b.target.lacks("Erf") else []
+    numbers = (each.constant for each in factors if each.fact.sizes == ())
+    if not any(
+        each is not None and math.isclose(each, _GELU_SLOPE, rel_tol=1e-3) for each in numbers
+    ):
+        return None
+    return 2.0 * b.sigmoid(2.0 * x) - 1.0
+
+
+@_on_micro("Select", examples=[example(fixed(3, dtype="bool"), fixed(3, 2), fixed(3, 2))])
+def select_rows(b: Builder, flags: Expr, first: Expr, second: Expr) -> Expr | None:
+    if not b.target.lacks("Select"):
+        return None
+    return b.where(
+        b.reshape(flags, [*flags.sizes, *[1] * (first.rank - flags.rank)]), first, second
+    )

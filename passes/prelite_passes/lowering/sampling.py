@@ -1,0 +1,172 @@
+"""Reading pictures at computed places."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from prelite_passes.ir.types import FLOAT32, INT32
+from prelite_passes.rewrite.rules import (
+    LACKING,
+    Builder,
+    Expr,
+    Size,
+    example,
+    fixed,
+    integers,
+    lowers,
+    usual,
+)
+
+_CLOSE: dict[str, Any] = {"absolute": 2e-5}
+
+
+def _float(b: Builder, size: Size) -> Expr:
+    return b.cast(b.expr(size), FLOAT32)
+
+
+def _pixels(b: Builder, x: Expr) -> Expr:
+    return b.reshape(b.cast(x, FLOAT32), [b.product(x.sizes[:3]), x.size(3)])
+
+
+def _blend(b: Builder, y: Expr, x: Expr, read: Callable[[Expr, Expr], Expr]) -> Expr:
+    """Between the four pixels around each place."""
+    top, left = b.floor(y), b.floor(x)
+    across, down = (x - left)[..., None], (y - top)[..., None]
+    rows = []
+    for row in top, top + 1.0:
+        start = read(row, left)
+        rows.append(start + (read(row, left + 1.0) - start) * across)
+    return rows[0] + (rows[1] - rows[0]) * down
+
+
+@lowers(
+    "CropAndResize",
+    because=LACKING,
+    needs="a constant size of the crops",
+    examples=[
+        example(
+            fixed(2, 6, 7, 3),
+            usual(4, 4, low=-0.2, high=1.2),
+            integers(4, high=2),
+            size,
+            method=method,
+            extrapolation_value=0.5,
+            **_CLOSE,
+        )
+        for size, method in [([3, 4], "bilinear"), ([1, 3], "nearest")]
+    ],
+)
+def crop_and_resize(
+    b: Builder,
+    pictures: Expr,
+    boxes: Expr,
+    owners: Expr,
+    size: Expr,
+    *,
+    method: str,
+    extrapolation_value: float,
+) -> Expr:
+    table, (_, height, width, _) = _pixels(b, pictures), pictures.sizes
+    ends, places = [_float(b, each) - 1.0 for each in (height, width)], []
+    for axis, count in enumerate(size.need_constant("the size of its crops").tolist()):
+        start, stop = boxes[:, axis, None], boxes[:, axis + 2, None]
+        step = (stop - start) * ends[axis] / float(max(1, count - 1))
+        along = start * ends[axis] + np.arange(count, dtype="f") * step
+        places.append(along if count > 1 else 0.5 * (start + stop) * ends[axis])
+    y, x = places[0][:, :, None], places[1][:, None, :]
+
+    def read(row: Expr, column: Expr) -> Expr:
+        row, column = (
+            b.cast(b.clip(v, 0.0, end), INT32) for v, end in zip((row, column), ends, strict=True)
+        )
+        return b.gather(table, (owners[:, None, None] * height + row) * width + column)
+
+    values = (
+        _blend(b, y, x, read) if method == "bilinear" else read(b.floor(y + 0.5), b.floor(x + 0.5))
+    )
+    is_inside = b.cast((y >= 0.0) & (y <= ends[0]), FLOAT32) * b.cast(
+        (x >= 0.0) & (x <= ends[1]), FLOAT32
+    )
+    values = values * is_inside[..., None]  # A selection that broadcasts is slow.
+    return (
+        values + (1.0 - is_inside[..., None]) * extrapolation_value
+        if extrapolation_value
+        else values
+    )
+
+
+def _folded(b: Builder, place: Expr, length: Expr, mode: str) -> Expr:
+    """A place outside the picture as the one inside that stands for it."""
+    last = length - 1.0
+    if mode == "REFLECT":
+        turned = place % (2.0 * length)
+        beyond = b.where(turned >= length, 2.0 * length - turned - 1.0, turned)
+        mirrored = -place % (2.0 * length)
+        before = b.where(mirrored > length, 2.0 * length - mirrored, mirrored - 1.0)
+        place = b.where(place < 0.0, before, b.where(place > last, beyond, place))
+    if mode == "WRAP":
+        period = b.maximum(last, 1.0)
+        before = place + length * (b.floor(-place / period) + 1.0)
+        place = b.where(
+            place < 0.0,
+            before,
+            b.where(place > last, place - length * b.floor(place / period), place),
+        )
+    return place if mode == "CONSTANT" else b.clip(place, 0.0, last)
+
+
+_TURN = np.array([[0.9, 0.3, -2.2, -0.4, 1.1, 1.7, 0.01, -0.02]], np.float32)
+
+
+@lowers(
+    "ImageProjectiveTransformV2",
+    "ImageProjectiveTransformV3",
+    because=LACKING,
+    examples=[
+        example(
+            usual(2, 5, 6, 2, least=1),
+            _TURN,
+            [7, 8],
+            0.5,
+            op="ImageProjectiveTransformV3",
+            interpolation=how,
+            fill_mode=mode,
+            **_CLOSE,
+        )
+        for how in ("BILINEAR", "NEAREST")
+        for mode in ("CONSTANT", "REFLECT", "WRAP", "NEAREST")
+    ],
+)
+def projective(
+    b: Builder,
+    pictures: Expr,
+    transforms: Expr,
+    size: Expr,
+    fill: Expr | None = None,
+    *,
+    interpolation: str,
+    fill_mode: str,
+) -> Expr:
+    table, (batch, height, width, _) = _pixels(b, pictures), pictures.sizes
+    rows, columns = (b.cast(b.range(count), FLOAT32) for count in b.elements(size, 2))
+    factors = [transforms[:, n, None, None] for n in range(8)]
+    depth = factors[6] * columns + factors[7] * rows[:, None] + 1.0
+    x, y = (
+        (factors[n] * columns + factors[n + 1] * rows[:, None] + factors[n + 2]) / depth
+        for n in (0, 3)
+    )
+    lengths = _float(b, height), _float(b, width)
+    y, x = _folded(b, y, lengths[0], fill_mode), _folded(b, x, lengths[1], fill_mode)
+
+    def read(row: Expr, column: Expr) -> Expr:
+        is_inside = (row >= 0.0) & (row < lengths[0]) & (column >= 0.0) & (column < lengths[1])
+        row, column = (b.cast(b.where(is_inside, each, 0.0), INT32) for each in (row, column))
+        found = b.gather(table, (b.range(batch)[:, None, None] * height + row) * width + column)
+        return b.where(is_inside[..., None], found, 0.0 if fill is None else fill)
+
+    if interpolation == "BILINEAR":
+        return b.cast(_blend(b, y, x, read), pictures.dtype)
+    return b.cast(
+        read(*(b.sign(each) * b.floor(b.abs(each) + 0.5) for each in (y, x))), pictures.dtype
+    )
