@@ -101,7 +101,7 @@ def _obstacle(
         return f"{min(others)} uses it"
     if group.escapes:
         return "it is an input or an output, or passes through a function that must keep its types"
-    if dtype is None or dtype.numpy is None or dtype.numpy.kind == "O":
+    if dtype is None or not (dtype.is_floating or (dtype.numpy and dtype.numpy.kind != "O")):
         return f"its items are of type {dtype or 'unknown'}"
     if dims is None:
         return "the rank of its items is unknown or varies"

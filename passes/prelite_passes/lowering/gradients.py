@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from prelite_passes.ir import DType
-from prelite_passes.ir.types import FLOAT32
+from prelite_passes.ir.types import FLOAT32, INT32
 from prelite_passes.lowering.pooling import first_maxima
 from prelite_passes.lowering.scatter import slice_masks
 from prelite_passes.lowering.windows import Slide, patches, pixel_numbers, slides, spread
@@ -18,6 +18,7 @@ from prelite_passes.rewrite.rules import (
     example,
     fixed,
     floats,
+    integers,
     lowers,
     require,
     usual,
@@ -252,4 +253,34 @@ def batch_norm_gradient(
         b.sum(grad, axes),
         nothing,
         nothing,
+    ]
+
+
+@lowers(
+    "SoftmaxCrossEntropyWithLogits",
+    "SparseSoftmaxCrossEntropyWithLogits",
+    because="the converter takes them only for static shapes",
+    examples=[
+        example(
+            usual(3, 5, least=1),
+            usual(3, 5, low=0, high=1),
+            op="SoftmaxCrossEntropyWithLogits",
+            **_CLOSE,
+        ),
+        example(
+            usual(3, 5, least=1),
+            integers(3, high=5),
+            op="SparseSoftmaxCrossEntropyWithLogits",
+            **_CLOSE,
+        ),
+    ],
+)
+def cross_entropy(b: Builder, logits: Expr, labels: Expr) -> list[Expr]:
+    logs = b.op("LogSoftmax", logits)
+    if not labels.dtype.is_integer:
+        return [-b.sum(labels * logs, 1), b.op("Softmax", logits) - labels]
+    is_true = b.equal(b.cast(labels, INT32)[:, None], b.range(logits.size(1)))
+    return [
+        -b.sum(b.where(is_true, logs, 0.0), 1),
+        b.op("Softmax", logits) - b.cast(is_true, FLOAT32),
     ]

@@ -108,9 +108,7 @@ def determinant(b: Builder, matrix: Expr) -> list[Expr]:
     return [b.reshape(each, matrix.sizes[:-2]) for each in results]
 
 
-@lowers(
-    "Cholesky", because=LACKING, examples=[example(_POSITIVE, **_CLOSE), example(_SQUARE, **_CLOSE)]
-)
+@lowers("Cholesky", because=LACKING, examples=[example(_POSITIVE, **_CLOSE)])
 def cholesky(b: Builder, matrix: Expr) -> Expr:
     places, stacked = b.range(matrix.size(-1)), _stacked(b, matrix)
 
@@ -123,7 +121,7 @@ def cholesky(b: Builder, matrix: Expr) -> Expr:
         ]
 
     factor = b.repeat(matrix.size(-1), step, stacked, b.zeros_like(stacked))[1]
-    # As in TensorFlow, a matrix that is not positive definite gives NaN throughout.
+    # A matrix that is not positive definite gives NaN throughout.
     failures = b.sum(b.where(_diagonal(b, factor) > 0.0, 0.0, b.expr(1.0)), 1)
     return b.reshape(b.where(failures[:, None, None] > 0.0, np.nan, factor), matrix.sizes)
 

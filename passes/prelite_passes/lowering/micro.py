@@ -3,7 +3,7 @@
 import math
 from functools import partial, reduce
 
-from prelite_passes.ir.types import FLOAT32, INT32
+from prelite_passes.ir.types import BOOL, FLOAT32, INT32
 from prelite_passes.rewrite.rules import (
     Builder,
     Expr,
@@ -49,7 +49,8 @@ def one_hot(
 ) -> Expr | None:
     if not b.target.lacks("OneHot"):
         return None
-    is_hot = b.equal(b.expand(b.cast(places, INT32), -1), b.range(depth))
+    # The converter would turn a test for equality back into the op.
+    is_hot = b.abs(b.expand(b.cast(places, FLOAT32), -1) - b.cast(b.range(depth), FLOAT32)) < 0.5
     return b.move_axis(b.where(is_hot, on, off), -1, axis)
 
 
@@ -93,3 +94,33 @@ def select_rows(b: Builder, flags: Expr, first: Expr, second: Expr) -> Expr | No
     return b.where(
         b.reshape(flags, [*flags.sizes, *[1] * (first.rank - flags.rank)]), first, second
     )
+
+
+@_on_micro(
+    "GatherV2",
+    because="Micro gathers no flags, and a masked loop reads one at each step",
+    examples=[example(fixed(4, 2, dtype="bool"), integers(high=4), 0)],
+)
+def row_of_flags(b: Builder, flags: Expr, index: Expr, axis: Expr) -> Expr | None:
+    if not b.target.lacks("GatherV2", flags.dtype) or index.shape or axis.fact.scalar() != 0:
+        return None
+    rest = flags.sizes[1:]
+    return b.reshape(b.op("Slice", flags, [index, *[0] * len(rest)], [1, *rest]), rest)
+
+
+@_on_micro(
+    "SelectV2",
+    because="Micro selects no int32 or flags",
+    examples=[
+        example(
+            fixed(3, 2, dtype="bool"), integers(3, 2, low=-(2**31), high=2**31, batched=False), 7
+        )
+    ],
+)
+def select_by_arithmetic(b: Builder, flags: Expr, first: Expr, second: Expr) -> Expr | None:
+    if not b.target.lacks("SelectV2", first.dtype):
+        return None
+    if first.dtype == BOOL:
+        return (flags & first) | (~flags & second)
+    taken = b.cast(flags, INT32)
+    return taken * first + (1 - taken) * second

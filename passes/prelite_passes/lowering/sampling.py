@@ -1,6 +1,6 @@
 """Reading pictures at computed places."""
 
-from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -29,15 +29,10 @@ def _pixels(b: Builder, x: Expr) -> Expr:
     return b.reshape(b.cast(x, FLOAT32), [b.product(x.sizes[:3]), x.size(3)])
 
 
-def _blend(b: Builder, y: Expr, x: Expr, read: Callable[[Expr, Expr], Expr]) -> Expr:
-    """Between the four pixels around each place."""
-    top, left = b.floor(y), b.floor(x)
-    across, down = (x - left)[..., None], (y - top)[..., None]
-    rows = []
-    for row in top, top + 1.0:
-        start = read(row, left)
-        rows.append(start + (read(row, left + 1.0) - start) * across)
-    return rows[0] + (rows[1] - rows[0]) * down
+def _neighbours(b: Builder, place: Expr) -> list[tuple[Expr, Expr]]:
+    """The whole places on either side, with their weights."""
+    low = b.floor(place)
+    return [(low, 1.0 - (place - low)), (low + 1.0, place - low)]
 
 
 @lowers(
@@ -55,6 +50,15 @@ def _blend(b: Builder, y: Expr, x: Expr, read: Callable[[Expr, Expr], Expr]) -> 
             **_CLOSE,
         )
         for size, method in [([3, 4], "bilinear"), ([1, 3], "nearest")]
+    ]
+    + [
+        example(
+            fixed(1, 64, 50, 1),
+            usual(40, 4, low=0, high=1, adjust=lambda x: x * [1, 1, 0, 0] + [0, 0, 0, 1]),
+            integers(40, high=1),
+            [14, 14],
+            absolute=1e-4,
+        )
     ],
 )
 def crop_and_resize(
@@ -71,24 +75,34 @@ def crop_and_resize(
     ends, places = [_float(b, each) - 1.0 for each in (height, width)], []
     for axis, count in enumerate(size.need_constant("the size of its crops").tolist()):
         start, stop = boxes[:, axis, None], boxes[:, axis + 2, None]
-        step = (stop - start) * ends[axis] / float(max(1, count - 1))
+        # Rounding decides whether an edge is inside, so the converter must not fold this divisor.
+        step = (
+            (stop - start) * ends[axis] / (b.cast(start < start, FLOAT32) + max(1.0, count - 1.0))
+        )
         along = start * ends[axis] + np.arange(count, dtype="f") * step
         places.append(along if count > 1 else 0.5 * (start + stop) * ends[axis])
     y, x = places[0][:, :, None], places[1][:, None, :]
 
-    def read(row: Expr, column: Expr) -> Expr:
-        row, column = (
-            b.cast(b.clip(v, 0.0, end), INT32) for v, end in zip((row, column), ends, strict=True)
-        )
-        return b.gather(table, (owners[:, None, None] * height + row) * width + column)
-
-    values = (
-        _blend(b, y, x, read) if method == "bilinear" else read(b.floor(y + 0.5), b.floor(x + 0.5))
-    )
     is_inside = b.cast((y >= 0.0) & (y <= ends[0]), FLOAT32) * b.cast(
         (x >= 0.0) & (x <= ends[1]), FLOAT32
     )
-    values = values * is_inside[..., None]  # A selection that broadcasts is slow.
+
+    def read(row: Expr, column: Expr, weight: Expr) -> Expr:
+        row, column = (
+            b.cast(b.clip(v, 0.0, end), INT32) for v, end in zip((row, column), ends, strict=True)
+        )
+        found = b.gather(table, (owners[:, None, None] * height + row) * width + column)
+        return found * (weight * is_inside)[..., None]
+
+    if method == "bilinear":  # Weights are small, so they take all the work but one product.
+        rows, columns = (_neighbours(b, each) for each in (y, x))
+        terms = [
+            read(row, column, down * across)
+            for (row, down), (column, across) in product(rows, columns)
+        ]
+        values = (terms[0] + terms[1]) + (terms[2] + terms[3])
+    else:
+        values = read(b.floor(y + 0.5), b.floor(x + 0.5), is_inside)
     return (
         values + (1.0 - is_inside[..., None]) * extrapolation_value
         if extrapolation_value
@@ -166,7 +180,12 @@ def projective(
         return b.where(is_inside[..., None], found, 0.0 if fill is None else fill)
 
     if interpolation == "BILINEAR":
-        return b.cast(_blend(b, y, x, read), pictures.dtype)
+        corners = product(_neighbours(b, y), _neighbours(b, x))
+        terms = [
+            read(row, column) * (down * across)[..., None]
+            for (row, down), (column, across) in corners
+        ]
+        return b.cast((terms[0] + terms[1]) + (terms[2] + terms[3]), pictures.dtype)
     return b.cast(
         read(*(b.sign(each) * b.floor(b.abs(each) + 0.5) for each in (y, x))), pictures.dtype
     )

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from prelite_passes.ir import DType
+from prelite_passes.ir.types import BOOL, INT32
 
 Runtime = Literal["interpreter", "compiled", "micro"]
 
@@ -20,6 +21,7 @@ LACKING_TYPES = dict.fromkeys(_ARITHMETIC, _SMALL)
 """By op, the integer types that LiteRT has no kernel for, or takes to be quantized."""
 LACKING_ON_MICRO = frozenset({"Any", "OneHot", "Pow", "RFFT", "Select", "Sign", "Tile", "Erf"})
 """Of the ops that the interpreter takes, those for which a rule has another way."""
+_TYPES_ON_MICRO = ("GatherV2", BOOL), ("SelectV2", BOOL), ("SelectV2", INT32)
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Target:
     """Activations will be quantized, so a rule should not spend ops on a float's last bits."""
 
     def lacks(self, op: str, dtype: DType | None = None) -> bool:
-        if self.runtime == "micro" and op in LACKING_ON_MICRO:
+        if self.runtime == "micro" and (op in LACKING_ON_MICRO or (op, dtype) in _TYPES_ON_MICRO):
             return True
         return str(dtype) in LACKING_TYPES.get(op, ())
 

@@ -31,31 +31,12 @@ def write_unrolled(layer: Recurrence, builder: Builder) -> dict[Output, Value]:
         builder.node("Unpack", [each], [Type(each.type.dtype)] * layer.steps, axis=0).outputs
         for each in stepper.sequences
     ]
-    states, outputs, start = stepper.states, [], len(builder.nodes)
+    states, outputs = stepper.states, []
     for inputs in zip(*rows, strict=True):
         output, states = stepper.step(builder, list(inputs), states)
         outputs.append(output)
-        if len(outputs) == 1:
-            _slice_instead(builder, start, layer.cell.units)
     sequence = builder.op("Pack", *outputs, axis=0) if layer.needs_sequence else None
     return stepper.outputs(sequence, states)
-
-
-def _slice_instead(builder: Builder, start: int, units: int) -> None:
-    """Take each gate by itself in the nodes from `start` on.
-
-    A zero state leaves a gate of the first step unused, and whether the quantizer then keeps its
-    SPLIT in float varies from run to run.
-    """
-    nodes = builder.nodes[start:]
-    gates: dict[Value, Value] = {}
-    del builder.nodes[start:]
-    for node in nodes:
-        node.inputs = [gates.get(value, value) for value in node.inputs]
-        if node.op != "Split":
-            builder.nodes.append(node)
-        for part in node.outputs if node.op == "Split" else ():
-            gates[part] = builder.op("Slice", node.inputs[1], [0, part.index * units], [-1, units])
 
 
 class _Stepper:

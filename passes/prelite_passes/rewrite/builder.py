@@ -156,7 +156,11 @@ class Builder(Emitter):
         return self.op("Fill", sizes, self.expr(value, dtype))
 
     def zeros(self, sizes: Operand, dtype: DType) -> Expr:
-        return self.full(sizes, np.zeros((), dtype.numpy), dtype)
+        return self.full(
+            sizes,
+            np.zeros((), dtype.numpy) if dtype.numpy else self.cast(self.expr(0.0), dtype),
+            dtype,
+        )
 
     def broadcast(self, *xs: Expr) -> list[Expr]:
         """Each at the shape that they have together."""
