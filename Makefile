@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench devices matrix docs fuzz
+.PHONY: install demo test lint bench devices matrix docs fuzz pretrained
 
 install: .venv/installed
 
@@ -26,6 +26,10 @@ lint: install
 bench: install
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[bench]'
 	$(BIN)/python -m benchmarks
+
+pretrained: install
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[pretrained]'
+	$(BIN)/python -m benchmarks.pretrained
 
 devices: install
 	$(BIN)/python -m benchmarks.devices

@@ -13,6 +13,7 @@ from benchmarks import (
     conversion,
     denoiser,
     forms,
+    full_size,
     functions,
     mlir,
     ops,
@@ -39,6 +40,7 @@ BENCHMARKS: dict[str, Callable[[Path, int], list[Figure]]] = {
     "verifier": verifier.measure,
     "mlir-text": mlir.measure,
     "quantization": quantization.measure,
+    "full-size": full_size.measure,
     "tf-data": tf_data.measure,
     "optimize-functions": functions.measure,
 }

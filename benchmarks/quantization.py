@@ -1,83 +1,90 @@
-"""What each mode of quantization saves and costs. The peer is always the float file."""
+"""What quantization saves and costs, on recurrent layers and on models trained on real data."""
 
 import statistics
 import time
 from pathlib import Path
 
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
 import prelite
-from benchmarks.measure import Figure
-from prelite.verification.quantized import NOISE_LIMITS
+from benchmarks import classifiers
+from benchmarks.measure import Figure, in_new_process
 
-_SIZE_TARGETS = {"int8": 0.35}
+_LOOPS = (("int8", 128, 200, 128, 1.5), ("int8", 64, 100, 32, 1), ("dynamic", 512, 50, 256, 2.5))
+"""The mode, the LSTM's units, steps and features, and the speed-up that is asked of it."""
 
 
 def measure(folder: Path, rounds: int) -> list[Figure]:
-    return [*_modes(folder, rounds), *_digits(folder)]
+    return [*_loops(folder, rounds), *_digits(folder, rounds)]
 
 
 def _runner(content: bytes):
     return Interpreter(model_content=content, num_threads=1).get_signature_runner("serving_default")
 
 
-def _modes(folder: Path, rounds: int) -> list[Figure]:
-    import keras
-
-    keras.utils.set_random_seed(0)
-    x = keras.Input((49, 40), name="x")
-    keras.Model(x, keras.layers.LSTM(128)(x)).export(str(folder / "lstm"), verbose=False)
-    data = np.random.default_rng(0).normal(size=(64, 49, 40)).astype(np.float32)
-    files = {
-        mode: prelite.convert(folder / "lstm", batch_size=1, quantize=mode, calibration=data)
-        for mode in (None, *NOISE_LIMITS)
-    }
-    runners = {mode: _runner(result.content) for mode, result in files.items()}
-    times = {mode: [] for mode in files}
+def _latencies(files: list[bytes], rows: np.ndarray, rounds: int) -> list[float]:
+    """In milliseconds, by turns, after a round that only warms the caches."""
+    runners, times = [_runner(each) for each in files], [[] for _ in files]
     for _ in range(rounds + 1):
-        for mode, runner in runners.items():
+        for runner, own in zip(runners, times, strict=True):
             start = time.process_time()
-            for sample in data:
-                runner(x=sample[None])
-            times[mode].append((time.process_time() - start) / len(data) * 1e3)
-    latency = {mode: statistics.median(each[1:]) for mode, each in times.items()}
-    size = {mode: len(result.content) / 1e3 for mode, result in files.items()}
-    error = {mode: result.report.verification.worst for mode, result in files.items()}
-    return [
-        figure
-        for mode in NOISE_LIMITS
-        for figure in (
-            Figure(f"{mode} size", "kB", size[mode], size[None], _SIZE_TARGETS.get(mode)),
-            Figure(f"{mode} latency", "ms", latency[mode], latency[None]),
-            Figure(f"{mode} error, and its limit", "", error[mode].error, error[mode].limit),
-        )
-    ]
+            for row in rows:
+                runner(x=row[None])
+            own.append((time.process_time() - start) / len(rows) * 1e3)
+    return [statistics.median(each[1:]) for each in times]
 
 
-def _digits(folder: Path) -> list[Figure]:
+def _loops(folder: Path, rounds: int) -> list[Figure]:
     import keras
-    from sklearn.datasets import load_digits
-    from sklearn.model_selection import train_test_split
 
-    digits = load_digits()
-    train, test, train_labels, test_labels = train_test_split(
-        (digits.images / 16).astype(np.float32), digits.target, test_size=0.3, random_state=0
-    )
     figures = []
-    for cell in "LSTM", "GRU":
+    for mode, units, steps, features, target in _LOOPS:
         keras.utils.set_random_seed(0)
-        x = keras.Input((8, 8), name="x")
-        model = keras.Model(x, keras.layers.Dense(10)(getattr(keras.layers, cell)(32)(x)))
-        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-        model.compile(keras.optimizers.Adam(0.01), loss)
-        model.fit(train, train_labels, batch_size=64, epochs=20, verbose=0)
-        model.export(str(folder / cell), verbose=False)
-        scores = []
-        for mode in "int8", None:
-            result = prelite.convert(folder / cell, batch_size=1, quantize=mode, calibration=train)
-            runner = _runner(result.content)
-            guesses = [runner(x=image[None])["output_0"].argmax() for image in test]
-            scores.append(100 * np.mean(guesses == test_labels))
-        figures.append(Figure(f"digits, {cell}, int8 accuracy", "%", *scores))
+        x, path = keras.Input((steps, features), 1, name="x"), folder / f"lstm{units}"
+        keras.Model(x, keras.layers.LSTM(units)(x)).export(str(path), verbose=False)
+        rows = np.random.default_rng(0).normal(size=(16, steps, features)).astype(np.float32)
+        small = prelite.convert(path, quantize=mode, calibration=rows).content
+        times = _latencies([small, prelite.convert(path, recurrent="loop").content], rows, rounds)
+        label = f"LSTM({units}), {mode} against the float loop"
+        figures.append(Figure(label, "calls/s", *(1e3 / t for t in times), target, True, True))
     return figures
+
+
+def _digits(folder: Path, rounds: int) -> list[Figure]:
+    figures = []
+    train, test, _, labels = classifiers.digits()
+    for name in classifiers.NETWORKS:
+        path, unrolled = classifiers.trained(name, folder)
+        plain = prelite.convert(path, batch_size=1).content
+        ours = prelite.convert(path, batch_size=1, quantize="int8", calibration=train).content
+        files = [ours, plain, in_new_process(_stock, unrolled, train)]
+        guesses = (
+            [runner(x=row[None])["output_0"].argmax() for row in test]
+            for runner in map(_runner, files)
+        )
+        right = [100 * float(np.mean(each == labels)) for each in guesses]
+        times = _latencies(files, test, rounds)
+        figures += [
+            Figure(f"{name}, accuracy against float", "%", right[0], right[1], 0.99, True),
+            Figure(f"{name}, accuracy against stock", "%", right[0], right[2], 0.99, True, True),
+            Figure(f"{name}, weights against float", "kB", _weights(ours), _weights(plain), 0.35),
+            Figure(f"{name}, size against stock", "kB", len(ours) / 1e3, len(files[2]) / 1e3),
+            Figure(f"{name}, latency against stock", "ms", times[0], times[2]),
+        ]
+    return figures
+
+
+def _stock(path: Path, rows: np.ndarray) -> bytes:
+    import tensorflow as tf
+
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(path), ["serving_default"])
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: ([row[None]] for row in rows)
+    return converter.convert()
+
+
+def _weights(content: bytes) -> float:
+    buffers = schema.ModelT.InitFromPackedBuf(content, 0).buffers
+    return sum(len(each.data) for each in buffers if each.data is not None) / 1e3

@@ -12,7 +12,8 @@ from prelite_passes.registry import known_passes
 MODEL = "batch_size input_shapes feeds fetches tags custom_objects"
 FUNCTIONS = {
     "convert": f"model {MODEL} signatures recurrent streaming allow_custom_ops allow_flex quantize "
-    "calibration quantize_io tolerance runtime verify trust progress inputs",
+    "calibration quantize_io tolerance runtime verify trust progress inputs io_type "
+    "keep_float",
     "prepare": f"model output {MODEL} recurrent",
     "finish": "file source",
     "verify": f"model file {MODEL} inputs tolerance runtime signatures trust progress",
@@ -28,7 +29,8 @@ OTHER_NAMES = "InterfaceIndex Pipeline PreliteError compose combine same_input l
 SHAPES = "batch-size input-shape feed fetch tags custom-objects"
 FLAGS = {
     "convert": f"output {SHAPES} signature recurrent streaming runtime quantize calibration "
-    "quantize-io tolerance allow-custom-ops allow-flex no-verify trust report verbose inputs",
+    "quantize-io tolerance allow-custom-ops allow-flex no-verify trust report verbose inputs "
+    "io-type keep-float",
     "prepare": f"output {SHAPES} recurrent",
     "finish": "output source",
     "verify": f"{SHAPES} inputs tolerance runtime signature trust",

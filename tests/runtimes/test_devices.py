@@ -29,7 +29,7 @@ def saved(tmp_path_factory):
         ("gru", matrix.KERAS_2, "micro", None, ["loop"]),
         ("gru", matrix.KERAS_3_GPU, "compiled", "int8", ["loop"]),
         ("stack-mixed", matrix.KERAS_3, "micro", "int8", ["fused", "loop", "loop"]),
-        ("initial-constant", matrix.KERAS_3, "interpreter", "int8", ["fused"]),
+        ("initial-constant", matrix.KERAS_3, "interpreter", "int8", ["loop"]),
         ("initial-computed", matrix.KERAS_3, "interpreter", "int8", ["loop"]),
         ("lstm", matrix.KERAS_3, "compiled", None, ["loop"]),
         ("lstm", matrix.KERAS_3, "micro", "int16x8", ["loop"]),
@@ -40,9 +40,13 @@ def test_each_target_gets_a_form_that_is_right(saved, name, flavour, runtime, mo
     assert [layer.form for layer in report.layers] == forms
     assert all(layer.reason for layer in report.layers if layer.form == "loop")
     if mode:
-        left = report.quantization.float_ops
-        assert "WHILE" in left or "loop" not in forms
-        assert left.keys() <= {"WHILE", "GATHER", "DYNAMIC_UPDATE_SLICE"}
+        allowed = {"WHILE", "GATHER", "DYNAMIC_UPDATE_SLICE"} if mode == "int16x8" else set()
+        assert report.quantization.float_ops.keys() <= allowed
+
+
+def test_the_integer_fused_op_starts_from_a_constant_state(saved):
+    result, _ = devices.check(*saved("initial-constant"), "interpreter", "int8", recurrent="fused")
+    assert [layer.form for layer in result.report.layers] == ["fused"]
 
 
 @pytest.mark.parametrize("name", ["gru", "lstm"])

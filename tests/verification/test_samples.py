@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from prelite import PreliteError
-from prelite.verification.samples import Samples, read_arrays
+from prelite.verification.samples import fit_samples, read_arrays
 from prelite.verification.specs import InputSpec
 
 SIGNATURES = {"serve": {"x": InputSpec(np.dtype(np.float32), (2, 3))}}
@@ -25,7 +25,7 @@ SIGNATURES = {"serve": {"x": InputSpec(np.dtype(np.float32), (2, 3))}}
 def test_bad_data_is_refused(tmp_path, arrays, message):
     np.savez(tmp_path / "data.npz", **arrays)
     with pytest.raises(PreliteError, match=message):
-        Samples.fit(read_arrays(tmp_path / "data.npz"), SIGNATURES)
+        fit_samples(read_arrays(tmp_path / "data.npz"), SIGNATURES)
 
 
 def test_a_missing_or_empty_file_is_refused(tmp_path):
@@ -39,6 +39,6 @@ def test_a_missing_or_empty_file_is_refused(tmp_path):
 def test_a_lone_float64_array_is_cast_and_batched(tmp_path):
     data = np.arange(9.0).reshape(3, 3)
     np.save(tmp_path / "data.npy", data)
-    samples = Samples.fit(read_arrays(tmp_path / "data.npy"), SIGNATURES)
+    samples = fit_samples(read_arrays(tmp_path / "data.npy"), SIGNATURES)
     batches = np.array([call.inputs["x"] for (call,) in samples])
     np.testing.assert_array_equal(batches, data[[[0, 1], [2, 0]]].astype(np.float32), strict=True)

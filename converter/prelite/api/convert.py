@@ -7,7 +7,6 @@ from prelite.driver.options import CustomObjects, Options
 from prelite.driver.workspace import Progress, open_workspace, quiet
 from prelite.formats.sources import Model
 from prelite.verification.samples import Data, read_arrays
-from prelite_passes.errors import UsageError
 
 
 def convert(
@@ -28,6 +27,8 @@ def convert(
     calibration: Data | None = None,
     inputs: Data | None = None,
     quantize_io: bool = False,
+    io_type: str | None = None,
+    keep_float: str | Sequence[str] = "auto",
     tolerance: float | None = None,
     runtime: str = "interpreter",
     verify: bool = True,
@@ -53,14 +54,13 @@ def convert(
         allow_flex=allow_flex,
         quantize=quantize,
         quantize_io=quantize_io,
+        io_type=io_type,
+        keep_float=keep_float,
         tolerance=tolerance,
         runtime=runtime,
         verify=verify,
         trust=trust,
     )
-    if options.is_calibrated and calibration is None:
-        hint = "give --calibration DATA.npz, with one array of samples for each input"
-        raise UsageError(f"--quantize {quantize} needs calibration data", hint=hint)
     arrays = (None if each is None else read_arrays(each) for each in (calibration, inputs))
     with open_workspace(model, options, progress, *arrays) as workspace:
         return run_conversion(workspace)

@@ -16,7 +16,7 @@ from prelite.tflite.signatures import output_names, signature_def
 from prelite.verification.candidate import Candidate
 from prelite.verification.locate import locate
 from prelite.verification.result import MismatchError, Verification
-from prelite.verification.samples import Data, Samples, read_arrays
+from prelite.verification.samples import Data, Samples, fit_samples, read_arrays
 from prelite.verification.specs import InputSpec
 from prelite.verification.verify import Verifier
 from prelite_passes.errors import PreliteError
@@ -60,7 +60,7 @@ def verify(
         progress("reading")
         prepared = Attempt(workspace, options).prepared
         specs = {name: _narrowed(prepared.signatures[name], parsed, name) for name in names}
-        samples = Samples.fit(arrays, specs) if arrays else None
+        samples = fit_samples(arrays, specs) if arrays else None
         progress("verifying")
         calls = samples.spread(len(samples)) if samples else None
         verifier = Verifier(

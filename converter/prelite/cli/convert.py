@@ -30,6 +30,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="samples to calibrate and verify with: one array per input, by name",
     )
     add("--quantize-io", action="store_true", help="make the inputs and outputs integers too")
+    add("--io-type", metavar="TYPE", help="float32, int8, uint8 or int16, for inputs and outputs")
+    add(
+        "--keep-float",
+        action="append",
+        metavar="auto|none|LAYER",
+        help="what stays float: the fewest layers that keep the accuracy (the default), none, "
+        "or this layer; repeatable",
+    )
     flags.add(
         parser,
         "--inputs",
@@ -70,6 +78,8 @@ def run(arguments: argparse.Namespace) -> int:
             calibration=arguments.calibration,
             inputs=arguments.inputs,
             quantize_io=arguments.quantize_io,
+            io_type=arguments.io_type,
+            keep_float=arguments.keep_float or "auto",
             tolerance=arguments.tolerance,
             runtime=arguments.runtime,
             trust=arguments.trust,

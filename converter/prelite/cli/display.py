@@ -100,6 +100,11 @@ def _deployment(report: Report) -> Iterator[tuple[str, str]]:
     if quantization := report.quantization:
         left = ", ".join(f"{n} {op}" for op, n in quantization.float_ops.items())
         yield "quantized", quantization.mode + (f"; left in float: {left}" if left else "")
+        worst = (
+            f"{e.name} {e.share:.0%}{' (float)' * e.is_float}" for e in quantization.layers[:3]
+        )
+        yield "error from", ", ".join(worst)
+        yield "helped by", ", ".join(quantization.remedies)
         for ports in quantization.ports.values():
             for name, (scale, zero) in ports.items():
                 yield name, f"scale {scale:.9g}, zero point {zero}"

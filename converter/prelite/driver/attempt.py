@@ -10,9 +10,10 @@ from prelite.driver.context import new_context
 from prelite.driver.front_end import with_front_end
 from prelite.driver.options import Options
 from prelite.driver.preparation import Prepared, prepare_for_converter
+from prelite.driver.quantizing import Quantized, quantize
 from prelite.driver.restrictions import check_inputs
 from prelite.driver.workspace import Workspace
-from prelite.quantization.calibration import quantize
+from prelite.quantization.ports import set_port_type
 from prelite.tflite import flatbuffer
 from prelite.tflite.finish import finish
 from prelite.tflite.micro import fit_to_micro
@@ -20,14 +21,14 @@ from prelite.tflite.signatures import add_aliases, order_ports, output_names
 from prelite.verification.candidate import Candidate
 from prelite.verification.locate import locate
 from prelite.verification.result import MismatchError, Verification
-from prelite.verification.samples import Samples
+from prelite.verification.samples import Samples, fit_samples
 from prelite.verification.streams import Pieces
 from prelite.verification.verify import Verifier
 from prelite.workers.tensorflow import converter
-from prelite_passes.errors import PreliteError
+from prelite_passes.errors import PreliteError, UsageError
 from prelite_passes.pipeline import Remarks
 
-_VERIFIED_SAMPLES = 64
+_VERIFIED_SAMPLES, _WORST_SHOWN = 64, 8
 _NO_VERIFY = "pass --no-verify to write the file anyway"
 
 
@@ -55,30 +56,50 @@ class Attempt:
     @cached_property
     def samples(self) -> Samples | None:
         arrays = self.workspace.calibration
-        return Samples.fit(arrays, self.pieces.whole_signatures()) if arrays else None
+        return fit_samples(arrays, self.pieces.whole_signatures()) if arrays else None
 
     @cached_property
     def inputs(self) -> Samples | None:
         arrays = self.workspace.inputs
-        return Samples.fit(arrays, self.pieces.whole_signatures()) if arrays else None
+        return fit_samples(arrays, self.pieces.whole_signatures()) if arrays else None
 
     @cached_property
-    def model(self) -> schema.ModelT:
-        """The finished file."""
-        prepared, samples, _ = self.prepared, self.samples, self.inputs  # Bad data fails first.
-        check_inputs(self.options, prepared.own_signatures)
-        content = self._convert()
-        if samples and self.options.is_calibrated:
-            content = self._quantize(content, samples)
-        model = flatbuffer.parse(content)
+    def is_trained(self) -> bool:
+        """Whether the model has learnt its own ranges."""
+        return any(op.startswith("FakeQuant") for op in self.prepared.op_locations)
+
+    @cached_property
+    def quantized(self) -> Quantized:
+        """The finished file, which may have stayed float."""
+        prepared, options, samples, _ = self.prepared, self.options, self.samples, self.inputs
+        keeps_ranges = self.is_trained and options.quantize == "int8"
+        if options.is_calibrated and not (samples or keeps_ranges):
+            hint = "give --calibration DATA.npz, with one array of samples for each input"
+            raise UsageError(f"--quantize {options.quantize} needs calibration data", hint=hint)
+        for name in samples.never_varying() if samples and options.is_calibrated else ():
+            self.remarks.warn(f"the calibration data for '{name}' never varies")
+        check_inputs(options, prepared.own_signatures)
+        model = flatbuffer.parse(self._convert("trained" if keeps_ranges else options.quantize))
         finish(model, prepared.manifest)
-        if self.options.runtime == "micro":
-            fit_to_micro(model)
         if lost := prepared.own_signatures.keys() - output_names(model).keys():
             raise PreliteError(
                 f"the TFLite converter left out the signature {', '.join(sorted(lost))}",
                 hint="choose the others with --signature",
             )
+        if keeps_ranges and options.io_type != "float32":
+            set_port_type(model, options.io_type, {})
+        if keeps_ranges or options.quantize in (None, "float16"):
+            return Quantized(model)
+        own = prepared.own_signatures
+        series = (self.pieces.split(calls) for calls in samples or () if calls[0].signature in own)
+        trial = self.verifier.usual_calls(options.quantize)
+        return quantize(model, options, series, trial, self.pieces, self.workspace.progress)
+
+    @cached_property
+    def model(self) -> schema.ModelT:
+        model, prepared = self.quantized.model, self.prepared
+        if self.options.runtime == "micro":
+            fit_to_micro(model)
         for name, ports in prepared.ports.items():
             order_ports(model, name, ports)
         add_aliases(model, prepared.aliases)
@@ -90,9 +111,8 @@ class Attempt:
 
     @cached_property
     def candidate(self) -> Candidate:
-        is_trained = any(op.startswith("FakeQuant") for op in self.prepared.op_locations)
         mode = self.options.quantize or (
-            flatbuffer.quantization_mode(self.model) if is_trained else None
+            flatbuffer.quantization_mode(self.model) if self.is_trained else None
         )
         return Candidate(self.content, self.options.runtime, mode, self.pieces)
 
@@ -133,12 +153,17 @@ class Attempt:
         is_original = error.verification.reference == "original"
         source = self.prepared.source if is_original else self.prepared.stand_in
         error.add_place(locate(error, self.candidate, source, self.prepared.runnable))
+        if worst := [each for each in self.quantized.layers if not each.is_float][:_WORST_SHOWN]:
+            shares = ", ".join(f"{each.name} {each.share:.0%}" for each in worst)
+            error.add_place(f"the layers' shares of the error: {shares}")
         error.hint = ", or ".join(filter(None, [*self._remedies(error), error.hint, _NO_VERIFY]))
         raise error
 
     def _remedies(self, error: MismatchError) -> list[str]:
         if not error.output:
             return ["fix the inputs' shapes with --input-shape, if the file only runs at some"]
+        if self.options.quantize and "auto" not in self.options.keep_float:
+            return ["pass --keep-float auto"]
         finer = {"int8": "int16x8 or dynamic", "int16x8": "dynamic", "dynamic": "float16"}
         if mode := finer.get(self.options.quantize or ""):
             is_micro = self.options.runtime == "micro"
@@ -148,7 +173,7 @@ class Attempt:
             return ["report this as a fault"]
         return ["if the model is not made for random values, give real samples with --inputs"]
 
-    def _convert(self) -> bytes:
+    def _convert(self, mode: str | None) -> bytes:
         prepared, options = self.prepared, self.options
         self.workspace.progress("converting")
         try:
@@ -158,7 +183,7 @@ class Attempt:
                 list(prepared.own_signatures),
                 allow_custom_ops=options.allow_custom_ops,
                 allow_flex=options.allow_flex,
-                quantize=options.quantize,
+                quantize=mode,
             )
         except MissingOpsError as error:
             declined = self.remarks.declined
@@ -166,15 +191,3 @@ class Attempt:
             raise with_front_end(failure, prepared, {each.op for each in error.ops}) from None
         except PreliteError as error:
             raise with_front_end(error, prepared, set()) from None
-
-    def _quantize(self, content: bytes, samples: Samples) -> bytes:
-        self.workspace.progress("calibrating")
-        own, options = self.prepared.own_signatures, self.options
-        series = (self.pieces.split(calls) for calls in samples if calls[0].signature in own)
-        return quantize(
-            content,
-            self.prepared.manifest,
-            series,
-            options.quantize or "",
-            quantize_io=options.quantize_io,
-        )

@@ -16,7 +16,8 @@ from prelite_passes.recurrent.forms import AUTO, FASTEST, Forms
 
 CustomObjects = Mapping[str, Any] | str | os.PathLike[str] | None
 
-_CALIBRATED = ("int8", "int16x8")
+_PORT_TYPES = {"int8": ("int8", "uint8"), "int16x8": ("int16",)}
+_CALIBRATED = tuple(_PORT_TYPES)
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,8 @@ class Options:
     streaming: bool = False
     runtime: Runtime = "interpreter"
     quantize: str | None = None
-    quantize_io: bool = False
+    io_type: str = "float32"
+    keep_float: tuple[str, ...] = ("auto",)
     allow_custom_ops: bool = False
     allow_flex: bool = False
     verify: bool = True
@@ -55,10 +57,19 @@ class Options:
         custom_objects: CustomObjects = None,
         recurrent: str = "auto",
         may_time: bool = True,
+        quantize_io: bool = False,
+        io_type: str | None = None,
+        keep_float: str | Sequence[str] = "auto",
         **plain: Any,
     ) -> Self:
         """From the keywords of the public functions."""
+        if quantize_io and plain.get("quantize") not in _CALIBRATED:
+            raise UsageError("--quantize-io needs --quantize int8 or int16x8")
+        if quantize_io and io_type is None:
+            io_type = _PORT_TYPES[plain["quantize"]][0]
         return cls(
+            io_type=io_type or "float32",
+            keep_float=_names(keep_float) or ("auto",),
             input_shapes=InputShapes.of(input_shapes),
             signatures=_names(signatures),
             feeds=_names(feeds),
@@ -82,11 +93,16 @@ class Options:
         if self.quantize is not None and self.quantize not in NOISE_LIMITS:
             hint = f"the modes are {', '.join(NOISE_LIMITS)}"
             raise UsageError(f"'{self.quantize}' is no mode of quantization", hint=hint)
-        if self.quantize_io and not self.is_calibrated:
-            raise UsageError("--quantize-io needs --quantize int8 or int16x8")
-        if self.quantize_io and (self.runtime, self.quantize) == ("compiled", "int16x8"):
+        if self.io_type not in ("float32", *_PORT_TYPES.get(self.quantize or "", ())):
+            hint = "--quantize int8 takes int8 and uint8 ports, and int16x8 takes int16"
+            raise UsageError(f"--io-type {self.io_type} does not fit this mode", hint=hint)
+        if self.keep_float != ("auto",) and self.quantize in (None, "float16"):
+            raise UsageError("--keep-float needs --quantize dynamic, int8 or int16x8")
+        if "none" in self.keep_float and len(self.keep_float) > 1:
+            raise UsageError("--keep-float none goes with no other")
+        if (self.runtime, self.io_type) == ("compiled", "int16"):
             message = "CompiledModel's Python API has no int16 buffers to verify with"
-            raise UsageError(message, hint="leave out --quantize-io, or use --quantize int8")
+            raise UsageError(message, hint="leave the ports float, or use --quantize int8")
         if self.tolerance is not None and not 0 < self.tolerance < math.inf:
             raise UsageError(f"the tolerance must be a positive number, not {self.tolerance}")
         if self.runtime == "micro" and self.quantize and not self.is_calibrated:

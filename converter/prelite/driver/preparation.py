@@ -21,6 +21,7 @@ from prelite.formats.saved_model.vocabularies import embed_vocabularies
 from prelite.formats.saved_model.writer import write_saved_model
 from prelite.verification.outline import outline_of
 from prelite.verification.reference import Source
+from prelite.verification.samples import Spool, Stored
 from prelite.verification.specs import InputSpec, input_specs
 from prelite_passes.analysis.cycles import check_acyclic
 from prelite_passes.analysis.fingerprint import equal_signatures
@@ -122,6 +123,7 @@ def prepare_for_converter(workspace: Workspace, options: Options, context: Conte
         check_harmless(module)
     aliases = equal_signatures(module)
     keep_for_serving(module, own := [name for name in names if name not in aliases])
+    _take_ranks(module, workspace.inputs or workspace.calibration or {}, options)
     op_locations = _op_locations(module)
     folder = stand_in = workspace.new_folder()
     if options.streaming and not op_locations.keys().isdisjoint(CUDNN_OPS):
@@ -153,6 +155,20 @@ def prepare_for_converter(workspace: Workspace, options: Options, context: Conte
         {name: stream for name, stream in streams.items() if stream},
         {k: Ports(tuple(s.inputs), tuple(s.outputs)) for k, s in module.signatures.items()},
     )
+
+
+def _take_ranks(module: Module, data: Stored, options: Options) -> None:
+    """TensorFlow 1 often declares a scalar with no shape, which its samples then tell."""
+    samples = data[0] if isinstance(data, Spool) else data
+    given = dict(options.input_shapes.entries)
+    for key, value in (pair for each in module.signatures.values() for pair in each.inputs.items()):
+        if (
+            value.type.shape is None
+            and key not in given
+            and key in samples
+            and samples[key].ndim == 1
+        ):
+            value.type = value.type.with_shape(())
 
 
 def _opened(

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 
 from prelite.driver.fastest import Timing
+from prelite.quantization.search import LayerError
 from prelite.tflite.c_source import Micro
 from prelite.verification.result import Verification
 from prelite_passes.ir.module import Stream
@@ -35,6 +36,9 @@ class Quantization:
     """For a calibrated mode, the ops that still work on floats."""
     ports: dict[str, dict[str, tuple[float, int]]]
     """For each signature, the scale and zero point of each quantized input and output."""
+    layers: Sequence[LayerError] = ()
+    """The one that hurts most comes first."""
+    remedies: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

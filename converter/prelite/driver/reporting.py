@@ -86,7 +86,13 @@ def _quantization(attempt: Attempt) -> Quantization | None:
         }
         for signature in attempt.prepared.signatures
     }
-    return Quantization(options.quantize, dict(sorted(left)), scales)
+    return Quantization(
+        options.quantize,
+        dict(sorted(left)),
+        scales,
+        attempt.quantized.layers,
+        attempt.quantized.remedies,
+    )
 
 
 def _warnings(report: Report, attempt: Attempt) -> Iterator[Remark]:
@@ -97,6 +103,14 @@ def _warnings(report: Report, attempt: Attempt) -> Iterator[Remark]:
 
 def _advice(attempt: Attempt) -> Iterator[str]:
     yield from fastest.advice(attempt.remarks.layers, attempt.options.forms)
+    if attempt.options.is_calibrated and (share := attempt.quantized.float_share) > 0.5:
+        others = ["dynamic"] * (attempt.options.runtime != "micro") + ["int16x8"] * (
+            attempt.options.quantize == "int8"
+        )
+        yield (
+            f"{share:.0%} of the weights stay float"
+            + f"; try --quantize {' or '.join(others)}" * bool(others)
+        )
     if attempt.options.runtime != "micro" and flatbuffer.writes_variable_tensor(attempt.model):
         yield (
             "MediaPipe Tasks and the Task Library reject a fused LSTM that resets its state "

@@ -14,6 +14,9 @@ def fusion_ban(options: Options) -> str:
         return "CompiledModel refuses the fused op's variable tensors"
     if options.quantize == "int16x8":
         return "int16x8 is written as a loop"
+    is_free = options.runtime == "interpreter" and "fused" not in options.forms
+    if is_free and options.quantize in ("int8", "dynamic"):
+        return "a quantized loop is faster than the fused op"
     return options.no_fusion
 
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from prelite.common.calls import Ports, Tensors
+from prelite.common.calls import Ports
 from prelite.driver.context import new_context
 from prelite.driver.options import Options
 from prelite.formats import io
@@ -16,6 +16,7 @@ from prelite.formats.saved_model.port_order import put_in_order
 from prelite.formats.saved_model.serving import chosen_signatures, keep_for_serving
 from prelite.formats.saved_model.writer import write_saved_model
 from prelite.formats.sources import Loading, Model, as_saved_model, is_graph
+from prelite.verification.samples import Stored
 from prelite.workers.tensorflow import TENSORFLOW
 from prelite_passes.analysis.inference import analyze
 from prelite_passes.cleanup.simplify import Simplify
@@ -38,8 +39,8 @@ class Workspace:
     """As the user gave them."""
     scratch: Path
     progress: Progress = quiet
-    calibration: Tensors | None = None
-    inputs: Tensors | None = None
+    calibration: Stored | None = None
+    inputs: Stored | None = None
     """To verify with."""
     _loaded: tuple[Path, tuple[str, ...], dict[str, Ports]] | None = field(default=None, init=False)
 
@@ -84,8 +85,8 @@ def open_workspace(
     model: Model,
     options: Options,
     progress: Progress = quiet,
-    calibration: Tensors | None = None,
-    inputs: Tensors | None = None,
+    calibration: Stored | None = None,
+    inputs: Stored | None = None,
 ) -> Iterator[Workspace]:
     TENSORFLOW.start()
     with tempfile.TemporaryDirectory(prefix="prelite-") as scratch:

@@ -1,1 +1,1 @@
-"""Calibration, and the quantizer's input."""
+"""From a float file and samples to one that computes in integers."""

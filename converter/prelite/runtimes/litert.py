@@ -12,8 +12,10 @@ RUNTIMES = {"interpreter": "LiteRT", "compiled": "CompiledModel", "micro": "Micr
 if TYPE_CHECKING:
     from prelite.runtimes import jobs as jobs
     from prelite.runtimes import micro as micro
+    from prelite.runtimes import statistics as statistics
     from prelite.runtimes import timing as timing
 else:
     jobs = LITERT.jobs("prelite.runtimes.jobs")
     micro = LITERT.jobs("prelite.runtimes.micro")
+    statistics = LITERT.jobs("prelite.runtimes.statistics")
     timing = LITERT.jobs("prelite.runtimes.timing")

@@ -36,7 +36,7 @@ def convert(
             tf.lite.OpsSet.TFLITE_BUILTINS,
             tf.lite.OpsSet.SELECT_TF_OPS,
         ]
-    if quantize in ("dynamic", "float16"):  # The other modes start from the float file.
+    if quantize in ("trained", "float16"):  # The other modes start from the float file.
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
     if quantize == "float16":
         converter.target_spec.supported_types = [tf.float16]

@@ -1,61 +1,52 @@
-"""Worker jobs: TensorFlow's calibrator and its quantizer, both from file to file."""
+"""Worker jobs: TensorFlow's calibrator, the one interpreter that shows the tensors inside loops."""
 
 from collections.abc import Sequence
+from typing import Any
 
-import numpy as np
-import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
-from tensorflow.compiler.mlir.lite import types_pb2
-from tensorflow.lite.python.convert import mlir_quantize
 from tensorflow.lite.python.optimize import calibrator
 
 from prelite.common.calls import Call
 
-_ACTIVATIONS = {
-    "int8": (types_pb2.QUANTIZED_INT8, tf.int8),
-    "int16x8": (types_pb2.QUANTIZED_INT16, tf.int16),
-}
+
+class _Calibration:
+    def __init__(self, content: bytes) -> None:
+        self.model = schema.ModelT.InitFromPackedBuf(content, 0)
+        # The public class cannot resize an input twice, and guesses the order of inputs.
+        self.native: Any = calibrator.Calibrator(content)._calibrator
+        self.shapes: dict[str, list[list[int]]] = {}
 
 
-def add_intermediates(content: bytes) -> bytes:
-    """Give each fused LSTM the tensors that hold the ranges of its gates."""
-    return bytes(calibrator.add_intermediate_tensors(content))
+_running: list[_Calibration] = []
 
 
-def observe(content: bytes, calls: Sequence[Call]) -> bytes:
-    """The file, with the range of each tensor over these calls from a fresh state."""
-    model = schema.ModelT.InitFromPackedBuf(content, 0)
-    # The public class cannot resize an input twice, and guesses the order of inputs.
-    native = calibrator.Calibrator(content)._calibrator
-    shapes: dict[str, list[list[int]]] = {}
+def begin(content: bytes) -> None:
+    _running[:] = [_Calibration(content)]
+
+
+def feed(calls: Sequence[Call]) -> None:
+    """The state in the file's variables carries over from the calls before."""
+    (run,) = _running
     for call in calls:
-        inputs = _in_order(model, call)
-        if shapes.get(call.signature) != (current := [list(each.shape) for each in inputs]):
-            native.Prepare(current, call.signature)
-            shapes[call.signature] = current
-        native.FeedTensor(inputs, call.signature)
-    return bytes(native.Calibrate())
-
-
-def quantize(content: bytes, mode: str, quantize_io: bool, keep_float: Sequence[str]) -> bytes:
-    """`content` holds its ranges. `keep_float` names the outputs of ops to leave alone."""
-    activations, stored = _ACTIVATIONS[mode]
-    ports = stored if quantize_io else tf.float32
-    return bytes(
-        mlir_quantize(
-            content,
-            fully_quantize=quantize_io,
-            inference_type=activations,
-            input_data_type=ports,
-            output_data_type=ports,
-            denylisted_nodes=set(keep_float),
+        entry = next(
+            s for s in run.model.signatureDefs if s.signatureKey.decode() == call.signature
         )
-    )
+        names = {port.tensorIndex: port.name.decode() for port in entry.inputs or ()}
+        inputs = [
+            call.inputs[names[each]] for each in run.model.subgraphs[entry.subgraphIndex].inputs
+        ]
+        if run.shapes.get(call.signature) != (shapes := [list(each.shape) for each in inputs]):
+            run.native.Prepare(shapes, call.signature)
+            run.shapes[call.signature] = shapes
+        run.native.FeedTensor(inputs, call.signature)
 
 
-def _in_order(model: schema.ModelT, call: Call) -> list[np.ndarray]:
-    entry = next(
-        each for each in model.signatureDefs if each.signatureKey.decode() == call.signature
-    )
-    names = {port.tensorIndex: port.name.decode() for port in entry.inputs or ()}
-    return [call.inputs[names[index]] for index in model.subgraphs[entry.subgraphIndex].inputs]
+def end() -> dict[tuple[int, int], tuple[float, float]]:
+    """The least and the largest value of each tensor, by its subgraph's index and its own."""
+    model = schema.ModelT.InitFromPackedBuf(bytes(_running.pop().native.Calibrate()), 0)
+    return {
+        (number, index): (float(found.min[0]), float(found.max[0]))
+        for number, graph in enumerate(model.subgraphs)
+        for index, tensor in enumerate(graph.tensors or ())
+        if (found := tensor.quantization) and found.min is not None and len(found.min)
+    }

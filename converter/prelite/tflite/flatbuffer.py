@@ -1,5 +1,6 @@
 """Reading, writing and querying a TFLite file through LiteRT's object API."""
 
+import copy
 import re
 import struct
 from collections import Counter
@@ -56,6 +57,22 @@ def _outside_ends(content: bytes) -> Iterator[int]:
     for graph in map(root.Subgraphs, range(root.SubgraphsLength())):
         for op in map(graph.Operators, range(graph.OperatorsLength())):
             yield op.LargeCustomOptionsOffset() + op.LargeCustomOptionsSize()
+
+
+def editable_copy(model: schema.ModelT) -> schema.ModelT:
+    """The buffers' contents are shared, and so must be replaced rather than written to."""
+    duplicate = copy.copy(model)
+    for key in "subgraphs", "buffers", "operatorCodes", "metadata", "signatureDefs":
+        setattr(duplicate, key, [copy.copy(each) for each in getattr(model, key) or ()])
+    for graph in duplicate.subgraphs:
+        graph.tensors = [copy.copy(each) for each in graph.tensors]
+        graph.operators = [copy.copy(each) for each in graph.operators or ()]
+        for holder in graph, *graph.operators:
+            holder.inputs, holder.outputs = list(holder.inputs or ()), list(holder.outputs or ())
+        for op in graph.operators:
+            op.builtinOptions = copy.copy(op.builtinOptions)
+    duplicate.signatureDefs = copy.deepcopy(model.signatureDefs)
+    return duplicate
 
 
 def serialize(model: schema.ModelT) -> bytes:

@@ -75,22 +75,6 @@ class FusedLstm:
         if shared or not self._state(slot).isVariable:
             self.op.inputs[slot] = self.subgraph.add_like(state, "prelite/state", variable=True)
 
-    def separate_states(self, cured: "FusedLstm") -> None:
-        """Give each state a tensor of its own, and its other readers what they get in `cured`."""
-        for slot in HIDDEN, CELL:
-            state = self.op.inputs[slot]
-            if self._is_computed(slot):
-                raise PreliteError(
-                    "a fused LSTM with a computed initial state has no integer form",
-                    f"tensor {self.name}",
-                    "use --recurrent loop",
-                )
-            self.op.inputs[slot] = self.subgraph.add_like(state, "prelite/state", variable=True)
-            entry = self.subgraph.graph.tensors[state]
-            entry.isVariable, entry.buffer = False, 0
-            constant = cured.subgraph.read_constant(state)
-            self.subgraph.write_constant(state, 0 if constant is None else constant)
-
     def _start_from(self, slot: int, source: int) -> None:
         self.own_state(slot)
         self.subgraph.copy_before(self.op, source, self.op.inputs[slot])

@@ -8,7 +8,11 @@ from ai_edge_litert import schema_py_generated as schema
 
 from prelite.common.calls import Ports
 
-STORED: dict[int, Any] = {schema.TensorType.INT8: np.int8, schema.TensorType.INT16: np.int16}
+STORED: dict[int, Any] = {
+    schema.TensorType.INT8: np.int8,
+    schema.TensorType.INT16: np.int16,
+    schema.TensorType.UINT8: np.uint8,
+}
 """The types in which a quantized input or output is held."""
 
 

@@ -75,11 +75,17 @@ class Subgraph:
             self.model.buffers.append(schema.BufferT())
         self.model.buffers[entry.buffer].data = stored.astype(dtype).ravel().view(np.uint8)
 
+    def replace_constant(self, op: schema.OperatorT, position: int, values: ArrayLike) -> None:
+        """For this op alone."""
+        name = (self.graph.tensors[op.inputs[position]].name or b"").decode(errors="replace")
+        op.inputs[position] = self.add_like(op.inputs[position], name, variable=False)
+        self.write_constant(op.inputs[position], values)
+
     def add_like(self, tensor: int, name: str, *, variable: bool) -> int:
         """A new, empty tensor with the type, shape and quantization of another."""
         entry = copy.copy(self.graph.tensors[tensor])
         entry.buffer, entry.isVariable = 0, variable
-        return self._add(entry, name)
+        return self.add(entry, name)
 
     def copy_before(self, op: schema.OperatorT, source: int, target: int) -> None:
         """Copy a tensor just ahead of `op`, on every invoke.
@@ -91,12 +97,12 @@ class Subgraph:
         operands = [source]
         for name, values in ("begin", [0] * len(entry.shape)), ("size", entry.shape):
             bounds = schema.TensorT(shape=[len(values)], type=schema.TensorType.INT32, hasRank=True)
-            operands.append(self._add(bounds, f"prelite/{name}"))
+            operands.append(self.add(bounds, f"prelite/{name}"))
             self.write_constant(operands[-1], values)
         version, runtime = _SLICE_VERSIONS.get(entry.type, (1, "1.14.0"))
         require_runtime(self.model, runtime)
         whole_slice = schema.OperatorT(
-            opcodeIndex=self._opcode(schema.BuiltinOperator.SLICE, version),
+            opcodeIndex=self.opcode(schema.BuiltinOperator.SLICE, version),
             inputs=operands,
             outputs=[target],
         )
@@ -120,7 +126,7 @@ class Subgraph:
             self._append(_Op.MAXIMUM, [source, source], target, *_MAXIMUM_VERSIONS[entry.type])
         else:
             vector = schema.TensorT(shape=[len(entry.shape or ())], type=schema.TensorType.INT32)
-            shape = self._append(_Op.SHAPE, [source], self._add(vector, "prelite/shape"))
+            shape = self._append(_Op.SHAPE, [source], self.add(vector, "prelite/shape"))
             shape.builtinOptionsType = schema.BuiltinOptions.ShapeOptions
             shape.builtinOptions = schema.ShapeOptionsT(outType=schema.TensorType.INT32)
             self._append(_Op.RESHAPE, [source, *shape.outputs], target)
@@ -130,24 +136,26 @@ class Subgraph:
     ) -> schema.OperatorT:
         require_runtime(self.model, runtime)
         op = schema.OperatorT(
-            opcodeIndex=self._opcode(code, version), inputs=inputs, outputs=[output]
+            opcodeIndex=self.opcode(code, version), inputs=inputs, outputs=[output]
         )
         self.graph.operators = [*(self.graph.operators or ()), op]
         return op
 
-    def _add(self, entry: schema.TensorT, name: str) -> int:
+    def add(self, entry: schema.TensorT, name: str) -> int:
         index = len(self.graph.tensors)
         entry.name = f"{name}_{index}".encode()
         self.graph.tensors.append(entry)
         return index
 
-    def _opcode(self, code: int, version: int) -> int:
+    def opcode(self, code: int, version: int) -> int:
         for index, entry in enumerate(self.model.operatorCodes):
             if flatbuffer_utils.get_builtin_code_from_operator_code(entry) == code:
                 entry.version = max(entry.version, version)
                 return index
         self.model.operatorCodes.append(
-            schema.OperatorCodeT(deprecatedBuiltinCode=code, builtinCode=code, version=version)
+            schema.OperatorCodeT(
+                deprecatedBuiltinCode=min(code, 127), builtinCode=code, version=version
+            )
         )
         return len(self.model.operatorCodes) - 1
 

@@ -1,6 +1,6 @@
 """The verdict on one output over all the calls of its signature."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
@@ -102,6 +102,11 @@ class Judge:
             else:
                 moved = factor * errors(sample.expected, again[self.output])
                 sample.movement = np.maximum(sample.movement, moved)
+        self.comparisons = self._compare()
+
+    def leave_out(self, numbers: Collection[int]) -> None:
+        for sample in (each for each in self.samples if each.number in numbers):
+            sample.movement = _NO_LIMIT
         self.comparisons = self._compare()
 
     def passing_tolerance(self) -> float | None:

@@ -1,9 +1,10 @@
 """Samples to calibrate or verify with: read, checked against the inputs, and cut into calls."""
 
 import os
+import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,14 +15,66 @@ from prelite.common.calls import Call, Tensors
 from prelite.verification.specs import InputSpec
 from prelite_passes.errors import PreliteError
 
-Data = str | os.PathLike[str] | Mapping[str, ArrayLike] | NDArray[Any]
+Data = (
+    str | os.PathLike[str] | Mapping[str, ArrayLike] | Iterable[Any] | Callable[[], Iterable[Any]]
+)
+"""A file, arrays whose first axis counts samples, or what yields one call's inputs at a time."""
 
 _LONE = "arr_0"  # What `np.savez` calls an array that is given no name.
 _FORMAT = "save arrays with np.savez, one per input, whose first axis counts samples"
 
 
-def read_arrays(data: Data) -> Tensors:
+class Spool:
+    """What a generator gave, in a temporary file, since it can be run only once."""
+
+    def __init__(self, source: Any) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._entries: list[tuple[int, tuple[str, ...]]] = []
+        try:
+            for item in source() if callable(source) else source:
+                arrays = _checked(
+                    {key: np.asarray(value)[None] for key, value in _named(item).items()}
+                )
+                self._entries.append((self._file.tell(), tuple(arrays)))
+                for array in arrays.values():
+                    np.save(self._file, array, allow_pickle=False)
+        except PreliteError as error:
+            raise PreliteError(error.message, f"sample {len(self)}", error.hint) from None
+        except Exception as error:  # The user's own code, which may raise anything.
+            message = f"the data's generator raised {type(error).__name__}: {error}"
+            raise PreliteError(message, f"sample {len(self)}") from error
+        if not self._entries:
+            raise PreliteError("the data holds no samples")
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __getitem__(self, number: int) -> Tensors:
+        """As arrays of one sample."""
+        start, names = self._entries[number]
+        self._file.seek(start)
+        return {name: np.load(self._file, allow_pickle=False) for name in names}
+
+
+def _named(item: Any) -> Mapping[str, Any]:
+    """A list or a tuple has the inputs in their order, as for TFLite's own converter."""
+    if isinstance(item, list | tuple) and all(hasattr(each, "shape") for each in item):
+        return {f"arr_{position}": each for position, each in enumerate(item)}
+    return item if isinstance(item, Mapping) else {_LONE: item}
+
+
+Stored = Tensors | Spool
+
+
+def read_arrays(data: Data) -> Stored:
     """All that can be checked without the model is checked here."""
+    is_plain_list = isinstance(data, list | tuple) and not (
+        data and isinstance(data[0], Mapping | np.ndarray | tuple)
+    )
+    if not (
+        is_plain_list or isinstance(data, str | os.PathLike | Mapping) or hasattr(data, "__array__")
+    ):
+        return Spool(data)
     where = str(data) if isinstance(data, str | os.PathLike) else ""
     label = "the data"
     try:
@@ -36,6 +89,10 @@ def read_arrays(data: Data) -> Tensors:
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
         message = f"{label} is pickled, damaged or not plain arrays"
         raise PreliteError(message, where, _FORMAT) from None
+    return _checked(arrays, where)
+
+
+def _checked(arrays: Tensors, where: str = "") -> Tensors:
     if not arrays:
         raise PreliteError("the data holds no array", where, _FORMAT)
     for name, array in arrays.items():
@@ -45,7 +102,9 @@ def read_arrays(data: Data) -> Tensors:
         if not array.ndim or not array.size:
             raise PreliteError(f"{_label(name)} holds no samples", where, _FORMAT)
         if array.dtype.kind == "f" and not np.isfinite([array.min(), array.max()]).all():
-            message = f"{_label(name)} holds NaN or infinity"
+            first = next(n for n, row in enumerate(array) if not np.isfinite(row).all())
+            place = f" in sample {first}" if len(array) > 1 else ""
+            message = f"{_label(name)} holds NaN or infinity{place}"
             raise PreliteError(message, where, "every value must be finite")
     if len({len(array) for array in arrays.values()}) > 1:
         counts = ", ".join(f"'{name}' has {len(array)}" for name, array in arrays.items())
@@ -54,25 +113,11 @@ def read_arrays(data: Data) -> Tensors:
 
 
 @dataclass(frozen=True)
-class Samples:
+class _Table:
     """Iterates over lists of calls, each list from a fresh state, without copying the data."""
 
     arrays: Tensors
     signatures: Mapping[str, Mapping[str, InputSpec]]
-
-    @staticmethod
-    def fit(arrays: Tensors, signatures: Mapping[str, Mapping[str, InputSpec]]) -> "Samples":
-        wanted = sorted({name for specs in signatures.values() for name in specs})
-        if len(wanted) == 1 and list(arrays) == [_LONE]:
-            arrays = {wanted[0]: arrays[_LONE]}
-        if sorted(arrays) != wanted:
-            given = ", ".join(map(_label, arrays))
-            hint = f"expected one array for each input: {', '.join(wanted)}"
-            raise PreliteError(f"the data does not name the inputs: it has {given}", hint=hint)
-        for specs in signatures.values():
-            for name, spec in specs.items():
-                _check(name, arrays[name], spec)
-        return Samples(arrays, signatures)
 
     def __len__(self) -> int:
         return len(next(iter(self.arrays.values())))
@@ -84,6 +129,13 @@ class Samples:
     def spread(self, count: int) -> dict[str, list[Call]]:
         """Up to `count` calls of each signature from all over the data, which may be sorted."""
         return {signature: self._spread(signature, count) for signature in self.signatures}
+
+    def never_varying(self) -> list[str]:
+        return [
+            name
+            for name, rows in self.arrays.items()
+            if all((row == rows[0]).all() for row in rows)
+        ]
 
     def _spread(self, signature: str, count: int) -> list[Call]:
         starts = self._starts(signature)
@@ -104,6 +156,63 @@ class Samples:
             values = np.char.encode(array[rows]) if array.dtype.kind == "U" else array[rows]
             inputs[name] = np.array(values, spec.dtype, order="C")
         return Call(signature, inputs)
+
+
+@dataclass(frozen=True)
+class _Series:
+    """The same for a spool, whose samples may differ in shape."""
+
+    spool: Spool
+    signatures: Mapping[str, Mapping[str, InputSpec]]
+
+    def __len__(self) -> int:
+        return len(self.spool)
+
+    def __iter__(self) -> Iterator[list[Call]]:
+        return (calls for number in range(len(self)) for calls in self.table(number))
+
+    def spread(self, count: int) -> dict[str, list[Call]]:
+        places = np.linspace(0, len(self) - 1, min(count, len(self)), dtype=int)
+        found = [self.table(place).spread(1) for place in places]
+        return {name: [call for each in found for call in each[name]] for name in self.signatures}
+
+    def never_varying(self) -> list[str]:
+        first, rest = self.table(0).arrays, range(1, len(self))
+        return [
+            k for k in first if all(np.array_equal(first[k], self.table(n).arrays[k]) for n in rest)
+        ]
+
+    def table(self, number: int) -> _Table:
+        try:
+            return _fit(self.spool[number], self.signatures)
+        except PreliteError as error:
+            raise PreliteError(error.message, f"sample {number}", error.hint) from None
+
+
+Samples = _Table | _Series
+
+
+def fit_samples(data: Stored, signatures: Mapping[str, Mapping[str, InputSpec]]) -> Samples:
+    if not isinstance(data, Spool):
+        return _fit(data, signatures)
+    series = _Series(data, signatures)
+    for number in range(len(series)):
+        series.table(number)
+    return series
+
+
+def _fit(arrays: Tensors, signatures: Mapping[str, Mapping[str, InputSpec]]) -> _Table:
+    wanted = list(dict.fromkeys(name for specs in signatures.values() for name in specs))
+    if list(arrays) == [f"arr_{position}" for position in range(len(wanted))]:
+        arrays = dict(zip(wanted, arrays.values(), strict=True))
+    if sorted(arrays) != sorted(wanted):
+        given = ", ".join(map(_label, arrays))
+        hint = f"expected one array for each input: {', '.join(wanted)}"
+        raise PreliteError(f"the data does not name the inputs: it has {given}", hint=hint)
+    for specs in signatures.values():
+        for name, spec in specs.items():
+            _check(name, arrays[name], spec)
+    return _Table(arrays, signatures)
 
 
 def _batch(array: NDArray[Any], spec: InputSpec) -> int:

@@ -134,6 +134,8 @@ class Verdict:
                 judge.take_reseeded([_tensors(each) for each in outcomes])
             if not any(judge.fails for judge in failing):
                 return
+        if self._is_generated:
+            self._leave_out_nan()
         shaky = {key: judge for key, judge in self._judges.items() if judge.fails}
         if self._file.mode:
             return
@@ -149,6 +151,19 @@ class Verdict:
             for (signature, output), judge in shaky.items()
             if not judge.fails
         ]
+
+    def _leave_out_nan(self) -> None:
+        """Outside its domain, an op's result is not defined, and kernels differ in it."""
+        numbers = {n for n, run in enumerate(self._runs) if not is_number(run.expected)}
+        for (signature, output), judge in self._judges.items():
+            pairs = zip(judge.samples, judge.comparisons, strict=True)
+            if judge.fails and all(
+                sample.number in numbers for sample, each in pairs if each.problem
+            ):
+                judge.leave_out(numbers)
+                self._is_partial = True
+                note = f"{signature}: {output} differs on calls that the source answers with NaN"
+                self._notes.append(note + self._advice)
 
     def _weigh(self, key: tuple[str, str], judge: Judge) -> None:
         """Note what the comparison of one output is worth."""

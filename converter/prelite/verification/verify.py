@@ -4,6 +4,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from typing import Literal
 
 from prelite.common.calls import Call, Outcome, Refusal
@@ -39,6 +40,14 @@ class Verifier:
     """The calls to make for each signature, in place of generated ones."""
     aliases: Mapping[str, str] = field(default_factory=dict)
     """For a signature that shares another's subgraph, that one."""
+
+    def usual_calls(self, mode: str | None) -> list[Call]:
+        """Those that a file would be judged on, taking the signatures in turn."""
+        plan = self._first_plan(self.source, mode)
+        if not self.samples:
+            plan = self._search(self.source, mode, plan, _run(self.source, plan, None), [])
+        turns = zip_longest(*(series.calls for series in plan))
+        return [call for turn in turns for call in turn if call]
 
     def head_start(self, mode: str | None) -> HeadStart:
         """Begin to run the source in another process, while the file is still being made."""
@@ -82,7 +91,10 @@ class Verifier:
                 f"cannot verify: TensorFlow cannot run the model here: {refusal.reason}",
                 hint="pass --no-verify to write the file anyway",
             )
-        if not self.samples and (better := self._search(source, file, plan, runs, notes)) != plan:
+        if (
+            not self.samples
+            and (better := self._search(source, file.mode, plan, runs, notes)) != plan
+        ):
             runs = _run(source, better, file)
         elif any(run.actual is None for run in runs):
             actual = file.run([run.call for run in runs])
@@ -115,12 +127,17 @@ class Verifier:
         return list(map(self._with_aliases, plan))
 
     def _search(
-        self, source: Source, file: Candidate, plan: list[Series], runs: list[Run], notes: list[str]
+        self,
+        source: Source,
+        mode: str | None,
+        plan: list[Series],
+        runs: list[Run],
+        notes: list[str],
     ) -> list[Series]:
         """Each series that will do stays the same object."""
         better, unreached = [], source.unreached()
         for series in plan:
-            planner = self._planner(source, file.mode, series.signature)
+            planner = self._planner(source, mode, series.signature)
             own = [run for run in runs if run.series is series]
             usual = [run.expected for run in own if not run.is_extreme]
             is_refused = any(isinstance(run.expected, Refusal) for run in own)

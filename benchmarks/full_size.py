@@ -1,0 +1,65 @@
+"""`int8` files of full-size picture networks, and what the search adds to their conversion."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+
+import prelite
+from benchmarks.measure import Figure, in_new_process
+
+NETWORKS = ("MobileNetV3Small", "EfficientNetB0")
+_SIDE, _SAMPLES = 224, 32
+
+
+def measure(folder: Path, rounds: int) -> list[Figure]:
+    figures, pictures = [], _pictures()
+    for name in NETWORKS:
+        path = in_new_process(_export, name, folder)
+        options = {"batch_size": 1, "quantize": "int8", "calibration": pictures}
+        start = time.perf_counter()
+        result = prelite.convert(path, **options)
+        searched = time.perf_counter() - start
+        assert result.report.verification.status == "passed", result.report.verification
+        plain = in_new_process(_time_stock, path)
+        size = len(prelite.convert(path, batch_size=1, verify=False).content)
+        figures += [
+            Figure(f"{name}, time against stock's int8", "s", searched, plain, 10, headline=True),
+            Figure(f"{name}, size against float", "MB", len(result.content) / 1e6, size / 1e6),
+        ]
+    return figures
+
+
+def _pictures() -> np.ndarray:
+    """Crops of the two photographs that scikit-learn ships."""
+    from sklearn.datasets import load_sample_images
+
+    photos, random = load_sample_images().images, np.random.default_rng(0)
+    corners = random.integers(0, np.subtract(photos[0].shape[:2], _SIDE), (_SAMPLES, 2))
+    crops = [photos[n % 2][y : y + _SIDE, x : x + _SIDE] for n, (y, x) in enumerate(corners)]
+    return np.float32(crops)
+
+
+def _export(name: str, folder: Path) -> Path:
+    """With the statistics that it starts with, an untrained network's signal dies out."""
+    import keras
+
+    keras.utils.set_random_seed(0)
+    model = getattr(keras.applications, name)(weights=None, input_shape=(_SIDE, _SIDE, 3))
+    for layer in model.layers:
+        if isinstance(layer, keras.layers.BatchNormalization):
+            layer.momentum = 0
+    model(_pictures(), training=True)
+    model.export(str(folder / name), verbose=False)
+    return folder / name
+
+
+def _time_stock(path: Path) -> float:
+    import tensorflow as tf
+
+    pictures, start = _pictures(), time.perf_counter()
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(path), ["serving_default"])
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: ([each[None]] for each in pictures)
+    converter.convert()
+    return time.perf_counter() - start
