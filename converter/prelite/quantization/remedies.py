@@ -122,7 +122,7 @@ def centre_outputs(model: schema.ModelT, found: Calibrated, seen: Statistics) ->
             subgraph.replace_constant(op, 2, bias - centres)
             offset = subgraph.add(schema.TensorT([len(bias)], hasRank=True), "prelite/offsets")
             subgraph.write_constant(offset, centres)
-            op.outputs = [subgraph.add_like(tensor, "prelite/centred", variable=False)]
+            op.outputs = [subgraph.add_like(tensor, f"output {tensor}", variable=False)]
             total = schema.OperatorT(subgraph.opcode(_Op.ADD, 1), [*op.outputs, offset], [tensor])
             graph.operators.insert(graph.operators.index(op) + 1, total)
             ranges[number, op.outputs[0]] = -_HEADROOM * reach, _HEADROOM * reach

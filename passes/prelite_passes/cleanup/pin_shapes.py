@@ -126,10 +126,6 @@ def _record_shapes(function: Function, analysis: Analysis) -> None:
             value.type = _refined(value.type.with_shape(shape), analysis[value].shape)
         if declared != [value.type.shape for value in node.outputs]:
             restate_shapes(node)
-        if "Conv" in node.op and node.inputs and function.name:
-            # In a loop the converter loses the channels, without which it takes no convolution.
-            maker = node.inputs[0].node
-            maker.attrs["_output_shapes"] = tuple(ShapeAttr(v.type.shape) for v in maker.outputs)
     for result, value in zip(function.results, function.body.results, strict=False):
         result.type = _refined(result.type, value.type.shape)
 
