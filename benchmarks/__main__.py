@@ -21,6 +21,7 @@ from benchmarks import (
     scaling,
     selection,
     startup,
+    streams,
     tf_data,
     verifier,
 )
@@ -31,6 +32,7 @@ BENCHMARKS: dict[str, Callable[[Path, int], list[Figure]]] = {
     "forms": forms.measure,
     "loops": forms.measure_scaling,
     "denoiser": denoiser.measure,
+    "streams": streams.measure,
     "select-implementation": selection.measure,
     "scaling": scaling.measure,
     "constants": constants.measure,

@@ -72,7 +72,6 @@ def by_hand(tmp_path_factory):
         "mean": lambda x: tf.reduce_mean(loops.plain(x), 0),
         "by_length": lambda x: loops.plain(x / tf.cast(tf.shape(x)[1], tf.float32)),
         "positions": lambda x: loops.plain(x + weights(12, 3)),
-        "window": lambda x: loops.plain(tf.nn.conv1d(x, weights(2, 3, 3), 1, "SAME")),
         "flat": lambda x: x + 1,
     }
     open_time = {"x": tf.TensorSpec([None, None, 3])}
@@ -92,10 +91,9 @@ def test_a_stream_starts_from_zeros_whatever_the_initial_state(by_hand):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("mean", "the output 'output_0': Mean .* is not known to treat each step by itself"),
+        ("mean", "the output 'output_0': Mean .* takes all the steps at once"),
         ("by_length", "uses the length of the whole sequence"),
         ("positions", "cannot stream the layer .*AddV2"),
-        ("window", "cannot stream the layer .*Conv2D"),
         ("flat", "no LSTM, GRU or simple RNN"),
     ],
 )

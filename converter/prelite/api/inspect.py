@@ -60,6 +60,7 @@ def inspect(
     allow_flex: bool = False,
     runtime: str = "interpreter",
     trust: bool = False,
+    streaming: bool = False,
     inputs: Data | None = None,
     progress: Progress = quiet,
 ) -> Inspection:
@@ -77,6 +78,7 @@ def inspect(
         allow_flex=allow_flex,
         runtime=runtime,
         trust=trust,
+        streaming=streaming,
     )
     arrays = None if inputs is None else read_arrays(inputs)
     with open_workspace(model, options, progress, inputs=arrays) as workspace:

@@ -38,6 +38,7 @@ def prepare(
     tags: str | Sequence[str] = (),
     custom_objects: CustomObjects = None,
     trust: bool = False,
+    streaming: bool = False,
 ) -> Preparation:
     """Write the model to the folder `output`, with its object graph, variables and assets."""
     options = Options.of(
@@ -49,14 +50,16 @@ def prepare(
         tags=tags,
         custom_objects=custom_objects,
         trust=trust,
+        streaming=streaming,
         may_time=False,
     )
     context = new_context()
     with open_workspace(model, options) as workspace:
         module = workspace.load()
         names = chosen_signatures(module, options.signatures)
-        if any(node.op in FRAME_OPS for node in live_nodes(module, module.graph)):
-            keep_for_serving(module, names)  # No function can hold what trains a TensorFlow 1 loop.
+        # No function can hold what trains a TensorFlow 1 loop, and only signatures can stream.
+        if streaming or any(node.op in FRAME_OPS for node in live_nodes(module, module.graph)):
+            keep_for_serving(module, names)
         manifest = rewrite(module, options, context, Path(output))
     nodes = (node for each in inference_functions(module) for node in live_nodes(module, each))
     needs_finish = bool(manifest.layers) or any(

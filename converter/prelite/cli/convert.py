@@ -47,7 +47,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--allow-custom-ops",
         "--allow-flex",
     )
-    add("--streaming", action="store_true", help="make each recurrent state an input and an output")
+    flags.add(parser, "--streaming")
+    add(
+        "--state",
+        default="ports",
+        metavar="ports|variables",
+        help="who holds a stream's state: the caller (the default) or the file",
+    )
     add("--no-verify", action="store_true", help="do not compare the result with the model")
     add("--report", type=Path, metavar="OUT.json", help="also write the report, as JSON")
 
@@ -84,6 +90,7 @@ def run(arguments: argparse.Namespace) -> int:
             runtime=arguments.runtime,
             trust=arguments.trust,
             streaming=arguments.streaming,
+            state=arguments.state,
             verify=not arguments.no_verify,
             progress=progress,
         )

@@ -41,6 +41,7 @@ def show_summary(report: Report, output: Path) -> None:
         *layer_rows(report.layers),
         *_timings(report),
         ("states", _states(report)),
+        *_pace(report),
         *_deployment(report),
         verdict(report.verification),
         *(("note", note) for note in (*report.verification.notes, *report.advice)),
@@ -88,6 +89,21 @@ def _states(report: Report) -> str:
     streams = filter(None, (signature.stream for signature in report.signatures.values()))
     names = ", ".join(dict.fromkeys(key for stream in streams for key in stream.states))
     return names and f"{names}: start with zeros, then give each output to the input of its name"
+
+
+def _pace(report: Report) -> list[tuple[str, str]]:
+    rows = []
+    for stream in filter(None, (signature.stream for signature in report.signatures.values())):
+        if stream.step_multiple > 1:
+            rows.append(("pieces", f"a multiple of {stream.step_multiple} steps"))
+        for key, steps in stream.warm_up.items():
+            late = f", and answers {count(stream.delay[key], 'step')} late" * bool(
+                stream.delay[key]
+            )
+            rows += [("warm-up", f"{key} starts after {count(steps, 'step')}{late}")] * bool(steps)
+        if stream.slides:
+            rows.append(("warm-up", "the answers are right once a whole window has been given"))
+    return list(dict.fromkeys(rows))
 
 
 def _layer(layer: Layer) -> str:

@@ -59,6 +59,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "help": "samples to verify with: one array per input, by name (default: seeded ones)",
     },
     "--runtime": {"default": "interpreter", "help": "interpreter (the default), compiled or micro"},
+    "--streaming": {"action": "store_true", "help": "take the sequence piece by piece"},
     "--trust": {
         "action": "store_true",
         "help": "run the model even if it holds code, or touches files or the network",

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    flags.add(parser, *flags.MODEL, "--signature", "--recurrent")
+    flags.add(parser, *flags.MODEL, "--signature", "--recurrent", "--streaming")
     flags.add(parser, "--inputs", "--runtime", "--trust", "--allow-custom-ops", "--allow-flex")
     parser.add_argument("--json", action="store_true", help="print JSON")
 
@@ -30,6 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
             allow_flex=arguments.allow_flex,
             runtime=arguments.runtime,
             trust=arguments.trust,
+            streaming=arguments.streaming,
             inputs=arguments.inputs,
             progress=progress,
         )

@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", type=Path, required=True, metavar="DIR", help="the folder to write"
     )
-    flags.add(parser, *flags.MODEL, "--recurrent", "--trust")
+    flags.add(parser, *flags.MODEL, "--recurrent", "--streaming", "--trust")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -27,6 +27,7 @@ def run(arguments: argparse.Namespace) -> int:
             **flags.model_options(arguments),
             recurrent=flags.recurrent(arguments),
             trust=arguments.trust,
+            streaming=arguments.streaming,
         )
     display.show_remarks(result, verbose=arguments.verbose)
     rows = [*display.layer_rows(result.layers), ("wrote", str(result.folder))]

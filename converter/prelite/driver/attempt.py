@@ -1,5 +1,6 @@
 """One attempt at a model: prepare, convert, quantize, finish and verify, under one `Options`."""
 
+from dataclasses import replace
 from functools import cached_property
 
 from ai_edge_litert import schema_py_generated as schema
@@ -18,6 +19,7 @@ from prelite.tflite import flatbuffer
 from prelite.tflite.finish import finish
 from prelite.tflite.micro import fit_to_micro
 from prelite.tflite.signatures import add_aliases, order_ports, output_names
+from prelite.tflite.state_variables import hold_states
 from prelite.verification.candidate import Candidate
 from prelite.verification.locate import locate
 from prelite.verification.result import MismatchError, Verification
@@ -56,12 +58,16 @@ class Attempt:
     @cached_property
     def samples(self) -> Samples | None:
         arrays = self.workspace.calibration
-        return fit_samples(arrays, self.pieces.whole_signatures()) if arrays else None
+        return (
+            fit_samples(arrays, self.pieces.whole_signatures(any_length=True)) if arrays else None
+        )
 
     @cached_property
     def inputs(self) -> Samples | None:
         arrays = self.workspace.inputs
-        return fit_samples(arrays, self.pieces.whole_signatures()) if arrays else None
+        return (
+            fit_samples(arrays, self.pieces.whole_signatures(any_length=True)) if arrays else None
+        )
 
     @cached_property
     def is_trained(self) -> bool:
@@ -91,7 +97,8 @@ class Attempt:
         if keeps_ranges or options.quantize in (None, "float16"):
             return Quantized(model)
         own = prepared.own_signatures
-        series = (self.pieces.split(calls) for calls in samples or () if calls[0].signature in own)
+        cropped = (list(map(self.pieces.cropped, calls)) for calls in samples or ())
+        series = (self.pieces.split(calls) for calls in cropped if calls[0].signature in own)
         trial = self.verifier.usual_calls(options.quantize)
         return quantize(model, options, series, trial, self.pieces, self.workspace.progress)
 
@@ -102,6 +109,9 @@ class Attempt:
             fit_to_micro(model)
         for name, ports in prepared.ports.items():
             order_ports(model, name, ports)
+        if self.options.state == "variables":
+            own = {name: prepared.streams[name].states for name in prepared.own_signatures}
+            hold_states(model, own, with_reset=self.options.runtime != "micro")
         add_aliases(model, prepared.aliases)
         return model
 
@@ -114,12 +124,14 @@ class Attempt:
         mode = self.options.quantize or (
             flatbuffer.quantization_mode(self.model) if self.is_trained else None
         )
-        return Candidate(self.content, self.options.runtime, mode, self.pieces)
+        pieces = replace(self.pieces, holds_state=self.options.state == "variables")
+        return Candidate(self.content, self.options.runtime, mode, pieces)
 
     @cached_property
     def verifier(self) -> Verifier:
         calls = self.samples.spread(_VERIFIED_SAMPLES) if self.samples else None
         calls = self.inputs.spread(len(self.inputs)) if self.inputs else calls
+        calls = calls and {k: list(map(self.pieces.cropped, own)) for k, own in calls.items()}
         prepared, specs = self.prepared, self.pieces.whole_signatures()
         return Verifier(
             prepared.source,

@@ -33,6 +33,7 @@ class Options:
     """Or the file or module that has them."""
     forms: Forms = AUTO
     streaming: bool = False
+    state: str = "ports"
     runtime: Runtime = "interpreter"
     quantize: str | None = None
     io_type: str = "float32"
@@ -87,6 +88,10 @@ class Options:
             raise UsageError(f"the batch size must be at least 1, not {self.batch_size}")
         if self.batch_size is not None and self.batch_size > MAX_SIZE:
             raise UsageError(f"the batch size must be from 1 to {MAX_SIZE}, not {self.batch_size}")
+        if self.state not in ("ports", "variables"):
+            raise UsageError(f"--state is ports or variables, not '{self.state}'")
+        if self.state == "variables" and not self.streaming:
+            raise UsageError("--state variables needs --streaming")
         if self.runtime not in RUNTIMES:
             hint = f"the runtimes are {', '.join(RUNTIMES)}"
             raise UsageError(f"'{self.runtime}' is no runtime", hint=hint)

@@ -140,19 +140,22 @@ def prepare_for_converter(workspace: Workspace, options: Options, context: Conte
         )
     manifest = _lower(module, options, context, folder, serves=own)
     specs |= {alias: specs[name] for alias, name in aliases.items()}
-    streams = {name: module.signatures[aliases.get(name, name)].stream for name in specs}
+    described = {name: module.signatures[aliases.get(name, name)].stream for name in specs}
+    streams = {name: stream for name, stream in described.items() if stream}
     opened = cache(partial(_opened, workspace, tags, own, aliases))
     unwatched = replace(outline, branches={})
     return Prepared(
         folder,
-        Source(replace(original, watched=tuple(outline.branches)), {}, outline, opened),
+        Source(
+            replace(original, watched=tuple(outline.branches)), {}, outline, opened, streams=streams
+        ),
         Source(SavedGraph(folder, tags), aliases),
-        Source(SavedGraph(stand_in, tags), aliases, unwatched),
+        Source(SavedGraph(stand_in, tags), aliases, unwatched, streams=streams),
         specs,
         aliases,
         manifest,
         op_locations,
-        {name: stream for name, stream in streams.items() if stream},
+        streams,
         {k: Ports(tuple(s.inputs), tuple(s.outputs)) for k, s in module.signatures.items()},
     )
 

@@ -58,15 +58,20 @@ def micro_needs(attempt: Attempt) -> Micro | None:
 def _signatures(attempt: Attempt) -> dict[str, Signature]:
     prepared = attempt.prepared
     outputs = output_names(attempt.model) if attempt.has("model") else {}
+    streams, held = prepared.streams, set[str]()
+    if attempt.options.state == "variables":
+        held = {key for stream in streams.values() for key in stream.states}
+        streams = {name: replace(stream, states={}) for name, stream in streams.items()}
     return {
         name: Signature(
             {
                 key: Input("string" if spec.dtype.kind == "O" else spec.dtype.name, spec.shape)
                 for key, spec in specs.items()
+                if key not in held
             },
             outputs.get(name, []),
             prepared.aliases.get(name),
-            prepared.streams.get(name),
+            streams.get(name),
         )
         for name, specs in prepared.signatures.items()
     }

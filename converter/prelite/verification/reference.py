@@ -5,8 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from prelite.common.calls import Call, Outcome, SavedGraph
+from prelite.verification.streams import without_late_steps
 from prelite.workers import tensorflow as workers
 from prelite_passes.ir import Module
+from prelite_passes.ir.module import Stream
 
 _JOBS = {
     "first": workers.reference,
@@ -42,6 +44,8 @@ class Source:
     opened: Callable[[], tuple["Source", Module]] | None = None
     """Gives the model with its calls inlined, where any node's value can be asked for."""
     worker: Literal["first", "second", "onednn"] = "first"
+    streams: Mapping[str, Stream] = field(default_factory=dict)
+    """How the file that it is compared with streams."""
 
     def run(
         self, calls: Sequence[Call], *, fresh: bool = True, also: Mapping[str, str] | None = None
@@ -49,7 +53,8 @@ class Source:
         """Unless `fresh`, carry on with the model, and the state, of the run before."""
         calls = [replace(c, signature=self.aliases.get(c.signature, c.signature)) for c in calls]
         outcomes: list[Outcome] = _JOBS[self.worker].run(self.graph, calls, fresh, also)
-        return outcomes
+        pairs = zip(calls, outcomes, strict=True)
+        return [without_late_steps(each, self.streams.get(call.signature)) for call, each in pairs]
 
     def unreached(self) -> set[str]:
         """The branches that have not run since the last fresh run began."""

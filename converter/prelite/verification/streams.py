@@ -25,20 +25,36 @@ class Pieces:
 
     signatures: Mapping[str, _Specs]
     streams: Mapping[str, Stream]
+    holds_state: bool = False
+    """Whether the file keeps its states in variables."""
 
-    def whole_signatures(self) -> dict[str, _Specs]:
-        """The inputs as the source takes them."""
+    def whole_signatures(self, *, any_length: bool = False) -> dict[str, _Specs]:
+        """The inputs as the source takes them, at a length that suits the pieces or at any."""
         return {
-            name: self._whole(name) if name in self.streams else specs
+            name: self._whole(name, any_length) if name in self.streams else specs
             for name, specs in self.signatures.items()
         }
+
+    def cropped(self, call: Call) -> Call:
+        """A real sample, less the steps at its end that do not fill a piece."""
+        if not (stream := self.streams.get(call.signature)):
+            return call
+        unit, inputs = self._length(call.signature) or stream.step_multiple, dict(call.inputs)
+        for key, axis in stream.input_axes.items():
+            steps = inputs[key].shape[axis]
+            if (stream.whole_shapes[key] or ())[axis] is None and steps > unit:
+                inputs[key] = inputs[key].take(range(steps - steps % unit), axis)
+        return replace(call, inputs=inputs)
 
     def split(self, calls: Sequence[Call]) -> list[Call]:
         return [piece for pieces in self._split_each(calls) for piece in pieces]
 
     def run(self, runner: Runner, calls: Sequence[Call]) -> list[Outcome]:
         groups = list(self._split_each(calls))
-        outcomes = iter(runner([p for pieces in groups for p in pieces]))
+        runs = [[piece for pieces in groups for piece in pieces]]
+        if self.holds_state and not any(any(s.states.values()) for s in self.streams.values()):
+            runs = groups  # Each run starts the file afresh, which is the only reset on Micro.
+        outcomes = (outcome for pieces in runs for outcome in runner(pieces))
         return [
             self._join(call.signature, [next(outcomes) for _ in pieces])
             for call, pieces in zip(calls, groups, strict=True)
@@ -49,12 +65,16 @@ class Pieces:
         axes = self.streams[signature].input_axes.items()
         return next(((self.signatures[signature][k].shape or ())[axis] for k, axis in axes), None)
 
-    def _whole(self, signature: str) -> _Specs:
+    def _whole(self, signature: str, any_length: bool) -> _Specs:
         stream, length = self.streams[signature], self._length(signature)
         specs = {k: s for k, s in self.signatures[signature].items() if k not in stream.states}
         for key, axis in stream.input_axes.items():
             shape, steps = list(specs[key].shape or ()), (stream.whole_shapes[key] or ())[axis]
-            shape[axis] = steps or (length and _PIECES * length)
+            unit = length or stream.step_multiple
+            is_free = any_length or not (length or stream.history or unit > 1)
+            shape[axis] = steps or (
+                None if is_free else unit * (_PIECES + 2 * stream.history // unit)
+            )
             specs[key] = replace(specs[key], shape=tuple(shape))
         return specs
 
@@ -74,28 +94,47 @@ class Pieces:
             for k, a in stream.input_axes.items()
         ]
         steps, batch = sizes[0] if sizes else (1, 1)
-        if length and steps % length:
+        unit, inputs = length or stream.step_multiple, dict(call.inputs)
+        if stream.slides:  # What came before the window must not show.
+            lead_in = unit + -steps % unit
+            order = np.arange(-lead_in, steps) % steps
+            inputs |= {k: inputs[k].take(order, a) for k, a in stream.input_axes.items()}
+            steps += lead_in
+        if steps % unit:
             raise PreliteError(
-                f"the model's {steps} steps cannot be cut into pieces of {length}",
+                f"the model's {steps} steps cannot be cut into pieces of {unit}",
                 hint="choose a length that divides them, or pass --no-verify",
             )
+        states = () if self.holds_state else stream.states
         zeros = {
-            key: np.zeros([size or batch for size in specs[key].shape or ()], np.float32)
-            for key in stream.states
+            key: np.zeros([size or batch for size in specs[key].shape or ()], specs[key].dtype)
+            for key in states
         }
-        carried = [key for key, is_kept in stream.states.items() if is_kept and continues]
-        start, lengths = 0, cycle([length] if length else _OPEN_LENGTHS)
+        carried = [key for key in states if stream.states[key] and continues]
+        start, lengths = 0, cycle([length] if length else [unit * n for n in _OPEN_LENGTHS])
         while start < steps:
             span = range(start, start := min(steps, start + next(lengths)))
-            cut = {
-                key: call.inputs[key].take(span, axis) for key, axis in stream.input_axes.items()
-            }
-            yield Call(call.signature, call.inputs | cut | zeros, {key: key for key in carried})
-            carried = list(stream.states)
+            cut = {key: inputs[key].take(span, axis) for key, axis in stream.input_axes.items()}
+            yield Call(call.signature, inputs | cut | zeros, {key: key for key in carried})
+            carried = list(states)
 
     def _join(self, signature: str, outcomes: Sequence[Outcome]) -> Outcome:
         answers = [each for each in outcomes if not isinstance(each, Refusal)]
         if len(answers) < len(outcomes) or signature not in self.streams:
             return next((each for each in outcomes if isinstance(each, Refusal)), outcomes[0])
-        axes = self.streams[signature].output_axes.items()
-        return answers[-1] | {k: np.concatenate([each[k] for each in answers], a) for k, a in axes}
+        stream, joined = self.streams[signature], dict(answers[-1])
+        for key, axis in stream.output_axes.items():
+            whole = np.concatenate([each[key] for each in answers], axis)
+            joined[key] = whole.take(range(stream.warm_up[key], whole.shape[axis]), axis)
+        return joined
+
+
+def without_late_steps(outcome: Outcome, stream: Stream | None) -> Outcome:
+    """The source's outputs, as far as the stream gives them for the same signal."""
+    if stream is None or isinstance(outcome, Refusal):
+        return outcome
+    return outcome | {
+        key: outcome[key].take(range(outcome[key].shape[axis] - stream.delay[key]), axis)
+        for key, axis in stream.output_axes.items()
+        if stream.delay[key]
+    }

@@ -104,6 +104,16 @@ class Stream:
     """The shapes of those inputs in the source model."""
     states: dict[str, bool] = field(default_factory=dict)
     """Each is an input and an output. True if the source kept it from one call to the next."""
+    warm_up: dict[str, int] = field(default_factory=dict)
+    """For each output with a time axis, the steps that come before the model's first."""
+    delay: dict[str, int] = field(default_factory=dict)
+    """And the model's last steps, which only come once more of the signal has been given."""
+    step_multiple: int = 1
+    """Of the steps in one call."""
+    history: int = 0
+    """The past input steps that the windows look back on."""
+    slides: bool = False
+    """Whether every output is the model's answer for the latest window."""
 
 
 @dataclass(eq=False, slots=True)

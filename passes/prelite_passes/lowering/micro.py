@@ -109,6 +109,17 @@ def row_of_flags(b: Builder, flags: Expr, index: Expr, axis: Expr) -> Expr | Non
 
 
 @_on_micro(
+    "Unpack",
+    because="Micro unpacks no flags, and a masked layer that is unrolled reads one at each step",
+    examples=[example(fixed(2, 3, dtype="bool"), num=2, axis=0)],
+)
+def rows_of_flags(b: Builder, flags: Expr, *, axis: int) -> list[Expr] | None:
+    if not b.target.lacks("Unpack", flags.dtype):
+        return None
+    return [row > 0.5 for row in b.unstack(b.cast(flags, FLOAT32), len(b.node.outputs), axis)]
+
+
+@_on_micro(
     "SelectV2",
     because="Micro selects no int32 or flags",
     examples=[

@@ -21,7 +21,7 @@ LACKING_TYPES = dict.fromkeys(_ARITHMETIC, _SMALL)
 """By op, the integer types that LiteRT has no kernel for, or takes to be quantized."""
 LACKING_ON_MICRO = frozenset({"Any", "OneHot", "Pow", "RFFT", "Select", "Sign", "Tile", "Erf"})
 """Of the ops that the interpreter takes, those for which a rule has another way."""
-_TYPES_ON_MICRO = ("GatherV2", BOOL), ("SelectV2", BOOL), ("SelectV2", INT32)
+_TYPES_ON_MICRO = ("GatherV2", BOOL), ("Unpack", BOOL), ("SelectV2", BOOL), ("SelectV2", INT32)
 
 
 @dataclass(frozen=True)

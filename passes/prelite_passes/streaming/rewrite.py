@@ -4,81 +4,132 @@ A state input is the difference from the layer's own initial state, so every str
 zeros.
 """
 
+import math
 import re
+from collections.abc import Mapping
 
-from prelite_passes.analysis.inference import Analysis
+from prelite_passes.analysis.inference import analyze
+from prelite_passes.cleanup.simplify import Simplify
 from prelite_passes.errors import PreliteError
-from prelite_passes.ir import (
-    Attributes,
-    Builder,
-    Node,
-    Rewriter,
-    Shape,
-    ShapeAttr,
-    Type,
-    Uses,
-    Value,
-)
-from prelite_passes.ir.module import Stream
+from prelite_passes.ir import Builder, Module, Node, Rewriter, ShapeAttr, Type, Uses, Value
+from prelite_passes.ir.module import Signature, Stream
 from prelite_passes.ir.names import Names
 from prelite_passes.ir.opcodes import HELD_LAYER
 from prelite_passes.ir.traversal import ancestors
 from prelite_passes.ir.types import FLOAT32, INT32
+from prelite_passes.pipeline import Context
+from prelite_passes.streaming.dilations import restore_dilations
 from prelite_passes.streaming.held_layers import layer_of, state_slots
-from prelite_passes.streaming.timeline import Tangled, Timed, Timeline, Timing
+from prelite_passes.streaming.memory import Memory, State, placeholder
+from prelite_passes.streaming.probe import Probe, set_shape
+from prelite_passes.streaming.repetition import merge_repetitions
+from prelite_passes.streaming.timeline import Timeline
+from prelite_passes.streaming.timing import Summary, Tangled, Timed
 
 _HINT = "convert it without --streaming"
 
 
 class Streamer:
-    def __init__(self, analysis: Analysis) -> None:
-        self._analysis, self._module = analysis, analysis.module
-        self._uses = Uses(self._module.graph)
-        self._layers = [node for node in self._module.graph.body.nodes if node.op == HELD_LAYER]
-        if not self._layers:
-            raise PreliteError("the model has no LSTM, GRU or simple RNN to stream", hint=_HINT)
-        self._axes, self._timings = self._find_time()
-        self._own_shapes: set[Node] = set()
-        self._states: list[Value] = []
+    def __init__(self, module: Module, context: Context) -> None:
+        self._module, self._context = module, context
+        self._layers = [node for node in module.graph.body.nodes if node.op == HELD_LAYER]
+        self._uses = Uses(module.graph)
+        self._axes, self._timeline = self._find_time()
+        self._uses, self._analysis = Uses(module.graph), analyze(module, context)
+        self._states: list[State] = []
+        self._multiple = self._step_multiple()
+        steps = self._timeline.probe.steps
+        if steps and steps % self._multiple and all(map(self._slides, module.signatures.values())):
+            # The latest window has to end where a piece does.
+            lead_in = -steps % self._multiple
+            self._timeline = Timeline(module, self._timeline.probe, self._axes, lead_in)
+        self._timings = self._timeline.timings
 
     def rewrite(self) -> None:
         module = self._module
         self._refuse_what_looks_ahead()
         for signature in module.signatures.values():
-            inputs = {key: v for key, v in signature.inputs.items() if v in self._axes}
-            timings = {key: self._timings.get(value) for key, value in signature.outputs.items()}
-            signature.stream = Stream(
-                {key: self._axes[value] for key, value in inputs.items()},
-                {key: timing.axis for key, timing in timings.items() if isinstance(timing, Timed)},
-                {key: value.type.shape for key, value in inputs.items()},
-            )
-        names = Names(k for s in module.signatures.values() for k in (*s.inputs, *s.outputs))
+            signature.stream = self._describe(signature)
+        own = set(module.graph.body.nodes)
+        measured = {n: self._timings.get(n.inputs[0]) for n in own if n.op == "Shape"}
+        served = {name: _needed(each) for name, each in module.signatures.items()}
         with Rewriter(module, module.graph) as rewriter:
             for node in self._layers:
                 for suffix, position, final in state_slots(node):
-                    key = re.sub(r"\W", "_", f"{layer_of(node).name}_{suffix}", flags=re.ASCII)
-                    self._expose(node, position, final, names.fresh(key), rewriter)
-            self._open_time(rewriter)
+                    self._expose(node, position, final, f"{layer_of(node).name}_{suffix}", rewriter)
+            self._edit(set().union(*served.values()), rewriter)
+            self._open_time()
+            module.graph.body.nodes += [state.given.node for state in self._states]
+        self._check_lengths_unused(own, measured)
+        if not self._states and self._multiple == 1:
+            message = "the model has no LSTM, GRU or simple RNN, and no window over time, to stream"
+            raise PreliteError(message, hint=_HINT)
+        names = Names(k for s in module.signatures.values() for k in (*s.inputs, *s.outputs))
+        for state in self._states:
+            key = names.fresh(re.sub(r"\W", "_", state.name, flags=re.ASCII))
+            module.feeds.append(state.given)
+            module.anchors.update([state.given.node, state.returned.node])
+            for name, signature in module.signatures.items():
+                if signature.stream and state.owner in served[name]:
+                    signature.inputs[key], signature.outputs[key] = state.given, state.returned
+                    signature.stream.states[key] = state.is_kept
 
-    def _find_time(self) -> tuple[dict[Value, int], dict[Value, Timing]]:
+    def _describe(self, signature: Signature) -> Stream:
+        inputs = {key: v for key, v in signature.inputs.items() if v in self._axes}
+        timings = {key: self._timings.get(value) for key, value in signature.outputs.items()}
+        timed = {key: each for key, each in timings.items() if isinstance(each, Timed)}
+        histories = [each.history for each in timings.values() if isinstance(each, Summary)]
+        histories += [each.clock.history for each in timed.values()]
+        return Stream(
+            {key: self._axes[value] for key, value in inputs.items()},
+            {key: each.axis for key, each in timed.items()},
+            {key: value.type.shape for key, value in inputs.items()},
+            warm_up={key: each.clock.lag for key, each in timed.items()},
+            delay={key: each.clock.delay for key, each in timed.items()},
+            step_multiple=self._multiple,
+            history=math.ceil(max(histories, default=0)),
+            slides=self._slides(signature),
+        )
+
+    def _slides(self, signature: Signature) -> bool:
+        timings = (self._timeline.timings.get(value) for value in signature.outputs.values())
+        return all(isinstance(each, Summary) and each.slides for each in timings)
+
+    def _step_multiple(self) -> int:
+        timings = self._timeline.timings.values()
+        return math.lcm(*(t.clock.rate.denominator for t in timings if isinstance(t, Timed)))
+
+    def _find_time(self) -> tuple[dict[Value, int], Timeline]:
         """Time is the second axis of the inputs that reach a layer's steps, or else the first."""
 
         def data(node: Node) -> list[Node]:
             return [] if node.op in ("Shape", HELD_LAYER) else [value.node for value in node.inputs]
 
-        steps = [value.node for node in self._layers for value in _timed_operands(node)]
-        reached = ancestors(steps, data)
-        inputs = [
-            v for v in self._module.feeds if v.node in reached and len(v.type.shape or ()) > 1
-        ]
-        tries = [dict.fromkeys(inputs, axis) for axis in (1, 0)]
-        found = [(axes, Timeline(self._analysis, axes).timings) for axes in tries]
-        for axes, timings in found:
-            if any(timings.get(node.inputs[0]) == Timed(0) for node in self._layers):
-                return axes, timings
+        inputs = [value for value in self._module.feeds if len(value.type.shape or ()) > 1]
+        if not self._layers:
+            shapes = [value.type.shape or () for value in inputs]
+            steps = max(shapes, key=len, default=(0, 0))[1]
+            return self._follow(
+                {v: 1 for v, s in zip(inputs, shapes, strict=True) if s[1] == steps}
+            )
+        reached = ancestors([v.node for node in self._layers for v in _timed_operands(node)], data)
+        found = []
+        for axis in 1, 0:
+            found.append(self._follow({value: axis for value in inputs if value.node in reached}))
+            if any(found[-1][1].timings.get(node.inputs[0]) == Timed(0) for node in self._layers):
+                return found[-1]
         # A stateful model whose every call is one piece already has no time axis to find.
         is_stateful = all(self._assignment(n.inputs[1], n.outputs[2]) for n in self._layers)
-        return ({}, {}) if is_stateful else found[0]
+        return self._follow({}) if is_stateful else found[0]
+
+    def _follow(self, axes: dict[Value, int]) -> tuple[dict[Value, int], Timeline]:
+        module, context = self._module, self._context
+        probe = Probe(module, context, axes)
+        for tidy in restore_dilations, merge_repetitions:
+            if tidy(module, probe):
+                Simplify().run(module, context)
+                probe = Probe(module, context, axes)
+        return axes, Timeline(module, probe, axes)
 
     def _refuse_what_looks_ahead(self) -> None:
         subjects = [(f"the layer '{layer_of(n).name}'", n.output) for n in self._layers]
@@ -88,8 +139,19 @@ class Streamer:
             if isinstance(timing := self._timings.get(value), Tangled):
                 cause = f"{timing.node.op} '{timing.node.name}' {timing.reason}"
                 raise PreliteError(f"cannot stream {subject}: {cause}", hint=_HINT)
-        if self._axes and not any(self._is_streamed(node) for node in self._layers):
+            if isinstance(timing, Timed) and timing.clock.lag < 0:
+                raise PreliteError(f"cannot stream {subject}: it starts with padding", hint=_HINT)
+        if self._axes and self._layers and not any(map(self._is_streamed, self._layers)):
             raise PreliteError("no layer runs along the time axis of an input", hint=_HINT)
+
+    def _edit(self, needed: set[Node], rewriter: Rewriter) -> None:
+        for node, edits in self._timeline.edits.items():
+            if edits and node in needed:
+                b, (source, axis) = rewriter.before(node), next(iter(self._axes.items()))
+                batch = b.take(b.op("Shape", source, to=INT32), 1 - axis, shape=())
+                memory = Memory(node, rewriter, self._timeline.probe, self._states, batch)
+                for edit in edits:
+                    edit(memory)
 
     def _is_streamed(self, layer: Node) -> bool:
         return isinstance(self._timings.get(layer.output), Timed)
@@ -119,84 +181,65 @@ class Streamer:
             saved = module.variables[initial.node.inputs[0].node.name]
             constant, initial = saved.array, builder.constant(saved)
         shape = self._analysis[final].shape
-        given = Node(
-            "Placeholder",
-            rewriter.names.fresh(key),
-            (),
-            [Type(FLOAT32, shape)],
-            Attributes({"shape": ShapeAttr(shape)}),
-        )
-        after = Builder(rewriter.names, key)
+        given = placeholder(rewriter.names.fresh("state"), Type(FLOAT32, shape))
+        after = Builder(rewriter.names, given.node.name)
         if initial.node.op == "ZerosLike" or (constant is not None and not constant.any()):
-            node.inputs[position], returned = given.output, after.identity(final)
+            node.inputs[position], returned = given, after.identity(final)
         else:
-            node.inputs[position] = builder.op("AddV2", initial, given.output, shape=shape)
+            node.inputs[position] = builder.op("AddV2", initial, given, shape=shape)
             returned = after.op("Sub", final, initial, shape=shape)
-        module.graph.body.nodes += [given, *after.nodes]
-        module.feeds.append(given.output)
-        self._states.append(given.output)
-        module.anchors.update([given, returned.node])
-        for signature in module.signatures.values():
-            if signature.stream and node in ancestors(v.node for v in signature.outputs.values()):
-                signature.inputs[key], signature.outputs[key] = given.output, returned
-                signature.stream.states[key] = bool(assignment)
+        module.graph.body.nodes += after.nodes
+        self._states.append(State(key, node, given, returned, bool(assignment)))
 
-    def _open_time(self, rewriter: Rewriter) -> None:
-        """Forget the number of steps, wherever a type or a constant holds it."""
+    def _open_time(self) -> None:
+        """Forget the number of steps, wherever a type holds it."""
+        probe = self._timeline.probe
         for value, timing in self._timings.items():
-            if not isinstance(timing, Timed):
-                continue
-            node, shape = value.node, list(self._analysis[value].shape or ())
-            shape[timing.axis] = None
-            value.type = value.type.with_shape(tuple(shape))
-            node.attrs = node.attrs.without("_output_shapes")
-            if node.op in ("Placeholder", "EnsureShape"):
-                node.attrs["shape"] = ShapeAttr(value.type.shape)
-            elif node.op == "Reshape":
-                node.inputs[1] = self._open_shape(node, timing, shape, rewriter.before(node))
-
-    def _open_shape(
-        self, node: Node, timing: Timed, shape: list[int | None], builder: Builder
-    ) -> Value:
-        if timing.merged_from:
-            return builder.vector([-1, *(size or 0 for size in shape[1:])])
-        before = self._timings[node.inputs[0]]
-        like = (isinstance(before, Timed) and before.merged_from) or node.inputs[0]
-        sizes = builder.op("Shape", like, to=INT32)
-        leading = [builder.take(sizes, axis, shape=()) for axis in (0, 1)]
-        self._own_shapes.add(sizes.node)
-        return builder.vector([*leading, *(size or 0 for size in shape[2:])])
+            if isinstance(timing, Timed):
+                node, is_known = value.node, None not in (probe.facts[value].shape or [None])
+                shape = probe.opened(value, timing.axis) if is_known else None
+                value.type = value.type.with_shape(shape)
+                node.attrs = node.attrs.without("_output_shapes")
+                if node.op in ("Placeholder", "EnsureShape"):
+                    node.attrs["shape"] = ShapeAttr(shape)
 
     def close_inputs(self, steps: int | None) -> None:
         """Give the time axes that are still open this many steps, and the states their batch."""
-        batches = set()
+        batches, multiple = set(), self._multiple
         for value, axis in self._axes.items():
             shape = list(value.type.shape or ())
-            shape[axis] = shape[axis] or steps
+            shape[axis] = length = shape[axis] or (steps and multiple * math.ceil(steps / multiple))
+            if length and length % multiple:
+                raise PreliteError(
+                    f"a piece of {length} does not fit the model's strides",
+                    hint=f"give it {multiple} steps, or {2 * multiple} or another multiple",
+                )
             batches.add(shape[1 - axis])
-            _set_shape(value, tuple(shape))
-        for value in self._states if len(batches) == 1 else ():
-            rows, units = value.type.shape or (None, None)
-            _set_shape(value, (rows or next(iter(batches)), units))
+            set_shape(value, tuple(shape))
+        for value in (state.given for state in self._states if len(batches) == 1):
+            batch = next(iter(batches))
+            set_shape(value, tuple(size or batch for size in value.type.shape or (None, None)))
 
-    def check_lengths_unused(self) -> None:
-        """Once the old reshapes' operands are gone, nothing may read the number of steps."""
+    def _check_lengths_unused(self, own: set[Node], measured: Mapping[Node, object]) -> None:
+        """None of the model's `own` nodes that is still needed may read the number of steps."""
         uses = Uses(self._module.graph)
-        for node in self._module.graph.body.nodes:
-            timing = self._timings.get(node.inputs[0]) if node.op == "Shape" else None
-            if isinstance(timing, Timed) and node not in self._own_shapes:
-                rank = len(node.inputs[0].type.shape or ())
-                for reader in uses.readers(node.output):
+        needed = own & set().union(*map(_needed, self._module.signatures.values()))
+        for node in (each for each in self._module.graph.body.nodes if each in needed):
+            timing = measured.get(node)
+            if isinstance(timing, Timed):
+                (rank,) = self._timeline.probe.shape(node.output)
+                for reader in filter(needed.__contains__, uses.readers(node.output)):
                     is_index = reader.op == "StridedSlice" and reader.attrs.get("shrink_axis_mask")
-                    index = self._analysis[reader.inputs[1]].scalar() if is_index else None
+                    index = (
+                        self._timeline.probe.facts[reader.inputs[1]].scalar() if is_index else None
+                    )
                     if not isinstance(index, int) or index % rank == timing.axis:
                         cause = f"'{reader.name}' uses the length of the whole sequence"
                         raise PreliteError(f"cannot stream the model: {cause}", hint=_HINT)
 
 
-def _set_shape(placeholder: Value, shape: Shape) -> None:
-    placeholder.type = placeholder.type.with_shape(shape)
-    placeholder.node.attrs["shape"] = ShapeAttr(shape)
+def _needed(signature: Signature) -> set[Node]:
+    return set(ancestors(value.node for value in signature.outputs.values()))
 
 
 def _timed_operands(layer: Node) -> list[Value]:

@@ -19,7 +19,7 @@ from prelite_passes.streaming.rewrite import Streamer
 
 @dataclass(frozen=True)
 class StreamRecurrences(LowerRecurrences):
-    """As lower-recurrences, with each state made an input and an output of the signature.
+    """As lower-recurrences, with each state and each window's past made an input and an output.
 
     It is the step of `prelite convert --streaming`, and needs a SavedModel whose layers have been
     inlined into its graph. See [Streaming](streaming.md).
@@ -36,10 +36,9 @@ class StreamRecurrences(LowerRecurrences):
         self.find_layers(module, context, _Holder(module, self.form, context.remarks))
         if any(node.op == HELD_LAYER for each in module.functions for node in walk(each)):
             raise PreliteError("cannot stream a layer inside a function, a branch or a loop")
-        streamer = Streamer(analyze(module, context))
+        streamer = Streamer(module, context)
         streamer.rewrite()
         Simplify().run(module, context)
-        streamer.check_lengths_unused()
         PinShapes(input_shape=self.input_shape).pin_inputs(module, context)
         streamer.close_inputs(self.steps)
         PinShapes().run(module, context)

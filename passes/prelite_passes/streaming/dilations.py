@@ -1,0 +1,61 @@
+"""Giving a convolution back the dilation that TensorFlow writes as a batch of phases."""
+
+from prelite_passes.ir import Builder, Module, Node, Rewriter, Type, Value
+from prelite_passes.streaming.probe import Probe
+
+_CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
+
+
+def restore_dilations(module: Module, probe: Probe) -> bool:
+    """Whether there were any."""
+    chains = filter(None, map(_chain, module.graph.body.nodes))
+    found = [chain for chain in chains if _amounts(chain, probe)]
+    with Rewriter(module, module.graph) as rewriter:
+        for chain in found:
+            rewriter.replace(chain[-1], [_rebuilt(chain, probe, rewriter.before(chain[-1]))])
+    return bool(found)
+
+
+def _chain(last: Node) -> list[Node]:
+    """From SpaceToBatchND to BatchToSpaceND. A 1-D convolution has an axis added in between."""
+    chain = [last]
+    while last.op == "BatchToSpaceND" and len(chain) < 5 and chain[0].inputs:
+        chain.insert(0, chain[0].inputs[0].node)
+        ops = ["Conv2D" if each.op in _CONVOLUTIONS else each.op for each in chain[1:-1]]
+        if chain[0].op == "SpaceToBatchND":
+            return chain if ops in (["Conv2D"], ["ExpandDims", "Conv2D", "Squeeze"]) else []
+    return []
+
+
+def _amounts(chain: list[Node], probe: Probe) -> tuple[list[int], list[list[int]]] | None:
+    """The dilations, and the padding less what was only added to fill the last phase."""
+    first, middle, last = chain[0], chain[len(chain) // 2], chain[-1]
+    arrays = [probe.facts[v].array for v in (*first.inputs[1:], *last.inputs[1:])]
+    block, padding, same_block, crops = (None if a is None else a.tolist() for a in arrays)
+    is_plain = middle.attrs["padding"] == "VALID" and set(middle.attrs["strides"]) == {1}
+    is_plain &= set(middle.attrs.get("dilations") or [1]) == {1}
+    is_plain &= middle.attrs.get("data_format", "NHWC") == "NHWC"
+    if not (is_plain and block and padding and crops and block == same_block):
+        return None
+    if len(block) != (1 if len(chain) == 5 else 2):
+        return None
+    own = [[p[0] - c[0], p[1] - c[1]] for p, c in zip(padding, crops, strict=True)]
+    return (block, own) if min(map(min, own)) >= 0 else None
+
+
+def _rebuilt(chain: list[Node], probe: Probe, b: Builder) -> Value:
+    amounts = _amounts(chain, probe)
+    assert amounts
+    block, padding = amounts
+    value = chain[0].inputs[0]
+    if any(map(any, padding)):
+        value = b.op("Pad", value, [[0, 0], *padding, [0, 0]])  # type: ignore[list-item]
+    dilations = [1, *block, 1]
+    for node in chain[1:-1]:
+        attrs = dict(node.attrs.without("_output_shapes"))
+        if node.op == "ExpandDims":
+            dilations.insert(probe.axes(node.inputs[1], 4)[0], 1)
+        elif node.op in _CONVOLUTIONS:
+            attrs["dilations"] = tuple(dilations)
+        value = b.node(node.op, [value, *node.inputs[1:]], [Type(value.type.dtype)], **attrs).output
+    return value

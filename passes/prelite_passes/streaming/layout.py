@@ -1,0 +1,140 @@
+"""Ops that cut or regroup the steps, and heads that take the model's whole window."""
+
+import math
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any
+
+from prelite_passes.ops.evaluation import slice_key
+from prelite_passes.streaming.memory import Memory
+from prelite_passes.streaming.site import Site
+from prelite_passes.streaming.timing import Summary, TangledError, Timed
+from prelite_passes.streaming.windows import MOST_STEPS
+
+
+def head(site: Site) -> Summary:
+    """A ring buffer holds the latest window."""
+    site.need_own_axis()
+    site.align()
+    position, axis, clock = site.position, site.first.axis, site.first.clock
+    if site.probe.steps is None:
+        raise TangledError("takes all the steps at once, and the model does not fix their number")
+    if anchor := clock.anchor:
+        raise TangledError(
+            f"takes the whole window, and {anchor.op} '{anchor.name}' pads or starts afresh at the "
+            "window's edge. That edge moves with each step, so no earlier result could be kept"
+        )
+    need_last_step(site)
+    length = site.shape[axis]
+    site.edits.append(lambda memory: memory.with_past(position, axis, length - 1))
+    site.edits.append(lambda memory: memory.cut(position, axis, -length, 0))
+    return Summary(slides=True, history=clock.history + (length - 1) / clock.rate)
+
+
+def need_last_step(site: Site) -> None:
+    if site.first.clock.delay:
+        raise TangledError("needs the last step, which a window that looks ahead gives late")
+
+
+def strided_slice(site: Site) -> Timed | Summary:
+    node, timed, rank = site.node, site.first, len(site.shape)
+    key = list(slice_key(node, *map(site.probe.listed, node.inputs[1:])))
+    at = key.index(...) if ... in key else len(key)
+    key[at : at + 1] = [slice(None, None, 1)] * (rank - sum(k not in (None, ...) for k in key))
+    places = [i for i, item in enumerate(key) if item is not None]
+    place, length = places[timed.axis], site.shape[timed.axis]
+    site.align()
+    if key[place] in (-1, slice(-1, None, 1)) and timed.merged_from is None:
+        need_last_step(site)
+        return Summary(history=site.first.clock.history)
+    if not isinstance(key[place], slice):
+        raise TangledError
+    start, stop, step = key[place].indices(length)
+    if step < 0:
+        raise TangledError("runs backwards in time")
+    is_from_the_end = key[place].start is not None and key[place].start < 0
+    if step > 1 or max(start, length - stop) > MOST_STEPS or is_from_the_end or stop <= start:
+        raise TangledError
+    if start or stop < length:
+        site.need_own_axis()
+    clock = site.first.clock
+    site.delay(0, length - stop - clock.delay)
+    clock = site.first.clock
+    clock = replace(clock, lag=clock.lag + start, short=clock.short + start + length - stop)
+    for own, size in zip(places, site.shape, strict=True):
+        if own == place or (isinstance(key[own], slice) and key[own].indices(size) == (0, size, 1)):
+            key[own] = slice(None, None, 1)
+    _set_key(site, key)
+    return site.with_clock(clock, sum(not isinstance(item, int) for item in key[:place]))
+
+
+def _set_key(site: Site, key: list[Any]) -> None:
+    """With constant bounds, so that nothing reads the length any more."""
+    cuts = [k if isinstance(k, slice) else slice(k or 0, (k or 0) + 1, 1) for k in key]
+    for position, part in enumerate(("start", "stop", "step"), 1):
+        site.set_input(position, [getattr(each, part) or 0 for each in cuts])
+    masks = {
+        "begin_mask": [each.start is None for each in cuts],
+        "end_mask": [each.stop is None for each in cuts],
+        "new_axis_mask": [each is None for each in key],
+        "shrink_axis_mask": [isinstance(each, int) for each in key],
+        "ellipsis_mask": [],
+    }
+
+    def set_masks(_: Memory) -> None:
+        for name, bits in masks.items():
+            site.node.attrs[name] = sum(bit << at for at, bit in enumerate(bits))
+
+    site.edits.append(set_masks)
+
+
+def reshape(site: Site, *, is_flatten: bool) -> Timed | Summary:
+    """What is before the time axis stays before it, or else the batch merges with the time."""
+    site.align()
+    node, timed, before, after = (
+        site.node,
+        site.first,
+        site.shape,
+        site.probe.shape(site.node.output),
+    )
+    is_one_row = after == (before[0], math.prod(before[1:]))
+    if is_flatten and is_one_row and timed.axis and timed.merged_from is None:
+        return head(site)
+    result = _merged(site, after) or _regrouped(site, after)
+
+    def set_sizes(memory: Memory) -> None:
+        node.inputs[1] = memory.sizes(node.output, result.axis)
+
+    site.edits.append(set_sizes)
+    return result
+
+
+def _merged(site: Site, after: tuple[int, ...]) -> Timed | None:
+    timed, before = site.first, site.shape
+    if (source := timed.merged_from) is None:
+        merges = timed.axis < 2 <= len(before) and after[:1] == (before[0] * before[1],)
+        is_kept = after[:2] == before[:2] or before[1 - timed.axis :][:1] == (1,)
+        if merges and not is_kept:
+            return Timed(0, site.node.inputs[0], timed.clock)
+        return None
+    leading = site.probe.shape(source)[:2]
+    if timed.axis == 0 and after[:2] == leading:
+        return Timed(site.merged_axes[source], None, timed.clock)
+    if timed.axis == 0 and after[:1] == before[:1]:
+        return timed
+    raise TangledError
+
+
+def _regrouped(site: Site, after: tuple[int, ...]) -> Timed:
+    """Several steps may become one, or one several."""
+    axis, before = site.first.axis, site.shape
+    outer, steps = math.prod(before[:axis]), before[axis]
+    places = [at for at in range(len(after)) if math.prod(after[:at]) == outer]
+    if not places:
+        raise TangledError
+    place = axis if steps == 1 and axis in places else places[-1]
+    factor = Fraction(after[place], steps)
+    if 1 not in (factor.numerator, factor.denominator) or factor.denominator > MOST_STEPS:
+        raise TangledError
+    site.delay(0, -site.first.clock.lag % factor.denominator)
+    return site.with_clock(site.first.clock.scaled(factor), place)

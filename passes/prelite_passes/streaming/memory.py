@@ -1,0 +1,112 @@
+"""Making the states in which a stream keeps its past steps."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from prelite_passes.ir import Attributes, Builder, DType, Node, Rewriter, ShapeAttr, Type, Value
+from prelite_passes.ir.types import BOOL, FLOAT32, INT32
+from prelite_passes.streaming.probe import Probe
+
+
+@dataclass(frozen=True)
+class State:
+    name: str
+    owner: Node
+    given: Value
+    returned: Value
+    is_kept: bool = False
+    """Whether the source kept it from one call to the next."""
+
+
+class Memory:
+    """Builds what goes in ahead of one node."""
+
+    def __init__(
+        self, node: Node, rewriter: Rewriter, probe: Probe, states: list[State], batch: Value
+    ) -> None:
+        self.builder: Builder = rewriter.before(node)
+        self.rewriter = rewriter
+        self._node, self._probe, self._states = node, probe, states
+        self._batch = batch
+        self._originals = list(node.inputs)
+
+    def with_past(self, position: int, axis: int, count: int) -> None:
+        """Put the `count` steps before them in front of an operand's steps."""
+        shape = self._probe.opened(self._originals[position], axis, count)
+        inputs = self._node.inputs
+        inputs[position] = self._joined(inputs[position], shape, axis, "past")
+
+    def delay(self, position: int, axis: int, count: int) -> None:
+        self.with_past(position, axis, count)
+        self.cut(position, axis, 0, -count)
+
+    def cut(self, position: int, axis: int, start: int, stop: int) -> None:
+        self._node.inputs[position] = self.sliced(self._node.inputs[position], axis, start, stop)
+
+    def silence_warm_up(self, position: int, axis: int, lag: int) -> None:
+        """Zeros stand for the steps before the first, as the model's padding has them."""
+        if lag > 0:
+            b, value = self.builder, self._node.inputs[position]
+            sizes = [1] * len(self._probe.shape(self._originals[position]))
+            sizes[axis] = -1
+            is_real = b.op("Reshape", self.real_steps(value, axis, lag), sizes)
+            dtype = value.type.dtype
+            assert isinstance(dtype, DType)
+            zero = np.zeros((), dtype.numpy)
+            self._node.inputs[position] = b.op("SelectV2", is_real, value, zero, to=dtype)
+
+    def real_steps(self, value: Value, axis: int, lag: int) -> Value:
+        """False for the first `lag` steps. Unlike a counter, delayed ones survive quantization."""
+        b = self.builder
+        ones = b.fill([self.size(value, axis)], np.ones((), np.float32))
+        late = self.sliced(self._joined(ones, (lag,), 0, "started"), 0, 0, -lag)
+        return b.op("Greater", late, 0.5, to=BOOL)
+
+    def size(self, value: Value, axis: int) -> Value:
+        return self.builder.take(self.builder.op("Shape", value, to=INT32), axis, shape=())
+
+    def sizes(self, value: Value, axis: int) -> Value:
+        """The shape of one of the model's values, with -1 for its steps."""
+        sizes: list[Value | int] = []
+        for at, size in enumerate(self._probe.shape(value)):
+            if (times := self._probe.batches_in(size)) and at != axis:
+                sizes.append(self.builder.op("Mul", self._batch, times, shape=()))
+            else:
+                sizes.append(-1 if at == axis else size)
+        return self.builder.vector(sizes)
+
+    def sliced(self, value: Value, axis: int, start: int, stop: int) -> Value:
+        """A `stop` of 0 is the end."""
+        if not (start or stop):
+            return value
+        whole = (1 << axis) - 1
+        bounds = [0] * axis + [start], [0] * axis + [stop], [1] * (axis + 1)
+        masks = {"begin_mask": whole, "end_mask": whole | (not stop) << axis}
+        return self.builder.node("StridedSlice", [value, *bounds], [_bare(value)], **masks).output
+
+    def _joined(self, value: Value, shape: tuple[int | None, ...], axis: int, role: str) -> Value:
+        if not (count := shape[axis]):
+            return value
+        b, dtype = self.builder, value.type.dtype
+        scopes = [part for part in self._node.name.split("/") if not _OPS_OWN.match(part)]
+        name = f"{(scopes[-2:] or ['steps'])[0]}_{role}"
+        given = placeholder(b.names.fresh(name), Type(FLOAT32 if dtype == BOOL else dtype, shape))
+        steps = b.op("Cast", value, to=FLOAT32) if dtype == BOOL else value
+        joined = b.op("ConcatV2", given, steps, axis)
+        returned = b.identity(self.sliced(joined, axis, -count, 0))
+        self._states.append(State(name, self._node, given, returned))
+        return b.op("Greater", joined, 0.5, to=BOOL) if dtype == BOOL else joined
+
+
+_OPS_OWN = re.compile(r"(Stateful)?PartitionedCall|Conv2D$|Pad$")
+
+
+def placeholder(name: str, type: Type) -> Value:
+    attrs = Attributes({"shape": ShapeAttr(type.shape)})
+    return Node("Placeholder", name, (), [type], attrs).output
+
+
+def _bare(value: Value) -> Type:
+    return Type(value.type.dtype)

@@ -1,0 +1,88 @@
+"""Ops that treat each step by itself, and where they leave the time axis."""
+
+from dataclasses import replace
+
+from prelite_passes.ir.opcodes import IDENTITIES
+from prelite_passes.ops.families import BROADCASTING, REDUCTIONS, UNARY
+from prelite_passes.streaming.site import Site
+from prelite_passes.streaming.timing import Timed
+
+MOVERS = frozenset({*IDENTITIES, "EnsureShape", "ExpandDims", "Squeeze", "Transpose"})
+"""They keep zeros zero, so a padding that the stream skips may pass through them."""
+REDUCING = REDUCTIONS | {"ArgMax", "ArgMin"}
+_BY_CHANNEL = ("Softmax", "LogSoftmax", "RFFT", "IRFFT", "LRN")
+
+
+def through(site: Site) -> Timed | None:
+    node, timed, first = site.node, site.timed, site.first
+    op, inputs, axis, rank = node.op, node.inputs, first.axis, len(site.shape)
+    if op in BROADCASTING or op == "BiasAdd":
+        return _broadcast(site)
+    if op in ("ConcatV2", "Pack"):
+        if len(timed) != len(inputs) - (op == "ConcatV2") or len(set(_axes(site))) > 1:
+            return None
+        if op == "Pack":
+            return replace(first, axis=axis + (node.attrs.get("axis", 0) % (rank + 1) <= axis))
+        return None if axis in site.probe.axes(inputs[-1], rank) else first
+    if len(timed) > 1:
+        return None
+    if op in ("GatherV2", "ResourceGather") and site.position == 1:
+        on_rows = op == "ResourceGather" or site.probe.listed(inputs[2]) == [0]
+        return first if on_rows and not node.attrs.get("batch_dims") else None
+    if op == "Split":
+        return None if axis in site.probe.axes(inputs[0], rank) else first
+    return _single(site) if site.position == 0 else None
+
+
+def _axes(site: Site) -> list[int]:
+    return [each.axis for each in site.timed.values()]
+
+
+def _single(site: Site) -> Timed | None:
+    """An op whose first operand alone is timed."""
+    node, timed, probe, rank = site.node, site.first, site.probe, len(site.shape)
+    op, inputs, axis = node.op, node.inputs, timed.axis
+
+    def without(dropped: list[int]) -> Timed | None:
+        return (
+            None if axis in dropped else replace(timed, axis=axis - sum(d < axis for d in dropped))
+        )
+
+    if op in UNARY or op in IDENTITIES or op == "EnsureShape":
+        return timed
+    if op.startswith("FusedBatchNorm"):
+        is_plain = node.attrs.get("data_format", "NHWC") == "NHWC" and axis < rank - 1
+        return timed if is_plain and not node.attrs.get("is_training", True) else None
+    if op in _BY_CHANNEL:
+        return timed if axis < rank - 1 else None
+    if op in ("MatMul", "BatchMatMulV2"):
+        is_plain = not (node.attrs.get("transpose_a") or node.attrs.get("adj_x"))
+        return timed if is_plain and axis < rank - 1 and len(probe.shape(inputs[1])) == 2 else None
+    if op in REDUCING:
+        dropped = probe.axes(inputs[1], rank)
+        return timed if node.attrs.get("keep_dims") and axis not in dropped else without(dropped)
+    if op == "Squeeze" and node.attrs.get("squeeze_dims"):
+        return without([each % rank for each in node.attrs["squeeze_dims"]])
+    if op == "Unpack":
+        return without([node.attrs.get("axis", 0) % rank])
+    if op == "ExpandDims":
+        return replace(timed, axis=axis + (probe.axes(inputs[1], rank + 1)[0] <= axis))
+    if op == "Transpose":
+        return replace(timed, axis=probe.axes(inputs[1], rank).index(axis))
+    if op in ("SplitV", "ReverseV2"):
+        return None if axis in probe.axes(inputs[-1], rank) else timed
+    if op == "Tile" and probe.listed(inputs[1])[axis] == 1:
+        return timed
+    return None
+
+
+def _broadcast(site: Site) -> Timed | None:
+    shapes = [site.probe.facts[value].shape for value in site.node.inputs]
+    known = [shape for shape in shapes if shape is not None]
+    if len(known) < len(shapes):
+        return None
+    (from_end, *others) = {each.axis - len(known[at]) for at, each in site.timed.items()}
+    rest = [shape for at, shape in enumerate(known) if at not in site.timed]
+    if others or any(len(shape) >= -from_end and shape[from_end] != 1 for shape in rest):
+        return None
+    return replace(site.first, axis=max(map(len, known)) + from_end)

@@ -1,0 +1,58 @@
+"""The model's shapes for one length and batch, which show what its own shape arithmetic does."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from prelite_passes.analysis.inference import Analysis
+from prelite_passes.ir import Module, Shape, ShapeAttr, Value
+from prelite_passes.pipeline import Context
+from prelite_passes.streaming.timing import TangledError
+
+_STEPS = 2**10 * 3**2 * 5**2 * 7**2
+"""A multiple of every usual stride and hop."""
+_BATCH = 11 * 13
+"""No layer's width is likely to be a multiple of it, and no number of steps is."""
+
+
+class Probe:
+    def __init__(self, module: Module, context: Context, axes: Mapping[Value, int]) -> None:
+        self.steps = next(((v.type.shape or ())[axis] for v, axis in axes.items()), None)
+        """The length that the model fixes, if it does."""
+        self._is_batch_open = any((v.type.shape or ())[1 - a] is None for v, a in axes.items())
+        shapes = {value: value.type.shape for value in axes}
+        for value, axis in axes.items():
+            shape = list(value.type.shape or ())
+            shape[axis], shape[1 - axis] = shape[axis] or _STEPS, shape[1 - axis] or _BATCH
+            set_shape(value, tuple(shape))
+        self.facts = Analysis(module, context)
+        for value, own in shapes.items():
+            set_shape(value, own)
+
+    def shape(self, value: Value) -> tuple[int, ...]:
+        shape = self.facts[value].shape
+        if shape is None or None in shape:
+            raise TangledError("works on a value whose shape is not known")
+        return tuple(size or 0 for size in shape)
+
+    def listed(self, value: Value) -> list[Any]:
+        if (array := self.facts[value].array) is None:
+            raise TangledError("has an operand that is only known when the model runs")
+        return list(array.ravel().tolist())
+
+    def axes(self, value: Value, rank: int) -> list[int]:
+        return [axis % rank for axis in self.listed(value)]
+
+    def batches_in(self, size: int) -> int:
+        """How many times an open batch is in a size, or 0."""
+        return size // _BATCH if self._is_batch_open and not size % _BATCH else 0
+
+    def opened(self, value: Value, axis: int, steps: int | None = None) -> tuple[int | None, ...]:
+        """The shape with `steps` along `axis`, and with the batch as open as it was."""
+        shape = [None if self.batches_in(size) else size for size in self.shape(value)]
+        shape[axis] = steps
+        return tuple(shape)
+
+
+def set_shape(placeholder: Value, shape: Shape) -> None:
+    placeholder.type = placeholder.type.with_shape(shape)
+    placeholder.node.attrs["shape"] = ShapeAttr(shape)

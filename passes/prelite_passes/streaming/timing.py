@@ -1,0 +1,74 @@
+"""How a value depends on the steps of a stream."""
+
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+
+from prelite_passes.ir import Node, Value
+
+
+@dataclass(frozen=True)
+class Clock:
+    """How a value's steps in the stream relate to its steps in the model."""
+
+    rate: Fraction = Fraction(1)
+    """Its steps for each of the input's."""
+    lag: int = 0
+    """The stream gives this many before the model's first. Below 0, it skips a padding's zeros."""
+    short: int = 0
+    """The model gives this many fewer than `rate` says."""
+    history: Fraction = Fraction(0)
+    """The input steps that the windows on the way look back on."""
+    anchor: Node | None = None
+    """The first op that makes it depend on where the signal began."""
+
+    @property
+    def delay(self) -> int:
+        """The model's last steps, which the stream has yet to give."""
+        return self.lag - self.short
+
+    def later(self, steps: int) -> "Clock":
+        return replace(self, lag=self.lag + steps, history=self.history + steps / self.rate)
+
+    def anchored_at(self, node: Node) -> "Clock":
+        return replace(self, anchor=self.anchor or node)
+
+    def scaled(self, factor: Fraction) -> "Clock":
+        lag, short = int(self.lag * factor), -((-self.short * factor) // 1)
+        return replace(self, rate=self.rate * factor, lag=lag, short=short)
+
+
+@dataclass(frozen=True)
+class Timed:
+    """One entry for each step, along `axis`."""
+
+    axis: int
+    merged_from: Value | None = None
+    """If set, axis 0 runs over both of this value's first axes, the batch and the time."""
+    clock: Clock = field(default=Clock(), compare=False)
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A function of the steps so far, which is the model's own value once all have been given."""
+
+    slides: bool = False
+    """It is the model's value for the latest window, however long the stream."""
+    history: Fraction = field(default=Fraction(0), compare=False)
+
+
+@dataclass(frozen=True)
+class Tangled:
+    """It depends on steps in a way that pieces would change."""
+
+    node: Node
+    reason: str
+
+
+Timing = Timed | Summary | Tangled
+
+
+class TangledError(Exception):
+    """Its text follows the op's name in a refusal."""
+
+    def __init__(self, reason: str = "is not known to treat each step by itself") -> None:
+        super().__init__(reason)

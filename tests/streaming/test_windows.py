@@ -1,0 +1,195 @@
+"""Convolutions, pooling, framing and heads, streamed and held against Keras on the whole signal."""
+
+import itertools
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
+from keras import layers
+
+import prelite
+from fixtures import modules
+from fixtures.oracle import normal
+
+
+def network(shape, *stack):
+    """A function in the stack takes the tensor, as a layer does."""
+    y = x = keras.Input(shape, name="x")
+    for layer in stack:
+        y = layer(y)
+    model, random = keras.Model(x, y), np.random.default_rng(0)
+    model.set_weights(
+        [
+            random.uniform(0.5, 1, w.shape)
+            if "variance" in w.name
+            else random.normal(0, 0.3, w.shape)
+            for w in model.weights
+        ]
+    )
+    return model
+
+
+def causal(width=4, rate=1):
+    return layers.Conv1D(width, 3, padding="causal", dilation_rate=rate, activation="tanh")
+
+
+def convert(model, **options):
+    result = prelite.convert(model, streaming=True, **options)
+    return result, result.report.signatures["serving_default"].stream
+
+
+def feed(content, signal, pieces):
+    """Each call's output, from zero states."""
+    runner = Interpreter(model_content=content).get_signature_runner("serving_default")
+    details = runner.get_input_details()
+    states = {
+        name: np.zeros([len(signal) if n < 0 else n for n in d["shape_signature"]], d["dtype"])
+        for name, d in details.items()
+        if name != "x"
+    }
+    outputs, start, sizes = [], 0, itertools.cycle(pieces)
+    while start < signal.shape[1]:
+        results = runner(x=signal[:, start : (start := start + next(sizes))], **states)
+        states = {name: results.pop(name) for name in states}
+        outputs += results.values()
+    return outputs
+
+
+def assert_streams(model, signal, pieces=(1, 3, 2), want=None, **options):
+    result, stream = convert(model, **options)
+    outputs = feed(result.content, signal, [n * stream.step_multiple for n in pieces])
+    want = np.array(model(signal) if want is None else want)
+    ((warm_up, delay),) = zip(stream.warm_up.values(), stream.delay.values(), strict=True)
+    got = np.concatenate(outputs, 1)[:, warm_up:]
+    assert got.shape[1] == want.shape[1] - delay > 0
+    np.testing.assert_allclose(got, want[:, : got.shape[1]], atol=2e-4 * max(1, np.abs(want).max()))
+    return stream
+
+
+def random_layer(random):
+    def pick(*choices):
+        return choices[random.integers(len(choices))]
+
+    size, stride = int(random.integers(1, 5)), pick(1, 1, 2, 3)
+    rate, padding = pick(1, 2, 3) if stride == 1 else 1, pick("valid", "same")
+    options = {"strides": stride, "padding": padding, "dilation_rate": rate}
+    return pick(
+        lambda y: layers.Conv1D(4, size, **options | {"padding": pick("causal", padding)})(y),
+        lambda y: layers.Conv1D(4, size, **options, activation="sigmoid")(y),
+        lambda y: layers.SeparableConv1D(4, size, **options)(y),
+        lambda y: pick(layers.MaxPool1D, layers.AveragePooling1D)(size, stride)(y),
+        lambda y: y + layers.BatchNormalization()(causal(rate=rate)(y)),
+        lambda y: y * layers.Conv1D(4, size + 1, padding="same")(y),
+        lambda y: pick(layers.GRU, layers.LSTM)(4, return_sequences=True)(y),
+        lambda y: layers.UpSampling1D(stride + 1)(y),
+        lambda y: layers.Conv1DTranspose(4, size, stride, padding)(y),
+        lambda y: layers.Dense(4)(layers.Cropping1D((size - 1, stride - 1))(y)),
+    )
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_a_random_network_streams_in_random_pieces(seed):
+    random = np.random.default_rng(seed)
+    steps, stack = [None, 216][seed % 2], [random_layer(random) for _ in range(3)]
+    model = network((steps, 4), *stack[:2], causal(), stack[2])
+    assert_streams(model, normal(2, 216, 4), random.integers(1, 4, 5).tolist())
+
+
+def test_a_window_that_looks_ahead_answers_late():
+    model = network((None, 3), layers.Conv1D(4, 5, padding="same"), layers.Conv1D(2, 3))
+    stream = assert_streams(model, normal(1, 20, 3))
+    assert [*stream.warm_up.values(), *stream.delay.values()] == [4, 2]
+
+
+def test_two_dimensions_keep_their_other_padding():
+    stack = layers.Conv2D(3, (3, 4), (2, 2), "same"), layers.Conv2D(2, 2, dilation_rate=2)
+    assert_streams(network((None, 9, 2), *stack), normal(1, 24, 9, 2))
+
+
+def test_a_layer_for_each_step_becomes_one():
+    each = [layers.TimeDistributed(layer) for layer in (layers.Conv2D(2, 3), layers.Flatten())]
+    model = network((6, 4, 4, 1), *each, layers.GRU(3, return_sequences=True))
+    assert_streams(model, normal(2, 6, 4, 4, 1))
+
+
+@pytest.mark.parametrize(("steps", "frame", "hop"), [(None, 64, 16), (480, 40, 16), (None, 8, 12)])
+def test_a_spectrogram_streams_from_raw_audio(tmp_path, steps, frame, hop):
+    def spectrogram(x):
+        return tf.math.log(tf.abs(tf.signal.stft(x, frame, hop)) + 0.1)
+
+    model = modules.save(tmp_path, serving_default=(spectrogram, {"x": tf.TensorSpec((1, steps))}))
+    signal = normal(1, 480)
+    assert assert_streams(model, signal, want=spectrogram(signal)).step_multiple == hop
+
+
+@pytest.mark.parametrize("head", [layers.Flatten, layers.GlobalAvgPool2D, layers.GlobalMaxPool2D])
+def test_a_head_answers_for_the_latest_window(head):
+    stack = layers.Conv2D(4, (4, 3), (2, 1), activation="relu"), layers.DepthwiseConv2D(3)
+    model, signal = network((21, 8, 1), *stack, head(), layers.Dense(3)), normal(1, 46, 8, 1)
+    outputs = feed(convert(model)[0].content, signal, [2])
+    want = [model(signal[:, end - 21 : end]) for end in (42, 44, 46)]
+    np.testing.assert_allclose(outputs[-3:], want, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("steps", "stack", "message"),
+    [
+        (12, lambda: [causal(), layers.GlobalAvgPool1D()], "pads or starts afresh"),
+        (None, lambda: [layers.Conv1D(2, 2), layers.GlobalAvgPool1D()], "does not fix their"),
+        (12, lambda: [layers.Conv1D(2, 3, padding="same"), layers.GRU(2)], "needs the last step"),
+        (12, lambda: [layers.Conv1D(2, 2), layers.LayerNormalization(1)], "mixes each step"),
+        (12, lambda: [layers.MaxPool1D(3, 1, "same")], "pads a pooling window"),
+    ],
+)
+def test_what_would_be_inexact_is_refused(steps, stack, message):
+    with pytest.raises(prelite.PreliteError, match=message):
+        convert(network((steps, 3), *stack()), verify=False)
+
+
+def test_a_piece_has_to_fit_the_strides():
+    with pytest.raises(prelite.PreliteError, match="a piece of 6") as failure:
+        convert(network((None, 3), layers.Conv1D(2, 4, 4)), input_shapes={"x": (1, 6, 3)})
+    assert "4 steps, or 8" in failure.value.hint
+
+
+def spotter():
+    recurrent = layers.GRU(4, return_sequences=True)
+    return network((None, 3), layers.Conv1D(4, 3, 2), causal(rate=2), recurrent)
+
+
+@pytest.mark.parametrize("runtime", ["interpreter", "compiled", "micro"])
+@pytest.mark.parametrize("mode", [None, "int8"])
+def test_the_file_can_hold_the_state(runtime, mode):
+    model, signals = spotter(), normal(8, 30, 3)
+    options = {"runtime": runtime, "quantize": mode, "calibration": signals, "batch_size": 1}
+    result, stream = convert(model, state="variables", **options)
+    interpreter = Interpreter(model_content=result.content)
+    step = interpreter.get_signature_runner("serving_default")
+    (warm_up,) = stream.warm_up.values()
+    for signal in signals[: 1 if runtime == "micro" else 2, None]:
+        outputs = [step(x=piece)["output_0"] for piece in np.split(signal, 15, 1)]
+        got = np.concatenate(outputs, 1)[:, warm_up:]
+        np.testing.assert_allclose(got, model(signal), atol=0.06 if mode else 1e-5)
+        if runtime != "micro":
+            interpreter.get_signature_runner("reset")()
+
+
+def test_an_integer_state_can_be_copied():
+    options = {"quantize": "int8", "io_type": "int8", "runtime": "micro", "batch_size": 1}
+    result, stream = convert(spotter(), calibration=normal(8, 31, 3), **options)
+    runner = Interpreter(model_content=result.content).get_signature_runner("serving_default")
+    given, returned = runner.get_input_details(), runner.get_output_details()
+    assert len(stream.states) > 2
+    for name in stream.states:
+        assert given[name]["dtype"] == np.int8
+        assert given[name]["quantization"] == returned[name]["quantization"]
+
+
+def test_prepare_and_inspect_stream_too(tmp_path):
+    prelite.prepare(spotter(), tmp_path / "stream", streaming=True)
+    signature = tf.saved_model.load(str(tmp_path / "stream")).signatures["serving_default"]
+    assert len(signature.structured_input_signature[1]) > 3
+    backwards = network((5, 3), layers.GRU(2, go_backwards=True))
+    assert "backwards" in prelite.inspect(backwards, streaming=True).blockers[0].message
