@@ -149,11 +149,11 @@ def test_inspect_names_what_blocks_and_the_flag(tmp_path, capsys):
     tags = {"api_implements": "scale", "api_preferred_device": "CPU"}
     twin = tf.function(lambda x: x * 2, autograph=False, experimental_attributes=tags)
     whole = tf.function(lambda x: x + 1, autograph=False, experimental_implements="plus")
-    function = lambda x: {"y\x1b[2J": tf.math.bessel_i0e(whole(twin(x)))}  # noqa: E731
+    function = lambda x: {"y\x1b[2J": tf.math.special.bessel_j0(whole(twin(x)))}  # noqa: E731
     model = modules.save(tmp_path / "model", serving_default=(function, X))
     assert run("inspect", model) == 0
     out = capsys.readouterr().out
-    for expected in "scale:", "(CPU)", "composite", "BesselI0e", "--allow-", "y\\x1b[2J":
+    for expected in "scale:", "(CPU)", "composite", "BesselJ0", "--allow-", "y\\x1b[2J":
         assert expected in out
 
 

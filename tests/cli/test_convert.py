@@ -28,8 +28,8 @@ def model(tmp_path_factory):
     return modules.save(
         tmp_path_factory.mktemp("model"),
         plain=(lambda x: tf.tanh(x * weights(2)), rows),
-        flex=(lambda x: tf.linalg.det(x), square),
-        custom=(lambda x: tf.math.erfc(x), square),
+        flex=(lambda x: tf.random.poisson([], x), square),
+        custom=(lambda x: tf.math.special.bessel_j0(x), square),
         random=(lambda x: x + tf.random.uniform([2, 2]), square),
     )
 
@@ -77,7 +77,7 @@ def test_shape_flags(run, output, flag, shape):
 
 @pytest.mark.parametrize(
     ("signature", "op", "flag"),
-    [("flex", "MatrixDeterminant", "--allow-flex"), ("custom", "Erfc", "--allow-custom-ops")],
+    [("flex", "RandomPoissonV2", "--allow-flex"), ("custom", "BesselJ0", "--allow-custom-ops")],
 )
 def test_an_op_that_tflite_lacks(run, signature, op, flag):
     status, err = run(signature=signature)

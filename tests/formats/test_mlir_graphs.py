@@ -226,11 +226,11 @@ def test_elided_constants_are_refused(model, tmp_path):
 def test_a_graphdef_converts_between_feeds_and_fetches(tmp_path):
     with tf.Graph().as_default() as graph:
         x = tf.compat.v1.placeholder(tf.float32, [None, 3], "x")
-        hidden = tf.tanh(tf.math.digamma(x), name="hidden")
+        hidden = tf.tanh(tf.math.special.bessel_j0(x), name="hidden")
         tf.nn.relu(tf.matmul(hidden, weights(3, 2), name="logits"), name="y")
     (tmp_path / "g.pb").write_bytes(graph.as_graph_def(add_shapes=True).SerializeToString())
     result = prelite.convert(tmp_path / "g.pb", feeds=["hidden"], fetches=["logits"])
     calls = [{"hidden": oracle.normal(size, 3)} for size in (1, 4)]
     oracle.assert_matches(result.content, lambda hidden: {"logits": hidden @ weights(3, 2)}, calls)
-    with pytest.raises(PreliteError, match="no builtin op for Digamma"):
+    with pytest.raises(PreliteError, match="no builtin op for BesselJ0"):
         prelite.convert(tmp_path / "g.pb")

@@ -6,6 +6,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+import tf_keras
 from ai_edge_litert.interpreter import Interpreter
 from keras import layers
 
@@ -106,6 +107,14 @@ def test_a_window_that_looks_ahead_answers_late():
 def test_two_dimensions_keep_their_other_padding():
     stack = layers.Conv2D(3, (3, 4), (2, 2), "same"), layers.Conv2D(2, 2, dilation_rate=2)
     assert_streams(network((None, 9, 2), *stack), normal(1, 24, 9, 2))
+
+
+def test_keras_2_normalizes_with_an_op_of_several_results():
+    k = tf_keras.layers
+    stack = [k.Conv2D(4, 3), k.BatchNormalization(), k.Dense(3, "gelu")]
+    assert_streams(
+        tf_keras.Sequential([k.Input((None, 6, 1), name="x"), *stack]), normal(1, 9, 6, 1)
+    )
 
 
 def test_a_layer_for_each_step_becomes_one():

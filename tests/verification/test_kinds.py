@@ -245,17 +245,18 @@ def test_another_form_is_taken_if_one_fails(save, monkeypatch):
 @pytest.mark.parametrize("head", [tf.identity, lambda y: tf.argmax(y, -1)])
 def test_the_tolerance_that_a_hint_names_passes(save, head):
     model = save(lambda x: head(x @ weights(32, 500)), [64, 32])
+    options = {"quantize": "dynamic", "keep_float": "none"}
     with pytest.raises(prelite.PreliteError) as caught:
-        prelite.convert(model, quantize="dynamic", tolerance=1e-6)
+        prelite.convert(model, **options, tolerance=1e-6)
     named = float(re.search(r"--tolerance ([\d.e-]+\d)", caught.value.hint)[1])
-    assert check(model, quantize="dynamic", tolerance=named)[0].status == "passed"
+    assert check(model, **options, tolerance=named)[0].status == "passed"
 
 
 def test_a_useless_int8_file_fails_and_a_good_one_gives_its_figure(save):
     rows = weights(100, 32) * 2
     with pytest.raises(prelite.PreliteError, match="too noisy"):
         model = save(net(lambda y: tf.sigmoid(y) * np.float32([640] * 4 + [1] * 12)))
-        prelite.convert(model, quantize="int8", calibration=rows)
+        prelite.convert(model, quantize="int8", calibration=rows, keep_float="none")
     result = prelite.convert(model := save(net(tf.nn.softmax)), quantize="int8", calibration=rows)
     assert "top-1 agreement" in result.report.verification.notes[0]
     assert prelite.verify(model, result.content, inputs=rows).status == "passed"

@@ -101,9 +101,12 @@ class Pieces:
             inputs |= {k: inputs[k].take(order, a) for k, a in stream.input_axes.items()}
             steps += lead_in
         if steps % unit:
+            hint = "choose a length that divides them"
+            if steps % stream.step_multiple:
+                hint = "export the model with an open number of steps"
             raise PreliteError(
                 f"the model's {steps} steps cannot be cut into pieces of {unit}",
-                hint="choose a length that divides them, or pass --no-verify",
+                hint=f"{hint}, or pass --no-verify",
             )
         states = () if self.holds_state else stream.states
         zeros = {

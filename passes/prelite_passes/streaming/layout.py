@@ -112,7 +112,8 @@ def reshape(site: Site, *, is_flatten: bool) -> Timed | Summary:
 def _merged(site: Site, after: tuple[int, ...]) -> Timed | None:
     timed, before = site.first, site.shape
     if (source := timed.merged_from) is None:
-        merges = timed.axis < 2 <= len(before) and after[:1] == (before[0] * before[1],)
+        merges = timed.axis < 2 <= len(before) and len(after) > 1
+        merges = merges and after[0] in [math.prod(before[:n]) for n in range(2, len(before) + 1)]
         is_kept = after[:2] == before[:2] or before[1 - timed.axis :][:1] == (1,)
         if merges and not is_kept:
             return Timed(0, site.node.inputs[0], timed.clock)

@@ -10,6 +10,11 @@ from prelite_passes.streaming.timing import Timed
 MOVERS = frozenset({*IDENTITIES, "EnsureShape", "ExpandDims", "Squeeze", "Transpose"})
 """They keep zeros zero, so a padding that the stream skips may pass through them."""
 REDUCING = REDUCTIONS | {"ArgMax", "ArgMin"}
+_BY_ELEMENT = (
+    *UNARY,
+    *("Acosh", "Asinh", "Atanh", "Erfc", "Lgamma", "Digamma"),
+    *("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars"),
+)
 _BY_CHANNEL = ("Softmax", "LogSoftmax", "RFFT", "IRFFT", "LRN")
 
 
@@ -48,7 +53,7 @@ def _single(site: Site) -> Timed | None:
             None if axis in dropped else replace(timed, axis=axis - sum(d < axis for d in dropped))
         )
 
-    if op in UNARY or op in IDENTITIES or op == "EnsureShape":
+    if op in _BY_ELEMENT or op in IDENTITIES or op == "EnsureShape":
         return timed
     if op.startswith("FusedBatchNorm"):
         is_plain = node.attrs.get("data_format", "NHWC") == "NHWC" and axis < rank - 1

@@ -8,8 +8,9 @@ from prelite_passes.ir import Module, Shape, ShapeAttr, Value
 from prelite_passes.pipeline import Context
 from prelite_passes.streaming.timing import TangledError
 
-_STEPS = 2**10 * 3**2 * 5**2 * 7**2
-"""A multiple of every usual stride and hop."""
+_STEPS = 2**10 * 3**2 * 5**2
+"""A multiple of the usual strides and hops, yet small enough for the model's int32 sizes."""
+_HOPS_AT_44_KHZ = 7**2
 _BATCH = 11 * 13
 """No layer's width is likely to be a multiple of it, and no number of steps is."""
 
@@ -19,10 +20,11 @@ class Probe:
         self.steps = next(((v.type.shape or ())[axis] for v, axis in axes.items()), None)
         """The length that the model fixes, if it does."""
         self._is_batch_open = any((v.type.shape or ())[1 - a] is None for v, a in axes.items())
+        self.length = self.steps or _STEPS * (1 if self._is_batch_open else _HOPS_AT_44_KHZ)
         shapes = {value: value.type.shape for value in axes}
         for value, axis in axes.items():
             shape = list(value.type.shape or ())
-            shape[axis], shape[1 - axis] = shape[axis] or _STEPS, shape[1 - axis] or _BATCH
+            shape[axis], shape[1 - axis] = shape[axis] or self.length, shape[1 - axis] or _BATCH
             set_shape(value, tuple(shape))
         self.facts = Analysis(module, context)
         for value, own in shapes.items():

@@ -1,5 +1,7 @@
 """Making one copy of a layer out of the one for each step that Keras 3's TimeDistributed writes."""
 
+import numpy as np
+
 from prelite_passes.ir import Builder, Module, Node, Rewriter, Type, Value
 from prelite_passes.ops.evaluation import slice_key
 from prelite_passes.ops.families import BROADCASTING, UNARY
@@ -48,7 +50,7 @@ def _merged(pack: Node, probe: Probe, b: Builder) -> Value:
 
 
 def _chain(last: Value, step: int, probe: Probe) -> tuple[Value, list[Node]]:
-    """The sequence that this step is taken from, and the ops on the way, by their first operands."""
+    """The sequence that this step comes from, and the ops on the way, by their first operands."""
     chain: list[Node] = []
     while (node := last.node).inputs and not last.index and len(chain) < _MOST_NODES:
         if node.op == "StridedSlice" and node.attrs.get("shrink_axis_mask") == 1:
@@ -72,6 +74,8 @@ def _alike(one: Node, other: Node, probe: Probe) -> bool:
 def _same(one: Value, other: Value) -> bool:
     """Each step reads the weights by itself."""
     a, b = one.node, other.node
+    if a.op == b.op == "Const" and a is not b:
+        return np.array_equal(a.attrs["value"].array, b.attrs["value"].array)
     return one is other or (
         a.op in _OF_WEIGHTS and _outline(a) == _outline(b) and all(map(_same, a.inputs, b.inputs))
     )

@@ -39,6 +39,9 @@ class Streamer:
         self._states: list[State] = []
         self._multiple = self._step_multiple()
         steps = self._timeline.probe.steps
+        if not steps and self._timeline.probe.length % self._multiple:
+            message = f"cannot follow strides of {self._multiple} through an open number of steps"
+            raise PreliteError(message, hint="export the model with a fixed length")
         if steps and steps % self._multiple and all(map(self._slides, module.signatures.values())):
             # The latest window has to end where a piece does.
             lead_in = -steps % self._multiple

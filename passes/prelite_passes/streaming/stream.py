@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from prelite_passes.analysis.inference import analyze
 from prelite_passes.cleanup.input_shapes import NO_SHAPES, InputShapes
-from prelite_passes.cleanup.pin_shapes import PinShapes
+from prelite_passes.cleanup.pin_shapes import PinShapes, named_inputs
 from prelite_passes.cleanup.simplify import Simplify
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Builder, Module, Rewriter, Uses, Value, walk
@@ -33,13 +33,14 @@ class StreamRecurrences(LowerRecurrences):
     steps: int | None = option(None, "the steps in a piece, where input-shape leaves them open")
 
     def run(self, module: Module, context: Context) -> None:
+        pieces = self._pin_shapeless_inputs(module, context)
         self.find_layers(module, context, _Holder(module, self.form, context.remarks))
         if any(node.op == HELD_LAYER for each in module.functions for node in walk(each)):
             raise PreliteError("cannot stream a layer inside a function, a branch or a loop")
         streamer = Streamer(module, context)
         streamer.rewrite()
         Simplify().run(module, context)
-        PinShapes(input_shape=self.input_shape).pin_inputs(module, context)
+        PinShapes(input_shape=pieces).pin_inputs(module, context)
         streamer.close_inputs(self.steps)
         PinShapes().run(module, context)
         analysis, uses = analyze(module, context), Uses(module.graph)
@@ -52,6 +53,20 @@ class StreamRecurrences(LowerRecurrences):
                     rewriter.redirect(value, outputs[role])
         writer.check_names()
         Simplify().run(module, context)
+
+    def _pin_shapeless_inputs(self, module: Module, context: Context) -> InputShapes:
+        """For an input of unknown rank, the shape given is the whole window's. Gives the others."""
+        inputs = named_inputs(module).items()
+        shapeless = {name for value, names in inputs if value.type.shape is None for name in names}
+        given = dict(self.input_shape.entries)
+        if whole := {name: given.pop(name) for name in sorted(shapeless & given.keys())}:
+            PinShapes(input_shape=InputShapes.of(whole)).run(module, context)
+        elif shapeless and not any(value.type.shape for value, _ in inputs):
+            raise PreliteError(
+                f"cannot find the time axis, as the rank of '{min(shapeless)}' is unknown",
+                hint="give the shape that the model was trained on with --input-shape",
+            )
+        return InputShapes.of(given)
 
 
 class _Holder(LayerWriter):

@@ -57,7 +57,7 @@ class Timeline:
         except TangledError as error:
             return [Tangled(node, str(error))] * count
         self.edits[node] = site.edits
-        return found
+        return found[:1] if node.op.startswith("FusedBatchNorm") else found  # Then come statistics.
 
     def _layer(self, site: Site) -> list[Timing]:
         if site.timed.get(0) != Timed(0):

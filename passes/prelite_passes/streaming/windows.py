@@ -12,7 +12,7 @@ from prelite_passes.streaming.probe import Probe
 from prelite_passes.streaming.site import Site
 from prelite_passes.streaming.timing import Clock, TangledError, Timed
 
-MOST_STEPS = 1 << 20
+MOST_STEPS = 1 << 16
 """That one state may hold."""
 
 
