@@ -33,6 +33,26 @@ def slice_key(
     return tuple(key)
 
 
+def slice_operands(key: Sequence[Any]) -> tuple[list[list[Any]], dict[str, int]]:
+    """A numpy index as a StridedSlice's begin, end and strides, and its masks."""
+    bounds: list[tuple[Any, Any, Any]] = []
+    masks = dict.fromkeys(("begin", "end", "ellipsis", "new_axis", "shrink_axis"), 0)
+    for position, item in enumerate(key):
+        if item is None or item is ...:
+            masks["new_axis" if item is None else "ellipsis"] |= 1 << position
+            bounds.append((0, 0, 1))
+        elif isinstance(item, slice):
+            masks["begin"] |= (item.start is None) << position
+            masks["end"] |= (item.stop is None) << position
+            start, stop = (0 if each is None else each for each in (item.start, item.stop))
+            bounds.append((start, stop, 1 if item.step is None else item.step))
+        else:
+            masks["shrink_axis"] |= 1 << position
+            bounds.append((item, item + 1, 1))
+    attrs = {f"{name}_mask": mask for name, mask in masks.items()}
+    return list(map(list, zip(*bounds, strict=True))), attrs
+
+
 def split_sizes(sizes: Sequence[int], total: int) -> list[int]:
     """SplitV's sizes, with the one -1 that they may hold worked out."""
     return [size if size >= 0 else total - sum(sizes) - 1 for size in sizes]

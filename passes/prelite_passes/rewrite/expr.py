@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from prelite_passes.ir import Array, DType, Node, Shape, Value
+from prelite_passes.ops.evaluation import slice_operands
 from prelite_passes.ops.facts import Fact
 from prelite_passes.rewrite.rule import DeclinedError
 
@@ -113,22 +114,8 @@ class Expr:
 
     def __getitem__(self, key: Any) -> "Expr":
         """Numpy's basic indexing. A bound may be a scalar `Expr`."""
-        bounds: list[tuple[Any, Any, Any]] = []
-        masks = dict.fromkeys(("begin", "end", "ellipsis", "new_axis", "shrink_axis"), 0)
-        for position, item in enumerate(key if isinstance(key, tuple) else (key,)):
-            if item is None or item is ...:
-                masks["new_axis" if item is None else "ellipsis"] |= 1 << position
-                bounds.append((0, 0, 1))
-            elif isinstance(item, slice):
-                masks["begin"] |= (item.start is None) << position
-                masks["end"] |= (item.stop is None) << position
-                start, stop = (0 if each is None else each for each in (item.start, item.stop))
-                bounds.append((start, stop, 1 if item.step is None else item.step))
-            else:
-                masks["shrink_axis"] |= 1 << position
-                bounds.append((item, item + 1, 1))
-        attrs = {f"{name}_mask": mask for name, mask in masks.items()}
-        return self.emitter.op("StridedSlice", self, *map(list, zip(*bounds, strict=True)), **attrs)
+        bounds, masks = slice_operands(key if isinstance(key, tuple) else (key,))
+        return self.emitter.op("StridedSlice", self, *bounds, **masks)
 
     def along(self, axis: int, key: Any) -> "Expr":
         """Index one axis."""
