@@ -31,6 +31,7 @@ BUILT_IN = {
     "lower-ops": "lowering.lower_ops:LowerOps",
     "lower-complex": "lowering.lower_ops:LowerComplex",
     "fold-zero-products": "lowering.lower_ops:FoldZeroProducts",
+    "block-loops": "control_flow.blocks:BlockLoops",
     "lower-tensor-lists": "control_flow.tensor_lists:LowerTensorLists",
     "prepare-for-tflite": "presets.for_tflite:PrepareForTflite",
 }

@@ -1,8 +1,5 @@
 """Convolutions, pooling, framing and heads, streamed and held against Keras on the whole signal."""
 
-import itertools
-
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -13,60 +10,11 @@ from keras import layers
 import prelite
 from fixtures import modules
 from fixtures.oracle import normal
-
-
-def network(shape, *stack):
-    """A function in the stack takes the tensor, as a layer does."""
-    y = x = keras.Input(shape, name="x")
-    for layer in stack:
-        y = layer(y)
-    model, random = keras.Model(x, y), np.random.default_rng(0)
-    model.set_weights(
-        [
-            random.uniform(0.5, 1, w.shape)
-            if "variance" in w.name
-            else random.normal(0, 0.3, w.shape)
-            for w in model.weights
-        ]
-    )
-    return model
+from fixtures.streams import assert_streams, convert, feed, network
 
 
 def causal(width=4, rate=1):
     return layers.Conv1D(width, 3, padding="causal", dilation_rate=rate, activation="tanh")
-
-
-def convert(model, **options):
-    result = prelite.convert(model, streaming=True, **options)
-    return result, result.report.signatures["serving_default"].stream
-
-
-def feed(content, signal, pieces):
-    """Each call's output, from zero states."""
-    runner = Interpreter(model_content=content).get_signature_runner("serving_default")
-    details = runner.get_input_details()
-    states = {
-        name: np.zeros([len(signal) if n < 0 else n for n in d["shape_signature"]], d["dtype"])
-        for name, d in details.items()
-        if name != "x"
-    }
-    outputs, start, sizes = [], 0, itertools.cycle(pieces)
-    while start < signal.shape[1]:
-        results = runner(x=signal[:, start : (start := start + next(sizes))], **states)
-        states = {name: results.pop(name) for name in states}
-        outputs += results.values()
-    return outputs
-
-
-def assert_streams(model, signal, pieces=(1, 3, 2), want=None, **options):
-    result, stream = convert(model, **options)
-    outputs = feed(result.content, signal, [n * stream.step_multiple for n in pieces])
-    want = np.array(model(signal) if want is None else want)
-    ((warm_up, delay),) = zip(stream.warm_up.values(), stream.delay.values(), strict=True)
-    got = np.concatenate(outputs, 1)[:, warm_up:]
-    assert got.shape[1] == want.shape[1] - delay > 0
-    np.testing.assert_allclose(got, want[:, : got.shape[1]], atol=2e-4 * max(1, np.abs(want).max()))
-    return stream
 
 
 def random_layer(random):

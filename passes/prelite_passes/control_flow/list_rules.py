@@ -1,7 +1,7 @@
 """The TensorList ops, for a list whose values have been given the type of a dense tensor.
 
 A list is reserved before the shape of its items is known. So a dimension that is open starts at 1,
-and each write broadcasts the tensor to the item's size, which changes it only the first time.
+and each write widens the tensor to the item's size, which changes it only the first time.
 """
 
 from collections.abc import Callable
@@ -42,9 +42,15 @@ def _empty(b: Builder, length: Size) -> Expr:
 
 
 def _widened(b: Builder, dense: Expr, item: Expr) -> Expr:
-    if None not in dense.shape[1:]:
+    """By tiling, since LiteRT broadcasts one element at a time."""
+    is_fixed = [size and size == own for size, own in zip(item.shape, dense.shape[1:], strict=True)]
+    if all(is_fixed):
         return dense
-    return b.op("BroadcastTo", dense, [dense.size(0), *item.sizes])
+    times = [
+        1 if fixed else item.size(axis) // b.maximum(dense.size(axis + 1), 1)
+        for axis, fixed in enumerate(is_fixed)
+    ]
+    return b.tile(dense, [1, *times])
 
 
 def _appended(b: Builder, dense: Expr, rows: Expr) -> Expr:
@@ -117,8 +123,8 @@ def set_item(
     if AS_ROWS in b.node.attrs:
         return _appended(b, dense, item)
     rest = dense.rank - 1
-    dense = _widened(b, dense, item)
     if resize_if_index_out_of_bounds:
         short = b.maximum(index + 1 - dense.size(0), 0)
         dense = b.op("Pad", dense, [[0, short], *[[0, 0]] * rest])
+    dense = _widened(b, dense, item)
     return b.op("XlaDynamicUpdateSlice", dense, b.expand(item, 0), [index, *[0] * rest])

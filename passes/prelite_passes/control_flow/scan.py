@@ -1,4 +1,4 @@
-"""A loop over the first axis of dense tensors."""
+"""A loop over the first axis of dense tensors, which stores long outputs in blocks."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from prelite_passes.control_flow.blocks import LONGEST_UNBLOCKED, OPEN_BLOCK_LENGTH, block_length
 from prelite_passes.ir import Builder, Module, Type, Value, build_function
 from prelite_passes.ir.builder import Operand
 from prelite_passes.ir.types import FLOAT32, INT32
@@ -15,12 +16,6 @@ Step = Callable[[Builder, list[Value], list[Value]], tuple[Value, list[Value]]]
 and the next states."""
 
 _COUNTER = Type(INT32, ())
-
-# LiteRT copies every changed loop value on each iteration, so filling one long buffer would be
-# quadratic. Past this many steps, an inner loop fills a block and an outer one stores the blocks.
-_LONGEST_UNBLOCKED = 64
-_OPEN_BLOCK_LENGTH = 64
-_BLOCK_COUNTS = (8, 10, 9, 7, 6, 12, 11, 5, 13, 4)
 
 
 @dataclass(frozen=True)
@@ -53,7 +48,7 @@ class Scan:
         self, builder: Builder, states: Sequence[Value]
     ) -> tuple[Value, list[Value]]:
         length = self._length(builder)
-        if isinstance(length, int) and length <= _LONGEST_UNBLOCKED:
+        if isinstance(length, int) and length <= LONGEST_UNBLOCKED:
             empty = self._zeros(builder, length, states[0])
             states, (outputs,) = self._run(builder, self._fixed, states, length, empty)
             return outputs, states
@@ -71,10 +66,10 @@ class Scan:
     ) -> tuple[Value, list[Value]]:
         padded: Value | int
         if isinstance(length, int):
-            block = _block_length(length)
+            block = block_length(length)
             padded = math.ceil(length / block) * block
         else:
-            block = _OPEN_BLOCK_LENGTH
+            block = OPEN_BLOCK_LENGTH
             count = builder.op("FloorDiv", builder.op("AddV2", length, block - 1), block)
             padded = builder.op("Mul", count, block, shape=())
 
@@ -146,13 +141,6 @@ class Scan:
             take_step,
         )
         return results[:count], results[count:]
-
-
-def _block_length(steps: int) -> int:
-    """One that makes a few whole blocks, or else about twice the square root."""
-    if count := next((count for count in _BLOCK_COUNTS if steps % count == 0), None):
-        return steps // count
-    return 2 * math.isqrt(steps)
 
 
 def _update(builder: Builder, buffer: Value, rows: Value, at: Value) -> Value:

@@ -4,6 +4,7 @@ import math
 from functools import partial, reduce
 
 from prelite_passes.ir.types import BOOL, FLOAT32, INT32
+from prelite_passes.ops.evaluation import slice_key
 from prelite_passes.rewrite.rules import (
     Builder,
     Expr,
@@ -106,6 +107,35 @@ def row_of_flags(b: Builder, flags: Expr, index: Expr, axis: Expr) -> Expr | Non
         return None
     rest = flags.sizes[1:]
     return b.reshape(b.op("Slice", flags, [index, *[0] * len(rest)], [1, *rest]), rest)
+
+
+@_on_micro(
+    "StridedSlice",
+    because="Micro needs constant bounds, and a loop reads `x[:, step]`",
+    examples=[
+        example(
+            fixed(2, 4, 3),
+            example([0, integers(low=-4, high=4, batched=False)], op="Pack"),
+            *([0, 0], [1, 1]),
+            begin_mask=1,
+            end_mask=1,
+            shrink_axis_mask=2,
+        )
+    ],
+)
+def moving_index(b: Builder, x: Expr, begin: Expr, end: Expr, strides: Expr) -> Expr | None:
+    if b.target.runtime != "micro" or not begin.made_by("Pack") or begin.constant is not None:
+        return None
+    steps = strides.fact.listed() or []
+    places = begin.operands_of("Pack")
+    key = list(slice_key(b.node, places, places, steps))
+    is_whole = [isinstance(each, slice) and each == slice(None, None, 1) for each in key]
+    if not all(whole or isinstance(each, Expr) for whole, each in zip(is_whole, key, strict=True)):
+        return None
+    for axis, index in reversed(list(enumerate(key))):
+        if isinstance(index, Expr):
+            x = b.gather(x, index + b.cast(index < 0, INT32) * x.size(axis), axis)
+    return x
 
 
 @_on_micro(

@@ -7,6 +7,7 @@ from typing import Literal
 from prelite_passes.cleanup.input_shapes import NO_SHAPES, InputShapes
 from prelite_passes.cleanup.pin_shapes import PinShapes
 from prelite_passes.cleanup.simplify import Simplify
+from prelite_passes.control_flow.blocks import BlockLoops
 from prelite_passes.control_flow.functionalize import FunctionalizeControlFlow
 from prelite_passes.control_flow.tensor_arrays import TensorArraysToLists
 from prelite_passes.control_flow.tensor_lists import LowerTensorLists
@@ -76,7 +77,7 @@ class PrepareForTflite(Pass):
 
     def lowering(self) -> list[Pass]:
         lower = LowerOps(self.runtime, self.integers)
-        return [LowerTensorLists(), PinShapes(), lower, _INLINE, *_CLEAN]
+        return [BlockLoops(), LowerTensorLists(), PinShapes(), lower, _INLINE, *_CLEAN]
 
     def _recurrent_passes(self) -> list[Pass]:
         diagonals = self.runtime == "interpreter" and not self.integers

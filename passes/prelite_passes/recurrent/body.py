@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from prelite_passes.analysis.constants import source_of
+from prelite_passes.analysis.counters import picked_step
 from prelite_passes.analysis.inference import Analysis
 from prelite_passes.ir import Array, Function, Node, Value
 from prelite_passes.ir.opcodes import IDENTITIES
@@ -18,6 +18,7 @@ from prelite_passes.recurrent.recurrence import NotRecurrentError
 
 _ACTIVATIONS = ("Sigmoid", "Tanh", "Relu", "Relu6", "Elu", "Selu", "Softplus", "Softsign")
 _COLUMN_MOVES = ("Split", "SplitV", "StridedSlice", "Slice")
+_LIKES = {"OnesLike": 1, "ZerosLike": 0}
 _ADDITIONS = ("Add", "AddV2", "AddN", "BiasAdd")
 
 
@@ -98,8 +99,8 @@ class Body:
         source = source_of(self.invariants.get(value, value), self._analysis.module).node
         shape = self._analysis[value].shape or ()
         width = shape[1] if len(shape) == 2 else None
-        if source.op in ("OnesLike", "Fill") and width and value.type.dtype == FLOAT32:
-            element = 1 if source.op == "OnesLike" else self._constant(source.inputs[1])
+        if source.op in (*_LIKES, "Fill") and width and value.type.dtype == FLOAT32:
+            element = self._constant(source.inputs[1]) if source.op == "Fill" else _LIKES[source.op]
             return Affine({}, np.full(width, element, np.float32))
         rows = np.atleast_2d(self._constant(value))
         if rows.ndim != 2 or rows.dtype != np.float32 or not rows.size or (rows != rows[0]).any():
@@ -193,7 +194,7 @@ class Body:
             return None
         if (sequence := self.invariants.get(node.inputs[0])) is None:
             return None
-        axis, index = self._axis_and_index(node)
+        axis, index = picked_step(node, self._analysis)
         if node.op == "TensorListGetItem":
             if sequence.node.op != "TensorListFromTensor":
                 raise NotRecurrentError("it reads a list that is not simply a tensor's rows")
@@ -209,18 +210,3 @@ class Body:
             raise NotRecurrentError("its input is not float32")
         source = self._sequences.setdefault((sequence, axis), Source(sequence, shape[2], axis))
         return Affine.of(source, source.width)
-
-    def _axis_and_index(self, node: Node) -> tuple[Any, Value | None]:
-        if node.op == "TensorListGetItem":
-            return 0, node.inputs[1]
-        if node.op == "GatherV2":
-            index = None if node.attrs.get("batch_dims") else node.inputs[1]
-            return self._analysis[node.inputs[2]].scalar(), index
-        begin, strides = node.inputs[1].node, self._analysis[node.inputs[3]].listed()
-        if begin.op != "Pack" or strides != [1] * len(begin.inputs):
-            return None, None
-        key = evaluation.slice_key(node, begin.inputs, begin.inputs, strides)
-        picks = [(axis, item) for axis, item in enumerate(key) if item != slice(None, None, 1)]
-        if picks and picks[-1][1] is ...:
-            picks.pop()
-        return picks[0] if len(picks) == 1 and isinstance(picks[0][1], Value) else (None, None)
