@@ -28,7 +28,32 @@ def measure(folder: Path, rounds: int) -> list[Figure]:
         Figure("a frame against its window", "calls/s", frame, window, 12, True, headline=True),
         Figure("a frame after 90,000, against the first", "us", last, first, 1.25),
         Figure("memory after 100,000 frames, against 10,000", "MB", after, before, 1.01),
+        *(_scaling(each, rounds) for each in in_new_process(_export_loops, folder)),
     ]
+
+
+def _scaling(path: Path, rounds: int) -> Figure:
+    content = prelite.convert(path).content
+    interpreters = [_ready(content, steps) for steps in (2000, 200)]
+    times = [[_invoke(each, 3) for each in interpreters] for _ in range(4 * rounds)]
+    return Figure(f"{path.name}, 2,000 steps against 200", "us", *np.min(times, 0), 12)
+
+
+def _export_loops(folder: Path) -> list[Path]:
+    import keras
+    import tensorflow as tf
+
+    from fixtures.modules import save, weights
+
+    def scan(x):
+        return tf.scan(lambda state, row: tf.sin(state @ kernel + row), tf.transpose(x, [1, 0, 2]))
+
+    kernel, masked = weights(32, 32), folder / "masked bidirectional LSTM"
+    both = keras.layers.Bidirectional(keras.layers.LSTM(32, return_sequences=True))
+    model = keras.Sequential([keras.Input((None, 32)), keras.layers.Masking(), both])
+    model.export(str(masked), verbose=False)
+    spec = {"x": tf.TensorSpec((1, None, 32))}
+    return [masked, save(folder / "tf.scan", serving_default=(scan, spec))]
 
 
 def _export(folder: Path) -> Path:
@@ -43,8 +68,10 @@ def _export(folder: Path) -> Path:
     return folder / "stack"
 
 
-def _ready(content: bytes) -> Interpreter:
+def _ready(content: bytes, steps: int = 0) -> Interpreter:
     interpreter = Interpreter(model_content=content, num_threads=1)
+    for port in interpreter.get_input_details() if steps else ():
+        interpreter.resize_tensor_input(port["index"], (1, steps, port["shape"][-1]))
     interpreter.allocate_tensors()
     for port in interpreter.get_input_details():
         values = np.random.default_rng(0).normal(size=port["shape"])

@@ -28,7 +28,7 @@ def random_layer(random):
         lambda y: layers.Conv1D(4, size, **options | {"padding": pick("causal", padding)})(y),
         lambda y: layers.Conv1D(4, size, **options, activation="sigmoid")(y),
         lambda y: layers.SeparableConv1D(4, size, **options)(y),
-        lambda y: pick(layers.MaxPool1D, layers.AveragePooling1D)(size, stride)(y),
+        lambda y: pick(layers.MaxPool1D, layers.AveragePooling1D)(size, stride, padding)(y),
         lambda y: y + layers.BatchNormalization()(causal(rate=rate)(y)),
         lambda y: y * layers.Conv1D(4, size + 1, padding="same")(y),
         lambda y: pick(layers.GRU, layers.LSTM)(4, return_sequences=True)(y),
@@ -57,6 +57,54 @@ def test_two_dimensions_keep_their_other_padding():
     assert_streams(network((None, 9, 2), *stack), normal(1, 24, 9, 2))
 
 
+@pytest.mark.parametrize("pool", [layers.MaxPool2D, layers.AveragePooling2D])
+def test_pooling_leaves_its_padding_out(pool):
+    stack = layers.Conv2D(2, 2), pool((5, 3), (2, 2), "same"), pool((3, 2), 1, "same")
+    assert_streams(network((None, 7, 2), *stack), normal(2, 24, 7, 2) - 3)
+
+
+def signal_model(folder, function, shape):
+    return modules.save(folder, serving_default=(function, {"x": tf.TensorSpec(shape)}))
+
+
+@pytest.mark.parametrize(("shape", "frame", "hop"), [((1, None), 64, 16), ((None, 480), 40, 16)])
+def test_a_denoiser_streams_from_audio_to_audio(tmp_path, shape, frame, hop):
+    def denoise(x):
+        spectrum = tf.signal.stft(x, frame, hop)
+        kept = tf.cast(tf.sigmoid(tf.abs(spectrum) - 3), tf.complex64)
+        return tf.signal.inverse_stft(spectrum * kept, frame, hop)
+
+    signal = normal(1, 480)
+    assert_streams(signal_model(tmp_path, denoise, shape), signal, want=denoise(signal))
+
+
+def test_running_sums_and_products_of_each_step_stream(tmp_path):
+    kernel, window = modules.weights(3, 2, 4), modules.weights(2, 3, 3)
+
+    def mix(x):
+        y = tf.einsum("...c,chd->...hd", tf.nn.conv1d(x, window, 1, "VALID"), kernel)
+        y = tf.cumsum(y, 1) - tf.cumsum(y * y, 1, exclusive=True) + tf.cumsum(y, -1)
+        return tf.matmul(y, y, transpose_b=True)
+
+    signal = normal(2, 12, 3)
+    assert_streams(signal_model(tmp_path, mix, (None, None, 3)), signal, want=mix(signal))
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x[:, 1:, : tf.shape(x)[1] % 2 + 1], "depends on the input's size"),
+        (lambda x: tf.pad(x, [[0, 0], [tf.shape(x)[1] % 11, 0], [0, 0]]), "signal's length"),
+        (lambda x: tf.einsum("btc,bsc->bts", x, x), "Einsum"),
+        (lambda x: tf.cumsum(x, 1, reverse=True), "backwards"),
+        (lambda x: x - x[:, 0][:, None], "first step"),
+    ],
+)
+def test_what_depends_on_the_whole_signal_is_refused(tmp_path, function, message):
+    with pytest.raises(prelite.PreliteError, match=message):
+        convert(signal_model(tmp_path, function, (1, None, 3)), verify=False)
+
+
 def test_keras_2_normalizes_with_an_op_of_several_results():
     k = tf_keras.layers
     stack = [k.Conv2D(4, 3), k.BatchNormalization(), k.Dense(3, "gelu")]
@@ -76,7 +124,7 @@ def test_a_spectrogram_streams_from_raw_audio(tmp_path, steps, frame, hop):
     def spectrogram(x):
         return tf.math.log(tf.abs(tf.signal.stft(x, frame, hop)) + 0.1)
 
-    model = modules.save(tmp_path, serving_default=(spectrogram, {"x": tf.TensorSpec((1, steps))}))
+    model = signal_model(tmp_path, spectrogram, (1, steps))
     signal = normal(1, 480)
     assert assert_streams(model, signal, want=spectrogram(signal)).step_multiple == hop
 
@@ -97,7 +145,6 @@ def test_a_head_answers_for_the_latest_window(head):
         (None, lambda: [layers.Conv1D(2, 2), layers.GlobalAvgPool1D()], "does not fix their"),
         (12, lambda: [layers.Conv1D(2, 3, padding="same"), layers.GRU(2)], "needs the last step"),
         (12, lambda: [layers.Conv1D(2, 2), layers.LayerNormalization(1)], "mixes each step"),
-        (12, lambda: [layers.MaxPool1D(3, 1, "same")], "pads a pooling window"),
     ],
 )
 def test_what_would_be_inexact_is_refused(steps, stack, message):

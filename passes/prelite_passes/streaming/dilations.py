@@ -9,10 +9,11 @@ _CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
 def restore_dilations(module: Module, probe: Probe) -> bool:
     """Whether there were any."""
     chains = filter(None, map(_chain, module.graph.body.nodes))
-    found = [chain for chain in chains if _amounts(chain, probe)]
+    found = [(chain, amounts) for chain in chains if (amounts := _amounts(chain, probe))]
     with Rewriter(module, module.graph) as rewriter:
-        for chain in found:
-            rewriter.replace(chain[-1], [_rebuilt(chain, probe, rewriter.before(chain[-1]))])
+        for chain, (block, padding) in found:
+            b = rewriter.before(chain[-1])
+            rewriter.replace(chain[-1], [_rebuilt(chain, block, padding, probe, b)])
     return bool(found)
 
 
@@ -43,10 +44,9 @@ def _amounts(chain: list[Node], probe: Probe) -> tuple[list[int], list[list[int]
     return (block, own) if min(map(min, own)) >= 0 else None
 
 
-def _rebuilt(chain: list[Node], probe: Probe, b: Builder) -> Value:
-    amounts = _amounts(chain, probe)
-    assert amounts
-    block, padding = amounts
+def _rebuilt(
+    chain: list[Node], block: list[int], padding: list[list[int]], probe: Probe, b: Builder
+) -> Value:
     value = chain[0].inputs[0]
     if any(map(any, padding)):
         value = b.op("Pad", value, [[0, 0], *padding, [0, 0]])  # type: ignore[list-item]

@@ -1,15 +1,19 @@
 """Ops that cut or regroup the steps, and heads that take the model's whole window."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
-from prelite_passes.ops.evaluation import slice_key
+from prelite_passes.ir import Value
+from prelite_passes.ops.evaluation import slice_key, slice_operands
 from prelite_passes.streaming.memory import Memory
 from prelite_passes.streaming.site import Site
-from prelite_passes.streaming.timing import Summary, TangledError, Timed
+from prelite_passes.streaming.timing import LATE, FirstStepError, Summary, TangledError, Timed
 from prelite_passes.streaming.windows import MOST_STEPS
+
+_OPEN = object()
 
 
 def head(site: Site) -> Summary:
@@ -33,14 +37,12 @@ def head(site: Site) -> Summary:
 
 def need_last_step(site: Site) -> None:
     if site.first.clock.delay:
-        raise TangledError("needs the last step, which a window that looks ahead gives late")
+        raise TangledError(LATE)
 
 
 def strided_slice(site: Site) -> Timed | Summary:
-    node, timed, rank = site.node, site.first, len(site.shape)
-    key = list(slice_key(node, *map(site.probe.listed, node.inputs[1:])))
-    at = key.index(...) if ... in key else len(key)
-    key[at : at + 1] = [slice(None, None, 1)] * (rank - sum(k not in (None, ...) for k in key))
+    timed = site.first
+    key = _whole_key(site, site.probe.listed)
     places = [i for i, item in enumerate(key) if item is not None]
     place, length = places[timed.axis], site.shape[timed.axis]
     site.align()
@@ -48,7 +50,7 @@ def strided_slice(site: Site) -> Timed | Summary:
         need_last_step(site)
         return Summary(history=site.first.clock.history)
     if not isinstance(key[place], slice):
-        raise TangledError
+        raise FirstStepError if key[place] == 0 else TangledError
     start, stop, step = key[place].indices(length)
     if step < 0:
         raise TangledError("runs backwards in time")
@@ -61,31 +63,33 @@ def strided_slice(site: Site) -> Timed | Summary:
     site.delay(0, length - stop - clock.delay)
     clock = site.first.clock
     clock = replace(clock, lag=clock.lag + start, short=clock.short + start + length - stop)
+    fixed = _whole_key(
+        site, lambda value: [_OPEN if n is None else n for n in site.probe.fixed(value)]
+    )
     for own, size in zip(places, site.shape, strict=True):
         if own == place or (isinstance(key[own], slice) and key[own].indices(size) == (0, size, 1)):
             key[own] = slice(None, None, 1)
+        elif key[own] != fixed[own]:
+            raise TangledError("cuts another axis at a place that depends on the input's size")
     _set_key(site, key)
     return site.with_clock(clock, sum(not isinstance(item, int) for item in key[:place]))
 
 
+def _whole_key(site: Site, numbers: Callable[[Value], list[Any]]) -> list[Any]:
+    """With an entry for each axis."""
+    key = list(slice_key(site.node, *map(numbers, site.node.inputs[1:])))
+    at = key.index(...) if ... in key else len(key)
+    taken = sum(each not in (None, ...) for each in key)
+    key[at : at + 1] = [slice(None, None, 1)] * (len(site.shape) - taken)
+    return key
+
+
 def _set_key(site: Site, key: list[Any]) -> None:
     """With constant bounds, so that nothing reads the length any more."""
-    cuts = [k if isinstance(k, slice) else slice(k or 0, (k or 0) + 1, 1) for k in key]
-    for position, part in enumerate(("start", "stop", "step"), 1):
-        site.set_input(position, [getattr(each, part) or 0 for each in cuts])
-    masks = {
-        "begin_mask": [each.start is None for each in cuts],
-        "end_mask": [each.stop is None for each in cuts],
-        "new_axis_mask": [each is None for each in key],
-        "shrink_axis_mask": [isinstance(each, int) for each in key],
-        "ellipsis_mask": [],
-    }
-
-    def set_masks(_: Memory) -> None:
-        for name, bits in masks.items():
-            site.node.attrs[name] = sum(bit << at for at, bit in enumerate(bits))
-
-    site.edits.append(set_masks)
+    bounds, masks = slice_operands(key)
+    for position, numbers in enumerate(bounds, 1):
+        site.set_input(position, numbers)
+    site.edits.append(lambda _: site.node.attrs.update(masks))
 
 
 def reshape(site: Site, *, is_flatten: bool) -> Timed | Summary:

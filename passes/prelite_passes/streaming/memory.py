@@ -7,6 +7,7 @@ import numpy as np
 
 from prelite_passes.ir import Attributes, Builder, DType, Node, Rewriter, ShapeAttr, Type, Value
 from prelite_passes.ir.types import BOOL, FLOAT32, INT32
+from prelite_passes.ops.evaluation import slice_operands
 from prelite_passes.streaming.probe import Probe
 
 
@@ -30,11 +31,12 @@ class Memory:
         self.rewriter = rewriter
         self._node, self._probe, self._states = node, probe, states
         self._batch = batch
-        self._originals = list(node.inputs)
+        self.originals = list(node.inputs)
+        self._unkept: dict[Value, tuple[str, Value]] = {}
 
     def with_past(self, position: int, axis: int, count: int) -> None:
         """Put the `count` steps before them in front of an operand's steps."""
-        shape = self._probe.opened(self._originals[position], axis, count)
+        shape = self._probe.opened(self.originals[position], axis, count)
         inputs = self._node.inputs
         inputs[position] = self._joined(inputs[position], shape, axis, "past")
 
@@ -49,20 +51,40 @@ class Memory:
         """Zeros stand for the steps before the first, as the model's padding has them."""
         if lag > 0:
             b, value = self.builder, self._node.inputs[position]
-            sizes = [1] * len(self._probe.shape(self._originals[position]))
-            sizes[axis] = -1
-            is_real = b.op("Reshape", self.real_steps(value, axis, lag), sizes)
+            rank = len(self._probe.shape(self.originals[position]))
+            is_real = self.along(self.real_steps(value, axis, lag), axis, rank)
             dtype = value.type.dtype
             assert isinstance(dtype, DType)
             zero = np.zeros((), dtype.numpy)
             self._node.inputs[position] = b.op("SelectV2", is_real, value, zero, to=dtype)
 
-    def real_steps(self, value: Value, axis: int, lag: int) -> Value:
-        """False for the first `lag` steps. Unlike a counter, delayed ones survive quantization."""
+    def real_steps(self, value: Value, axis: int, lag: int, past: int = 0) -> Value:
+        """False for the first `lag` steps, and for the `past` ones before the stream's start.
+
+        Unlike a counter, delayed ones survive quantization.
+        """
         b = self.builder
         ones = b.fill([self.size(value, axis)], np.ones((), np.float32))
-        late = self.sliced(self._joined(ones, (lag,), 0, "started"), 0, 0, -lag)
+        late = self.sliced(self._joined(ones, (past + lag,), 0, "started"), 0, 0, -lag)
         return b.op("Greater", late, 0.5, to=BOOL)
+
+    def along(self, vector: Value, axis: int, rank: int) -> Value:
+        return self.builder.op("Reshape", vector, [-1 if at == axis else 1 for at in range(rank)])
+
+    def new_state(self, like: Value, shape: tuple[int | None, ...], role: str) -> Value:
+        """What `keep` was given in the call before, and zeros at first."""
+        b, dtype = self.builder, like.type.dtype
+        scopes = [part for part in self._node.name.split("/") if not _OPS_OWN.match(part)]
+        name = f"{(scopes[-2:] or ['steps'])[0]}_{role}"
+        given = placeholder(b.names.fresh(name), Type(FLOAT32 if dtype == BOOL else dtype, shape))
+        value = b.op("Greater", given, 0.5, to=BOOL, shape=shape) if dtype == BOOL else given
+        self._unkept[value] = name, given
+        return value
+
+    def keep(self, state: Value, value: Value) -> None:
+        b, (name, given) = self.builder, self._unkept.pop(state)
+        value = b.op("Cast", value, to=FLOAT32) if value.type.dtype == BOOL else value
+        self._states.append(State(name, self._node, given, b.identity(value)))
 
     def size(self, value: Value, axis: int) -> Value:
         return self.builder.take(self.builder.op("Shape", value, to=INT32), axis, shape=())
@@ -81,23 +103,18 @@ class Memory:
         """A `stop` of 0 is the end."""
         if not (start or stop):
             return value
-        whole = (1 << axis) - 1
-        bounds = [0] * axis + [start], [0] * axis + [stop], [1] * (axis + 1)
-        masks = {"begin_mask": whole, "end_mask": whole | (not stop) << axis}
+        bounds, masks = slice_operands([*[slice(None)] * axis, slice(start or None, stop or None)])
         return self.builder.node("StridedSlice", [value, *bounds], [_bare(value)], **masks).output
 
     def _joined(self, value: Value, shape: tuple[int | None, ...], axis: int, role: str) -> Value:
         if not (count := shape[axis]):
             return value
-        b, dtype = self.builder, value.type.dtype
-        scopes = [part for part in self._node.name.split("/") if not _OPS_OWN.match(part)]
-        name = f"{(scopes[-2:] or ['steps'])[0]}_{role}"
-        given = placeholder(b.names.fresh(name), Type(FLOAT32 if dtype == BOOL else dtype, shape))
-        steps = b.op("Cast", value, to=FLOAT32) if dtype == BOOL else value
+        b, is_flags = self.builder, value.type.dtype == BOOL
+        steps = b.op("Cast", value, to=FLOAT32) if is_flags else value
+        given = self.new_state(steps, shape, role)
         joined = b.op("ConcatV2", given, steps, axis)
-        returned = b.identity(self.sliced(joined, axis, -count, 0))
-        self._states.append(State(name, self._node, given, returned))
-        return b.op("Greater", joined, 0.5, to=BOOL) if dtype == BOOL else joined
+        self.keep(given, self.sliced(joined, axis, -count, 0))
+        return b.op("Greater", joined, 0.5, to=BOOL) if is_flags else joined
 
 
 _OPS_OWN = re.compile(r"(Stateful)?PartitionedCall|Conv2D$|Pad$")

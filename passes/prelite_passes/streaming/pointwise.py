@@ -23,6 +23,12 @@ def through(site: Site) -> Timed | None:
     op, inputs, axis, rank = node.op, node.inputs, first.axis, len(site.shape)
     if op in BROADCASTING or op == "BiasAdd":
         return _broadcast(site)
+    if op == "Einsum":
+        return _einsum(site)
+    if op == "BatchMatMulV2" and all(
+        t.axis < len(site.probe.shape(inputs[n])) - 2 for n, t in timed.items()
+    ):
+        return _broadcast(site)
     if op in ("ConcatV2", "Pack"):
         if len(timed) != len(inputs) - (op == "ConcatV2") or len(set(_axes(site))) > 1:
             return None
@@ -74,7 +80,7 @@ def _single(site: Site) -> Timed | None:
         return replace(timed, axis=axis + (probe.axes(inputs[1], rank + 1)[0] <= axis))
     if op == "Transpose":
         return replace(timed, axis=probe.axes(inputs[1], rank).index(axis))
-    if op in ("SplitV", "ReverseV2"):
+    if op in ("SplitV", "ReverseV2", "Cumsum", "Cumprod"):
         return None if axis in probe.axes(inputs[-1], rank) else timed
     if op == "Tile" and probe.listed(inputs[1])[axis] == 1:
         return timed
@@ -91,3 +97,29 @@ def _broadcast(site: Site) -> Timed | None:
     if others or any(len(shape) >= -from_end and shape[from_end] != 1 for shape in rest):
         return None
     return replace(site.first, axis=max(map(len, known)) + from_end)
+
+
+def _einsum(site: Site) -> Timed | None:
+    """The steps need a label of their own, which the result keeps."""
+    left, right = site.node.attrs["equation"].replace(" ", "").split("->")
+    ranks = [len(site.probe.shape(value)) for value in site.node.inputs]
+    *operands, result = (
+        _labels(term, rank)
+        for term, rank in zip(
+            [*left.split(","), right],
+            [*ranks, len(site.probe.shape(site.node.output))],
+            strict=True,
+        )
+    )
+    label = operands[site.position][site.first.axis]
+    for position, labels in enumerate(operands):
+        places = [axis for axis, own in enumerate(labels) if own == label]
+        if places != ([site.timed[position].axis] if position in site.timed else []):
+            return None
+    return replace(site.first, axis=result.index(label)) if label in result else None
+
+
+def _labels(term: str, rank: int) -> list[str | int]:
+    """The axes of an ellipsis are numbered from its end, as they broadcast."""
+    before, _, after = term.partition("...")
+    return [*before, *range(len(before) + len(after) - rank, 0), *after]

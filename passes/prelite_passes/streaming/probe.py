@@ -3,8 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from prelite_passes.analysis.inference import Analysis
-from prelite_passes.ir import Module, Shape, ShapeAttr, Value
+import numpy as np
+
+from prelite_passes.analysis.inference import Analysis, analyze
+from prelite_passes.ir import Module, Node, Shape, ShapeAttr, Uses, Value
+from prelite_passes.ops.evaluation import slice_key
 from prelite_passes.pipeline import Context
 from prelite_passes.streaming.timing import TangledError
 
@@ -21,6 +24,7 @@ class Probe:
         """The length that the model fixes, if it does."""
         self._is_batch_open = any((v.type.shape or ())[1 - a] is None for v, a in axes.items())
         self.length = self.steps or _STEPS * (1 if self._is_batch_open else _HOPS_AT_44_KHZ)
+        self._open_facts = analyze(module, context)
         shapes = {value: value.type.shape for value in axes}
         for value, axis in axes.items():
             shape = list(value.type.shape or ())
@@ -41,6 +45,26 @@ class Probe:
             raise TangledError("has an operand that is only known when the model runs")
         return list(array.ravel().tolist())
 
+    def fixed(self, value: Value) -> list[int | None]:
+        """As `listed`, with None for each number that may differ for another length or batch."""
+        known = self._open_facts[value].partial()
+        numbers = [None] * len(self.listed(value)) if known is None else known.ravel().tolist()
+        return [each if isinstance(each, int) else None for each in numbers]
+
+    def spares_axis(self, node: Node, axis: int, uses: Uses) -> bool:
+        """Whether it is a Shape from which only other sizes are taken."""
+        readers = uses.readers(node.output) if node.op == "Shape" else [node]
+        return all(self.takes_other_size(reader, axis) for reader in readers)
+
+    def takes_other_size(self, reader: Node, axis: int) -> bool:
+        if reader.op != "StridedSlice" or reader.inputs[0].node.op != "Shape":
+            return False
+        bounds = [self.facts[value].listed() for value in reader.inputs[1:]]
+        if not all(each and isinstance(each[0], int) for each in bounds):
+            return False
+        sizes = np.arange(self.shape(reader.inputs[0])[0])
+        return axis not in np.ravel(sizes[slice_key(reader, *bounds)])  # type: ignore[arg-type]
+
     def axes(self, value: Value, rank: int) -> list[int]:
         return [axis % rank for axis in self.listed(value)]
 
@@ -48,11 +72,12 @@ class Probe:
         """How many times an open batch is in a size, or 0."""
         return size // _BATCH if self._is_batch_open and not size % _BATCH else 0
 
-    def opened(self, value: Value, axis: int, steps: int | None = None) -> tuple[int | None, ...]:
+    def opened(
+        self, value: Value, axis: int | None = None, steps: int | None = None
+    ) -> tuple[int | None, ...]:
         """The shape with `steps` along `axis`, and with the batch as open as it was."""
         shape = [None if self.batches_in(size) else size for size in self.shape(value)]
-        shape[axis] = steps
-        return tuple(shape)
+        return tuple(steps if at == axis else size for at, size in enumerate(shape))
 
 
 def set_shape(placeholder: Value, shape: Shape) -> None:

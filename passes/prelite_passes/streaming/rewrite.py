@@ -14,15 +14,17 @@ from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Builder, Module, Node, Rewriter, ShapeAttr, Type, Uses, Value
 from prelite_passes.ir.module import Signature, Stream
 from prelite_passes.ir.names import Names
-from prelite_passes.ir.opcodes import HELD_LAYER
+from prelite_passes.ir.opcodes import HELD_LAYER, WHILES
 from prelite_passes.ir.traversal import ancestors
-from prelite_passes.ir.types import FLOAT32, INT32
+from prelite_passes.ir.types import FLOAT32, INT32, VARIANT
 from prelite_passes.pipeline import Context
 from prelite_passes.streaming.dilations import restore_dilations
 from prelite_passes.streaming.held_layers import layer_of, state_slots
 from prelite_passes.streaming.memory import Memory, State, placeholder
+from prelite_passes.streaming.overlap_add import restore_overlaps
 from prelite_passes.streaming.probe import Probe, set_shape
 from prelite_passes.streaming.repetition import merge_repetitions
+from prelite_passes.streaming.step_loops import normalize_loops
 from prelite_passes.streaming.timeline import Timeline
 from prelite_passes.streaming.timing import Summary, Tangled, Timed
 
@@ -110,11 +112,7 @@ class Streamer:
 
         inputs = [value for value in self._module.feeds if len(value.type.shape or ()) > 1]
         if not self._layers:
-            shapes = [value.type.shape or () for value in inputs]
-            steps = max(shapes, key=len, default=(0, 0))[1]
-            return self._follow(
-                {v: 1 for v, s in zip(inputs, shapes, strict=True) if s[1] == steps}
-            )
+            return self._find_time_without_layers(inputs)
         reached = ancestors([v.node for node in self._layers for v in _timed_operands(node)], data)
         found = []
         for axis in 1, 0:
@@ -125,10 +123,27 @@ class Streamer:
         is_stateful = all(self._assignment(n.inputs[1], n.outputs[2]) for n in self._layers)
         return self._follow({}) if is_stateful else found[0]
 
+    def _find_time_without_layers(self, inputs: list[Value]) -> tuple[dict[Value, int], Timeline]:
+        """The inputs that are as long as the one with the most axes are the stream's."""
+        shapes = {value: value.type.shape or () for value in inputs}
+        longest = max(shapes.values(), key=len, default=(0, 0))
+
+        def along(axis: int) -> dict[Value, int]:
+            return {value: axis for value, shape in shapes.items() if shape[axis] == longest[axis]}
+
+        def loops_in(timeline: Timeline) -> bool:
+            return any(node.op in WHILES for node in timeline.edits)
+
+        found = self._follow(along(1))
+        if loops_in(found[1]) or not any(n.op in WHILES for n in self._module.graph.body.nodes):
+            return found
+        time_major = self._follow(along(0))
+        return time_major if loops_in(time_major[1]) else self._follow(along(1))
+
     def _follow(self, axes: dict[Value, int]) -> tuple[dict[Value, int], Timeline]:
         module, context = self._module, self._context
         probe = Probe(module, context, axes)
-        for tidy in restore_dilations, merge_repetitions:
+        for tidy in restore_dilations, merge_repetitions, restore_overlaps, normalize_loops:
             if tidy(module, probe):
                 Simplify().run(module, context)
                 probe = Probe(module, context, axes)
@@ -198,7 +213,7 @@ class Streamer:
         """Forget the number of steps, wherever a type holds it."""
         probe = self._timeline.probe
         for value, timing in self._timings.items():
-            if isinstance(timing, Timed):
+            if isinstance(timing, Timed) and value.type.dtype != VARIANT:
                 node, is_known = value.node, None not in (probe.facts[value].shape or [None])
                 shape = probe.opened(value, timing.axis) if is_known else None
                 value.type = value.type.with_shape(shape)
@@ -221,7 +236,8 @@ class Streamer:
             set_shape(value, tuple(shape))
         for value in (state.given for state in self._states if len(batches) == 1):
             batch = next(iter(batches))
-            set_shape(value, tuple(size or batch for size in value.type.shape or (None, None)))
+            sizes = (None, None) if value.type.shape is None else value.type.shape
+            set_shape(value, tuple(size or batch for size in sizes))
 
     def _check_lengths_unused(self, own: set[Node], measured: Mapping[Node, object]) -> None:
         """None of the model's `own` nodes that is still needed may read the number of steps."""
@@ -230,13 +246,8 @@ class Streamer:
         for node in (each for each in self._module.graph.body.nodes if each in needed):
             timing = measured.get(node)
             if isinstance(timing, Timed):
-                (rank,) = self._timeline.probe.shape(node.output)
                 for reader in filter(needed.__contains__, uses.readers(node.output)):
-                    is_index = reader.op == "StridedSlice" and reader.attrs.get("shrink_axis_mask")
-                    index = (
-                        self._timeline.probe.facts[reader.inputs[1]].scalar() if is_index else None
-                    )
-                    if not isinstance(index, int) or index % rank == timing.axis:
+                    if not self._timeline.probe.takes_other_size(reader, timing.axis):
                         cause = f"'{reader.name}' uses the length of the whole sequence"
                         raise PreliteError(f"cannot stream the model: {cause}", hint=_HINT)
 

@@ -1,23 +1,31 @@
 """Following the time axis through a graph, to prove that no step depends on a much later one."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from prelite_passes.ir import Module, Node, Uses, Value
-from prelite_passes.ir.opcodes import HELD_LAYER, IDENTITIES
+from prelite_passes.ir.opcodes import HELD_LAYER, IDENTITIES, WHILES
 from prelite_passes.ir.traversal import in_execution_order
-from prelite_passes.streaming import layout, pointwise, windows
-from prelite_passes.streaming.held_layers import pause_during_warm_up
+from prelite_passes.streaming import layout, pointwise, pooling, recurrences, windows
 from prelite_passes.streaming.probe import Probe
 from prelite_passes.streaming.site import Edit, Site
-from prelite_passes.streaming.timing import Clock, Summary, Tangled, TangledError, Timed, Timing
+from prelite_passes.streaming.timing import (
+    Clock,
+    FirstStepError,
+    Summary,
+    Tangled,
+    TangledError,
+    Timed,
+    Timing,
+)
 
 _WINDOWS = {
     **dict.fromkeys(("Pad", "PadV2", "MirrorPad"), windows.pad),
     **dict.fromkeys(("Conv2D", "DepthwiseConv2dNative", "Conv3D"), windows.convolution),
-    **dict.fromkeys(("MaxPool", "AvgPool", "MaxPool3D", "AvgPool3D"), windows.convolution),
+    **dict.fromkeys(("MaxPool", "AvgPool", "MaxPool3D", "AvgPool3D"), pooling.pool),
     "Conv2DBackpropInput": windows.transposed_convolution,
 }
+_CARRIERS = {HELD_LAYER: recurrences.layer, **dict.fromkeys(WHILES, recurrences.loop)}
 
 
 class Timeline:
@@ -37,12 +45,15 @@ class Timeline:
             if node.op == "IdentityN":
                 self.timings.update({v: t for v, t in zip(node.outputs, given, strict=True) if t})
             elif any(given) and node.op not in ("Shape", "Rank"):
-                self.timings.update(zip(node.outputs, self._follow(node, given), strict=False))
+                found = zip(node.outputs, self._follow(node, given), strict=False)
+                self.timings.update({value: timing for value, timing in found if timing})
 
-    def _follow(self, node: Node, given: list[Timing | None]) -> list[Timing]:
+    def _follow(self, node: Node, given: list[Timing | None]) -> Sequence[Timing | None]:
         count = len(node.outputs)
-        if tangled := next((each for each in given if isinstance(each, Tangled)), None):
-            return [tangled] * count
+        if tangled := [each for each in given if isinstance(each, Tangled)]:
+            if all(isinstance(t, Tangled) and t.is_first_step for t in filter(None, given)):
+                return [None if node.op in ("ZerosLike", "OnesLike") else tangled[0]] * count
+            return [replace(tangled[0], is_first_step=False)] * count
         timed = {at: each for at, each in enumerate(given) if isinstance(each, Timed)}
         summaries = [each for each in given if isinstance(each, Summary)]
         if not timed:
@@ -53,22 +64,12 @@ class Timeline:
         self._merged_axes |= {node.inputs[at]: each.axis for at, each in timed.items()}
         site = Site(node, timed, self.probe, self._merged_axes)
         try:
-            found = self._layer(site) if node.op == HELD_LAYER else [self._through(site)] * count
+            carrier = _CARRIERS.get(node.op)
+            found = carrier(site) if carrier else [self._through(site)] * count
         except TangledError as error:
-            return [Tangled(node, str(error))] * count
+            return [Tangled(node, str(error), isinstance(error, FirstStepError))] * count
         self.edits[node] = site.edits
         return found[:1] if node.op.startswith("FusedBatchNorm") else found  # Then come statistics.
-
-    def _layer(self, site: Site) -> list[Timing]:
-        if site.timed.get(0) != Timed(0):
-            raise TangledError
-        site.align()
-        clock, node = site.first.clock, site.node
-        if clock.lag:
-            site.edits.append(lambda memory: pause_during_warm_up(node, clock.lag, memory))
-        late = Tangled(node, "needs the last step, which a window that looks ahead gives late")
-        last = late if clock.delay else Summary(history=clock.history)
-        return [replace(site.first, clock=clock.anchored_at(node)), last, last, last]
 
     def _through(self, site: Site) -> Timing:
         node, is_alone = site.node, len(site.timed) == 1
@@ -86,6 +87,9 @@ class Timeline:
         node, axis = site.node, site.first.axis
         if node.op == "StridedSlice":
             return layout.strided_slice(site)
+        if node.op == "TensorListStack":
+            site.edits.append(lambda _: node.attrs.update(num_elements=-1))
+            return site.first
         if node.op == "Reshape":
             return layout.reshape(site, is_flatten=self._feeds_a_matrix(node.output))
         if node.op == "ReverseSequence" and node.attrs.get("seq_dim") == axis:
@@ -94,12 +98,14 @@ class Timeline:
             dropped = node.attrs.get("squeeze_dims") or ()
             is_on_time = axis in [each % len(site.shape) for each in dropped]
         else:
-            has_axes = node.op in ("ReverseV2", "GatherV2", *pointwise.REDUCING)
+            has_axes = node.op in ("ReverseV2", "GatherV2", "Cumsum", *pointwise.REDUCING)
             is_on_time = has_axes and axis in self.probe.axes(node.inputs[-1], len(site.shape))
         if not is_on_time:
             return None
         if node.op == "ReverseV2":
             raise TangledError("runs backwards in time")
+        if node.op == "Cumsum":
+            return recurrences.running_sum(site)
         return windows.frames(site) if node.op == "GatherV2" else layout.head(site)
 
     def _feeds_a_matrix(self, value: Value) -> bool:

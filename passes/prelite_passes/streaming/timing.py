@@ -5,6 +5,8 @@ from fractions import Fraction
 
 from prelite_passes.ir import Node, Value
 
+LATE = "needs the last step, which a window that looks ahead gives late"
+
 
 @dataclass(frozen=True)
 class Clock:
@@ -62,6 +64,8 @@ class Tangled:
 
     node: Node
     reason: str
+    is_first_step: bool = False
+    """It is made from the first step alone, so any piece gives its shape."""
 
 
 Timing = Timed | Summary | Tangled
@@ -72,3 +76,8 @@ class TangledError(Exception):
 
     def __init__(self, reason: str = "is not known to treat each step by itself") -> None:
         super().__init__(reason)
+
+
+class FirstStepError(TangledError):
+    def __init__(self) -> None:
+        super().__init__("takes the signal's first step")

@@ -1,6 +1,7 @@
-"""Ops that read several steps at once: convolutions, pooling, framing, and their padding."""
+"""Ops that read several steps at once: convolutions, framing, and their padding."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
 
@@ -25,7 +26,9 @@ def pad(site: Site) -> Timed:
         node.op == "MirrorPad" or any(v for x in node.inputs[2:] for v in probe.listed(x))
     ):
         raise TangledError("pads the signal's start with something other than zeros")
-    if max(before, after) > MOST_STEPS:
+    fixed = probe.fixed(node.inputs[1])
+    fixed[2 * site.first.axis + 1] = after  # The stream never gets as far as the end.
+    if max(before, after) > MOST_STEPS or [n or 0 for n in fixed] != np.ravel(amounts).tolist():
         raise TangledError("pads by an amount that depends on the signal's length")
     site.align()
     if before:
@@ -39,41 +42,39 @@ def pad(site: Site) -> Timed:
 
 
 def convolution(site: Site) -> Timed:
-    """Or pooling."""
-    node, axis, shape = site.node, site.first.axis, site.shape
+    node, axis = site.node, site.first.axis
     if axis == 0:
         site.align()
         return site.first
-    if axis == len(shape) - 1 or node.attrs.get("data_format", "NHWC") not in ("NHWC", "NDHWC"):
-        raise TangledError("takes the steps as its channels, or has its channels first")
-    is_pool, strides = "Pool" in node.op, node.attrs["strides"]
-    sizes = node.attrs["ksize"] if is_pool else (1, *site.probe.shape(node.inputs[1])[:-2], 1)
-    dilations = node.attrs.get("dilations") or [1] * len(shape)
+    need_channels_last(site)
+    sizes = (1, *site.probe.shape(node.inputs[1])[:-2], 1)
+    dilations = node.attrs.get("dilations") or [1] * len(sizes)
     spans = [(size - 1) * each + 1 for size, each in zip(sizes, dilations, strict=True)]
-    amounts = _padding(site, spans)
+    amounts = padding(site, spans)
     before, after = amounts[axis]
-    if is_pool and before:
-        raise TangledError("pads a pooling window at the signal's start")
     if before:
         site.silence_warm_up()
-    clock = _slide(site, spans[axis], strides[axis], before, after)
+    clock = slide(site, spans[axis], node.attrs["strides"][axis], before, after)
     amounts[axis] = [0, 0]
-    is_padded = any(map(any, amounts))
-    if is_pool and is_padded and spans[axis] > strides[axis]:
-        raise TangledError("pads a pooling window that overlaps in time")
 
     def drop_padding(memory: Memory) -> None:
-        if is_padded:
+        if any(map(any, amounts)):
             node.inputs[0] = memory.builder.op("Pad", node.inputs[0], np.array(amounts, np.int32))
         node.attrs = node.attrs.without("explicit_paddings")
         node.attrs["padding"] = "VALID"
 
-    if (before or after or spans[axis] > 1) and not (is_pool and is_padded):
+    if before or after or spans[axis] > 1:
         site.edits.append(drop_padding)
     return site.with_clock(clock)
 
 
-def _padding(site: Site, spans: list[int]) -> list[list[int]]:
+def need_channels_last(site: Site) -> None:
+    layout = site.node.attrs.get("data_format", "NHWC")
+    if site.first.axis == len(site.shape) - 1 or layout not in ("NHWC", "NDHWC"):
+        raise TangledError("takes the steps as its channels, or has its channels first")
+
+
+def padding(site: Site, spans: Sequence[int]) -> list[list[int]]:
     attrs = site.node.attrs
     if attrs["padding"] == "EXPLICIT":
         return list(np.reshape(attrs["explicit_paddings"], (-1, 2)).tolist())
@@ -84,11 +85,15 @@ def _padding(site: Site, spans: list[int]) -> list[list[int]]:
     return [[total // 2, total - total // 2] for total in totals]
 
 
-def _slide(site: Site, span: int, stride: int, before: int = 0, after: int = 0) -> Clock:
-    """Keep the fewest past steps with which each call's first window is one of the model's."""
+def past_steps(lag: int, span: int, stride: int, before: int) -> int:
+    """The fewest with which each call's first window is one of the model's."""
+    past = max(0, span - stride, before - lag)
+    return past + (before - lag - past) % stride
+
+
+def slide(site: Site, span: int, stride: int, before: int = 0, after: int = 0) -> Clock:
     position, axis, clock = site.position, site.first.axis, site.first.clock
-    past = max(0, span - stride, before - clock.lag)
-    past += (before - clock.lag - past) % stride
+    past = past_steps(clock.lag, span, stride, before)
     if past:
         site.need_own_axis()
         site.edits.append(lambda memory: memory.with_past(position, axis, past))
@@ -118,7 +123,7 @@ def frames(site: Site) -> Timed:
         or count != (site.shape[axis] - span) // hop + 1
     ):
         raise TangledError("picks steps by their position")
-    clock = _slide(site, span, hop)
+    clock = slide(site, span, hop)
 
     def select(memory: Memory) -> None:
         b = memory.builder

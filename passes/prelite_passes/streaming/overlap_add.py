@@ -1,0 +1,79 @@
+"""Writing `tf.signal.overlap_and_add` as a sum of shifted segments, which the timeline can follow.
+
+TensorFlow shifts the segments by regrouping a padded tensor with rows that are one frame shorter.
+"""
+
+from functools import reduce
+
+import numpy as np
+
+from prelite_passes.ir import Builder, Module, Node, Rewriter, Value
+from prelite_passes.ops.evaluation import slice_key
+from prelite_passes.streaming.probe import Probe
+from prelite_passes.streaming.timing import TangledError
+
+_OPS = ("Pad", "Reshape", "Transpose", "Reshape", "StridedSlice", "Reshape", "Sum")
+
+
+def restore_overlaps(module: Module, probe: Probe) -> bool:
+    """Whether there were any."""
+    found = False
+    with Rewriter(module, module.graph) as rewriter:
+        for chain in filter(None, map(_chain, module.graph.body.nodes)):
+            try:
+                segments, hop = _segments(chain, probe)
+            except TangledError:
+                continue
+            shape = probe.shape(frames := chain[0].inputs[0])
+            b = rewriter.before(chain[-1])
+            rewriter.replace(chain[-1], [_shifted_sum(b, frames, shape, segments, hop)])
+            found = True
+    return found
+
+
+def _chain(last: Node) -> list[Node]:
+    chain = [last]
+    while chain[0].op == _OPS[-len(chain)]:
+        if len(chain) == len(_OPS):
+            return chain
+        chain.insert(0, chain[0].inputs[0].node)
+    return []
+
+
+def _segments(chain: list[Node], probe: Probe) -> tuple[int, int]:
+    """How many a frame has, and their length."""
+    pad, split, transpose, _, cut, _, total = chain
+    shapes = [probe.shape(pad.inputs[0]), *(probe.shape(node.output) for node in chain)]
+    if len(shapes[0]) < 2 or len(shapes[2]) < 3:
+        raise TangledError
+    (*outer, frames, length), (segments, hop) = shapes[0], probe.shape(split.output)[-2:]
+    rows, rank = frames + segments, len(outer)
+    wanted = [
+        *((frames, length), (rows, segments * hop), (rows, segments, hop), (segments, rows, hop)),
+        *((segments * rows, hop), (segments * (rows - 1), hop), (segments, rows - 1, hop)),
+        (rows - 1, hop),
+    ]
+    key = slice_key(cut, *map(probe.listed, cut.inputs[1:]))
+    if (
+        shapes != [(*outer, *each) for each in wanted]
+        or any(probe.listed(pad.inputs[1])[::2])
+        or probe.listed(transpose.inputs[1]) != [*range(rank), rank + 1, rank, rank + 2]
+        or key != (..., slice(None, segments * (rows - 1), 1), slice(None, None, 1))
+        or probe.axes(total.inputs[1], rank + 3) != [rank]
+    ):
+        raise TangledError
+    return segments, hop
+
+
+def _shifted_sum(
+    b: Builder, frames: Value, shape: tuple[int, ...], segments: int, hop: int
+) -> Value:
+    def padded(value: Value, in_time: list[int], in_frame: int = 0) -> Value:
+        amounts = [*[[0, 0]] * (len(shape) - 2), in_time, [0, in_frame]]
+        return b.op("Pad", value, np.array(amounts, np.int32))
+
+    whole = padded(frames, [0, 0], segments * hop - shape[-1])
+    types = [frames.type.with_shape(None)] * segments
+    parts = b.node("Split", [len(shape) - 1, whole], types, num_split=segments).outputs
+    shifted = (padded(part, [at, segments - 1 - at]) for at, part in enumerate(parts))
+    return reduce(lambda total, part: b.op("AddV2", total, part), shifted)
