@@ -6,12 +6,11 @@ import pytest
 import tensorflow as tf
 import tf_keras
 from ai_edge_litert.interpreter import Interpreter
-from keras import layers
 
 import prelite
 from fixtures.modules import save, weights
 from fixtures.oracle import normal
-from fixtures.streams import assert_streams, convert, feed, network
+from fixtures.streams import assert_streams, convert, feed
 
 KERNEL, WINDOW = weights(3, 3), weights(3, 3, 3)
 
@@ -113,9 +112,12 @@ def test_time_may_be_the_first_axis(tmp_path):
         np.testing.assert_allclose(*results.values(), want, atol=1e-5)
 
 
-def test_a_convolutional_lstm_streams():
-    stack = layers.ConvLSTM1D(2, 3, padding="same", return_sequences=True), layers.Dense(2)
-    assert_streams(network((None, 5, 1), *stack), normal(2, 12, 5, 1))
+@pytest.mark.parametrize("library", [keras, tf_keras])
+def test_a_convolutional_lstm_streams(library):
+    k = library.layers
+    stack = k.ConvLSTM1D(2, 3, padding="same", return_sequences=True), k.Dense(2)
+    model = library.Sequential([k.Input((None, 5, 1), name="x"), *stack])
+    assert_streams(model, normal(2, 12, 5, 1))
 
 
 @pytest.mark.parametrize("library", [keras, tf_keras])

@@ -54,6 +54,8 @@ class Timeline:
             if all(isinstance(t, Tangled) and t.is_first_step for t in filter(None, given)):
                 return [None if node.op in ("ZerosLike", "OnesLike") else tangled[0]] * count
             return [replace(tangled[0], is_first_step=False)] * count
+        if node.op == "Sum" and self._sums_zeros_over_time(node, given[0]):
+            return [None]
         timed = {at: each for at, each in enumerate(given) if isinstance(each, Timed)}
         summaries = [each for each in given if isinstance(each, Summary)]
         if not timed:
@@ -107,6 +109,12 @@ class Timeline:
         if node.op == "Cumsum":
             return recurrences.running_sum(site)
         return windows.frames(site) if node.op == "GatherV2" else layout.head(site)
+
+    def _sums_zeros_over_time(self, node: Node, timing: Timing | None) -> bool:
+        """As Keras 2 does to shape an initial state."""
+        if node.inputs[0].node.op != "ZerosLike" or not isinstance(timing, Timed):
+            return False
+        return self.probe.facts[node.inputs[1]].scalar() == timing.axis and not timing.merged_from
 
     def _feeds_a_matrix(self, value: Value) -> bool:
         return any(
