@@ -1,6 +1,6 @@
-"""The converted model's time per call, against the stock converter's and against the floor."""
+"""The converted model's time per call, against stock's, ONNX Runtime's and the floor."""
 
-import math
+import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import prelite
+from benchmarks import onnx_peer, stock
 from benchmarks.measure import Figure
 
 
@@ -21,77 +22,109 @@ class Row:
     units: int
     kind: str = ""
     batch: int = 1
+    depth: int = 1
 
     def __str__(self) -> str:
-        return f"{self.cell} {self.steps} x {self.width} x {self.units} {self.kind}".strip()
+        stack = f"{self.depth} x " if self.depth > 1 else ""
+        return f"{stack}{self.cell} {self.steps} x {self.width} x {self.units} {self.kind}".strip()
 
     def layers(self, library: Any) -> list[Any]:
-        def layer() -> Any:
-            whole = self.kind in ("stack", "sequence")
-            return getattr(library.layers, self.cell)(self.units, return_sequences=whole)
+        returns = [True] * (self.depth - 1) + [self.kind == "sequence"]
+        stack = [
+            getattr(library.layers, self.cell)(self.units, return_sequences=r) for r in returns
+        ]
+        return list(map(library.layers.Bidirectional, stack)) if self.is_bidirectional else stack
 
-        if self.kind == "bidirectional":
-            return [library.layers.Bidirectional(layer())]
-        return [layer(), layer()] if self.kind == "stack" else [layer()]
+    @property
+    def is_bidirectional(self) -> bool:
+        return self.kind == "bidirectional"
 
     def input_widths(self) -> list[int]:
-        second = {"stack": [self.units], "bidirectional": [self.width]}.get(self.kind, [])
-        return [self.width, *second]
+        return [self.width] * (1 + self.is_bidirectional) + [self.units] * (self.depth - 1)
 
 
-MAIN = [
+@dataclass(frozen=True)
+class Exports:
+    """The same weights from Keras 2 and from Keras 3, with an input and its result."""
+
+    paths: list[Path]
+    model: Any
+    x: np.ndarray
+    expected: np.ndarray
+
+
+SINGLE = [
     Row("LSTM", 200, 128, 128),
     Row("LSTM", 100, 32, 64),
     Row("LSTM", 28, 28, 20),
     Row("GRU", 100, 32, 64),
     Row("GRU", 49, 40, 128),
 ]
-MORE = [
-    Row("LSTM", 100, 32, 64, "stack"),
-    Row("GRU", 2000, 32, 64, "sequence"),
-    Row("LSTM", 100, 32, 64, "bidirectional"),
-    Row("LSTM", 100, 32, 64, "batch 16", batch=16),
+SEVERAL = [
+    Row("LSTM", 100, 32, 32, "bidirectional"),
+    Row("LSTM", 100, 16, 32, depth=3),
+    Row("GRU", 100, 16, 48, depth=2),
 ]
+MORE = [Row("GRU", 2000, 32, 64, "sequence"), Row("LSTM", 100, 32, 64, "batch 16", batch=16)]
 
 
 def measure(folder: Path, rounds: int) -> list[Figure]:
-    figures, main = [], []
-    for row in (*MAIN, *MORE):
-        models, x, expected = _export(row, folder)
-        fastest = prelite.convert(models[1], recurrent="fastest", verify=False)
-        files = [fastest.content, *map(_stock, models), *_floor(row)]
-        ours, *stock, products, empty = _times(files, x, rounds, [expected] * 3)
-        target = round(1 / 0.95, 2) if row in MAIN else None
+    figures, to_stock, to_onnx = [], [], []
+    for row in (*SINGLE, *SEVERAL, *MORE):
+        own = _export(row, folder)
+        fastest = prelite.convert(own.paths[1], recurrent="fastest", verify=False)
+        files = [fastest.content, *map(stock.fixed_batch, own.paths)]
+        timers = [_timer(each, own.x, own.expected) for each in files]
+        timers += [_timer(each, own.x, None) for each in _floor(row)]
+        timers += [] if row in MORE else [onnx_peer.timer(own.model, own.x, own.expected)]
+        ours, keras_2, keras_3, products, empty, *onnx = _best(timers, rounds)
+        target, best = round(1 / 0.95, 2) if row in SINGLE else None, min(keras_2, keras_3)
         form = "/".join(dict.fromkeys(layer.form for layer in fastest.report.layers))
-        figures.append(Figure(f"{row} ({form}), against stock", "us", ours, min(stock), target))
+        figures.append(Figure(f"{row} ({form}), against stock", "us", ours, best, target))
         figures.append(Figure(f"{row}, against the floor", "us", ours, products - empty))
-        main += [(ours, min(stock))] if row in MAIN else []
-    means = (math.prod(side) ** (1 / len(side)) for side in zip(*main, strict=True))
+        figures += [Figure(f"{row}, against ONNX Runtime", "us", ours, each) for each in onnx]
+        to_stock += [(ours, best)] if row in SINGLE else []
+        to_onnx += [(ours, each) for each in onnx]
     return [
-        Figure("geometric mean of the first five, against stock", "us", *means, round(1 / 1.5, 3)),
+        _mean("five single layers, against stock", to_stock, round(1 / 1.5, 3)),
+        _mean("those and three models of several, against ONNX Runtime", to_onnx, 1 / 0.8),
+        _sharing(Row("LSTM", 200, 16, 24, "bidirectional"), folder, rounds, 1.3),
+        _sharing(Row("GRU", 200, 24, 24, depth=3), folder, rounds, 1.5),
         *figures,
     ]
+
+
+def _mean(label: str, pairs: Sequence[tuple[float, float]], target: float) -> Figure:
+    means = map(statistics.geometric_mean, zip(*pairs, strict=True))
+    return Figure(label, "us", *means, target, headline=True)
+
+
+def _sharing(row: Row, folder: Path, rounds: int, gain: float) -> Figure:
+    own = _export(row, folder)
+    files = (prelite.convert(own.paths[1], recurrent=form).content for form in ("shared", "loop"))
+    times = _best([_timer(each, own.x, own.expected) for each in files], rounds)
+    label = f"{row}, one loop against a loop each"
+    return Figure(label, "us", *times, round(1 / gain, 3), headline=True)
 
 
 def measure_scaling(folder: Path, rounds: int) -> list[Figure]:
     """`auto`: ten times the steps, and a Keras 3 export against a Keras 2 one."""
     times = []
     for steps in 2000, 200:
-        models, x, expected = _export(Row("GRU", steps, 32, 64, "sequence"), folder)
-        content = prelite.convert(models[1], verify=False).content
+        own = _export(Row("GRU", steps, 32, 64, "sequence"), folder)
+        content = prelite.convert(own.paths[1], verify=False).content
         # Equally long samples, as the least of many short ones would be the luckier.
-        times.append(_timer(content, x, expected, calls=4000 // steps))
+        times.append(_timer(content, own.x, own.expected, calls=4000 // steps))
     figures = [Figure("2,000 steps against 200, returning all", "us", *_best(times, rounds), 12)]
-    for row in MAIN[1], MAIN[3]:
-        models, x, expected = _export(row, folder)
-        files = [prelite.convert(model, verify=False).content for model in reversed(models)]
-        both = _times(files, x, rounds, [expected] * 2)
+    for row in SINGLE[1], SINGLE[3]:
+        own = _export(row, folder)
+        files = [prelite.convert(path, verify=False).content for path in reversed(own.paths)]
+        both = _best([_timer(each, own.x, own.expected) for each in files], rounds)
         figures.append(Figure(f"{row}, Keras 3 against Keras 2", "us", *both, 1.1))
     return figures
 
 
-def _export(row: Row, folder: Path) -> tuple[list[Path], np.ndarray, np.ndarray]:
-    """The same weights from Keras 2 and from Keras 3, with an input and its result."""
+def _export(row: Row, folder: Path) -> Exports:
     import keras
     import tensorflow as tf
     import tf_keras
@@ -104,15 +137,7 @@ def _export(row: Row, folder: Path) -> tuple[list[Path], np.ndarray, np.ndarray]
     tf.saved_model.save(old, paths[0], tf.function(lambda x: old(x)).get_concrete_function(spec))
     new.export(paths[1], verbose=False, input_signature=[spec])
     x = np.random.default_rng(0).normal(0, 1, shape).astype(np.float32)
-    return paths, x, tf.function(old)(x).numpy()
-
-
-def _stock(model: Path) -> bytes:
-    import tensorflow as tf
-
-    converter = tf.lite.TFLiteConverter.from_saved_model(str(model))
-    converter._experimental_default_to_single_batch_in_tensor_list_ops = True
-    return converter.convert()
+    return Exports(paths, new, x, tf.function(old)(x).numpy())
 
 
 def _floor(row: Row) -> list[bytes]:
@@ -174,11 +199,3 @@ def _timer(
 def _best(timers: Sequence[Callable[[], float]], rounds: int) -> list[float]:
     turns = [[timer() for timer in timers] for _ in range(10 * rounds)]
     return [min(times) for times in zip(*turns, strict=True)]
-
-
-def _times(
-    files: Sequence[bytes], x: np.ndarray, rounds: int, expected: Sequence[np.ndarray]
-) -> list[float]:
-    """The first files are checked against `expected`."""
-    wanted = [*expected, *[None] * (len(files) - len(expected))]
-    return _best([_timer(f, x, e) for f, e in zip(files, wanted, strict=True)], rounds)

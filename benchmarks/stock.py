@@ -3,10 +3,19 @@
 import sys
 from pathlib import Path
 
-import tensorflow as tf
+
+def fixed_batch(model: Path) -> bytes:
+    """For a model whose signature fixes the batch."""
+    import tensorflow as tf
+
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(model))
+    converter._experimental_default_to_single_batch_in_tensor_list_ops = True
+    return converter.convert()
 
 
 def main(folder: str, target: str, plain: str = "") -> None:
+    import tensorflow as tf
+
     if plain:  # The quicker way for a model that converts as it is.
         converter = tf.lite.TFLiteConverter.from_saved_model(folder, ["serving_default"])
         Path(target).write_bytes(converter.convert())

@@ -49,7 +49,7 @@ PASSES = {
     "inline-functions": "level composites xla",
     "specialize-functions": "level composites",
     "pin-shapes": "batch-size input-shape",
-    "lower-recurrences": "form no-fusion finder",
+    "lower-recurrences": "form no-fusion finder compact",
     **dict.fromkeys(
         ["functionalize-control-flow", "tensor-arrays-to-lists", "lower-block-cells"], ""
     ),
@@ -58,7 +58,9 @@ PASSES = {
     "prepare-for-tflite": "batch-size input-shape recurrent no-fusion streaming runtime",
     **dict.fromkeys(["fold-branches", "trim-library", "inline-symbolic-gradients"], ""),
     **dict.fromkeys(["fuse-maps", "fuse-filters", "fuse-map-filter", "outline-regions"], ""),
-    **dict.fromkeys(["simplify", "lower-complex", "fold-zero-products", "lower-tensor-lists"], ""),
+    **dict.fromkeys(
+        ["simplify", "lower-complex", "fold-zero-products", "block-loops", "lower-tensor-lists"], ""
+    ),
 }
 
 

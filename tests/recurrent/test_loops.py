@@ -67,7 +67,7 @@ def test_fused_layers_leave_no_loop(static):
 
 @pytest.mark.parametrize(
     ("form", "steps", "loop_count"),
-    [("unrolled", 5, 0), ("loop", 5, 2), ("loop", 131, 4), ("loop", 600, 6), ("loop", 536, 6)],
+    [("unrolled", 5, 0), ("loop", 5, 2), ("loop", 131, 4), ("loop", 2400, 6), ("loop", 2144, 6)],
 )
 def test_forms(model, source, form, steps, loop_count):
     names = ["plain", "textbook_gru"]

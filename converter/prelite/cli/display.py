@@ -109,7 +109,8 @@ def _pace(report: Report) -> list[tuple[str, str]]:
 def _layer(layer: Layer) -> str:
     sizes = (layer.units, "unit"), (layer.steps, "step")
     size = " \N{MULTIPLICATION SIGN} ".join(count(n, noun) for n, noun in sizes if n)
-    return f"{layer.form:<{_LABEL_WIDTH}} {layer.reason or size}".rstrip()
+    others = f"; one loop with {', '.join(layer.shared_with)}" if layer.shared_with else ""
+    return f"{layer.form:<{_LABEL_WIDTH}} {layer.reason or size}{others}".rstrip()
 
 
 def _deployment(report: Report) -> Iterator[tuple[str, str]]:

@@ -45,8 +45,8 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--recurrent": {
         "action": "append",
         "metavar": "[LAYER=]FORM",
-        "help": "auto (the default), fused, loop, split, unrolled or, for convert, fastest; "
-        "for all layers or for one; repeatable",
+        "help": "auto (the default), fused, loop, split, shared, unrolled or, for convert, "
+        "fastest; for all layers or for one; repeatable",
     },
     "--tolerance": {
         "type": float,

@@ -1,7 +1,9 @@
 """`--recurrent fastest`: choosing each layer's form by the clock."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import reduce
 
 from prelite.common.calls import Call
 from prelite.driver.attempt import Attempt
@@ -12,7 +14,7 @@ from prelite.verification.inputs import candidate_sizes, series
 from prelite.workers.process import WorkerCrashError
 from prelite_passes.errors import PreliteError
 from prelite_passes.pipeline import Layer
-from prelite_passes.recurrent.forms import EXACT_FORMS, FASTEST, Forms
+from prelite_passes.recurrent.forms import EXACT_FORMS, FASTEST, SHARED, Forms
 
 # Measured at batch 1: from here on the loop beats the fused op by half or more.
 _UNITS_FOR_A_LOOP = 96
@@ -32,34 +34,73 @@ class Race:
     timings: list[Timing] = field(default_factory=list)
 
     def propose(self, attempt: Attempt) -> Options | None:
-        """Settle one layer after another."""
+        """Settle one layer after another, and then each group that could share a loop."""
         asked = attempt.options.forms
         if FASTEST not in asked:
             return None
-        forms = asked.replaced(FASTEST, "auto")
-        best = _trial(attempt, forms)
+        best = _trial(attempt, asked.replaced(FASTEST, "auto"))
+        names = list(dict.fromkeys(each.name for each in best.remarks.layers if each.units))
+        names = [name for name in names if asked.of(name) == FASTEST]
+        if sharing := [n.name for n in best.remarks.layers if n.shared_with and n.name in names]:
+            best = _trial(attempt, _with_layers(best.options.forms, sharing, "loop"))
+        forms = best.options.forms
+        for name in names:
+            form, best = self._race(attempt, best, [name], EXACT_FORMS)
+            forms = forms.with_layer(name, form)
+        may_share = len(names) > 1 and not attempt.options.quantize
+        for group in _groups(attempt, _with_layers(forms, names, SHARED)) if may_share else ():
+            form, best = self._race(attempt, best, group, [SHARED])
+            forms = _with_layers(forms, group, form) if form == SHARED else forms
+        self.timings.sort(key=lambda timing: names.index(timing.layer))
+        return replace(attempt.options, forms=forms)
+
+    def _race(
+        self, attempt: Attempt, best: Attempt, names: Sequence[str], rivals: Sequence[str]
+    ) -> tuple[str, Attempt]:
+        """The fastest of `best`, and of `best` with these layers in each rival form."""
+        current = {each.name: each.form for each in best.remarks.layers}[names[0]]
+        trials: dict[str, Attempt] = {current: best}
+        for form in (each for each in rivals if each != current):
+            with _unless_refused():
+                trials[form] = _trial(attempt, _with_layers(best.options.forms, names, form))
         calls = [
             Call(name, series(specs, candidate_sizes(specs)[0], count=1)[0])
             for name, specs in best.prepared.own_signatures.items()
         ]
-        for name, layer in {each.name: each for each in best.remarks.layers}.items():
-            if not layer.units or asked.of(name) != FASTEST:
-                continue
-            trials: dict[str, Attempt] = {layer.form: best}
-            for form in (each for each in EXACT_FORMS if each != layer.form):
-                try:
-                    trials[form] = _trial(attempt, forms.with_layer(name, form))
-                except WorkerCrashError:
-                    raise
-                except PreliteError:  # The layer, the runtime or the converter refuses this form.
-                    continue
-            contents = [trial.content for trial in trials.values()]
-            seconds = timing.best_times(attempt.options.runtime, contents, calls)
-            times = {form: t for form, t in zip(trials, seconds, strict=True) if t is not None}
-            self.timings += [Timing(name, form, round(t * 1e6, 1)) for form, t in times.items()]
-            winner = min(times, key=times.__getitem__, default=layer.form)
-            forms, best = forms.with_layer(name, winner), trials[winner]
-        return replace(attempt.options, forms=forms)
+        contents = [trial.content for trial in trials.values()]
+        seconds = timing.best_times(attempt.options.runtime, contents, calls)
+        times = {form: t for form, t in zip(trials, seconds, strict=True) if t is not None}
+        self.timings += [
+            Timing(name, form, round(time * 1e6, 1))
+            for name in names
+            for form, time in times.items()
+            if form in rivals
+        ]
+        winner = min(times, key=times.__getitem__, default=current)
+        return winner, trials[winner]
+
+
+def _with_layers(forms: Forms, names: Sequence[str], form: str) -> Forms:
+    return reduce(lambda own, name: own.with_layer(name, form), names, forms)
+
+
+def _groups(attempt: Attempt, forms: Forms) -> list[list[str]]:
+    """The layers that share each loop under these forms."""
+    trial = Attempt(attempt.workspace, replace(attempt.options, forms=forms))
+    _ = trial.prepared
+    layers = (each for each in trial.remarks.layers if each.form == SHARED)
+    return list(map(list, dict.fromkeys(tuple(sorted({n.name, *n.shared_with})) for n in layers)))
+
+
+@contextmanager
+def _unless_refused() -> Iterator[None]:
+    """The layer, the runtime or the converter may refuse a form."""
+    try:
+        yield
+    except WorkerCrashError:
+        raise
+    except PreliteError:
+        pass
 
 
 def _trial(attempt: Attempt, forms: Forms) -> Attempt:

@@ -77,6 +77,7 @@ def _preset(options: Options) -> PrepareForTflite:
         streaming,
         options.runtime,
         options.is_calibrated,
+        compact=options.quantize is not None,
     )
 
 

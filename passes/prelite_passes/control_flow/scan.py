@@ -15,18 +15,22 @@ Step = Callable[[Builder, list[Value], list[Value]], tuple[Value, list[Value]]]
 """From one row of each sequence, followed by the invariants, and the states, to the step's output
 and the next states."""
 
+Row = tuple[int | None, ...]
+
 _COUNTER = Type(INT32, ())
 
 
 @dataclass(frozen=True)
 class Scan:
-    """The types of `sequences` must have their shapes. States and outputs are [batch, units]."""
+    """The types of `sequences` must have their shapes. States and outputs are floats."""
 
     module: Module
     name: str
     step: Step
     sequences: Sequence[Value]
-    units: int
+    state_shapes: Sequence[Row]
+    output_shape: Row
+    """Of one step. An open size is that of the first state."""
     invariants: Sequence[Value] = ()
 
     @property
@@ -38,8 +42,8 @@ class Scan:
         return (self.sequences[0].type.shape or (None,))[0]
 
     @property
-    def _row(self) -> tuple[int | None, int]:
-        return (self.sequences[0].type.shape or (None, None))[1], self.units
+    def _state_types(self) -> list[Type]:
+        return [Type(FLOAT32, shape) for shape in self.state_shapes]
 
     def final_states(self, builder: Builder, states: Sequence[Value]) -> list[Value]:
         return self._run(builder, self._fixed, states, self._length(builder), None)[0]
@@ -58,8 +62,8 @@ class Scan:
         return builder.size(self.sequences[0], 0, self.sequences[0].type.shape)
 
     def _zeros(self, builder: Builder, length: Value | int, state: Value) -> Value:
-        sizes = [length, builder.size(state, 0, self._row), self.units]
-        return builder.fill(sizes, np.zeros((), np.float32))
+        sizes = (builder.size(state, at, self.output_shape) for at in range(len(self.output_shape)))
+        return builder.fill([length, *sizes], np.zeros((), np.float32))
 
     def _in_blocks(
         self, builder: Builder, states: Sequence[Value], length: Value | int
@@ -96,7 +100,7 @@ class Scan:
             return [*after, _update(inner, outputs, filled, start)]
 
         empty = self._zeros(builder, padded, states[0])
-        types = [*[Type(FLOAT32, self._row)] * len(states), empty.type]
+        types = [*self._state_types, empty.type]
         *states, outputs = _counted_loop(
             _Loop(self.module, f"{self.name}_blocks", builder, length, block),
             list(zip([*states, empty], types, strict=True)),
@@ -104,8 +108,9 @@ class Scan:
             store_block,
         )
         if padded != length:
-            sizes = builder.vector([length, -1, -1])
-            outputs = builder.op("Slice", outputs, [0] * 3, sizes, shape=(self._steps, *self._row))
+            shape = (self._steps, *self.output_shape)
+            sizes = builder.vector([length, *[-1] * len(self.output_shape)])
+            outputs = builder.op("Slice", outputs, [0] * len(shape), sizes, shape=shape)
         return outputs, states
 
     def _run(
@@ -130,10 +135,10 @@ class Scan:
             output, after = self.step(inner, rows, carried[:count])
             if buffer is None:
                 return after
-            row = inner.op("ExpandDims", output, 0, shape=(1, *self._row))
+            row = inner.op("ExpandDims", output, 0, shape=(1, *self.output_shape))
             return [*after, _update(inner, carried[count], row, index)]
 
-        carried = [(state, Type(FLOAT32, self._row)) for state in states]
+        carried = list(zip(states, self._state_types, strict=True))
         results = _counted_loop(
             _Loop(self.module, self.name, builder, steps, 1),
             carried if buffer is None else [*carried, (buffer, buffer.type)],
@@ -144,7 +149,7 @@ class Scan:
 
 
 def _update(builder: Builder, buffer: Value, rows: Value, at: Value) -> Value:
-    start = builder.vector([at, 0, 0])
+    start = builder.vector([at, *[0] * (len(buffer.type.shape or ()) - 1)])
     return builder.op("XlaDynamicUpdateSlice", buffer, rows, start, shape=buffer.type.shape)
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
 
-Form = Literal["fused", "loop", "split", "unrolled"]
+Form = Literal["fused", "loop", "split", "shared", "unrolled"]
 Severity = Literal["remark", "warning"]
 
 
@@ -30,6 +30,8 @@ class Layer:
     units: int | None = None
     steps: int | None = None
     reason: str = ""
+    shared_with: tuple[str, ...] = ()
+    """The other layers in its loop."""
 
 
 @dataclass

@@ -48,6 +48,7 @@ class PrepareForTflite(Pass):
 
     runtime: Runtime = option("interpreter", "as for lower-ops")
     integers: bool = option(False, "as for lower-ops")
+    compact: bool = option(False, "as for lower-recurrences; Micro and integers imply it")
 
     def __post_init__(self) -> None:
         self.expanded()
@@ -81,12 +82,17 @@ class PrepareForTflite(Pass):
 
     def _recurrent_passes(self) -> list[Pass]:
         diagonals = self.runtime == "interpreter" and not self.integers
-        lower = LowerRecurrences(self.recurrent, self.no_fusion, diagonals=diagonals)
+        compact = self.compact or self.integers or self.runtime == "micro"
+        lower = LowerRecurrences(self.recurrent, self.no_fusion, "all", diagonals, compact)
         if self.streaming == "off":
             return [PinShapes(self.batch_size, self.input_shape), lower]
         steps = 1 if self.streaming == "steps" else None
         stream = StreamRecurrences(
-            self.recurrent, self.no_fusion, input_shape=self.input_shape, steps=steps
+            self.recurrent,
+            self.no_fusion,
+            compact=compact,
+            input_shape=self.input_shape,
+            steps=steps,
         )
         return [PinShapes(self.batch_size), stream]
 

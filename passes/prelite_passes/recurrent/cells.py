@@ -21,7 +21,7 @@ def project(builder: Builder, steps: Value, kernel: Operand, bias: Operand) -> V
 
 
 def plain_product(builder: Builder, state: Value, weights: Array) -> Value:
-    return builder.op("MatMul", state, weights)
+    return builder.op("MatMul" if weights.ndim == 2 else "BatchMatMulV2", state, weights)
 
 
 def split_product(builder: Builder, state: Value, weights: Array) -> Value:
@@ -39,7 +39,7 @@ def step(
     """The next states. The first is also the step's output."""
     if cell.kind == "lstm":
         total = builder.op("AddV2", projected, times(builder, states[0], cell.recurrent_kernel))
-        return lstm_step(builder, total, states[1], cell.activation)
+        return lstm_step(builder, total, states[1], cell.activation, cell.recurrent_kernel.ndim)
     (hidden,) = states
     if cell.kind == "simple":
         total = builder.op("AddV2", projected, times(builder, hidden, cell.recurrent_kernel))
@@ -47,10 +47,12 @@ def step(
     return [_gru_step(builder, cell, projected, hidden, times)]
 
 
-def lstm_step(builder: Builder, total: Value, cell: Value, activation: str = "Tanh") -> list[Value]:
+def lstm_step(
+    builder: Builder, total: Value, cell: Value, activation: str = "Tanh", rank: int = 2
+) -> list[Value]:
     """`total` is the sum of the input's and the hidden state's parts in the gates."""
     op = builder.op
-    i, f, candidate, o = builder.node("Split", [1, total], [Type(FLOAT32)] * 4).outputs
+    i, f, candidate, o = builder.node("Split", [rank - 1, total], [Type(FLOAT32)] * 4).outputs
     kept = op("Mul", op("Sigmoid", f), cell)
     cell = op("AddV2", kept, op("Mul", op("Sigmoid", i), op(activation, candidate)))
     return [op("Mul", op("Sigmoid", o), op(activation, cell)), cell]
@@ -59,23 +61,29 @@ def lstm_step(builder: Builder, total: Value, cell: Value, activation: str = "Ta
 def _gru_step(
     builder: Builder, cell: Cell, projected: Value, hidden: Value, times: Product
 ) -> Value:
-    op, units = builder.op, cell.units
+    op, units, weights = builder.op, cell.units, cell.recurrent_kernel
 
-    def gates_and_candidate(value: Value) -> list[Value]:
-        return builder.node("SplitV", [value, [2 * units, units], 1], [Type(FLOAT32)] * 2).outputs
+    def part(value: Value, index: int, count: int = 1) -> Value:
+        """XNNPACK takes a slice, but no split into unequal parts."""
+        others = weights.ndim - 1
+        return op("Slice", value, [0] * others + [index * units], [-1] * others + [count * units])
 
-    input_gates, input_candidate = gates_and_candidate(projected)
-    if cell.reset_bias is not None:
-        bias = np.concatenate([np.zeros(2 * units, np.float32), cell.reset_bias])
-        recurrent = op("BiasAdd", times(builder, hidden, cell.recurrent_kernel), bias)
-        hidden_gates, hidden_candidate = gates_and_candidate(recurrent)
+    if cell.reset_bias is None:
+        total = op(
+            "AddV2", part(projected, 0, 2), times(builder, hidden, weights[..., : 2 * units])
+        )
+        gates = op("Sigmoid", total)
+        recalled = times(builder, op("Mul", part(gates, 1), hidden), weights[..., 2 * units :])
     else:
-        hidden_gates = times(builder, hidden, cell.recurrent_kernel[:, : 2 * units])
-    gates = op("Sigmoid", op("AddV2", input_gates, hidden_gates))
-    update, reset = builder.node("Split", [1, gates], [Type(FLOAT32)] * 2).outputs
-    if cell.reset_bias is not None:
-        recalled = op("Mul", reset, hidden_candidate)
-    else:
-        recalled = times(builder, op("Mul", reset, hidden), cell.recurrent_kernel[:, 2 * units :])
-    candidate = op(cell.activation, op("AddV2", input_candidate, recalled))
+        bias = np.concatenate([np.zeros_like(cell.reset_bias)] * 2 + [cell.reset_bias], -1)
+        recurrent = op(
+            "BiasAdd" if bias.ndim == 1 else "AddV2", times(builder, hidden, weights), bias
+        )
+        # The candidate's columns go through it unused, which costs less than cutting them off.
+        gates = op("Sigmoid", op("AddV2", projected, recurrent))
+        recalled = op("Mul", part(gates, 1), part(recurrent, 2))
+    update, candidate = (
+        part(gates, 0),
+        op(cell.activation, op("AddV2", part(projected, 2), recalled)),
+    )
     return op("AddV2", candidate, op("Mul", update, op("Sub", hidden, candidate)))

@@ -1,6 +1,7 @@
 """Choosing the form of each layer, and having it written."""
 
 from dataclasses import dataclass, replace
+from typing import Final
 
 from prelite_passes.errors import PreliteError, UsageError
 from prelite_passes.ir import Builder, Module, Value
@@ -13,8 +14,8 @@ from prelite_passes.recurrent.recurrence import Output, Recurrence
 from prelite_passes.recurrent.stepwise import MAX_UNROLLED_STEPS, write_loop, write_unrolled
 
 EXACT_FORMS: tuple[Form, ...] = ("fused", "loop", "split", "unrolled")
-
-
+"""Those that a layer takes by itself."""
+SHARED: Final = "shared"
 FASTEST = "fastest"
 """Stands for whichever form wins when a conversion times them all. No pass takes it."""
 
@@ -29,8 +30,9 @@ class Forms:
         """`FORM`, `LAYER=FORM`, or several with `;` between them."""
         entries = {name: form for name, _, form in (p.rpartition("=") for p in text.split(";"))}
         for form in entries.values():
-            if form not in ("auto", *EXACT_FORMS, *also):
-                hint = f"the forms are auto, {', '.join(EXACT_FORMS)} and, for convert, fastest"
+            if form not in ("auto", *EXACT_FORMS, SHARED, *also):
+                names = ", ".join(("auto", *EXACT_FORMS, SHARED))
+                hint = f"the forms are {names} and, for convert, fastest"
                 raise UsageError(f"'{form}' is no form", hint=hint)
         return Forms(entries.pop("", "auto"), tuple(entries.items()))
 
@@ -71,12 +73,14 @@ class LayerWriter:
         no_fusion: str = "",
         *,
         diagonals: bool = True,
+        compact: bool = False,
     ) -> None:
+        self.compact = compact
         self._diagonals = diagonals
         self._no_fusion = no_fusion
         self.forms = forms
-        self._module = module
-        self._remarks = remarks
+        self.module = module
+        self.remarks = remarks
         self._fused = FusedWriter(module)
 
     def write(
@@ -89,16 +93,17 @@ class LayerWriter:
             reason, flag = self._no_fusion, ""
         if asked == "fused" and reason:
             raise refusal(layer.name, asked, reason, flag)
-        form: Form = "loop" if asked == "loop" or reason else "fused"
+        form: Form = "loop" if asked in ("loop", SHARED) or reason else "fused"
         if asked == "unrolled" or (asked == "auto" and reason and layer.steps == 1):
             form, outputs = "unrolled", self._unroll(layer, builder)
         elif asked == "split":
             if layer.batch != 1 or layer.cell.units % SPLIT_PARTS:
                 why = f"it needs a batch of 1, and units that are a multiple of {SPLIT_PARTS}"
                 raise refusal(layer.name, asked, why, "--batch-size 1" if not layer.batch else "")
-            form, outputs = "split", write_loop(self._module, layer, builder, split_product)
+            form = "split"
+            outputs = write_loop(self.module, layer, builder, split_product, compact=self.compact)
         elif form == "loop":
-            outputs = write_loop(self._module, layer, builder)
+            outputs = self.write_loop(layer, builder)
         else:
             cell = layer.cell if self._diagonals else replace(layer.cell, diagonal=None)
             outputs = self._fused.write(replace(layer, cell=cell), builder)
@@ -107,13 +112,16 @@ class LayerWriter:
         self.record(Layer(layer.name, kind, form, layer.cell.units, layer.steps, because), where)
         return with_views(layer, builder, outputs)
 
+    def write_loop(self, layer: Recurrence, builder: Builder) -> dict[Output, Value]:
+        return write_loop(self.module, layer, builder, compact=self.compact)
+
     def record(self, layer: Layer, where: str) -> None:
-        self._remarks.layers.append(layer)
+        self.remarks.layers.append(layer)
         because = f": {layer.reason}" if layer.reason else ""
-        self._remarks.remark(f"'{layer.name}' is {_STATES[layer.form]}{because}", where)
+        self.remarks.remark(f"'{layer.name}' is {_STATES[layer.form]}{because}", where)
 
     def check_names(self) -> None:
-        known = [layer.name for layer in self._remarks.layers]
+        known = [layer.name for layer in self.remarks.layers]
         for name in sorted(dict(self.forms.by_layer).keys() - known):
             hint = nearest(name, known) or f"the layers are: {', '.join(known) or 'none'}"
             raise PreliteError(f"no recurrent layer is named '{name}'", hint=hint)

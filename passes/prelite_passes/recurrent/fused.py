@@ -103,7 +103,10 @@ class FusedWriter:
             steps, hidden, state, kernel, recurrent_kernel, bias = arguments
             projected = cells.project(builder, steps, kernel, bias)
             projected.type = Type(FLOAT32, (layer.steps, layer.batch, 4 * cell.units))
-            scan = Scan(module, "fused_lstm", step, [projected], cell.units, [recurrent_kernel])
+            shape = (layer.batch, cell.units)
+            scan = Scan(
+                module, "fused_lstm", step, [projected], [shape] * 2, shape, [recurrent_kernel]
+            )
             outputs, final = scan.outputs_and_states(builder, [hidden, state])
             runtime = np.zeros((), np.float32)  # Keras's fifth result, which the converter expects.
             return [*map(builder.identity, [final[0], outputs, *final]), builder.value(runtime)]

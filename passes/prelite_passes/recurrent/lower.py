@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Literal, TypeVar
 
 from prelite_passes.analysis.flow import live_nodes
 from prelite_passes.analysis.inference import Analysis, analyze
@@ -18,12 +18,15 @@ from prelite_passes.ir.opcodes import WHILES
 from prelite_passes.ops.families import CUDNN_OPS
 from prelite_passes.pipeline import Context, Layer, Pass, option
 from prelite_passes.recurrent.cudnn import CudnnOp
-from prelite_passes.recurrent.forms import AUTO, Forms, LayerWriter, refusal
+from prelite_passes.recurrent.forms import AUTO, SHARED, Forms, LayerWriter, refusal
 from prelite_passes.recurrent.loops import carries_state, from_loop
 from prelite_passes.recurrent.naming import layer_name
 from prelite_passes.recurrent.recurrence import LAYER_NAME, NotRecurrentError, Recurrence
+from prelite_passes.recurrent.sharing import SharingWriter
 from prelite_passes.recurrent.tagged import WrongTagError, check_tag, from_tagged_call
 from prelite_passes.rewrite.outline import outline_regions
+
+_Writer = TypeVar("_Writer", bound=LayerWriter)
 
 _UNFUSABLE = "_prelite_unfusable"
 """On a loop from a function whose tag was wrong: the reason."""
@@ -42,7 +45,7 @@ class LowerRecurrences(Pass):
     name = "lower-recurrences"
 
     form: Forms = option(
-        AUTO, "auto, fused, loop, split or unrolled; or LAYER=FORM, with ; between several"
+        AUTO, "auto, fused, loop, split, shared or unrolled; or LAYER=FORM, with ; between several"
     )
     no_fusion: str = option("", "a reason why no layer can be fused")
     finder: Literal["all", "tagged", "cudnn", "loop"] = option(
@@ -53,15 +56,20 @@ class LowerRecurrences(Pass):
         True, "keep an IndyLSTM's recurrent weights as diagonals when it fuses"
     )
 
+    compact: bool = option(
+        False, "one step in each iteration and no loop shared unasked, for Micro and quantizers"
+    )
+
     def run(self, module: Module, context: Context) -> None:
-        writer = self.writer(module, context)
+        writer = self.writer(module, context, SharingWriter)
         self.find_layers(module, context, writer)
+        if writer.write_held(context):
+            Simplify().run(module, context)
         writer.check_names()
 
-    def writer(self, module: Module, context: Context) -> LayerWriter:
-        return LayerWriter(
-            module, self.form, context.remarks, self.no_fusion, diagonals=self.diagonals
-        )
+    def writer(self, module: Module, context: Context, kind: type[_Writer]) -> _Writer:
+        settings = {"diagonals": self.diagonals, "compact": self.compact}
+        return kind(module, self.form, context.remarks, self.no_fusion, **settings)
 
     def find_layers(self, module: Module, context: Context, writer: LayerWriter) -> None:
         lowering = _Lowering(module, context, writer)
@@ -175,7 +183,7 @@ class _Lowering:
             self._replace(site, layer, site.node.attrs.get(_UNFUSABLE, ""))
 
     def _leave(self, site: _Site, layer: Layer) -> None:
-        if (asked := self._writer.forms.of(layer.name)) not in ("auto", "loop", layer.form):
+        if (asked := self._writer.forms.of(layer.name)) not in ("auto", "loop", SHARED, layer.form):
             raise refusal(layer.name, asked, layer.reason)
         self._writer.record(layer, site.where)
 

@@ -22,7 +22,10 @@ class NotRecurrentError(Exception):
 
 @dataclass(frozen=True)
 class Cell:
-    """Weights in Keras's layout: gates i, f, c, o for an LSTM, and z, r, h for a GRU."""
+    """Weights in Keras's layout: gates i, f, c, o for an LSTM, and z, r, h for a GRU.
+
+    The cell of a shared loop has one more axis in front of each, for its layers.
+    """
 
     kind: CellKind
     kernel: Array
@@ -37,11 +40,11 @@ class Cell:
 
     @property
     def units(self) -> int:
-        return int(self.recurrent_kernel.shape[0])
+        return int(self.recurrent_kernel.shape[-2])
 
     @property
     def features(self) -> int:
-        return int(self.kernel.shape[0])
+        return int(self.kernel.shape[-2])
 
 
 def from_diagonals(diagonals: Array) -> Array:

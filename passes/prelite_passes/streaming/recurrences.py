@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from prelite_passes.ir import Node, Uses, Value
-from prelite_passes.streaming.held_layers import pause_during_warm_up
+from prelite_passes.recurrent.held_layers import layer_of
 from prelite_passes.streaming.memory import Memory
 from prelite_passes.streaming.probe import Probe
 from prelite_passes.streaming.site import Site
@@ -30,8 +32,19 @@ def layer(site: Site) -> list[Timing | None]:
     site.align()
     clock, node = site.first.clock, site.node
     if clock.lag:
-        site.edits.append(lambda memory: pause_during_warm_up(node, clock.lag, memory))
+        site.edits.append(lambda memory: _pause_during_warm_up(node, clock.lag, memory))
     return [replace(site.first, clock=clock.anchored_at(node)), *[_last(site)] * 3]
+
+
+def _pause_during_warm_up(node: Node, lag: int, memory: Memory) -> None:
+    """The steps before the model's first are masked, so that they leave the state as it is."""
+    b, steps, place = memory.builder, node.inputs[0], len(layer_of(node).states) + 1
+    keep = b.op("Reshape", memory.real_steps(steps, 0, lag), [-1, 1, 1])
+    if node.inputs[place:]:
+        node.inputs[place] = b.op("LogicalAnd", node.inputs[place], keep)
+    else:
+        rows = b.fill([1, memory.size(steps, 1), 1], np.ones((), bool))
+        node.inputs.append(b.op("LogicalAnd", keep, rows))
 
 
 def _last(site: Site) -> Timing:

@@ -18,8 +18,8 @@ from prelite_passes.ir.opcodes import HELD_LAYER, WHILES
 from prelite_passes.ir.traversal import ancestors
 from prelite_passes.ir.types import FLOAT32, INT32, VARIANT
 from prelite_passes.pipeline import Context
+from prelite_passes.recurrent.held_layers import layer_of, state_slots
 from prelite_passes.streaming.dilations import restore_dilations
-from prelite_passes.streaming.held_layers import layer_of, state_slots
 from prelite_passes.streaming.memory import Memory, State, placeholder
 from prelite_passes.streaming.overlap_add import restore_overlaps
 from prelite_passes.streaming.probe import Probe, set_shape

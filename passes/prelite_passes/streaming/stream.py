@@ -11,9 +11,9 @@ from prelite_passes.ir import Builder, Module, Rewriter, Uses, Value, walk
 from prelite_passes.ir.opcodes import HELD_LAYER
 from prelite_passes.pipeline import Context, option
 from prelite_passes.recurrent.forms import LayerWriter, with_views
+from prelite_passes.recurrent.held_layers import hold, release
 from prelite_passes.recurrent.lower import LowerRecurrences
 from prelite_passes.recurrent.recurrence import Output, Recurrence
-from prelite_passes.streaming.held_layers import hold, release
 from prelite_passes.streaming.rewrite import Streamer
 
 
@@ -34,7 +34,7 @@ class StreamRecurrences(LowerRecurrences):
 
     def run(self, module: Module, context: Context) -> None:
         pieces = self._pin_shapeless_inputs(module, context)
-        self.find_layers(module, context, _Holder(module, self.form, context.remarks))
+        self.find_layers(module, context, self.writer(module, context, _Holder))
         if any(node.op == HELD_LAYER for each in module.functions for node in walk(each)):
             raise PreliteError("cannot stream a layer inside a function, a branch or a loop")
         streamer = Streamer(module, context)
@@ -44,10 +44,10 @@ class StreamRecurrences(LowerRecurrences):
         streamer.close_inputs(self.steps)
         PinShapes().run(module, context)
         analysis, uses = analyze(module, context), Uses(module.graph)
-        writer = self.writer(module, context)
+        writer = self.writer(module, context, LayerWriter)
         with Rewriter(module, module.graph) as rewriter:
             for node in (each for each in module.graph.body.nodes if each.op == HELD_LAYER):
-                layer = release(node, analysis, list(filter(uses.is_used, node.outputs)))
+                layer = release(node, analysis, uses)
                 outputs = writer.write(layer, rewriter.before(node))
                 for value, role in layer.readers.items():
                     rewriter.redirect(value, outputs[role])

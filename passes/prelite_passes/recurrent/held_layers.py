@@ -2,14 +2,11 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from prelite_passes.analysis.inference import Analysis
-from prelite_passes.ir import Builder, Node, Opaque, Type, Value
+from prelite_passes.ir import Builder, Node, Opaque, Type, Uses, Value
 from prelite_passes.ir.opcodes import HELD_LAYER
 from prelite_passes.ir.types import FLOAT32
 from prelite_passes.recurrent.recurrence import Mask, Output, Recurrence
-from prelite_passes.streaming.memory import Memory
 
 ROLES = (Output.SEQUENCE, Output.LAST, Output.HIDDEN, Output.CELL)
 """The node's outputs. Its operands are the steps, the states, the mask and the held output."""
@@ -38,18 +35,7 @@ def state_slots(node: Node) -> list[tuple[str, int, Value]]:
     return [*slots, ("output", count + 2, node.outputs[1])] if node.inputs[count + 2 :] else slots
 
 
-def pause_during_warm_up(node: Node, lag: int, memory: Memory) -> None:
-    """The steps before the model's first are masked, so that they leave the state as it is."""
-    b, steps, place = memory.builder, node.inputs[0], len(layer_of(node).states) + 1
-    keep = b.op("Reshape", memory.real_steps(steps, 0, lag), [-1, 1, 1])
-    if node.inputs[place:]:
-        node.inputs[place] = b.op("LogicalAnd", node.inputs[place], keep)
-    else:
-        rows = b.fill([1, memory.size(steps, 1), 1], np.ones((), bool))
-        node.inputs.append(b.op("LogicalAnd", keep, rows))
-
-
-def release(node: Node, analysis: Analysis, used: list[Value]) -> Recurrence:
+def release(node: Node, analysis: Analysis, uses: Uses) -> Recurrence:
     """The layer, with the operands and shapes that the node has now."""
     layer = layer_of(node)
     steps, *rest = node.inputs
@@ -62,7 +48,7 @@ def release(node: Node, analysis: Analysis, used: list[Value]) -> Recurrence:
         batch=batch,
         states=states,
         constant_states=[analysis[state].constant for state in states],
-        readers={value: ROLES[value.index] for value in used},
+        readers={value: ROLES[value.index] for value in filter(uses.is_used, node.outputs)},
         time_major=True,
         backwards=False,
         mask=Mask(*mask) if mask else None,
