@@ -10,6 +10,7 @@ from prelite.common.calls import Ports, SavedGraph
 from prelite.driver.context import new_context
 from prelite.driver.options import Options
 from prelite.driver.restrictions import fusion_ban
+from prelite.driver.versions import warn_if_untried
 from prelite.driver.workspace import Workspace
 from prelite.formats import io
 from prelite.formats.saved_model.reader import initializers
@@ -19,6 +20,7 @@ from prelite.formats.saved_model.trust import check_harmless
 from prelite.formats.saved_model.variables import check_initialized
 from prelite.formats.saved_model.vocabularies import embed_vocabularies
 from prelite.formats.saved_model.writer import write_saved_model
+from prelite.formats.schema import tensorflow_version
 from prelite.verification.outline import outline_of
 from prelite.verification.reference import Source
 from prelite.verification.samples import Spool, Stored
@@ -82,6 +84,7 @@ def _preset(options: Options) -> PrepareForTflite:
 
 
 def _restructure(module: Module, options: Options, context: Context) -> None:
+    warn_if_untried(tensorflow_version(), context.remarks)
     check_acyclic(module)
     PassManager(_preset(options).restructuring()).run(module, context)
 

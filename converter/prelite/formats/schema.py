@@ -1,11 +1,12 @@
 """TensorFlow's protobuf classes and op list, without TensorFlow.
 
-They come from the worker once for each version of TensorFlow, and then from the user's cache.
+They come from the worker once for each installation of TensorFlow, and then from the user's cache.
 """
 
 import contextlib
 import io
 import zipfile
+import zlib
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,24 +19,27 @@ from prelite.common.files import write_file
 from prelite.workers.tensorflow import registry
 from prelite_passes.errors import PreliteError
 
-_PARTS = ("descriptors", "ops")
-_CACHE_FORMAT = 1
+_PARTS = ("descriptors", "ops", "version")
+_CACHE_FORMAT = 2
 
 
-def _tensorflow_version() -> str:
-    # The name of the folder tells it, in a fraction of the time that importlib.metadata takes.
-    if (spec := find_spec("tensorflow")) and spec.origin:
-        records = list(Path(spec.origin).parents[1].glob("tensorflow-*.dist-info"))
-        if len(records) == 1:
-            return records[0].stem.removeprefix("tensorflow-")
-    from importlib import metadata
+def tensorflow_version() -> str:
+    return _parts()["version"].decode()
 
-    return metadata.version("tensorflow")
+
+def _installation() -> str:
+    """Tells one TensorFlow from another, whichever distribution brought it."""
+    if not (spec := find_spec("tensorflow")) or not spec.origin:
+        hint = "run: pip install tensorflow, or tensorflow-cpu"
+        raise PreliteError("TensorFlow is not installed", hint=hint)
+    start = Path(spec.origin)
+    records = sorted(each.name for each in start.parents[1].glob("tensorflow*-info"))
+    return f"{zlib.crc32(repr((spec.origin, start.stat().st_mtime_ns, records)).encode()):08x}"
 
 
 @cache
 def _parts() -> dict[str, bytes]:
-    name = f"tensorflow-{_tensorflow_version()}.{_CACHE_FORMAT}.zip"
+    name = f"tensorflow-{_installation()}.{_CACHE_FORMAT}.zip"
     path = platformdirs.user_cache_path("prelite") / name
     # A zip, for its checksums. Whatever is wrong with the cache, the worker can replace it.
     with contextlib.suppress(Exception), zipfile.ZipFile(path) as archive:

@@ -10,10 +10,11 @@ from contextlib import contextmanager
 @contextmanager
 def native_log() -> Iterator[Callable[[], str]]:
     """Gives a reader of what was written to stderr so far. It is passed on at the end."""
-    with tempfile.TemporaryFile() as file:
+    with tempfile.TemporaryFile(buffering=0) as file:
 
         def read() -> str:
-            return os.pread(file.fileno(), 1 << 20, 0).decode(errors="replace")
+            file.seek(0)
+            return file.read().decode(errors="replace")
 
         saved = os.dup(2)
         os.dup2(file.fileno(), 2)

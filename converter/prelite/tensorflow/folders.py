@@ -18,7 +18,7 @@ def readable(folder: Path) -> Path:
     """
     folder = folder.absolute()
     is_text = (folder / _TEXT_FILE).is_file() and not (folder / "saved_model.pb").exists()
-    if _WILDCARDS.isdisjoint(str(folder)) and not is_text:
+    if _WILDCARDS.isdisjoint(folder.as_posix()) and not is_text:
         return folder
     view = Path(tempfile.mkdtemp())
     for entry in folder.iterdir():

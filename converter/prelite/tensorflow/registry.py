@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import tensorflow as tf
 from google.protobuf import descriptor_pb2
 from tensorflow.core.framework import op_def_pb2
 from tensorflow.core.protobuf import saved_model_pb2
@@ -31,4 +32,5 @@ def export() -> dict[str, bytes]:
     return {
         "descriptors": descriptor_pb2.FileDescriptorSet(file=files.values()).SerializeToString(),
         "ops": ops.SerializeToString(),
+        "version": tf.__version__.encode(),
     }

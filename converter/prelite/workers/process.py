@@ -1,8 +1,10 @@
 """Processes that keep native code, with its start-up time, its log and its crashes, out of ours."""
 
 import atexit
+import contextlib
 import logging
 import os
+import pickle
 import shutil
 import signal
 import subprocess
@@ -13,10 +15,10 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import IO, Any
 
+from prelite.workers.server import READY
 from prelite_passes.errors import PreliteError
 
 log = logging.getLogger("prelite")
@@ -47,19 +49,20 @@ class Worker:
         self._label = label
         self._preload = preload
         self._lock = threading.RLock()
-        self._running: tuple[subprocess.Popen[bytes], Connection] | None = None
+        self._running: subprocess.Popen[bytes] | None = None
+        self._has_answered = False
         self._scratch = ""
         self.recent_log: deque[str] = deque(maxlen=200)
         atexit.register(self.stop)
 
     @property
     def pid(self) -> int | None:
-        return self._running[0].pid if self._running else None
+        return self._running.pid if self._running else None
 
     def start(self) -> None:
         """Begin the slow import now, so that it overlaps the caller's own work."""
         with self._lock:
-            self._connection()
+            self._process()
 
     def jobs(self, module: str) -> Any:
         """Stands for `module`, which is not imported here: its functions run in the worker."""
@@ -67,11 +70,10 @@ class Worker:
 
     def _call(self, job: str, /, *arguments: Any, **keywords: Any) -> Any:
         with self._lock:
-            connection = self._connection()
+            process = self._process()
             try:
-                connection.send((Path.cwd(), job, arguments, keywords))
-                outcome, result = connection.recv()
-            except (EOFError, OSError):
+                outcome, result = self._exchange(process, (Path.cwd(), job, arguments, keywords))
+            except (EOFError, OSError, pickle.UnpicklingError):
                 raise self._crash() from None
             except BaseException:
                 self.stop()  # Interrupted: the answer still to come would be taken for the next.
@@ -84,36 +86,51 @@ class Worker:
         error.kind = result[0]
         raise error
 
+    def _exchange(self, process: "subprocess.Popen[bytes]", job: object) -> Any:
+        assert process.stdin and process.stdout
+        pickle.dump(job, process.stdin, pickle.HIGHEST_PROTOCOL)
+        process.stdin.flush()
+        self._has_answered = self._has_answered or any(x.endswith(READY) for x in process.stdout)
+        return pickle.load(process.stdout)
+
     def stop(self) -> None:
-        if self._running:
-            process, connection = self._running
+        if process := self._running:
             self._running = None
-            connection.close()
             process.kill()
             process.wait()
+            for pipe in filter(None, (process.stdin, process.stdout)):
+                with contextlib.suppress(OSError):  # A job may be half written.
+                    pipe.close()
             shutil.rmtree(self._scratch, ignore_errors=True)
 
-    def _connection(self) -> Connection:
-        if self._running and self._running[0].poll() is not None:
+    def _process(self) -> "subprocess.Popen[bytes]":
+        if self._running and self._running.poll() is not None:
             self.stop()
         if not self._running:
             # A killed process cannot clean up, so its temporary files get a folder that we remove.
             self._scratch = tempfile.mkdtemp(prefix="prelite-worker-")
-            ours, theirs = Pipe()
-            with theirs:
-                server = ["-P", "-m", "prelite.workers.server", str(theirs.fileno()), self._preload]
-                process = subprocess.Popen(
-                    [sys.executable, *server, self._scratch],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.STDOUT,
-                    pass_fds=[theirs.fileno()],
-                    env=os.environ | self._environment | {"TMPDIR": self._scratch},
-                    start_new_session=True,  # Ctrl-C is ours to handle.
-                )
-            self._running = process, ours
-            threading.Thread(target=self._relay_log, args=[process.stdout], daemon=True).start()
-        return self._running[1]
+            folders = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), self._scratch)
+            self._has_answered = False
+            self._running = subprocess.Popen(
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "prelite.workers.server",
+                    self._preload,
+                    self._scratch,
+                ],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env=os.environ | self._environment | folders,
+                # Ctrl-C is ours to handle. Windows has its own way to say so.
+                start_new_session=True,
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+            )
+            log_pipe = self._running.stderr
+            threading.Thread(target=self._relay_log, args=[log_pipe], daemon=True).start()
+        return self._running
 
     def _relay_log(self, stream: IO[bytes]) -> None:
         with stream:
@@ -124,7 +141,7 @@ class Worker:
 
     def _crash(self) -> WorkerCrashError:
         assert self._running
-        status = self._running[0].wait()
+        status = self._running.wait()
         self.stop()
         cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         return WorkerCrashError(

@@ -3,13 +3,11 @@
 import re
 from typing import Any
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, EncodeError
 
 from prelite.common.files import decode_text
 from prelite.formats import schema
 from prelite_passes.errors import PreliteError
-
-_MAX_TEXT_DEPTH = 100  # The binary decoder's own limit.
 
 
 def parse_binary(kind: str, content: bytes, file: str) -> Any:
@@ -25,9 +23,11 @@ def parse_text(kind: str, content: bytes, file: str) -> Any:
     from google.protobuf import text_format
 
     try:
-        return text_format.Parse(
-            decode_text(content, file), schema.message(kind)(), max_recursion_depth=_MAX_TEXT_DEPTH
-        )
+        message = text_format.Parse(decode_text(content, file), schema.message(kind)())
+        # Only the binary decoder limits the nesting in every version of protobuf.
+        return schema.message(kind).FromString(message.SerializeToString())
+    except (RecursionError, DecodeError, EncodeError):
+        raise PreliteError(f"not a text {kind}: it is nested too deep", file) from None
     except text_format.ParseError as error:
         place = f"{file}:{error.GetLine()}:{error.GetColumn()}" if error.GetLine() else file
         cause = re.sub(r"^\d+:\d+ : ('.*': )?", "", str(error))

@@ -57,9 +57,9 @@ def copy_fields(source: Any, target: Any, except_for: Collection[str]) -> None:
     for field, value in source.ListFields():
         if field.name in except_for:
             continue
-        if field.is_repeated or field.message_type:
+        if hasattr(value, "MergeFrom"):  # A message, or a repeated field.
             getattr(target, field.name).MergeFrom(value)
-            if not field.is_repeated:
+            if hasattr(value, "SetInParent"):
                 getattr(target, field.name).SetInParent()
         else:
             setattr(target, field.name, value)
