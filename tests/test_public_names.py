@@ -13,10 +13,10 @@ MODEL = "batch_size input_shapes feeds fetches tags custom_objects"
 FUNCTIONS = {
     "convert": f"model {MODEL} signatures recurrent streaming allow_custom_ops allow_flex quantize "
     "calibration quantize_io tolerance runtime verify trust progress inputs io_type "
-    "keep_float state",
+    "keep_float state strip",
     "prepare": f"model output {MODEL} recurrent streaming",
     "finish": "file source",
-    "verify": f"model file {MODEL} inputs tolerance runtime signatures trust progress",
+    "verify": f"model file {MODEL} inputs tolerance runtime signatures trust progress streaming",
     "inspect": f"model {MODEL} signatures recurrent allow_custom_ops allow_flex runtime trust "
     "inputs streaming",
     "load": "path format feeds fetches",
@@ -30,10 +30,10 @@ SHAPES = "batch-size input-shape feed fetch tags custom-objects"
 FLAGS = {
     "convert": f"output {SHAPES} signature recurrent streaming runtime quantize calibration "
     "quantize-io tolerance allow-custom-ops allow-flex no-verify trust report verbose inputs "
-    "io-type keep-float state",
+    "io-type keep-float state strip",
     "prepare": f"output {SHAPES} recurrent streaming",
     "finish": "output source",
-    "verify": f"{SHAPES} inputs tolerance runtime signature trust",
+    "verify": f"{SHAPES} inputs tolerance runtime signature trust streaming json",
     "inspect": f"{SHAPES} json signature recurrent runtime trust inputs streaming",
 }
 OPT_FLAGS = (

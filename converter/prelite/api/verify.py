@@ -7,17 +7,20 @@ from ai_edge_litert import schema_py_generated as schema
 
 from prelite.driver.attempt import Attempt
 from prelite.driver.options import CustomObjects, Options
+from prelite.driver.preparation import Prepared
 from prelite.driver.tflite_files import File, read_tflite
 from prelite.driver.workspace import Progress, open_workspace, quiet
 from prelite.formats.sources import Model
 from prelite.tflite.flatbuffer import quantization_mode
 from prelite.tflite.fused_lstm import find_fused_lstms
-from prelite.tflite.signatures import output_names, signature_def
+from prelite.tflite.signatures import output_names, ports, signature_def
+from prelite.tflite.state_variables import RESET
 from prelite.verification.candidate import Candidate
 from prelite.verification.locate import locate
 from prelite.verification.result import MismatchError, Verification
 from prelite.verification.samples import Data, Samples, fit_samples, read_arrays
 from prelite.verification.specs import InputSpec
+from prelite.verification.streams import Pieces
 from prelite.verification.verify import Verifier
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir.types import refine_shape, shape_text, shapes_compatible
@@ -38,6 +41,7 @@ def verify(
     tags: str | Sequence[str] = (),
     custom_objects: CustomObjects = None,
     trust: bool = False,
+    streaming: bool = False,
     progress: Progress = quiet,
 ) -> Verification:
     """Run both on `inputs`, or on seeded ones. Raises `PreliteError` unless they agree."""
@@ -52,26 +56,30 @@ def verify(
         runtime=runtime,
         tolerance=tolerance,
         trust=trust,
-        signatures=signatures or list(output_names(parsed)),
+        streaming=streaming,
+        signatures=signatures or _served(parsed, streaming=streaming),
     )
     names = _checked(parsed, options.signatures)
     arrays = None if inputs is None else read_arrays(inputs)
     with open_workspace(model, options) as workspace:
         progress("reading")
-        prepared = Attempt(workspace, options).prepared
-        specs = {name: _narrowed(prepared.signatures[name], parsed, name) for name in names}
+        # For the interpreter, a piece's length stays open, so that the file's own can be taken.
+        own = replace(options, runtime="interpreter") if streaming else options
+        prepared = Attempt(workspace, own).prepared
+        pieces = _pieces(prepared, parsed, names)
+        specs = pieces.whole_signatures(any_length=True)
         samples = fit_samples(arrays, specs) if arrays else None
         progress("verifying")
         calls = samples.spread(len(samples)) if samples else None
         verifier = Verifier(
             prepared.source,
-            specs,
+            pieces.whole_signatures(),
             prepared.stand_in,
             tolerance,
-            calls,
+            calls and {name: list(map(pieces.cropped, each)) for name, each in calls.items()},
             _aliases(parsed, names, prepared.aliases),
         )
-        candidate = Candidate(content, runtime, quantization_mode(parsed))
+        candidate = Candidate(content, runtime, quantization_mode(parsed), pieces)
         try:
             outcome = verifier.verify(candidate)
         except MismatchError as error:
@@ -87,6 +95,25 @@ def verify(
     if outcome.status == "skipped":
         raise PreliteError(f"cannot verify: {'; '.join(outcome.notes)}")
     return outcome
+
+
+def _served(model: schema.ModelT, *, streaming: bool) -> list[str]:
+    """The signatures that the source has too."""
+    names = output_names(model)
+    return [name for name in names if not (streaming and (name, names[name]) == (RESET, ["done"]))]
+
+
+def _pieces(prepared: Prepared, model: schema.ModelT, names: Sequence[str]) -> Pieces:
+    """How the file takes its inputs. A stream's file that has no port for a state holds it."""
+    streams = {name: prepared.streams[name] for name in names if name in prepared.streams}
+    states = {key for stream in streams.values() for key in stream.states}
+    holds_state = bool(states) and all(states.isdisjoint(ports(model, n)[0]) for n in names)
+    specs = {}
+    for name in names:
+        given = prepared.signatures[name].items()
+        wanted = {key: spec for key, spec in given if not (holds_state and key in states)}
+        specs[name] = _narrowed(wanted, model, name, may_stream=not streams)
+    return Pieces(specs, streams, holds_state)
 
 
 def _checked(model: schema.ModelT, names: Sequence[str]) -> Sequence[str]:
@@ -109,15 +136,14 @@ def _aliases(
 
 
 def _narrowed(
-    specs: Mapping[str, InputSpec], model: schema.ModelT, signature: str
+    specs: Mapping[str, InputSpec], model: schema.ModelT, signature: str, *, may_stream: bool
 ) -> dict[str, InputSpec]:
     """The file may fix dimensions that its source leaves open."""
-    entry = next(each for each in model.signatureDefs if each.signatureKey.decode() == signature)
-    tensors = model.subgraphs[entry.subgraphIndex].tensors
-    held = {each.name.decode(): tensors[each.tensorIndex] for each in entry.inputs or ()}
-    where = f"signature {signature}"
+    (held, returned), where = ports(model, signature), f"signature {signature}"
     if held.keys() != specs.keys():
-        raise PreliteError(f"the file takes {sorted(held)}, and the model {sorted(specs)}", where)
+        is_stream = may_stream and (held.keys() - specs.keys()) & returned.keys()
+        message = f"the file takes {sorted(held)}, and the model {sorted(specs)}"
+        raise PreliteError(message, where, "pass --streaming" if is_stream else "")
     narrowed = {}
     for name, spec in specs.items():
         sizes = held[name].shapeSignature or held[name].shape or ()

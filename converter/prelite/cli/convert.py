@@ -1,4 +1,4 @@
-"""Convert a SavedModel to a TFLite file, and check that it computes the same."""
+"""Convert a model to a TFLite file, and check that it computes the same."""
 
 import argparse
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from prelite.cli import flags
 from prelite.cli.targets import check_apart
-from prelite.common.files import staging, write_files
+from prelite.common.files import real_path, staging, write_files
 from prelite_passes.errors import PreliteError, UsageError
 
 
@@ -54,6 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="ports|variables",
         help="who holds a stream's state: the caller (the default) or the file",
     )
+    add("--strip", action="store_true", help="drop tensor names and metadata; signatures stay")
     add("--no-verify", action="store_true", help="do not compare the result with the model")
     add("--report", type=Path, metavar="OUT.json", help="also write the report, as JSON")
 
@@ -72,6 +73,8 @@ def run(arguments: argparse.Namespace) -> int:
     targets = [path for path in (arguments.output, header, arguments.report) if path]
     check_apart([arguments.model, arguments.calibration, arguments.inputs], targets)
     _check_targets(targets)
+    if header:
+        c_source.check_header(header)
     with _reporting_failure(arguments), display.progress(enabled=not arguments.verbose) as progress:
         result = convert(
             arguments.model,
@@ -91,12 +94,15 @@ def run(arguments: argparse.Namespace) -> int:
             trust=arguments.trust,
             streaming=arguments.streaming,
             state=arguments.state,
+            strip=arguments.strip,
             verify=not arguments.no_verify,
             progress=progress,
         )
     files = {arguments.output: result.content}
     if header:
-        files = c_source.c_files(arguments.output, result.content, result.report.micro)
+        streams = (each.stream for each in result.report.signatures.values())
+        states = {key for stream in streams if stream for key in stream.states}
+        files = c_source.c_files(arguments.output, result.content, result.report.micro, states)
     if arguments.report:
         files[arguments.report] = result.report.to_json().encode()
     write_files(files)
@@ -122,7 +128,7 @@ def _reporting_failure(arguments: argparse.Namespace) -> Iterator[None]:
 def _check_targets(targets: Sequence[Path]) -> None:
     """Fail now, rather than after the conversion."""
     files = [path for path in targets if not (path.is_char_device() or path.is_fifo())]
-    if len({path.resolve() for path in files}) < len(files):
+    if len({real_path(path) for path in files}) < len(files):
         raise UsageError("--output and --report name the same file")
     for path in files:
         if path.is_dir():

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from prelite.api.prepare import Preparation
 from prelite.cli.common import plain
-from prelite.driver.report import Report
+from prelite.driver.report import Deployment, Report
 from prelite.verification.comparison import Comparison, rounded_up
 from prelite.verification.result import Verification
 from prelite_passes.pipeline.remarks import Layer
@@ -130,6 +130,16 @@ def _deployment(report: Report) -> Iterator[tuple[str, str]]:
         yield "register", ", ".join(report.micro.ops)
     elif report.runtime != "interpreter":
         yield "runtime", report.runtime
+    if report.deployment and not report.micro:
+        yield "needs", _needs(report.deployment)
+
+
+def _needs(deployment: Deployment) -> str:
+    version, left = deployment.min_runtime_version, deployment.outside_xnnpack
+    parts = [f"TFLite {version} or later"] if version else []
+    if left is not None:
+        parts.append(f"XNNPACK takes all{' but ' * bool(left)}{', '.join(left)}")
+    return "; ".join(parts)
 
 
 def verdict(verification: Verification) -> tuple[str, str]:

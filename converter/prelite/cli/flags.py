@@ -60,6 +60,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     },
     "--runtime": {"default": "interpreter", "help": "interpreter (the default), compiled or micro"},
     "--streaming": {"action": "store_true", "help": "take the sequence piece by piece"},
+    "--json": {"action": "store_true", "help": "print JSON"},
     "--trust": {
         "action": "store_true",
         "help": "run the model even if it holds code, or touches files or the network",

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add(parser, *flags.MODEL, "--signature", "--recurrent", "--streaming")
     flags.add(parser, "--inputs", "--runtime", "--trust", "--allow-custom-ops", "--allow-flex")
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    flags.add(parser, "--json")
 
 
 def run(arguments: argparse.Namespace) -> int:

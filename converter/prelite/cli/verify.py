@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add(
         parser, *flags.MODEL, "--signature", "--tolerance", "--runtime", "--trust", "--inputs"
     )
+    flags.add(parser, "--streaming", "--json")
     parser.add_argument("file", type=Path, metavar="FILE.tflite", help="the file to check")
 
 
@@ -35,13 +36,25 @@ def run(arguments: argparse.Namespace) -> int:
                 tolerance=arguments.tolerance,
                 runtime=arguments.runtime,
                 trust=arguments.trust,
+                streaming=arguments.streaming,
                 progress=progress,
             )
     except MismatchError as error:
-        display.show_rows([*_details(error.verification)])
+        _show(error.verification, as_text=not arguments.json)
         raise
-    display.show_rows([*_details(result), display.verdict(result)])
+    _show(result, as_text=not arguments.json)
     return 0
+
+
+def _show(result: "Verification", *, as_text: bool) -> None:
+    from prelite.cli import display
+    from prelite.driver.report import as_json
+
+    if as_text:
+        verdict = [] if result.status == "failed" else [display.verdict(result)]
+        display.show_rows([*_details(result), *verdict])
+    else:
+        print(as_json(result), end="")
 
 
 def _details(result: "Verification") -> Iterator[tuple[str, str]]:

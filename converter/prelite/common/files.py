@@ -1,5 +1,6 @@
 """Reading files, and writing them atomically: a failure leaves the old one and no partial one."""
 
+import io
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -39,13 +40,20 @@ def write_files(files: Mapping[Path, bytes | Iterable[bytes | memoryview]]) -> N
         for target, content in files.items():
             path = target
             if not (target.is_char_device() or target.is_fifo()):  # A rename would replace those.
-                target = target.resolve() if target.is_symlink() else target
+                target = real_path(target) if target.is_symlink() else target
                 path = staged[target] = stack.enter_context(staging(target)) / "new"
             with _writing(target), path.open("wb") as stream:
                 stream.writelines([content] if isinstance(content, bytes) else content)
         for target, path in staged.items():
             with _writing(target):
                 path.replace(target)
+
+
+def real_path(path: Path) -> Path:
+    try:
+        return path.resolve()
+    except RuntimeError:
+        raise PreliteError("its symbolic links lead in a circle", str(path)) from None
 
 
 def read_file(path: Path) -> bytes:
@@ -57,6 +65,6 @@ def read_file(path: Path) -> bytes:
 
 def decode_text(content: bytes, file: str) -> str:
     try:
-        return content.decode("utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
     except UnicodeDecodeError as error:
         raise PreliteError(f"not UTF-8 text (at byte {error.start})", file) from None

@@ -20,10 +20,11 @@ from prelite.tflite.finish import finish
 from prelite.tflite.micro import fit_to_micro
 from prelite.tflite.signatures import add_aliases, order_ports, output_names
 from prelite.tflite.state_variables import hold_states
+from prelite.tflite.strip import stripped
 from prelite.verification.candidate import Candidate
 from prelite.verification.locate import locate
 from prelite.verification.result import MismatchError, Verification
-from prelite.verification.samples import Samples, fit_samples
+from prelite.verification.samples import Samples, Stored, fit_samples
 from prelite.verification.streams import Pieces
 from prelite.verification.verify import Verifier
 from prelite.workers.tensorflow import converter
@@ -57,17 +58,15 @@ class Attempt:
 
     @cached_property
     def samples(self) -> Samples | None:
-        arrays = self.workspace.calibration
-        return (
-            fit_samples(arrays, self.pieces.whole_signatures(any_length=True)) if arrays else None
-        )
+        return self._fitted(self.workspace.calibration)
 
     @cached_property
     def inputs(self) -> Samples | None:
-        arrays = self.workspace.inputs
-        return (
-            fit_samples(arrays, self.pieces.whole_signatures(any_length=True)) if arrays else None
-        )
+        return self._fitted(self.workspace.inputs)
+
+    def _fitted(self, arrays: Stored | None) -> Samples | None:
+        specs = self.pieces.whole_signatures(any_length=True)
+        return fit_samples(arrays, specs) if arrays else None
 
     @cached_property
     def is_trained(self) -> bool:
@@ -117,7 +116,7 @@ class Attempt:
 
     @cached_property
     def content(self) -> bytes:
-        return flatbuffer.serialize(self.model)
+        return flatbuffer.serialize(stripped(self.model) if self.options.strip else self.model)
 
     @cached_property
     def candidate(self) -> Candidate:
@@ -164,7 +163,8 @@ class Attempt:
         self.workspace.progress("locating the difference")
         is_original = error.verification.reference == "original"
         source = self.prepared.source if is_original else self.prepared.stand_in
-        error.add_place(locate(error, self.candidate, source, self.prepared.runnable))
+        named = replace(self.candidate, content=flatbuffer.serialize(self.model))
+        error.add_place(locate(error, named, source, self.prepared.runnable))
         if worst := [each for each in self.quantized.layers if not each.is_float][:_WORST_SHOWN]:
             shares = ", ".join(f"{each.name} {each.share:.0%}" for each in worst)
             error.add_place(f"the layers' shares of the error: {shares}")

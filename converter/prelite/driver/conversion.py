@@ -6,7 +6,7 @@ from prelite.driver.attempt import Attempt
 from prelite.driver.attempts import Attempts, OtherForms, Proposer, unfuse_if_objected
 from prelite.driver.fastest import Race
 from prelite.driver.report import Blocker, Report
-from prelite.driver.reporting import micro_needs, report_on
+from prelite.driver.reporting import deployment, micro_needs, report_on
 from prelite.driver.workspace import Workspace
 from prelite.runtimes.litert import LITERT
 from prelite.verification.result import MismatchError
@@ -24,8 +24,7 @@ class Conversion:
 
 def run_conversion(workspace: Workspace) -> Conversion:
     """Any error but wrong usage is raised with the report so far, as its `report`."""
-    if workspace.options.verify:
-        LITERT.start()
+    LITERT.start()
     attempts, race, others = Attempts(workspace, workspace.options), Race(), OtherForms()
     try:
         attempt = _settle(attempts, [race.propose, unfuse_if_objected], others)
@@ -43,6 +42,7 @@ def run_conversion(workspace: Workspace) -> Conversion:
         note = f"converted with --recurrent {form}, since with the default form {failure.message}"
         verification = replace(verification, notes=[note, *verification.notes])
     report = replace(report_on(attempt), verification=verification, micro=micro)
+    report = replace(report, deployment=deployment(attempt))
     if FASTEST in workspace.options.forms:
         flags = [word for each in attempt.options.forms.entries() for word in ("--recurrent", each)]
         report = replace(report, timings=race.timings, reproduce=flags)

@@ -40,6 +40,7 @@ class Options:
     keep_float: tuple[str, ...] = ("auto",)
     allow_custom_ops: bool = False
     allow_flex: bool = False
+    strip: bool = False
     verify: bool = True
     tolerance: float | None = None
     trust: bool = False
@@ -114,7 +115,7 @@ class Options:
             message = f"Micro has no kernels for {self.quantize} weights"
             raise UsageError(message, hint="use --quantize int8 or int16x8")
         if self.runtime == "micro" and not find_spec("tflite_micro"):
-            hint = "run: pip install 'prelite[micro]'"
+            hint = "on Linux for x86, the one system that has it, run: pip install 'prelite[micro]'"
             raise PreliteError("--runtime micro needs the tflite-micro package", hint=hint)
 
     @property

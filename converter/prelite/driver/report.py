@@ -42,6 +42,13 @@ class Quantization:
 
 
 @dataclass(frozen=True)
+class Deployment:
+    min_runtime_version: str | None
+    outside_xnnpack: dict[str, int] | None
+    """The ops that the default CPU backend leaves over; None if LiteRT cannot load the file."""
+
+
+@dataclass(frozen=True)
 class Blocker:
     message: str
     where: str
@@ -69,10 +76,15 @@ class Report:
     """The flags that make the choice of `fastest` again."""
     advice: Sequence[str] = ()
     blockers: Sequence[Blocker] = ()
+    deployment: Deployment | None = None
 
     def to_json(self) -> str:
-        fields = asdict(self, dict_factory=lambda pairs: {k: _finite(v) for k, v in pairs})
-        return json.dumps({"format_version": FORMAT_VERSION, **fields}, indent=2) + "\n"
+        return as_json(self)
+
+
+def as_json(result: Report | Verification) -> str:
+    fields = asdict(result, dict_factory=lambda pairs: {k: _finite(v) for k, v in pairs})
+    return json.dumps({"format_version": FORMAT_VERSION, **fields}, indent=2) + "\n"
 
 
 def _finite(value: object) -> object:

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from prelite.driver import fastest
 from prelite.driver.attempt import Attempt
-from prelite.driver.report import Input, Quantization, Report, Signature
+from prelite.driver.report import Deployment, Input, Quantization, Report, Signature
 from prelite.runtimes import litert
 from prelite.tflite import flatbuffer
 from prelite.tflite.c_source import Micro
 from prelite.tflite.signatures import output_names, ports, scale_and_zero
+from prelite.workers.process import JobError, WorkerCrashError
 from prelite_passes.pipeline import Remark
 
 _FLEX = "Flex"
@@ -53,6 +54,14 @@ def micro_needs(attempt: Attempt) -> Micro | None:
         return None
     ops = sorted(flatbuffer.count_ops(attempt.model)[0])
     return Micro(litert.micro.arena_size(attempt.content), ops)
+
+
+def deployment(attempt: Attempt) -> Deployment:
+    try:
+        outside = litert.delegation.outside_xnnpack(attempt.content)
+    except (JobError, WorkerCrashError):  # With --no-verify, the file is written all the same.
+        outside = None
+    return Deployment(flatbuffer.min_runtime_version(attempt.model), outside)
 
 
 def _signatures(attempt: Attempt) -> dict[str, Signature]:

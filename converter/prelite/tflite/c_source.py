@@ -1,11 +1,24 @@
 """A TFLite file as C++ source, for a device that has no file system."""
 
+import json
+import math
 import re
+from codecs import BOM_UTF8
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from ai_edge_litert import schema_py_generated as schema
+
+from prelite.common.files import read_file
+from prelite.tflite import flatbuffer
+from prelite.tflite.signatures import scale_and_zero
+from prelite_passes.errors import PreliteError
+from prelite_passes.ir.names import Names
+
 SUFFIXES = (".cc", ".cpp")
 
+_MARK = "// Written by prelite."
 _BYTES_PER_LINE = 16
 _IRREGULAR = {
     "BATCH_MATMUL": "BatchMatMul",
@@ -26,19 +39,32 @@ def resolver_method(op: str) -> str:
     return "Add" + _IRREGULAR.get(op, op.title().replace("_", ""))
 
 
-def c_files(path: Path, content: bytes, micro: Micro | None) -> dict[Path, bytes]:
-    """The header and the source. No name from the model appears in either."""
-    name = "g_" + re.sub(r"[^A-Za-z0-9]+", "_", path.stem).strip("_")
+def check_header(path: Path) -> None:
+    """`path` is not the file that the user named, so it is replaced only if it is ours."""
+    if path.is_file() and not read_file(path).removeprefix(BOM_UTF8).startswith(_MARK.encode()):
+        hint = "move it away, or give the output another name"
+        raise PreliteError("prelite did not write this header, and keeps it", str(path), hint)
+
+
+def c_files(
+    path: Path, content: bytes, micro: Micro | None, states: Collection[str] = ()
+) -> dict[Path, bytes]:
+    """The header and the source. `states` names the outputs that feed the input of their name."""
+    name = "g_" + _identifier(path.stem)
+    model = flatbuffer.parse(content)
     declaration = f"alignas(16) extern const unsigned char {name}_data[{len(content)}]"
     header = [
-        "// Written by prelite.",
+        _MARK,
         "#pragma once",
         "",
         f"{declaration};",
         f"constexpr unsigned int {name}_size = {len(content)};",
+        f"constexpr int {name}_variable_count = {len(flatbuffer.variable_names(model))};",
+        *_ports(name, model, states),
     ]
     if micro:
         header += [
+            "",
             f"constexpr unsigned int {name}_arena_size = {micro.arena_size};",
             f"constexpr unsigned int {name}_op_count = {len(micro.ops)};",
             "",
@@ -49,10 +75,55 @@ def c_files(path: Path, content: bytes, micro: Micro | None) -> dict[Path, bytes
         ]
     rows = (content[at : at + _BYTES_PER_LINE] for at in range(0, len(content), _BYTES_PER_LINE))
     source = [
-        "// Written by prelite.",
+        _MARK,
         f"{declaration} = {{",
         *(f"  0x{row.hex(',').replace(',', ', 0x')}," for row in rows),
         "};",
     ]
     files = {path.with_suffix(".h"): header, path: source}
     return {file: "\n".join([*lines, ""]).encode() for file, lines in files.items()}
+
+
+def _ports(name: str, model: schema.ModelT, states: Collection[str]) -> Iterator[str]:
+    """Those of the first subgraph, which is the one that an interpreter's indices refer to."""
+    graph = model.subgraphs[0]
+    entry = next(each for each in model.signatureDefs if not each.subgraphIndex)
+    indices: dict[str, dict[str, int]] = {}
+    for side, named, tensors in [
+        ("input", entry.inputs, graph.inputs),
+        ("output", entry.outputs, graph.outputs),
+    ]:
+        own = {port.name.decode(): list(tensors).index(port.tensorIndex) for port in named or ()}
+        indices[side] = own = dict(sorted(own.items(), key=lambda pair: pair[1]))
+        for key, identifier in _identifiers(own).items():
+            scale, zero = scale_and_zero(graph.tensors[tensors[own[key]]]) or (0.0, 0)
+            prefix = f"{name}_{side}_{identifier}"
+            yield "" if identifier == key else f"\n// {json.dumps(key)}"
+            yield f"constexpr int {prefix}_index = {own[key]};"
+            yield f"constexpr float {prefix}_scale = {scale:#.9g}f;"
+            yield f"constexpr int {prefix}_zero_point = {zero};"
+    if fed := [key for key in indices["input"] if key in states]:
+        yield "\n// After each call, these outputs hold what these inputs need in the next."
+        yield f"constexpr int {name}_state_count = {len(fed)};"
+        for side in "output", "input":
+            listed = ", ".join(str(indices[side][key]) for key in fed)
+            yield f"constexpr int {name}_state_{side}s[] = {{{listed}}};"
+        held = [graph.tensors[graph.inputs[indices["input"][key]]] for key in fed]
+        size = sum(math.prod(t.shape or ()) * flatbuffer.dtype(t).itemsize for t in held)
+        yield f"constexpr unsigned int {name}_state_size = {size};"
+
+
+def _identifier(text: str) -> str:
+    """C++ reserves names with two underscores in a row."""
+    return re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")
+
+
+def _identifiers(names: Collection[str]) -> dict[str, str]:
+    """A different one for each. A name that will do as it is keeps itself."""
+    taken = Names(name for name in names if _identifier(name) == name)
+    return {
+        name: name
+        if name and _identifier(name) == name
+        else taken.fresh(_identifier(name) or "port")
+        for name in names
+    }

@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 
 from prelite_passes.errors import PreliteError
 
+MIN_RUNTIME_VERSION = b"min_runtime_version"
+
 _IDENTIFIER = b"TFL3"
 _BUFFER_ALIGNMENT = 16
 _CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
@@ -91,11 +93,24 @@ def require_runtime(model: schema.ModelT, version: str) -> None:
         return [int(part) for part in re.findall(rb"[0-9]{1,9}", text)]
 
     for entry in model.metadata or ():
-        if entry.name == b"min_runtime_version" and entry.buffer:
+        if entry.name == MIN_RUNTIME_VERSION and entry.buffer:
             buffer = model.buffers[entry.buffer]
             if [] < numbers(bytes(buffer.data)) < numbers(version.encode()):
                 padded = version.encode().ljust(len(buffer.data), b"\0")
                 buffer.data = np.frombuffer(padded, np.uint8)
+
+
+def min_runtime_version(model: schema.ModelT) -> str | None:
+    entries = (each for each in model.metadata or () if each.name == MIN_RUNTIME_VERSION)
+    texts = (bytes(model.buffers[each.buffer].data) for each in entries if each.buffer)
+    return next((text.rstrip(b"\0").decode() for text in texts), "") or None
+
+
+def variable_names(model: schema.ModelT) -> list[tuple[bytes, bytes]]:
+    """The container and the name of each resource variable."""
+    options = (op.builtinOptions for graph in model.subgraphs for op in graph.operators or ())
+    handles = (each for each in options if isinstance(each, schema.VarHandleOptionsT))
+    return list(dict.fromkeys((each.container or b"", each.sharedName) for each in handles))
 
 
 def builtin_code(model: schema.ModelT, op: schema.OperatorT) -> int:
