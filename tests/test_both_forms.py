@@ -83,6 +83,7 @@ MODELS = {
     "fuse-map-filter": lambda x: total_of(rows(x).map(tf.sin).filter(lambda v: v[0, 0] > 0)),
     "lower-recurrences": loops.plain,
     "lower-tensor-lists": lambda x: tf.scan(lambda s, row: tf.sin(s) + row, x[0]),
+    "block-loops": lambda x: tf.scan(lambda s, row: tf.sin(s) + row, tf.tile(x[0], [15, 1])),
     "lower-block-cells": lambda x: tf.raw_ops.GRUBlockCell(
         x=x[0], h_prev=-x[0], w_ru=weights(6, 6), w_c=weights(6, 3), b_ru=weights(6), b_c=weights(3)
     )[3],

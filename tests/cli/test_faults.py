@@ -94,7 +94,11 @@ def workers_of(process):
 @needs_linux
 @pytest.mark.parametrize(
     ("number", "outcome"),
-    [(signal.SIGINT, (130, "interrupted\n")), (signal.SIGTERM, (143, "terminated\n"))],
+    [
+        (signal.SIGINT, (130, "interrupted\n")),
+        (signal.SIGTERM, (143, "terminated\n")),
+        (signal.SIGHUP, (129, "terminated\n")),
+    ],
 )
 def test_a_signal(start, number, outcome):
     before = snapshot()
@@ -257,7 +261,6 @@ def recurse():
     [
         (lambda: {}["a\nb"], "KeyError"),
         (recurse, "RecursionError"),
-        (lambda: bytes(1 << 60), "MemoryError"),
     ],
 )
 def test_a_fault_of_our_own(body, name, verbose, capsys):
@@ -265,3 +268,8 @@ def test_a_fault_of_our_own(body, name, verbose, capsys):
     *before, last = capsys.readouterr().err.splitlines()
     assert last.startswith(f"error: this is a fault in prelite ({name}")
     assert before[:1] == (["Traceback (most recent call last):"] if verbose else [])
+
+
+def test_running_out_of_memory_is_no_fault(capsys):
+    assert run_command(lambda: bytes(1 << 60), verbose=False) == 1
+    assert capsys.readouterr().err.startswith("error: out of memory")

@@ -149,3 +149,18 @@ def test_new_values_come_back_exactly():
             assert tensor.array.tolist() == array.tolist()
         else:
             assert tensor.array.tobytes() == array.tobytes()
+
+
+def test_a_stablehlo_loop_is_read_in_its_custom_form():
+    assert_survives("""
+    func.func @f(%n: tensor<i32>, %x: tensor<2xf32>) -> tensor<2xf32> {
+      %0:2 = stablehlo.while(%i = %n, %y = %x) : tensor<i32>, tensor<2xf32> attributes {a = 1}
+       cond {
+        %1 = stablehlo.compare LT, %i, %n, SIGNED : (tensor<i32>, tensor<i32>) -> tensor<i1>
+        stablehlo.return %1 : tensor<i1>
+      } do {
+        %1 = stablehlo.add %y, %x : tensor<2xf32>
+        stablehlo.return %i, %1 : tensor<i32>, tensor<2xf32>
+      }
+      return %0#1 : tensor<2xf32>
+    }""")

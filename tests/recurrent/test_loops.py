@@ -129,7 +129,7 @@ def test_a_mutated_loop_is_either_left_alone_or_still_right():
         mutate(module, random.Random(seed))
         before = type(original).FromString(io.dumps(module, "graphdef"))
         layers = prelite.Pipeline.parse("lower-recurrences").run(module).layers
-        forms += [layer.form if layer.cell != "custom" else "left" for layer in layers]
+        forms += [layer.form if layer.cell != "custom" else "left" for layer in layers] or ["left"]
         if any(layer.cell != "custom" for layer in layers):
             after = type(original).FromString(io.dumps(module, "graphdef"))
             expected = sessions.run(before, "y:0", x=x)

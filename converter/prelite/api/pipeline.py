@@ -16,8 +16,10 @@ _TRANSPARENT_ANCHORS = ("builtin.module", "any")
 
 class Pipeline:
     def __init__(self, passes: Iterable[Pass] = ()) -> None:
+        self.steps = tuple(passes)
+        """As given. In `passes`, neighbours that TensorFlow runs together are one."""
         merged: list[Pass] = []
-        for step in passes:
+        for step in self.steps:
             if merged and (both := merged[-1].merged_with(step)):
                 merged[-1] = both
             else:
@@ -57,7 +59,7 @@ def _passes(steps: Iterable[Step], anchors: tuple[str, ...]) -> Iterator[Pass]:
 
 
 def _tensorflow_pass(step: Step, anchors: tuple[str, ...]) -> Pass:
-    from prelite.driver.tensorflow_passes import TensorFlowPasses, UnknownPassError
+    from prelite.driver.tensorflow_passes import WELL_KNOWN, TensorFlowPasses, UnknownPassError
 
     nested = step
     for anchor in reversed(anchors):
@@ -65,5 +67,6 @@ def _tensorflow_pass(step: Step, anchors: tuple[str, ...]) -> Pass:
     try:
         return TensorFlowPasses.of(nested)
     except UnknownPassError:
-        hint = nearest(step.name, known_passes(), cutoff=0)
+        hint = nearest(step.name, [*known_passes(), *WELL_KNOWN], cutoff=0.7, or_begun=True)
+        hint = hint or "prelite-opt --list-passes shows ours; TensorFlow's go by their own names"
         raise UsageError(f"unknown pass '{step.name}'", hint=hint) from None

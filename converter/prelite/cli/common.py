@@ -7,13 +7,14 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from prelite_passes.errors import PreliteError, UsageError
 
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
-_TERMINATED = 143
+_SIGNALLED = 128
+_STOPPING = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
 
 
 def plain(text: str) -> str:
@@ -34,22 +35,27 @@ class _PlainFormatter(logging.Formatter):
 
 
 class _Terminated(KeyboardInterrupt):
-    """SIGTERM, raised so that it unwinds and cleans up as Ctrl-C does."""
+    """A signal to stop, raised so that it unwinds and cleans up as Ctrl-C does."""
 
 
 @contextmanager
-def _unwinding_on_sigterm() -> Iterator[None]:
-    def terminate(*_: object) -> None:
-        raise _Terminated
+def _unwinding_on_signals() -> Iterator[None]:
+    def terminate(number: int, _: object) -> None:
+        for each in previous:  # A closing terminal sends its signal twice.
+            signal.signal(each, signal.SIG_IGN)
+        raise _Terminated(number)
 
-    if threading.current_thread() is not threading.main_thread():  # Only it may set a handler.
-        yield
-        return
-    previous = signal.signal(signal.SIGTERM, terminate)
+    is_main = threading.current_thread() is threading.main_thread()  # Only it may set a handler.
+    # `nohup` asks for its signal to be ignored.
+    heeded = [each for each in _STOPPING if is_main and signal.getsignal(each) != signal.SIG_IGN]
+    previous = {each: signal.getsignal(each) for each in heeded}
     try:
+        for each in heeded:
+            signal.signal(each, terminate)
         yield
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for each, handler in previous.items():
+            signal.signal(each, handler)
 
 
 def _settle_stdout() -> None:
@@ -76,15 +82,16 @@ def run_command(body: Callable[[], int], *, verbose: bool) -> int:
     log.addHandler(handler)
     log.setLevel(logging.DEBUG if verbose else logging.WARNING)
     try:
-        with _unwinding_on_sigterm():
+        with _unwinding_on_signals():
             status = body()
             sys.stdout.flush()
     except PreliteError as error:
         print_error(error)
         return 2 if isinstance(error, UsageError) else 1
-    except _Terminated:
-        print("terminated", file=sys.stderr)
-        return _TERMINATED
+    except _Terminated as stop:
+        with suppress(OSError):  # The terminal may be gone.
+            print("terminated", file=sys.stderr)
+        return _SIGNALLED + int(stop.args[0])
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return _INTERRUPTED
@@ -92,6 +99,9 @@ def run_command(body: Callable[[], int], *, verbose: bool) -> int:
         return _BROKEN_PIPE
     except OSError as error:
         print_error(PreliteError(error.strerror or str(error), str(error.filename or "")))
+        return 1
+    except MemoryError:
+        print_error(PreliteError("out of memory: the model is too large at these shapes"))
         return 1
     except Exception as error:
         _print_fault(error, verbose=verbose)

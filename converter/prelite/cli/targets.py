@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from prelite.common.files import real_path
 from prelite.formats.recognition import SAVED_MODEL_FILES, saved_model_folder
 from prelite_passes.errors import PreliteError
 
@@ -11,12 +12,13 @@ def check_apart(inputs: Iterable[str | Path | None], outputs: Iterable[str | Pat
     """Refuse an output that is one of the inputs, or lies in an input SavedModel."""
     targets = [Path(each) for each in outputs if each]
     for given in map(Path, filter(None, inputs)):
+        real_path(given)
         source = saved_model_folder(given) or given
         if not (source.is_file() or any((source / name).exists() for name in SAVED_MODEL_FILES)):
             continue
         for target in targets:
             # `samefile` also sees through a file system that ignores case.
-            real = target.resolve()
+            real = real_path(target)
             if any(each.exists() and each.samefile(source) for each in (real, *real.parents)):
                 raise PreliteError(
                     "the output would overwrite the input, or lie inside it",

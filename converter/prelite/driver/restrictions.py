@@ -1,9 +1,11 @@
 """What a runtime or a number format rules out."""
 
+import math
 from collections.abc import Mapping
 
 from prelite.driver.options import Options
 from prelite.verification.specs import InputSpec
+from prelite_passes.cleanup.input_shapes import MAX_SIZE
 from prelite_passes.errors import PreliteError
 from prelite_passes.recurrent.manifest import Manifest
 
@@ -36,6 +38,8 @@ def fusion_objection(options: Options, manifest: Manifest) -> str:
 
 
 def check_inputs(options: Options, signatures: Mapping[str, Mapping[str, InputSpec]]) -> None:
+    if options.batch_size or options.input_shapes.entries:
+        _check_counts(signatures)
     if options.runtime != "micro":
         return
     for specs in signatures.values():
@@ -51,3 +55,12 @@ def check_inputs(options: Options, signatures: Mapping[str, Mapping[str, InputSp
             f"Micro runs one signature, and the model has {', '.join(signatures)}",
             hint="choose one with --signature",
         )
+
+
+def _check_counts(signatures: Mapping[str, Mapping[str, InputSpec]]) -> None:
+    for name, spec in (pair for specs in signatures.values() for pair in specs.items()):
+        if (count := math.prod(size or 1 for size in spec.shape or ())) > MAX_SIZE:
+            raise PreliteError(
+                f"the input '{name}' would hold {count:,} values, more than TFLite can count",
+                hint="give a smaller --batch-size or --input-shape",
+            )

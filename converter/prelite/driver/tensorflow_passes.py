@@ -26,6 +26,14 @@ from prelite_passes.ir.verifier import verify
 from prelite_passes.pipeline import Context, Pass
 from prelite_passes.pipeline.syntax import Step
 
+WELL_KNOWN = (
+    *("canonicalize", "cse", "inline", "sccp", "symbol-dce", "tf-standard-pipeline", "tf-optimize"),
+    *("tf-shape-inference", "tf-executor-island-coarsening", "tf-executor-graph-pruning"),
+    *("tf-executor-to-functional-conversion", "tf-functional-to-executor-conversion"),
+    *("tf-functional-control-flow-to-regions", "tf-region-control-flow-to-functional"),
+)
+"""To suggest for a mistyped name, since TensorFlow does not list its passes."""
+
 _KEEPER = "PreliteKeepFunctions"
 _WAS_FUNC_CALL = "_prelite_func_call"
 

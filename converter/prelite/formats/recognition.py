@@ -35,7 +35,7 @@ _RENAMED = (
 )
 
 _LFS_START = b"version https://git-lfs."
-_TEXT_START = rb"(?:\xef\xbb\xbf)?(?:\s|#[^\n]*+)*+"
+_TEXT_START = rb"(?:\xef\xbb\xbf)?(?:\s|#[^\r\n]*+)*+"
 _STARTS: dict[bytes, _Cause] = {
     re.escape(_LFS_START): _LFS,
     rb"PK\x03\x04": ("this is a zip archive", _UNPACK),

@@ -24,9 +24,11 @@ def option(default: Any, help: str) -> Any:
     return dataclasses.field(default=default, metadata={"help": help})
 
 
-def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
-    """A hint that names the closest of `known`, or nothing."""
-    matches = difflib.get_close_matches(name, list(known), n=1, cutoff=cutoff)
+def nearest(name: str, known: Iterable[str], cutoff: float = 0.6, *, or_begun: bool = False) -> str:
+    """A hint that names the closest of `known`, or else one that starts with `name`, or nothing."""
+    names = list(known)
+    matches = difflib.get_close_matches(name, names, n=1, cutoff=cutoff)
+    matches += [each for each in names if or_begun and each.startswith(name)]
     return f"did you mean '{matches[0]}'?" if matches else ""
 
 

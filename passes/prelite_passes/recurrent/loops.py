@@ -4,7 +4,7 @@ from prelite_passes.analysis.counters import counter_starts
 from prelite_passes.analysis.flow import invocations
 from prelite_passes.analysis.inference import Analysis
 from prelite_passes.ir import Function, Node, Uses, Value
-from prelite_passes.ir.types import BOOL, FLOAT32
+from prelite_passes.ir.types import BOOL, FLOAT32, VARIANT
 from prelite_passes.ops.effects import Effect
 from prelite_passes.ops.evaluation import slice_key
 from prelite_passes.ops.facts import Dim
@@ -13,17 +13,36 @@ from prelite_passes.recurrent.body import Body, Formula, Masked
 from prelite_passes.recurrent.counting import trip_count
 from prelite_passes.recurrent.matching import Match, match_cell
 from prelite_passes.recurrent.naming import layer_name
-from prelite_passes.recurrent.recurrence import Mask, NotRecurrentError, Output, Recurrence
+from prelite_passes.recurrent.recurrence import (
+    Mask,
+    NotRecurrentError,
+    Output,
+    Recurrence,
+    check_state_size,
+)
 
 
 def carries_state(loop: Node, analysis: Analysis) -> bool:
-    """Whether the loop is recurrent in the widest sense, and so worth a line in the report."""
     if not (inner := invocations(analysis.module, loop)):
         return False
     body = inner[0].function
     return any(
         before is not after and before.type.dtype == FLOAT32
         for before, after in zip(body.arguments, body.body.results, strict=True)
+    )
+
+
+def reads_a_sequence(loop: Node, analysis: Analysis) -> bool:
+    """Whether it takes steps from the model's data, as a layer does and a generator does not."""
+    body = (invocations(analysis.module, loop) or [])[0].function
+    pairs = zip(body.arguments, body.body.results, strict=True)
+    fixed = (before for before, after in pairs if before is after)
+    data = {v for v in fixed if v.type.dtype in (FLOAT32, VARIANT) and not analysis[v].constant}
+    return any(
+        node.op in ("TensorListGetItem", "GatherV2", "StridedSlice", "Slice")
+        and node.inputs[0] in data
+        and not analysis[node.inputs[1]].constant
+        for node in body.body.nodes
     )
 
 
@@ -42,6 +61,8 @@ class _Finder:
             raise NotRecurrentError("it has side effects, or is fetched whole")
         body, condition = inner
         self._arguments, self._results = body.arguments, body.body.results
+        for before, after in zip(self._arguments, self._results, strict=True):
+            check_state_size(analysis[before].shape if before is not after else ())
         starts = counter_starts(loop, body, analysis)
         self._steps, self._stops_at = trip_count(loop, condition, starts, analysis)
         self._body = Body(loop, body, starts, analysis)

@@ -19,7 +19,7 @@ from prelite_passes.ops.families import CUDNN_OPS
 from prelite_passes.pipeline import Context, Layer, Pass, option
 from prelite_passes.recurrent.cudnn import CudnnOp
 from prelite_passes.recurrent.forms import AUTO, SHARED, Forms, LayerWriter, refusal
-from prelite_passes.recurrent.loops import carries_state, from_loop
+from prelite_passes.recurrent.loops import carries_state, from_loop, reads_a_sequence
 from prelite_passes.recurrent.naming import layer_name
 from prelite_passes.recurrent.recurrence import LAYER_NAME, NotRecurrentError, Recurrence
 from prelite_passes.recurrent.sharing import SharingWriter
@@ -178,7 +178,9 @@ class _Lowering:
         try:
             layer = from_loop(site.function, site.node, site.analysis, site.uses)
         except NotRecurrentError as miss:
-            self._leave(site, Layer(site.name, "custom", "loop", reason=str(miss)))
+            is_named = site.name in dict(self._writer.forms.by_layer)
+            if is_named or reads_a_sequence(site.node, site.analysis):
+                self._leave(site, Layer(site.name, "custom", "loop", reason=str(miss)))
         else:
             self._replace(site, layer, site.node.attrs.get(_UNFUSABLE, ""))
 

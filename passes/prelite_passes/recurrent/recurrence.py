@@ -1,16 +1,19 @@
 """The one description of a recurrent layer, between the finders and the writers."""
 
+import math
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Literal
 
 import numpy as np
 
-from prelite_passes.ir import Array, Builder, Tensor, Value
+from prelite_passes.ir import Array, Builder, Shape, Tensor, Value
 from prelite_passes.ir.types import BOOL
 
 LAYER_NAME = "_prelite_layer"
 """On a call or a loop that a writer made: the name of its layer."""
+
+_MOST_STATE_VALUES = 1 << 24
 
 CellKind = Literal["lstm", "gru", "gru_reset_before", "simple"]
 Size = int | None
@@ -18,6 +21,12 @@ Size = int | None
 
 class NotRecurrentError(Exception):
     """A finder's nearest miss: why this is not the layer that it looks like."""
+
+
+def check_state_size(shape: Shape) -> None:
+    """Proving a layer, and recording its initial state, take memory for each of its values."""
+    if math.prod(size or 1 for size in shape or ()) > _MOST_STATE_VALUES:
+        raise NotRecurrentError(f"its state holds more than {_MOST_STATE_VALUES:,} values")
 
 
 @dataclass(frozen=True)

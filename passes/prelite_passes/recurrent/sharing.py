@@ -14,7 +14,7 @@ from prelite_passes.recurrent.held_layers import hold, layer_of, release
 from prelite_passes.recurrent.recurrence import Output, Recurrence
 from prelite_passes.recurrent.shared_loop import SharedLoop
 
-# `auto` shares a loop only at a batch of 1 and within these limits, where that has always been faster.
+# `auto` shares only at a batch of 1 and within these limits, where it has always been faster.
 _LEAST_STEPS = 16
 _MOST_BYTES = 128 << 10
 """Of all the recurrent weights, with each layer as wide as the widest."""

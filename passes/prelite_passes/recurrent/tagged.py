@@ -16,6 +16,7 @@ from prelite_passes.recurrent.recurrence import (
     NotRecurrentError,
     Output,
     Recurrence,
+    check_state_size,
     from_diagonals,
 )
 
@@ -54,6 +55,7 @@ def from_tagged_call(
     steps, batch = shape[:2] if time_major else shape[1::-1]
     if batch and any(analysis[state].shape != (batch, units) for state in call.inputs[1:3]):
         raise NotRecurrentError(f"its initial state is not known to be {batch} by {units}")
+    check_state_size((batch, units))
     if uses.is_used(call.outputs[4]):
         raise NotRecurrentError("its fifth result is used, which the fused op does not give")
     sequence = Output.SEQUENCE if time_major else Output.BATCH_MAJOR_SEQUENCE

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cache
 
+from prelite.cli.version import add_version
+
 _FORMATS = ("graphdef", "pbtxt", "mlir")
 _FLAG = re.compile(r"--?(?P<name>[A-Za-z][\w.-]*)(?:=(?P<value>.*))?", re.DOTALL)
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
@@ -87,6 +89,7 @@ def _parser() -> argparse.ArgumentParser:
     switch("--allow-unregistered-dialect", "accept ops of dialects that tf-opt does not have")
     switch("--list-passes", "list the passes with their options, and exit")
     switch("--verbose", "show TensorFlow's log")
+    add_version(parser)
 
     add = parser.add_argument_group("printing MLIR").add_argument
     switch("--mlir-print-op-generic", "print every op in the generic form")

@@ -21,14 +21,14 @@ from prelite.cli.targets import check_apart
 from prelite.driver.context import new_context
 from prelite_passes.errors import PreliteError, UsageError
 from prelite_passes.ir import Module
-from prelite_passes.pipeline import Context
+from prelite_passes.pipeline import Context, PassManager
 from prelite_passes.pipeline.manager import Observer
 
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.run_reproducer and arguments.steps:
         raise UsageError("--run-reproducer brings its own pipeline", hint="name no other pass")
-    pipeline = Pipeline(each for text in arguments.steps for each in _parse(text).passes)
+    pipeline = Pipeline(each for text in arguments.steps for each in _parse(text).steps)
     format = "mlir" if arguments.run_reproducer else arguments.source_format
     # A reproducer that is replayed may write itself again.
     reproducer = None if arguments.run_reproducer else arguments.reproducer
@@ -114,13 +114,15 @@ class _Run:
         return module
 
     def _transform(self, chunk: Source, module: Module, context: Context) -> Module:
+        dumps = Dumps(self._arguments, self._output.render)
         observers: list[Observer] = [
-            Dumps(self._arguments, self._output.render),  # Outermost, or it would be timed.
+            dumps,  # Outermost, or it would be timed.
             partial(self._statistics.observe, context.remarks),
             self._timing.observe,
         ]
         try:
-            self._pipeline.run(module, context, observers)
+            passes = self._pipeline.steps if dumps.is_on else self._pipeline.passes
+            PassManager(passes).run(module, context, observers)
         except Exception:
             self._save_reproducer(chunk)
             raise

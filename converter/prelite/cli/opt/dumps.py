@@ -30,9 +30,13 @@ class Dumps:
             or (self._only_changes and not self._after)
         )
 
+    @property
+    def is_on(self) -> bool:
+        return bool(self._before or self._after or self._before_all or self._after_all)
+
     @contextmanager
     def __call__(self, step: Pass, module: Module) -> Iterator[None]:
-        names = set(re.findall(r"[\w.-]+", str(step)))  # One step may be several TensorFlow passes.
+        names = set(re.findall(r"[\w.-]+", str(step)))  # It may be nested, and have options.
         after = self._after_all or bool(names & self._after)
         kind = type(step).__name__
         if self._before_all or names & self._before:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from prelite.common.files import decode_text
 from prelite.formats import io
 from prelite_passes.errors import UsageError
 from prelite_passes.ir import Module
@@ -52,9 +53,10 @@ class Source:
         """The parts between marker lines, each with its line number in the whole file."""
         comment = comment_of(self.format, "--split-input-file")
         line = self.first_line
-        for part in re.split(rf"(?m)^[ \t]*{comment} -----.*\n?".encode(), self.content):
-            yield replace(self, content=part, first_line=line)
-            line += part.count(b"\n") + 1
+        text = decode_text(self.content, self.file)
+        for part in re.split(rf"(?m)^[ \t]*{comment} -----.*\n?", text):
+            yield replace(self, content=part.encode(), first_line=line)
+            line += part.count("\n") + 1
 
 
 def comment_of(format: str, flag: str) -> str:

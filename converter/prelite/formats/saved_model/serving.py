@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
+from prelite.common.files import real_path
 from prelite.formats import schema
 from prelite.formats.endpoints import GraphIndex
 from prelite.formats.graphdef.tensors import write_shape
@@ -174,7 +175,7 @@ def check_assets(module: Module, *, follow_links: bool = False) -> None:
     named = [folder / "assets" / asset.filename.replace("\0", "") for asset in asset_files(module)]
     for path in (*named, *folder.glob("assets*/**/*")):
         is_link = Path(os.path.normpath(path)).is_relative_to(folder)
-        if not path.resolve().is_relative_to(folder) and not (is_link and follow_links):
+        if not real_path(path).is_relative_to(folder) and not (is_link and follow_links):
             hint = "pass --trust if you made these links, as a download cache does" * is_link
             raise PreliteError(
                 f"the asset '{path}' lies outside the model's folder", str(folder), hint

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from prelite.common.files import staging
+from prelite.common.files import real_path, staging
 from prelite.formats.graphdef.encoding import to_binary
 from prelite.formats.graphdef.reader import ArgumentOrigin
 from prelite.formats.graphdef.tensors import read_shape, write_shape
@@ -24,7 +24,7 @@ _COMPANIONS = ("variables", "assets", "assets.extra", "debug", "keras_metadata.p
 
 def write_saved_model(module: Module, target: Path, manifest: Manifest | None = None) -> None:
     origin: SavedModelOrigin = module.origin
-    target = target.resolve()
+    target = real_path(target)
     _check_replaceable(target, origin.folder.resolve())
     content = to_binary(_saved_model_proto(module, origin))
     with staging(target) as scratch:

@@ -1,5 +1,6 @@
-"""The custom syntax of `func`, `cf`, `arith` and `tf_device`."""
+"""The custom syntax of `func`, `cf`, `arith`, `tf_device` and `stablehlo.while`."""
 
+import re
 from collections.abc import Callable
 
 from prelite.formats.mlir.text.attribute_parser import read_attribute
@@ -239,6 +240,29 @@ def _replicate(syntax: Syntax, op: Op) -> None:
     op.types = [value.type for value in blocks[-1].results for _ in range(int(copies))]
 
 
+def _hlo_while(syntax: Syntax, op: Op) -> None:
+    """Both regions take the loop's values under the same names."""
+    scanner = syntax.scanner
+
+    def start() -> tuple[re.Match[str], Use]:
+        name = scanner.take(VALUE_NAME, "a value's name")
+        scanner.expect("=")
+        return name, read_use(scanner)
+
+    starts = scanner.enclosed("(", start)
+    op.types = read_types(scanner) if scanner.accept(":") else []
+    syntax.operands(op, [use for _, use in starts], op.types)
+    if scanner.accept_word("attributes"):
+        syntax.attributes(op)
+    for word in "cond", "do":
+        scanner.expect_word(word)
+        parameters = [
+            Parameter(name[0], syntax.argument(type), name.start())
+            for (name, _), type in zip(starts, op.types, strict=True)
+        ]
+        op.regions.append(syntax.region(op, parameters))
+
+
 CUSTOM_SYNTAX: dict[str, Form] = {
     **EXECUTOR_SYNTAX,
     **dict.fromkeys(SAME_TYPE_OPS, _as_written(_same_type)),
@@ -257,6 +281,7 @@ CUSTOM_SYNTAX: dict[str, Form] = {
     "cf.br": _branch,
     "cf.cond_br": _conditional_branch,
     "cf.assert": _as_written(_assert),
+    **dict.fromkeys(("stablehlo.while", "mhlo.while"), _hlo_while),
     "tf_device.return": terminator,
     "tf_device.replicate": _replicate,
     "tf_device.remote_run": _as_written(_remote_run),

@@ -34,7 +34,7 @@ def _text(content: bytes | str, file: str) -> str:
     if content.startswith(_BYTECODE):
         hint = "turn it into text with mlir-opt or tf-opt first"
         raise PreliteError("this is MLIR bytecode, and only text can be read", file, hint)
-    return decode_text(content, file).replace("\r\n", "\n")
+    return decode_text(content, file)
 
 
 def _top_level(parser: Parser) -> Block:
