@@ -47,3 +47,17 @@ fuzz: install
 
 firmware: install
 	$(BIN)/python -m benchmarks.firmware '$(or $(MICRO),$(error give MICRO=path/to/tflite-micro))'
+
+# Each version gets an environment of its own, in which installing prelite must leave it in place.
+VERSIONS := 2.16.2 2.19.1 2.22.1
+QUICK_TESTS := tests/api tests/cli/test_convert.py tests/control_flow tests/formats/test_graphdef.py \
+	tests/quantization tests/recurrent/test_loops.py tests/streaming/test_stream.py tests/verification
+
+versions: $(VERSIONS:%=version-%)
+
+version-%:
+	$(PYTHON) -m venv build/tensorflow-$*
+	build/tensorflow-$*/bin/pip install --quiet tensorflow==$* 'tf-keras==$(basename $*).*'
+	build/tensorflow-$*/bin/pip install --quiet --editable '.[dev]'
+	build/tensorflow-$*/bin/pip freeze | grep -x tensorflow==$*
+	build/tensorflow-$*/bin/pytest -n 2 --dist loadfile $(QUICK_TESTS)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import layers
 
 from benchmarks.record import DOCS
@@ -109,9 +110,9 @@ def _cases() -> list[tuple[str, keras.Model, str]]:
 
 
 def _error(label: str, model: keras.Model, options: str, flags: list[str]) -> float:
-    model.export("model", verbose=False)
+    model.export("model", verbose=False, input_signature=[tf.TensorSpec((1, 12, 3), name="x")])
     np.savez("data.npz", x=(samples := normal(100, 12, 3)))
-    target = "--batch-size 1 --runtime micro --quantize int8 --calibration data.npz --quantize-io"
+    target = "--runtime micro --quantize int8 --calibration data.npz --quantize-io"
     run_script(f"prelite convert model -o model.cc {target} --strip {options}")
     has_ports = options == "--streaming"
     invoke = "Step(interpreter, call == 0)" if has_ports else "interpreter->Invoke()"

@@ -83,7 +83,6 @@ MODELS = {
     "fuse-map-filter": lambda x: total_of(rows(x).map(tf.sin).filter(lambda v: v[0, 0] > 0)),
     "lower-recurrences": loops.plain,
     "lower-tensor-lists": lambda x: tf.scan(lambda s, row: tf.sin(s) + row, x[0]),
-    "block-loops": lambda x: tf.scan(lambda s, row: tf.sin(s) + row, tf.tile(x[0], [15, 1])),
     "lower-block-cells": lambda x: tf.raw_ops.GRUBlockCell(
         x=x[0], h_prev=-x[0], w_ru=weights(6, 6), w_c=weights(6, 3), b_ru=weights(6), b_c=weights(3)
     )[3],
@@ -122,10 +121,11 @@ def test_regions_which_only_mlir_has_are_outlined():
 
 
 def test_every_pass_is_shown_to_fire():
-    """The others need TensorFlow 1 or signatures, and have tests of their own."""
+    """The others need TensorFlow 1, signatures or other passes, and have tests of their own."""
     covered = {*MODELS, *(each.partition("{")[0] for each in ON_PROGRAMS), "outline-regions"}
     assert BUILT_IN.keys() - covered == {
         "stream-recurrences",
+        "block-loops",
         "functionalize-control-flow",
         "tensor-arrays-to-lists",
     }

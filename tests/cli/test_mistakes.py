@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import tensorflow as tf
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import prelite
 from fixtures import loops
@@ -91,3 +92,17 @@ def test_a_generator_is_no_recurrent_layer():
 
     model = save(Path("m"), serving_default=(generate, {"x": tf.TensorSpec([1, 3])}))
     assert not prelite.convert(model).report.layers
+
+
+def test_weights_over_2_gb_are_refused_unread():
+    """The graph claims a larger variable than the checkpoint holds, so reading it would fail."""
+    table = tf.Variable(weights(7, 3))
+    spec = {"x": tf.TensorSpec([1], tf.int32)}
+    model = save(Path("m"), table, serving_default=(lambda x: tf.gather(table, x), spec))
+    proto = SavedModel.FromString((model / "saved_model.pb").read_bytes())
+    for node in (n for n in proto.meta_graphs[0].graph_def.node if n.op == "VarHandleOp"):
+        node.attr["shape"].shape.dim[0].size = 200_000_000
+    (model / "saved_model.pb").write_bytes(proto.SerializeToString())
+    with pytest.raises(prelite.PreliteError, match=r"would take 2\.4 GB") as failure:
+        prelite.convert(model)
+    assert "--quantize dynamic" in failure.value.hint

@@ -1,5 +1,6 @@
 """One attempt at a model: prepare, convert, quantize, finish and verify, under one `Options`."""
 
+import gc
 from dataclasses import replace
 from functools import cached_property
 
@@ -32,6 +33,7 @@ from prelite_passes.errors import PreliteError, UsageError
 from prelite_passes.pipeline import Remarks
 
 _VERIFIED_SAMPLES, _WORST_SHOWN = 64, 8
+_WORTH_COLLECTING = 16 << 20
 _NO_VERIFY = "pass --no-verify to write the file anyway"
 
 
@@ -50,7 +52,10 @@ class Attempt:
     @cached_property
     def prepared(self) -> Prepared:
         self.workspace.progress("preparing")
-        return prepare_for_converter(self.workspace, self.options, new_context(self.remarks))
+        prepared = prepare_for_converter(self.workspace, self.options, new_context(self.remarks))
+        if (prepared.folder / "saved_model.pb").stat().st_size > _WORTH_COLLECTING:
+            gc.collect()  # The IR has cycles. Its weights should go before the converter starts.
+        return prepared
 
     @cached_property
     def pieces(self) -> Pieces:

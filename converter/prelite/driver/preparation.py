@@ -9,7 +9,7 @@ from typing import Literal
 from prelite.common.calls import Ports, SavedGraph
 from prelite.driver.context import new_context
 from prelite.driver.options import Options
-from prelite.driver.restrictions import fusion_ban
+from prelite.driver.restrictions import check_weights, fusion_ban
 from prelite.driver.versions import warn_if_untried
 from prelite.driver.workspace import Workspace
 from prelite.formats import io
@@ -127,6 +127,7 @@ def prepare_for_converter(workspace: Workspace, options: Options, context: Conte
         check_harmless(module)
     aliases = equal_signatures(module)
     keep_for_serving(module, own := [name for name in names if name not in aliases])
+    check_weights(options, module)
     _take_ranks(module, workspace.inputs or workspace.calibration or {}, options)
     op_locations = _op_locations(module)
     folder = stand_in = workspace.new_folder()

@@ -5,9 +5,14 @@ from collections.abc import Mapping
 
 from prelite.driver.options import Options
 from prelite.verification.specs import InputSpec
+from prelite_passes.analysis.flow import live_nodes
 from prelite_passes.cleanup.input_shapes import MAX_SIZE
 from prelite_passes.errors import PreliteError
+from prelite_passes.ir import Module
 from prelite_passes.recurrent.manifest import Manifest
+
+_SHRINKING = {None: 1, "float16": 2}
+"""By how much a mode shrinks float32 weights. The integer modes do so by 4."""
 
 
 def fusion_ban(options: Options) -> str:
@@ -64,3 +69,19 @@ def _check_counts(signatures: Mapping[str, Mapping[str, InputSpec]]) -> None:
                 f"the input '{name}' would hold {count:,} values, more than TFLite can count",
                 hint="give a smaller --batch-size or --input-shape",
             )
+
+
+def check_weights(options: Options, module: Module) -> None:
+    """Refuse a model whose variables alone would overfill the file, before any is read."""
+    live = (module.variables.get(node.name) for node in live_nodes(module, module.graph))
+    stored = sum(
+        math.prod(size or 0 for size in tensor.shape or ()) * tensor.dtype.numpy.itemsize
+        for tensor in live
+        if tensor and tensor.dtype.numpy
+    )
+    if (size := stored // _SHRINKING.get(options.quantize, 4)) > MAX_SIZE:
+        can_shrink = stored // 4 <= MAX_SIZE
+        raise PreliteError(
+            f"the weights would take {size / 1e9:.1f} GB, and a TFLite file holds 2 GB",
+            hint="try --quantize dynamic" if can_shrink else "convert parts of it, with --fetch",
+        )

@@ -10,6 +10,7 @@ from ai_edge_litert.tools.flatbuffer_utils import opcode_to_name
 from prelite.tflite import flatbuffer
 
 _Op = schema.BuiltinOperator
+_LARGE_BYTES = 1 << 16
 _NEVER_TAKEN = (_Op.WHILE, _Op.IF, _Op.CALL_ONCE, _Op.CUSTOM)
 
 
@@ -18,6 +19,7 @@ def outside_xnnpack(content: bytes) -> dict[str, int]:
     model = flatbuffer.parse(content)
     builtin, custom = flatbuffer.count_ops(model)
     graph = _as_one_graph(model)
+    _share_weights(model)
     interpreter = Interpreter(model_content=flatbuffer.serialize(model))
     with contextlib.suppress(RuntimeError):  # Open sizes count as 1, which a kernel may refuse.
         interpreter.allocate_tensors()
@@ -32,6 +34,19 @@ def outside_xnnpack(content: bytes) -> dict[str, int]:
                 pending += op.inputs
     left = builtin - Counter(opcode_to_name(model, op.opcodeIndex) for op in taken) + custom
     return dict(sorted(left.items()))
+
+
+def _share_weights(model: schema.ModelT) -> None:
+    """Their values decide nothing, so one buffer serves all of a size, and the file stays small."""
+    first_of_size: dict[int, int] = {}
+    for tensor in model.subgraphs[0].tensors:
+        data = model.buffers[tensor.buffer].data
+        if data is not None and len(data) > _LARGE_BYTES and not tensor.sparsity:
+            tensor.buffer = first_of_size.setdefault(len(data), tensor.buffer)
+    used = {tensor.buffer for tensor in model.subgraphs[0].tensors}
+    model.buffers = [
+        each if at in used else schema.BufferT() for at, each in enumerate(model.buffers)
+    ]
 
 
 def _is_stored(model: schema.ModelT, op: schema.OperatorT) -> bool:

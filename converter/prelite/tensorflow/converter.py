@@ -3,18 +3,40 @@
 import re
 import sys
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.lite.python import lite
 from tensorflow.lite.python.convert_phase import ConverterError
-from tensorflow.lite.python.lite import TFLiteSavedModelConverterV2
+from tensorflow.python.saved_model import loader_impl
 
 from prelite.common.errors import MissingOp, MissingOpsError
 from prelite.tensorflow.folders import in_empty_folder
 from prelite_passes.errors import PreliteError
 
 _LOG_HINT = "run with --verbose to see its log"
+
+
+class _Converter(lite.TFLiteSavedModelConverterV2):  # type: ignore[misc]
+    """Leaves all loading to the native converter.
+
+    The stock class first loads the model in Python, which is slow, loses signatures and keeps
+    several copies of each constant. All that it needs from there is which ops occur.
+    """
+
+    @lite._export_metrics  # type: ignore[untyped-decorator]
+    def convert(self) -> Any:
+        return self._convert_from_saved_model(self._without_constants())
+
+    def _without_constants(self) -> Any:
+        loader = loader_impl.SavedModelLoader(self.saved_model_dir)
+        graph = loader.get_meta_graph_def_from_tags(self._saved_model_tags).graph_def
+        for node in chain(graph.node, *(each.node_def for each in graph.library.function)):
+            if node.op == "Const":
+                node.attr["value"].tensor.ClearField("tensor_content")
+        return type(graph).FromString(graph.SerializeToString())  # Only a copy frees the memory.
 
 
 def convert(
@@ -26,8 +48,7 @@ def convert(
     allow_flex: bool = False,
     quantize: str | None = None,
 ) -> bytes:
-    # `from_saved_model` would load the model in Python first, which is slow and loses signatures.
-    converter = TFLiteSavedModelConverterV2(str(folder.absolute()), set(tags), list(signatures))
+    converter = _Converter(str(folder.absolute()), set(tags), list(signatures))
     converter.allow_custom_ops = allow_custom_ops
     # Left on, it turns each constant infinity into the largest float. A quantizer needs that.
     converter.canonicalizing_inf_as_min_max_float = quantize is not None

@@ -19,6 +19,7 @@ MIN_RUNTIME_VERSION = b"min_runtime_version"
 
 _IDENTIFIER = b"TFL3"
 _BUFFER_ALIGNMENT = 16
+_ROOM_FOR_TABLES = 1 << 20
 _CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
 
 
@@ -78,12 +79,14 @@ def editable_copy(model: schema.ModelT) -> schema.ModelT:
 
 
 def serialize(model: schema.ModelT) -> bytes:
-    builder = _AligningBuilder()
+    stored = sum(len(each.data) for each in model.buffers or () if each.data is not None)
     try:
+        # Growing would copy all that has been written, into twice the room.
+        builder = _AligningBuilder(min(stored + _ROOM_FOR_TABLES, _AligningBuilder.MAX_BUFFER_SIZE))
         builder.Finish(model.Pack(builder), file_identifier=_IDENTIFIER)
     except flatbuffers.builder.BuilderSizeError:
         raise PreliteError("the TFLite file would exceed a flatbuffer's 2 GB") from None
-    return bytes(builder.Output())
+    return bytes(memoryview(builder.Bytes)[builder.Head() :])
 
 
 def require_runtime(model: schema.ModelT, version: str) -> None:

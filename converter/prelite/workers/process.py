@@ -25,6 +25,9 @@ log = logging.getLogger("prelite")
 
 _ENVIRONMENT = {
     "CUDA_VISIBLE_DEVICES": "-1",
+    # Or glibc keeps the memory of freed weights, up to 32 MB each.
+    "MALLOC_MMAP_THRESHOLD_": str(4 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(32 << 20),
     "KERAS_BACKEND": "tensorflow",
     # oneDNN reorders sums, and its kernels would blur which ops a CPU can run.
     "TF_ENABLE_ONEDNN_OPTS": "0",

@@ -42,8 +42,8 @@ def softplus(b: Builder, x: Expr) -> Expr:
 def log1p(b: Builder, x: Expr) -> Expr | None:
     if b.target.integers or not x.dtype.is_floating:
         return None
-    # With AVX2, XNNPACK's `log` of an infinity is 88.4.
-    large = b.where(b.equal(x, math.inf), x, b.log(1.0 + x))
+    # With AVX2, XNNPACK's `log` of an infinity or a NaN is about 88.
+    large = b.where(x < math.inf, b.log(1.0 + x), x)
     return b.where(b.abs(x) < 0.5, _log1p_near_zero(b, x), large)
 
 

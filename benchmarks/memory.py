@@ -1,0 +1,60 @@
+"""The peak memory of a conversion's processes together, against the stock converter's."""
+
+import contextlib
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchmarks.measure import Figure, in_new_process, script
+
+
+def measure(folder: Path, rounds: int) -> list[Figure]:
+    figures = []
+    for name in "dense", "LSTM":
+        model, target = in_new_process(_export, name, folder), folder / "model.tflite"
+        peer = peak([sys.executable, "-m", "benchmarks.stock", model, target, "--plain"])
+        for label, flags in ("verified", []), ("--no-verify", ["--no-verify"]):
+            ours = peak([script("prelite"), "convert", model, "-o", target, *flags])
+            figures.append(
+                Figure(f"{name}, 150 MB, {label}", "MB", ours, peer, 1.2, headline=not flags)
+            )
+    return figures
+
+
+def _export(name: str, folder: Path) -> Path:
+    import keras
+    import tensorflow as tf
+
+    if name == "dense":
+        shape, stack = (1, 2500), [keras.layers.Dense(2500, "relu") for _ in range(6)]
+    else:
+        shape, stack = (1, 8, 1536), [keras.layers.LSTM(1536, return_sequences=True) for _ in "ab"]
+    model = keras.Sequential([keras.Input(shape[1:]), *stack])
+    model.export(str(folder / name), verbose=False, input_signature=[tf.TensorSpec(shape)])
+    return folder / name
+
+
+def peak(command: Sequence[str | Path]) -> float:
+    """Megabytes, sampled."""
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    highest = 0.0
+    while process.poll() is None:
+        highest = max(highest, sum(resident(process.pid)))
+        time.sleep(0.005)
+    if process.returncode:
+        raise RuntimeError(f"{command} failed")
+    return highest
+
+
+def resident(pid: int) -> list[float]:
+    """Of a process and of each of its descendants, as Linux gives it."""
+    sizes = []
+    with contextlib.suppress(OSError, IndexError):  # It may just have ended.
+        sizes.append(int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * 4096 / 1e6)
+        for children in Path(f"/proc/{pid}/task").glob("*/children"):
+            sizes += [
+                size for child in children.read_text().split() for size in resident(int(child))
+            ]
+    return sizes
