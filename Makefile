@@ -52,12 +52,23 @@ firmware: install
 VERSIONS := 2.16.2 2.19.1 2.22.1
 QUICK_TESTS := tests/api tests/cli/test_convert.py tests/control_flow tests/formats/test_graphdef.py \
 	tests/quantization tests/recurrent/test_loops.py tests/streaming/test_stream.py tests/verification
+PLATFORMS := macosx_14_0_arm64 manylinux_2_27_aarch64,manylinux2014_aarch64 win_amd64
 
 versions: $(VERSIONS:%=version-%)
 
+# Later Keras releases need NumPy 2. For the test, see the table in docs/installing.md.
+version-2.16.2: PINS := 'keras<3.11'
+version-2.16.2: EXCEPT := -k 'not test_a_named_layer_stays_float'
+
 version-%:
 	$(PYTHON) -m venv build/tensorflow-$*
-	build/tensorflow-$*/bin/pip install --quiet tensorflow==$* 'tf-keras==$(basename $*).*'
+	build/tensorflow-$*/bin/pip install --quiet tensorflow==$* 'tf-keras==$(basename $*).*' $(PINS)
 	build/tensorflow-$*/bin/pip install --quiet --editable '.[dev]'
 	build/tensorflow-$*/bin/pip freeze | grep -x tensorflow==$*
-	build/tensorflow-$*/bin/pytest -n 2 --dist loadfile $(QUICK_TESTS)
+	build/tensorflow-$*/bin/pytest -n 2 --dist loadfile $(QUICK_TESTS) $(EXCEPT)
+
+platforms: install
+	for platform in $(PLATFORMS); do \
+	  $(BIN)/pip install --quiet --dry-run --ignore-installed --only-binary :all: --target build/none \
+	    $$(printf -- '--platform %s ' $$(echo $$platform | tr , ' ')) '.[keras2]' || exit; \
+	done

@@ -30,7 +30,9 @@ def check(tmp_path, function, *xs, owned=(), is_open=False, within=1e-5):
     for _ in range(2):
         actual = run(**inputs)
         for name, expected in named(**{k: tf.constant(v) for k, v in inputs.items()}).items():
-            np.testing.assert_allclose(actual[name], expected.numpy(), within, within, strict=True)
+            wanted = expected.numpy()
+            assert (actual[name].shape, actual[name].dtype) == (wanted.shape, wanted.dtype)
+            np.testing.assert_allclose(actual[name], wanted, within, within)
     assert "CUSTOM" not in oracle.ops(result.content)
     return result
 

@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping
 
 from prelite.driver.options import Options
+from prelite.driver.versions import is_older_than
+from prelite.formats.schema import tensorflow_version
 from prelite.verification.specs import InputSpec
 from prelite_passes.analysis.flow import live_nodes
 from prelite_passes.cleanup.input_shapes import MAX_SIZE
@@ -21,6 +23,8 @@ def fusion_ban(options: Options) -> str:
         return "CompiledModel refuses the fused op's variable tensors"
     if options.quantize == "int16x8":
         return "int16x8 is written as a loop"
+    if options.quantize == "float16" and is_older_than(tensorflow_version(), "2.18"):
+        return "before TensorFlow 2.18, the converter runs out of memory on it in float16"
     is_free = options.runtime == "interpreter" and "fused" not in options.forms
     if is_free and options.quantize in ("int8", "dynamic"):
         return "a quantized loop is faster than the fused op"
