@@ -56,16 +56,15 @@ PLATFORMS := macosx_14_0_arm64 manylinux_2_27_aarch64,manylinux2014_aarch64 win_
 
 versions: $(VERSIONS:%=version-%)
 
-# Later Keras releases need NumPy 2. For the test, see the table in docs/installing.md.
+# Later Keras releases need NumPy 2.
 version-2.16.2: PINS := 'keras<3.11'
-version-2.16.2: EXCEPT := -k 'not test_a_named_layer_stays_float'
 
 version-%:
 	$(PYTHON) -m venv build/tensorflow-$*
 	build/tensorflow-$*/bin/pip install --quiet tensorflow==$* 'tf-keras==$(basename $*).*' $(PINS)
 	build/tensorflow-$*/bin/pip install --quiet --editable '.[dev]'
 	build/tensorflow-$*/bin/pip freeze | grep -x tensorflow==$*
-	build/tensorflow-$*/bin/pytest -n 2 --dist loadfile $(QUICK_TESTS) $(EXCEPT)
+	build/tensorflow-$*/bin/pytest -n 2 --dist loadfile $(QUICK_TESTS)
 
 platforms: install
 	for platform in $(PLATFORMS); do \

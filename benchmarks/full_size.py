@@ -7,6 +7,7 @@ import numpy as np
 
 import prelite
 from benchmarks.measure import Figure, in_new_process
+from benchmarks.stock import int8
 
 NETWORKS = ("MobileNetV3Small", "EfficientNetB0")
 _SIDE, _SAMPLES = 224, 32
@@ -55,11 +56,6 @@ def _export(name: str, folder: Path) -> Path:
 
 
 def _time_stock(path: Path) -> float:
-    import tensorflow as tf
-
     pictures, start = _pictures(), time.perf_counter()
-    converter = tf.lite.TFLiteConverter.from_saved_model(str(path), ["serving_default"])
-    converter.optimizations = [tf.lite.Optimize.DEFAULT]
-    converter.representative_dataset = lambda: ([each[None]] for each in pictures)
-    converter.convert()
+    int8(path, pictures)
     return time.perf_counter() - start

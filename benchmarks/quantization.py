@@ -11,6 +11,7 @@ from ai_edge_litert.interpreter import Interpreter
 import prelite
 from benchmarks import classifiers
 from benchmarks.measure import Figure, in_new_process
+from benchmarks.stock import int8
 
 _LOOPS = (("int8", 128, 200, 128, 1.5), ("int8", 64, 100, 32, 1), ("dynamic", 512, 50, 256, 2.5))
 """The mode, the LSTM's units, steps and features, and the speed-up that is asked of it."""
@@ -59,7 +60,7 @@ def _digits(folder: Path, rounds: int) -> list[Figure]:
         path, unrolled = classifiers.trained(name, folder)
         plain = prelite.convert(path, batch_size=1).content
         ours = prelite.convert(path, batch_size=1, quantize="int8", calibration=train).content
-        files = [ours, plain, in_new_process(_stock, unrolled, train)]
+        files = [ours, plain, in_new_process(int8, unrolled, train)]
         guesses = (
             [runner(x=row[None])["output_0"].argmax() for row in test]
             for runner in map(_runner, files)
@@ -74,15 +75,6 @@ def _digits(folder: Path, rounds: int) -> list[Figure]:
             Figure(f"{name}, latency against stock", "ms", times[0], times[2]),
         ]
     return figures
-
-
-def _stock(path: Path, rows: np.ndarray) -> bytes:
-    import tensorflow as tf
-
-    converter = tf.lite.TFLiteConverter.from_saved_model(str(path), ["serving_default"])
-    converter.optimizations = [tf.lite.Optimize.DEFAULT]
-    converter.representative_dataset = lambda: ([row[None]] for row in rows)
-    return converter.convert()
 
 
 def _weights(content: bytes) -> float:

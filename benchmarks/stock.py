@@ -1,7 +1,9 @@
 """The peer, the stock converter: `python -m benchmarks.stock MODEL OUT [--plain]`"""
 
 import sys
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 
 def fixed_batch(model: Path) -> bytes:
@@ -10,6 +12,15 @@ def fixed_batch(model: Path) -> bytes:
 
     converter = tf.lite.TFLiteConverter.from_saved_model(str(model))
     converter._experimental_default_to_single_batch_in_tensor_list_ops = True
+    return converter.convert()
+
+
+def int8(model: Path, samples: Iterable[Any]) -> bytes:
+    import tensorflow as tf
+
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(model), ["serving_default"])
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: ([each[None]] for each in samples)
     return converter.convert()
 
 

@@ -175,3 +175,9 @@ def test_the_same_input_gives_the_same_bytes(save, mode):
     model = save(net(lambda y: y * 3 + 290))
     files = {prelite.convert(model, quantize=mode, calibration=ROWS).content for _ in range(2)}
     assert len(files) == 1
+
+
+def test_a_tolerance_is_not_met_by_quantizing_nothing(save):
+    kernel = oracle.normal(32, 64)
+    with pytest.raises(prelite.PreliteError, match="--tolerance"):
+        prelite.convert(save(lambda x: x @ kernel), quantize="dynamic", tolerance=1e-6)

@@ -15,6 +15,7 @@ from prelite.driver.preparation import Prepared, prepare_for_converter
 from prelite.driver.quantizing import Quantized, quantize
 from prelite.driver.restrictions import check_inputs
 from prelite.driver.workspace import Workspace
+from prelite.quantization.layers import name_last_layers
 from prelite.quantization.ports import set_port_type
 from prelite.tflite import flatbuffer
 from prelite.tflite.finish import finish
@@ -100,6 +101,7 @@ class Attempt:
             set_port_type(model, options.io_type, {})
         if keeps_ranges or options.quantize in (None, "float16"):
             return Quantized(model)
+        name_last_layers(model, prepared.output_nodes)
         own = prepared.own_signatures
         cropped = (list(map(self.pieces.cropped, calls)) for calls in samples or ())
         series = (self.pieces.split(calls) for calls in cropped if calls[0].signature in own)

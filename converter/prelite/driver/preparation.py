@@ -25,6 +25,7 @@ from prelite.verification.outline import outline_of
 from prelite.verification.reference import Source
 from prelite.verification.samples import Spool, Stored
 from prelite.verification.specs import InputSpec, input_specs
+from prelite_passes.analysis.constants import source_of
 from prelite_passes.analysis.cycles import check_acyclic
 from prelite_passes.analysis.fingerprint import equal_signatures
 from prelite_passes.analysis.flow import inference_functions, live_nodes
@@ -55,6 +56,8 @@ class Prepared:
     """For each op, a place where the source model has it."""
     streams: dict[str, Stream]
     ports: dict[str, Ports]
+    output_nodes: dict[str, dict[str, str]]
+    """By signature, the name of the node that computes each output."""
 
     @property
     def own_signatures(self) -> dict[str, dict[str, InputSpec]]:
@@ -162,6 +165,10 @@ def prepare_for_converter(workspace: Workspace, options: Options, context: Conte
         op_locations,
         streams,
         {k: Ports(tuple(s.inputs), tuple(s.outputs)) for k, s in module.signatures.items()},
+        {
+            name: {key: source_of(value, module).node.name for key, value in each.outputs.items()}
+            for name, each in module.signatures.items()
+        },
     )
 
 

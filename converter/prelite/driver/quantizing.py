@@ -1,5 +1,6 @@
 """The quantize stage."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -71,7 +72,9 @@ def quantize(
 
 def _named(word: str, recipe: Recipe) -> list[str]:
     """A layer, or all that are inside a block of that name."""
-    if found := [name for name in recipe.layers if f"/{word}/" in f"/{name}/"]:
-        return found
+    for suffix in "", r"_\d+":  # Keras 3 numbers each scope once more.
+        pattern = re.compile(f"/{re.escape(word)}{suffix}/")
+        if found := [name for name in recipe.layers if pattern.search(f"/{name}/")]:
+            return found
     hint = nearest(word, recipe.layers) or f"the layers are: {', '.join(list(recipe.layers)[:20])}"
     raise PreliteError(f"--keep-float names no quantized layer: '{word}'", hint=hint)

@@ -1,11 +1,12 @@
 """The layers of a file, as far as the names of its tensors tell them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from ai_edge_litert import schema_py_generated as schema
 
 from prelite.tflite.flatbuffer import builtin_code
+from prelite.tflite.subgraph import Subgraph
 
 Place = tuple[int, int]
 """The index of a subgraph, and that of an op in it."""
@@ -43,6 +44,21 @@ def layers_of(model: schema.ModelT) -> dict[str, list[Place]]:
                 owner = loops[owner[0]]
             layers.setdefault(names[owner], []).append((number, position))
     return layers
+
+
+def name_last_layers(model: schema.ModelT, sources: Mapping[str, Mapping[str, str]]) -> None:
+    """Older converters leave weights nameless. `sources` has the node behind each output."""
+    for entry in model.signatureDefs:
+        subgraph = Subgraph(model, model.subgraphs[entry.subgraphIndex])
+        for port in entry.outputs:
+            source = sources.get(entry.signatureKey.decode(), {}).get(port.name.decode())
+            writer = subgraph.writer(port.tensorIndex)
+            operands = (
+                [subgraph.graph.tensors[n] for n in writer.inputs[1:] if n >= 0] if writer else []
+            )
+            if source and all((each.name or b"").startswith(b"arith.") for each in operands):
+                for number, each in enumerate(operands):
+                    each.name = f"{source};{number}".encode()
 
 
 def _loop_owners(model: schema.ModelT) -> Iterator[tuple[int, Place]]:

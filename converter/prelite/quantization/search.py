@@ -69,6 +69,11 @@ class Search:
                 small = replace(self.recipe, spared_weights_shrink=True)
                 self.recipe = small if self._excess(small.layers, small) <= _MARGIN else self.recipe
             spared = self._fewest(spared, ranking)
+            is_all_float = (
+                spared >= self.recipe.layers.keys() and not self.recipe.spared_weights_shrink
+            )
+            if is_all_float and self._limits.tolerance:  # The check then names one that can be met.
+                spared = set(asked)
         total = sum(errors.values()) or 1
         table = [LayerError(_label(g), errors[g] / total, spared.issuperset(g)) for g in ranking]
         return spared, table

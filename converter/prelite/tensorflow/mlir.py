@@ -4,12 +4,17 @@ import re
 from collections.abc import Callable
 
 import tensorflow as tf
+from google import protobuf
+from google.protobuf import text_format
 
 from prelite_passes.errors import PreliteError
 
 
 def from_graph_def(graph_def: bytes) -> str:
     graph = tf.compat.v1.GraphDef.FromString(graph_def)
+    if protobuf.__version__.startswith("5."):
+        # TensorFlow passes on `str(graph)`, in which this protobuf leaves quotes unescaped.
+        graph = text_format.MessageToString(graph)
     # Its default pipeline would empty a graph that has no fetches.
     return _checked(lambda: tf.mlir.experimental.convert_graph_def(graph, "", True))
 

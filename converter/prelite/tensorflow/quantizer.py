@@ -11,6 +11,7 @@ from prelite.common.calls import Call
 
 class _Calibration:
     def __init__(self, content: bytes) -> None:
+        self.content = content  # The native calibrator reads it in place, up to the end.
         self.model = schema.ModelT.InitFromPackedBuf(content, 0)
         # The public class cannot resize an input twice, and guesses the order of inputs.
         self.native: Any = calibrator.Calibrator(content)._calibrator
@@ -43,7 +44,8 @@ def feed(calls: Sequence[Call]) -> None:
 
 def end() -> dict[tuple[int, int], tuple[float, float]]:
     """The least and the largest value of each tensor, by its subgraph's index and its own."""
-    model = schema.ModelT.InitFromPackedBuf(bytes(_running.pop().native.Calibrate()), 0)
+    run = _running.pop()
+    model = schema.ModelT.InitFromPackedBuf(bytes(run.native.Calibrate()), 0)
     return {
         (number, index): (float(found.min[0]), float(found.max[0]))
         for number, graph in enumerate(model.subgraphs)
