@@ -3,12 +3,14 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from keras import layers
 
 import prelite
-from fixtures import oracle
+from fixtures import graphs, loops, oracle, sessions
 from fixtures.streams import network
+from prelite.formats import io
 
 
 def converted(model, batch=2, **options):
@@ -106,3 +108,28 @@ def test_fastest_times_the_shared_loop_too(two_grus):
     assert [each.layer for each in result.report.timings if each.form == "shared"] == names
     again = converted(two_grus, recurrent=";".join(result.report.reproduce[1::2]))
     assert again.content == result.content
+
+
+@pytest.mark.parametrize("form", ["graphdef", "regions"])
+def test_layers_that_cannot_be_moved_get_a_loop_each(form):
+    """One graph holds a TensorFlow 1 branch, and in the other the layers stand in a region."""
+
+    def pair(x):
+        return loops.textbook_gru(x) + loops.textbook_gru(x[:, ::-1])
+
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder(tf.float32, [1, 16, 3], "x")
+        if form == "regions":
+            y = tf.cond(x[0, 0, 0] < 100, lambda: pair(x), lambda: tf.zeros([16, 1, loops.UNITS]))
+        else:
+            y = tf.raw_ops.Switch(data=pair(x), pred=True)[1]
+        tf.identity(y, "y")
+    before, x = graph.as_graph_def(add_shapes=True), oracle.normal(1, 16, 3)
+    module = graphs.load(before, fetches=["y"])
+    start = "tf-functional-control-flow-to-regions," * (form == "regions")
+    prelite.Pipeline.parse(f"{start}lower-recurrences").run(module)
+    prelite.Pipeline.parse("outline-regions").run(module)
+    after = type(before).FromString(io.dumps(module, "graphdef"))
+    np.testing.assert_allclose(
+        sessions.run(after, "y:0", x=x), sessions.run(before, "y:0", x=x), atol=1e-5
+    )

@@ -28,7 +28,7 @@ class Simplify(Pass):
         unshare_functions(module)
         effects = Effects(module, context.ops)
         owned = owned_functions(module)
-        functions = [each for each in inference_functions(module) if _can_simplify(each)]
+        functions = [each for each in inference_functions(module) if can_simplify(each)]
         has_writes = Effect.WRITES in map(effects.of_function, inference_functions(module))
         for function in functions:
             _relax_order(module, function, effects, has_writes=has_writes)
@@ -43,11 +43,11 @@ class Simplify(Pass):
                 uses = Uses(function)
                 for loop in loops:
                     inner = [each.function for each in invocations(module, loop) or ()]
-                    if inner and all(f.name in owned and _can_simplify(f) for f in inner):
+                    if inner and all(f.name in owned and can_simplify(f) for f in inner):
                         pruned |= _prune_loop(module, loop, inner, uses, effects)
 
 
-def _can_simplify(function: Function) -> bool:
+def can_simplify(function: Function) -> bool:
     if is_guarded(function) or len(function.blocks) != 1:
         return False
     return not any(

@@ -48,15 +48,7 @@ class SharedLoop:
         self._batch = first.batch or 0
         self._kept = [at for at, layer in enumerate(layers) if layer.needs_sequence]
         """The layers whose sequences something outside reads."""
-        starts = (
-            None if each is None else each.array
-            for layer in layers
-            for each in layer.constant_states
-        )
-        ends = {role for layer in layers[:-1] for role in layer.readers.values()} - {
-            Output.SEQUENCE
-        }
-        self._waits_at_zero = not ends and all(a is not None and not a.any() for a in starts)
+        self._waits_at_zero = _may_wait_at_zero(layers)
 
     def write(self, module: Module, b: Builder) -> list[dict[Output, Value]]:
         layers, rows = self._layers, self._count * self._batch
@@ -146,6 +138,14 @@ class SharedLoop:
             own = b.op("Slice", sequences, start, [self._iterations, 1, -1, layer.cell.units])
             outputs[Output.SEQUENCE] = ungrouped(b, own, layer)
         return outputs
+
+
+def _may_wait_at_zero(layers: Sequence[Recurrence]) -> bool:
+    """Whether all start from zeros, and nothing reads the final states of those below the top."""
+    states = (each for layer in layers for each in layer.constant_states)
+    starts = (None if each is None else each.array for each in states)
+    roles = {role for layer in layers[:-1] for role in layer.readers.values()}
+    return roles <= {Output.SEQUENCE} and all(a is not None and not a.any() for a in starts)
 
 
 def _widened(cell: Cell, units: int) -> Cell:

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from prelite_passes.analysis.inference import Analysis, analyze
-from prelite_passes.cleanup.simplify import Simplify
-from prelite_passes.ir import Builder, Function, Node, Rewriter, Uses, Value
+from prelite_passes.cleanup.simplify import Simplify, can_simplify
+from prelite_passes.ir import Builder, Function, Node, Rewriter, Uses, Value, walk
 from prelite_passes.ir.opcodes import HELD_LAYER
 from prelite_passes.ir.traversal import ancestors, in_execution_order
 from prelite_passes.pipeline import Context
 from prelite_passes.recurrent.forms import SHARED, LayerWriter
-from prelite_passes.recurrent.held_layers import hold, layer_of, release
+from prelite_passes.recurrent.held_layers import ROLES, hold, layer_of, release
 from prelite_passes.recurrent.recurrence import Output, Recurrence
 from prelite_passes.recurrent.shared_loop import SharedLoop
 
@@ -39,7 +39,7 @@ class SharingWriter(LayerWriter):
     def write_held(self, context: Context) -> bool:
         """Whether any layer was waiting."""
         functions = self.module.all_functions()
-        holders = [f for f in functions if any(node.op == HELD_LAYER for node in f.body.nodes)]
+        holders = [f for f in functions if any(node.op == HELD_LAYER for node in walk(f))]
         if not holders:
             return False
         for function in holders:
@@ -53,13 +53,15 @@ class SharingWriter(LayerWriter):
         return True
 
     def _groups(self, function: Function, analysis: Analysis) -> Iterator[_Group]:
-        held = [node for node in in_execution_order(function.body) if node.op == HELD_LAYER]
+        # In a block whose order counts, the one loop might have no place before every reader.
+        is_free = can_simplify(function) and not function.body.ordered
+        order = in_execution_order(function.body) if is_free else []
+        free = [node for node in order if node.op == HELD_LAYER and _starts_alone(node)]
+        held = (node for node in walk(function) if node.op == HELD_LAYER)
+        yield from (_Group([node]) for node in held if node not in free)
         groups: list[_Group] = []
-        for node in held:
-            # In a block whose order counts, the one loop might have no place before every reader.
-            if function.body.ordered or not _starts_alone(node):
-                yield _Group([node])
-            elif not any(self._join(group, node, analysis) for group in groups):
+        for node in free:
+            if not any(self._join(group, node, analysis) for group in groups):
                 groups.append(_Group([node]))
         yield from groups
 
@@ -91,9 +93,9 @@ class SharingWriter(LayerWriter):
             loop = SharedLoop(layers, is_stack=group.is_stack, compact=self.compact)
             outputs = loop.write(self.module, b)
             self._note([layer.name for layer in layers])
-        for layer, own in zip(layers, outputs, strict=True):
-            for value, role in layer.readers.items():
-                rewriter.redirect(value, own[role])
+        for node, own in zip(group.nodes, outputs, strict=True):
+            # Nothing needs a result that was not written, so any value can stand for it.
+            rewriter.substitute(node, [own.get(role, own[Output.HIDDEN]) for role in ROLES], [])
 
     def _note(self, names: list[str]) -> None:
         listed = self.remarks.layers
