@@ -95,6 +95,20 @@ def known_channels(b: Builder, x: Expr, kernel: Expr, *, data_format: str) -> Ex
 
 
 @lowers(
+    "Reshape",
+    because="the converter does not work out the channels that a convolution will need",
+    examples=[example(floats(2, 12), example(floats(2, 2, 2, 3), op="Shape"))],
+)
+def stated_channels(b: Builder, x: Expr, shape: Expr) -> Expr | None:
+    sizes = b.analysis[b.node.output].shape or ()
+    if len(sizes) not in (4, 5) or sizes[-1] is None or shape.made_by("Const"):
+        return None
+    if (listed := shape.operands_of("Pack")) and listed[-1].constant == sizes[-1]:
+        return None
+    return b.same_op(x, [*b.elements(shape, len(sizes))[:-1], sizes[-1]])[0]
+
+
+@lowers(
     "Conv3D",
     because="LiteRT's has no groups, and the converter has to know the number of channels",
     examples=[

@@ -154,3 +154,31 @@ def _within(b: Builder, bound: Size, length: Size, *, wrap: bool = True) -> Size
         return min(max(bound + length * (wrap and bound < 0), 0), length)
     place = b.expr(bound)
     return b.clip(b.where(place < 0, place + length, place) if wrap else place, 0, length)
+
+
+@lowers(
+    "DynamicStitch",
+    "ParallelDynamicStitch",
+    because="the converter writes it only for constant indices and fixed shapes",
+    examples=[
+        example(
+            [np.array([2, 0], np.int32), np.array([[1], [3]], np.int32)],
+            [floats(2, 3, batched=False, hidden=True), floats(2, 1, 3, batched=False)],
+        ),
+        example(
+            [integers(3, high=5, batched=False), np.arange(5, dtype=np.int32)[::-1]],
+            [floats(3, batched=False), floats(5, batched=False)],
+            op="DynamicStitch",
+        ),
+    ],
+)
+def stitch(b: Builder, *operands: Expr) -> Expr | None:
+    indices, parts = operands[: len(operands) // 2], operands[len(operands) // 2 :]
+    is_fixed = all(each.constant is not None for each in indices)
+    if b.node.op == "DynamicStitch" and is_fixed and all(None not in x.shape for x in parts):
+        return None
+    counts, row = [b.product(each.sizes) for each in indices], parts[0].sizes[indices[0].rank :]
+    places = b.concat([b.reshape(each, [n]) for each, n in zip(indices, counts, strict=True)], 0)
+    rows = b.concat([b.reshape(x, [n, *row]) for x, n in zip(parts, counts, strict=True)], 0)
+    length = b.maximum(b.max(places, 0) + 1, 0)
+    return b.op("TensorScatterUpdate", b.zeros([length, *row], rows.dtype), places[:, None], rows)

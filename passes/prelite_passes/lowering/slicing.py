@@ -1,7 +1,10 @@
-"""Indexing, as in `x[..., None]`."""
+"""Indexing, as in `x[..., None]`, and rolling."""
 
+import numpy as np
+
+from prelite_passes.ir.types import INT32
 from prelite_passes.ops.evaluation import slice_key
-from prelite_passes.rewrite.rules import Builder, Expr, example, floats, lowers
+from prelite_passes.rewrite.rules import Builder, Expr, example, floats, integers, lowers
 
 _OPEN = floats(2, 3, 4, hidden=True, least=2)
 
@@ -33,4 +36,29 @@ def new_axes(
     middle = kept.index(...) if ... in kept else len(kept)
     for axis in (*range(middle), *range(-1, middle - len(kept), -1)):
         x = b.expand(x, axis) if kept[axis] is None else x
+    return x
+
+
+@lowers(
+    "Roll",
+    because="the converter writes it only for fixed shapes and shifts",
+    needs="constant axes",
+    examples=[
+        example(floats(2, 4, 5), [-1, 7, 2], [1, -1, 1]),
+        example(floats(3, 2), np.int64(-2), 0),
+        example(floats(2, 5), integers(2, low=-9, high=9, batched=False), [0, 1]),
+    ],
+)
+def roll(b: Builder, x: Expr, shift: Expr, axis: Expr) -> Expr | None:
+    axes = axis.need_constant("its axes").ravel().tolist()
+    if shift.constant is not None and None not in x.shape:
+        return None
+    known = None if shift.constant is None else shift.constant.ravel().tolist()
+    steps = known or b.elements(b.reshape(shift, [-1]), len(axes))
+    for step, at in zip(steps, (each % x.rank for each in axes), strict=True):
+        size = x.size(at)
+        if not (isinstance(size, int) and isinstance(step, int)):
+            x = b.gather(x, (b.range(size) - step) % b.maximum(b.expr(size, INT32), 1), at)
+        elif size and (start := -step % size):
+            x = b.concat([x.along(at, slice(start, None)), x.along(at, slice(None, start))], at)
     return x
