@@ -37,3 +37,12 @@ def test_padded_rows_end_in_the_mask_value_at_different_steps():
 def test_huge_inputs_are_refused():
     with pytest.raises(PreliteError, match="more than"):
         series((100_000, 100_000))
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "longest"),
+    [((None, None), "f", 24000), ((None, None, 16), "f", 1536), ((None, None), "i", 1536)],
+)
+def test_no_size_is_tried_at_which_attention_fills_the_memory(shape, dtype, longest):
+    tried = [pair[1]["x"] for pair in candidate_sizes({"x": InputSpec(np.dtype(dtype), shape)})]
+    assert np.max(tried, 0)[:2].tolist() == [256, longest]

@@ -22,7 +22,10 @@ Sizes = list[dict[str, _Shape]]
 _BATCHES = 1, 3
 _LARGE_SAMPLE = 1 << 16
 """Values in one picture, from which on a batch of two has to do."""
-_LENGTHS = (5, 7), (32, 48), (224, 256), (1024, 1536), (16000, 24000)
+_LENGTHS = (5, 7), (32, 48), (224, 256), (1024, 1536)
+_AUDIO_LENGTHS = 16000, 24000
+_LONGEST_SIDE = 256
+"""Of two open dimensions that grow together: attention's memory then grows with its cube."""
 _LONGEST_TABLE = 512
 _SMALL_INTEGERS = 4
 _WORDS = np.array([b"the", b"of", b"a b", b"yes", b"no", b"1"], object)
@@ -84,7 +87,8 @@ def candidate_sizes(specs: _Specs) -> list[Sizes]:
     few = (1, 2) if sample >= _LARGE_SAMPLE else _BATCHES
     ladder = [(few, lengths) for lengths in _lengths(specs)]
     # The first dimension need not be a batch: it may count samples or time steps.
-    ladder += [(lengths, lengths) for _, lengths in ladder]
+    is_square = any(None in _shape(spec)[1:] and not _shape(spec)[0] for spec in specs.values())
+    ladder += [(pair, pair) for _, pair in ladder if not is_square or pair[1] <= _LONGEST_SIDE]
     if all(len(_shape(spec)) == 1 and spec.extent.least > 1 for spec in specs.values()):
         ladder.sort(key=lambda rung: rung[0] == few)
     # An open dimension may have to equal one that another input fixes.
@@ -125,8 +129,16 @@ def _lengths(specs: _Specs) -> list[tuple[int, int]]:
     if tables := [each.most for each in extents if each.most]:
         second = max(second, step * min(*tables, _LONGEST_TABLE))
         first, second = (min(each, step * min(tables)) for each in (first, second))
-    larger, smaller = ([p for p in _LENGTHS if (p[0] > first) == side] for side in (True, False))
+    known = [*_LENGTHS, *[_AUDIO_LENGTHS] * any(map(_may_be_audio, specs.values()))]
+    larger, smaller = ([p for p in known if (p[0] > first) == side] for side in (True, False))
     return [(first, second), *larger, *reversed(smaller)]
+
+
+def _may_be_audio(spec: InputSpec) -> bool:
+    """Attention over as many tokens or frames would run out of memory."""
+    is_samples = _is_real(spec) or spec.dtype == np.int16
+    shape = _shape(spec)
+    return is_samples and None in shape and math.prod(n or 1 for n in shape[1:]) <= 2
 
 
 def _shape(spec: InputSpec) -> tuple[int | None, ...]:
