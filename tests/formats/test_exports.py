@@ -174,3 +174,28 @@ def test_a_tensorflow_js_model_is_named(tmp_path):
     for path in tmp_path, tmp_path / "model.json":
         with pytest.raises(prelite.PreliteError, match=r"is a TensorFlow\.js model"):
             prelite.convert(path)
+
+
+def video_model(batch):
+    frame = keras.Input((5, 5, 2))
+    features = keras.layers.GlobalMaxPool2D()(frame + keras.layers.Conv2D(2, 1)(frame))
+    each = keras.layers.TimeDistributed(keras.Model(frame, features), name="frames")
+    return keras.Sequential([keras.Input((None, 5, 5, 2), batch, name="x"), each])
+
+
+def warns_of_steps(result):
+    return any("'frames' wrongly" in each.message for each in result.report.remarks)
+
+
+@pytest.mark.parametrize("batch", [None, 2])
+def test_time_distributed_takes_every_step_of_an_open_length(tmp_path, batch):
+    model, clip = video_model(batch), oracle.normal(2, 4, 5, 5, 2)
+    result = prelite.convert(model)
+    runner = Interpreter(model_content=result.content).get_signature_runner("serving_default")
+    np.testing.assert_allclose(*runner(x=clip).values(), model(clip), atol=1e-5)
+    assert not warns_of_steps(result)
+
+    model.export(tmp_path, verbose=False, input_signature=[tf.TensorSpec(model.input_shape)])
+    loaded = tf.saved_model.load(tmp_path)
+    is_faulty = loaded.serve(clip).shape[1] != 4
+    assert warns_of_steps(prelite.convert(tmp_path, verify=False)) == is_faulty

@@ -13,6 +13,7 @@ from prelite.driver.restrictions import check_weights, fusion_ban
 from prelite.driver.versions import warn_if_untried
 from prelite.driver.workspace import Workspace
 from prelite.formats import io
+from prelite.formats.saved_model.miscounted_steps import miscounting_layers
 from prelite.formats.saved_model.reader import initializers
 from prelite.formats.saved_model.serving import chosen_signatures, keep_for_serving
 from prelite.formats.saved_model.training_mode import sign_of_training
@@ -89,6 +90,11 @@ def _preset(options: Options) -> PrepareForTflite:
 def _restructure(module: Module, options: Options, context: Context) -> None:
     warn_if_untried(tensorflow_version(), context.remarks)
     check_acyclic(module)
+    for layer in miscounting_layers(module):
+        context.remarks.warn(
+            f"Keras exported the TimeDistributed layer '{layer}' wrongly: it takes as many steps "
+            "as the batch has rows; convert the Keras file instead, or export it with fixed steps"
+        )
     PassManager(_preset(options).restructuring()).run(module, context)
 
 

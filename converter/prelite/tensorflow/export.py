@@ -15,6 +15,7 @@ import tensorflow as tf
 
 from prelite.common.calls import Ports
 from prelite.tensorflow.folders import in_empty_folder, readable
+from prelite.tensorflow.keras.time_distributed import steps_as_rows
 from prelite_passes.errors import PreliteError, UsageError
 
 _DEFAULT = "serving_default"
@@ -88,8 +89,9 @@ def _export_keras3(model: Any, folder: Path) -> None:
     mode = {"training": False} if "training" in inspect.signature(model.call).parameters else {}
     archive = keras.export.ExportArchive()
     archive.track(model)
-    archive.add_endpoint("serve", lambda *inputs: model(*inputs, **mode), signature)
-    archive.write_out(str(folder), verbose=False)
+    with steps_as_rows(keras):
+        archive.add_endpoint("serve", lambda *inputs: model(*inputs, **mode), signature)
+        archive.write_out(str(folder), verbose=False)
 
 
 def _export_keras2(model: Any, folder: Path) -> Ports:
