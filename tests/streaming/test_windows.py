@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 import tf_keras
 from ai_edge_litert.interpreter import Interpreter
-from keras import layers
+from keras import layers, ops
 
 import prelite
 from fixtures import modules
@@ -33,6 +33,7 @@ def random_layer(random):
         lambda y: y * layers.Conv1D(4, size + 1, padding="same")(y),
         lambda y: pick(layers.GRU, layers.LSTM)(4, return_sequences=True)(y),
         lambda y: layers.UpSampling1D(stride + 1)(y),
+        lambda y: y[:, size - 1 :: stride],
         lambda y: layers.Conv1DTranspose(4, size, stride, padding)(y),
         lambda y: layers.Dense(4)(layers.Cropping1D((size - 1, stride - 1))(y)),
     )
@@ -90,6 +91,65 @@ def test_running_sums_and_products_of_each_step_stream(tmp_path):
     assert_streams(signal_model(tmp_path, mix, (None, None, 3)), signal, want=mix(signal))
 
 
+def nearest(x, height, width):
+    return tf.image.resize(x, tf.shape(x)[1:3] * [height, width], "nearest")
+
+
+BY_HAND = {
+    "every third step": lambda x: x[:, 2::3] + x[:, 1:-1:3],
+    "slice": lambda x: tf.slice(x, [0, 2, 1, 0], [-1, -1, 2, -1]),
+    "joined zeros": lambda x: x - tf.concat([tf.zeros([1, 2, 4, 4]), x[:, :-2]], 1),
+    "repeated": lambda x: nearest(x, 3, 2),
+    "interpolated bands": lambda x: tf.image.resize(x, tf.shape(x)[1:3] * [1, 2]),
+    "shuffled": lambda x: tf.nn.space_to_depth(tf.nn.depth_to_space(x, 2)[:, 1:-1], 2),
+    "gathered": lambda x: tf.gather(tf.roll(x, 1, 2), [[3, 0], [1, 1]], axis=-1),
+    "ranked": lambda x: tf.one_hot(tf.argmax(x, 2), 4) * tf.math.top_k(x, 1).values,
+    "transformed": lambda x: tf.abs(tf.signal.fft(tf.complex(x, -x))),
+}
+
+
+@pytest.mark.parametrize("name", BY_HAND)
+def test_what_people_write_by_hand_streams(tmp_path, name):
+    window = modules.weights(2, 1, 4, 4)
+
+    def function(x):
+        return BY_HAND[name](tf.nn.conv2d(x, window, 1, "VALID"))
+
+    signal = normal(1, 24, 4, 4)
+    model = signal_model(tmp_path, lambda x: function(x[:, 2:]), (1, None, 4, 4))
+    assert_streams(model, signal, want=function(signal[:, 2:]))
+
+
+def test_a_layer_over_the_bands_of_each_frame_keeps_no_state():
+    def over_bands(y):
+        both = layers.Bidirectional(layers.LSTM(2, return_sequences=True))
+        return y + ops.reshape(both(ops.reshape(y, (-1, 3, 4))), (-1, 12, 3, 4))
+
+    def over_time(y):
+        bands = ops.reshape(ops.transpose(y, (0, 2, 1, 3)), (-1, 12, 4))
+        each = layers.GRU(4, return_sequences=True)(bands)
+        return ops.transpose(ops.reshape(each, (-1, 3, 12, 4)), (0, 2, 1, 3))
+
+    front = layers.ZeroPadding2D(((1, 0), (0, 0))), layers.Conv2D(4, 2)
+    stream = assert_streams(network((12, 4, 1), *front, over_bands), normal(2, 12, 4, 1))
+    assert len(stream.states) == 1
+    dual_path = network((12, 4, 1), *front, over_bands, over_time)
+    assert_streams(dual_path, normal(1, 12, 4, 1), batch_size=1)
+    with pytest.raises(prelite.PreliteError, match="a multiple of the batch"):
+        convert(dual_path)
+
+
+@pytest.mark.parametrize(("steps", "batch"), [(5, None), (5, 1), (None, None)])
+def test_a_branching_network_for_each_step_streams(steps, batch):
+    def branches(y):
+        small = layers.BatchNormalization()(layers.Conv2D(2, 2, 2)(y))
+        return y + layers.Conv2DTranspose(2, 2, 2)(small) * layers.UpSampling2D()(small)
+
+    each = layers.TimeDistributed(network((4, 4, 2), branches, layers.Flatten()))
+    model = network((steps, 4, 4, 2), each, layers.GRU(3, return_sequences=True))
+    assert_streams(model, normal(batch or 2, 5, 4, 4, 2), batch_size=batch)
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [
@@ -98,6 +158,9 @@ def test_running_sums_and_products_of_each_step_stream(tmp_path):
         (lambda x: tf.einsum("btc,bsc->bts", x, x), "Einsum"),
         (lambda x: tf.cumsum(x, 1, reverse=True), "backwards"),
         (lambda x: x - x[:, 0][:, None], "first step"),
+        (lambda x: tf.roll(x, 1, 1), "Roll"),
+        (lambda x: tf.image.resize(x[..., None], tf.shape(x)[1:] * 2), "interpolates"),
+        (lambda x: tf.image.resize(x[..., None], [230400 * 49, 3], "nearest"), "fixed length"),
     ],
 )
 def test_what_depends_on_the_whole_signal_is_refused(tmp_path, function, message):

@@ -1,19 +1,12 @@
-"""Ops that cut or regroup the steps, and heads that take the model's whole window."""
+"""Ops that regroup the steps, and heads that take the model's whole window."""
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
 from fractions import Fraction
-from typing import Any
 
-from prelite_passes.ir import Value
-from prelite_passes.ops.evaluation import slice_key, slice_operands
 from prelite_passes.streaming.memory import Memory
 from prelite_passes.streaming.site import Site
-from prelite_passes.streaming.timing import LATE, FirstStepError, Summary, TangledError, Timed
+from prelite_passes.streaming.timing import LATE, Summary, TangledError, Timed
 from prelite_passes.streaming.windows import MOST_STEPS
-
-_OPEN = object()
 
 
 def head(site: Site) -> Summary:
@@ -38,58 +31,6 @@ def head(site: Site) -> Summary:
 def need_last_step(site: Site) -> None:
     if site.first.clock.delay:
         raise TangledError(LATE)
-
-
-def strided_slice(site: Site) -> Timed | Summary:
-    timed = site.first
-    key = _whole_key(site, site.probe.listed)
-    places = [i for i, item in enumerate(key) if item is not None]
-    place, length = places[timed.axis], site.shape[timed.axis]
-    site.align()
-    if key[place] in (-1, slice(-1, None, 1)) and timed.merged_from is None:
-        need_last_step(site)
-        return Summary(history=site.first.clock.history)
-    if not isinstance(key[place], slice):
-        raise FirstStepError if key[place] == 0 else TangledError
-    start, stop, step = key[place].indices(length)
-    if step < 0:
-        raise TangledError("runs backwards in time")
-    is_from_the_end = key[place].start is not None and key[place].start < 0
-    if step > 1 or max(start, length - stop) > MOST_STEPS or is_from_the_end or stop <= start:
-        raise TangledError
-    if start or stop < length:
-        site.need_own_axis()
-    clock = site.first.clock
-    site.delay(0, length - stop - clock.delay)
-    clock = site.first.clock
-    clock = replace(clock, lag=clock.lag + start, short=clock.short + start + length - stop)
-    fixed = _whole_key(
-        site, lambda value: [_OPEN if n is None else n for n in site.probe.fixed(value)]
-    )
-    for own, size in zip(places, site.shape, strict=True):
-        if own == place or (isinstance(key[own], slice) and key[own].indices(size) == (0, size, 1)):
-            key[own] = slice(None, None, 1)
-        elif key[own] != fixed[own]:
-            raise TangledError("cuts another axis at a place that depends on the input's size")
-    _set_key(site, key)
-    return site.with_clock(clock, sum(not isinstance(item, int) for item in key[:place]))
-
-
-def _whole_key(site: Site, numbers: Callable[[Value], list[Any]]) -> list[Any]:
-    """With an entry for each axis."""
-    key = list(slice_key(site.node, *map(numbers, site.node.inputs[1:])))
-    at = key.index(...) if ... in key else len(key)
-    taken = sum(each not in (None, ...) for each in key)
-    key[at : at + 1] = [slice(None, None, 1)] * (len(site.shape) - taken)
-    return key
-
-
-def _set_key(site: Site, key: list[Any]) -> None:
-    """With constant bounds, so that nothing reads the length any more."""
-    bounds, masks = slice_operands(key)
-    for position, numbers in enumerate(bounds, 1):
-        site.set_input(position, numbers)
-    site.edits.append(lambda _: site.node.attrs.update(masks))
 
 
 def reshape(site: Site, *, is_flatten: bool) -> Timed | Summary:
@@ -141,5 +82,4 @@ def _regrouped(site: Site, after: tuple[int, ...]) -> Timed:
     factor = Fraction(after[place], steps)
     if 1 not in (factor.numerator, factor.denominator) or factor.denominator > MOST_STEPS:
         raise TangledError
-    site.delay(0, -site.first.clock.lag % factor.denominator)
-    return site.with_clock(site.first.clock.scaled(factor), place)
+    return site.at_rate(factor, place)

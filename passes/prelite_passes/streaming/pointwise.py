@@ -15,13 +15,17 @@ _BY_ELEMENT = (
     *("Acosh", "Asinh", "Atanh", "Erfc", "Lgamma", "Digamma"),
     *("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars"),
 )
-_BY_CHANNEL = ("Softmax", "LogSoftmax", "RFFT", "IRFFT", "LRN")
+_ALSO_BROADCASTING = (
+    *("BiasAdd", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "LeftShift", "RightShift"),
+    *("Xdivy", "Xlogy", "Xlog1py", "Mod", "TruncateDiv", "TruncateMod"),
+)
+_BY_CHANNEL = ("Softmax", "LogSoftmax", "FFT", "IFFT", "RFFT", "IRFFT", "LRN", "TopKV2")
 
 
 def through(site: Site) -> Timed | None:
     node, timed, first = site.node, site.timed, site.first
     op, inputs, axis, rank = node.op, node.inputs, first.axis, len(site.shape)
-    if op in BROADCASTING or op == "BiasAdd":
+    if op in BROADCASTING or op in _ALSO_BROADCASTING:
         return _broadcast(site)
     if op == "Einsum":
         return _einsum(site)
@@ -42,7 +46,7 @@ def through(site: Site) -> Timed | None:
         return first if on_rows and not node.attrs.get("batch_dims") else None
     if op == "Split":
         return None if axis in site.probe.axes(inputs[0], rank) else first
-    return _single(site) if site.position == 0 else None
+    return _single(site) or _along_other_axes(site) if site.position == 0 else None
 
 
 def _axes(site: Site) -> list[int]:
@@ -80,10 +84,23 @@ def _single(site: Site) -> Timed | None:
         return replace(timed, axis=axis + (probe.axes(inputs[1], rank + 1)[0] <= axis))
     if op == "Transpose":
         return replace(timed, axis=probe.axes(inputs[1], rank).index(axis))
-    if op in ("SplitV", "ReverseV2", "Cumsum", "Cumprod"):
+    return None
+
+
+def _along_other_axes(site: Site) -> Timed | None:
+    node, timed, probe, rank = site.node, site.first, site.probe, len(site.shape)
+    op, inputs, axis = node.op, node.inputs, timed.axis
+    if op in ("SplitV", "ReverseV2", "Cumsum", "Cumprod", "Roll"):
         return None if axis in probe.axes(inputs[-1], rank) else timed
-    if op == "Tile" and probe.listed(inputs[1])[axis] == 1:
-        return timed
+    if op == "Tile":
+        return timed if probe.listed(inputs[1])[axis] == 1 else None
+    if op == "Bitcast":
+        return timed if axis < len(probe.shape(node.output)) else None
+    if op == "OneHot":
+        return replace(timed, axis=axis + (node.attrs.get("axis", -1) % (rank + 1) <= axis))
+    if op == "GatherV2" and not node.attrs.get("batch_dims"):
+        (taken,), added = probe.axes(inputs[2], rank), len(probe.shape(inputs[1])) - 1
+        return None if taken == axis else replace(timed, axis=axis + added * (taken < axis))
     return None
 
 

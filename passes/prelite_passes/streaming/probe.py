@@ -51,6 +51,16 @@ class Probe:
         numbers = [None] * len(self.listed(value)) if known is None else known.ravel().tolist()
         return [each if isinstance(each, int) else None for each in numbers]
 
+    def fixed_size(self, value: Value, axis: int) -> int | None:
+        """None if it may differ for another length or batch."""
+        shape = self._open_facts[value].shape
+        return shape[axis] if shape else None
+
+    def is_zero(self, value: Value) -> bool:
+        array = self.facts[value.node.inputs[1] if value.node.op == "Fill" else value].array
+        is_variable = value.node.op == "ReadVariableOp"
+        return value.node.op == "ZerosLike" or not (is_variable or array is None or array.any())
+
     def spares_axis(self, node: Node, axis: int, uses: Uses) -> bool:
         """Whether it is a Shape from which only other sizes are taken."""
         readers = uses.readers(node.output) if node.op == "Shape" else [node]

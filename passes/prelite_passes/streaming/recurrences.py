@@ -7,7 +7,6 @@ import numpy as np
 from prelite_passes.ir import Node, Uses, Value
 from prelite_passes.recurrent.held_layers import layer_of
 from prelite_passes.streaming.memory import Memory
-from prelite_passes.streaming.probe import Probe
 from prelite_passes.streaming.site import Site
 from prelite_passes.streaming.step_loops import (
     BY_POSITION,
@@ -27,6 +26,8 @@ from prelite_passes.streaming.timing import (
 
 
 def layer(site: Site) -> list[Timing | None]:
+    if site.position == 0 and site.first.axis == 1:
+        return _within_each_step(site)
     if site.timed.get(0) != Timed(0):
         raise TangledError
     site.align()
@@ -34,6 +35,23 @@ def layer(site: Site) -> list[Timing | None]:
     if clock.lag:
         site.edits.append(lambda memory: _pause_during_warm_up(node, clock.lag, memory))
     return [replace(site.first, clock=clock.anchored_at(node)), *[_last(site)] * 3]
+
+
+def _within_each_step(site: Site) -> list[Timing | None]:
+    """The stream's steps are the layer's batch, as when it runs over a frame's frequencies."""
+    node, layer = site.node, layer_of(site.node)
+    states = range(1, len(layer.states) + 1)
+    if layer.mask or not all(site.probe.is_zero(node.inputs[at]) for at in states):
+        raise TangledError("runs within each step, but has a mask or an initial state")
+    site.timed = {0: site.first}
+    site.align()
+
+    def start_each_row(memory: Memory) -> None:
+        sizes: list[Value | int] = [memory.size(node.inputs[0], 1), layer.cell.units]
+        node.inputs[1:] = [memory.builder.fill(sizes, np.zeros((), np.float32))] * len(states)
+
+    site.edits.append(start_each_row)
+    return [site.first, *[replace(site.first, axis=0)] * 3]
 
 
 def _pause_during_warm_up(node: Node, lag: int, memory: Memory) -> None:
@@ -84,7 +102,7 @@ def loop(site: Site) -> list[Timing | None]:
     afresh = [
         position
         for position in states
-        if site.first.clock.lag or not _is_zero(node.inputs[position], site.probe)
+        if site.first.clock.lag or not site.probe.is_zero(node.inputs[position])
     ]
 
     def carry_states(memory: Memory) -> None:
@@ -115,12 +133,6 @@ def _need_current_step(site: Site, found: StepLoop) -> None:
             raise TangledError("reads more than the current step")
     if found.axes.keys() - site.timed.keys():
         raise TangledError(BY_POSITION)
-
-
-def _is_zero(value: Value, probe: Probe) -> bool:
-    array = probe.facts[value.node.inputs[1] if value.node.op == "Fill" else value].array
-    is_variable = value.node.op == "ReadVariableOp"
-    return value.node.op == "ZerosLike" or not (is_variable or array is None or array.any())
 
 
 def _open(site: Site, found: StepLoop, memory: Memory) -> None:

@@ -2,17 +2,20 @@
 
 import numpy as np
 
-from prelite_passes.ir import Builder, Module, Node, Rewriter, Type, Value
+from prelite_passes.ir import Block, Builder, Module, Node, Rewriter, Type, Value
+from prelite_passes.ir.traversal import in_execution_order
 from prelite_passes.ops.evaluation import slice_key
 from prelite_passes.ops.families import BROADCASTING, UNARY
 from prelite_passes.streaming.probe import Probe
 from prelite_passes.streaming.timing import TangledError
 
-_MOST_NODES = 200
-"""Of one step, in a chain."""
-_OF_WEIGHTS = (
-    UNARY | BROADCASTING | {"ReadVariableOp", "Identity", "Reshape", "ExpandDims", "Squeeze"}
-)
+_OF_WEIGHTS = {
+    *(*UNARY, *BROADCASTING, "Const", "ReadVariableOp", "Identity"),
+    *("Reshape", "ExpandDims", "Squeeze", "Pack"),
+}
+"""Each step reads and prepares the weights by itself."""
+_SIZES = {"Reshape": 1, "ResizeBilinear": 1, "ResizeNearestNeighbor": 1, "Conv2DBackpropInput": 0}
+"""Where these ops are given their result's shape."""
 
 
 def merge_repetitions(module: Module, probe: Probe) -> bool:
@@ -30,55 +33,76 @@ def merge_repetitions(module: Module, probe: Probe) -> bool:
 
 
 def _merged(pack: Node, probe: Probe, b: Builder) -> Value:
-    (source, first), *others = (_chain(v, step, probe) for step, v in enumerate(pack.inputs))
-    for own_source, chain in others:
-        if own_source is not source or len(chain) != len(first):
-            raise TangledError
-        if not all(_alike(*pair, probe) for pair in zip(first, chain, strict=True)):
-            raise TangledError
-    steps, batch, *rest = probe.shape(source)
-    shapes = [probe.shape(node.outputs[0]) for node in first]
+    first, *others = pack.inputs
+    cut, *nodes = found = _of_first_step(first, others[0], 1, probe)
+    if any(_of_first_step(first, v, step, probe) != found for step, v in enumerate(others[1:], 2)):
+        raise TangledError
+    steps, batch, *rest = probe.shape(cut.inputs[0])
+    shapes = [probe.shape(node.outputs[0]) for node in nodes]
     if steps != len(pack.inputs) or any(shape[:1] != (batch,) for shape in shapes):
         raise TangledError
-    value = b.op("Reshape", source, [-1, *rest])
-    for node, shape in zip(first, shapes, strict=True):
-        operands = [b.value([-1, *shape[1:]])] if node.op == "Reshape" else node.inputs[1:]
+    copies = {cut.output: b.op("Reshape", cut.inputs[0], [-1, *rest])}
+    for node, (_, *sizes) in zip(nodes, shapes, strict=True):
+        operands = [copies.get(value, value) for value in node.inputs]
+        if node.op == "Conv2DBackpropInput":
+            operands[0] = b.vector([b.size(operands[2], 0, None), *sizes])
+        elif node.op in _SIZES:
+            operands[1] = b.value([-1, *sizes] if node.op == "Reshape" else sizes[:2])
         types = [Type(each.type.dtype) for each in node.outputs]
-        attrs = dict(node.attrs.without("_output_shapes"))
-        value = b.node(node.op, [value, *operands], types, **attrs).outputs[0]
-    return b.op("Reshape", value, [steps, -1, *probe.shape(pack.output)[2:]])
+        copy = b.node(node.op, operands, types, **node.attrs.without("_output_shapes"))
+        copies.update(zip(node.outputs, copy.outputs, strict=True))
+    return b.op("Reshape", copies[first], [steps, -1, *probe.shape(pack.output)[2:]])
 
 
-def _chain(last: Value, step: int, probe: Probe) -> tuple[Value, list[Node]]:
-    """The sequence that this step comes from, and the ops on the way, by their first operands."""
-    chain: list[Node] = []
-    while (node := last.node).inputs and not last.index and len(chain) < _MOST_NODES:
-        if node.op == "StridedSlice" and node.attrs.get("shrink_axis_mask") == 1:
-            if slice_key(node, *map(probe.listed, node.inputs[1:])) != (step,):
-                break
-            if len(probe.shape(node.inputs[0])) > 2:
-                return node.inputs[0], chain[::-1]
-        chain.append(node)
-        last = node.inputs[0]
-    raise TangledError
+def _of_first_step(first: Value, other: Value, step: int, probe: Probe) -> list[Node]:
+    """The slice that takes step 0, then the ops from it to `first`, if `other` is their like."""
+    cuts, shared, own = set(), set(), set()
+    seen, pairs = set(), [(first, other)]
+    while pairs:
+        ours, theirs = pair = pairs.pop()
+        node, source = ours.node, _sequence(ours.node, 0, probe)
+        if ours is theirs:
+            shared.add(node)
+        elif source and source is _sequence(theirs.node, step, probe):
+            cuts.add(node)
+        elif ours.index != theirs.index or not _alike(node, theirs.node, probe):
+            raise TangledError
+        elif pair not in seen:
+            seen.add(pair)
+            own.add(node)
+            pairs += zip(_data(node), _data(theirs.node), strict=True)
+    if len(cuts) != 1:
+        raise TangledError
+    stepped = dict.fromkeys(cuts)
+    for node in in_execution_order(Block(nodes=sorted(own, key=lambda each: each.name))):
+        if any(value.node in stepped for value in _data(node)):
+            stepped[node] = None
+        elif node.op not in _OF_WEIGHTS:
+            raise TangledError
+    if shared & stepped.keys():  # Every step reads the first.
+        raise TangledError
+    return list(stepped)
+
+
+def _sequence(node: Node, step: int, probe: Probe) -> Value | None:
+    """That of which the node takes this step."""
+    if node.op != "StridedSlice" or node.attrs.get("shrink_axis_mask") != 1:
+        return None
+    bounds = [probe.facts[value].listed() for value in node.inputs[1:]]
+    is_step = all(bounds) and slice_key(node, *filter(None, bounds)) == (step,)
+    return node.inputs[0] if is_step and len(probe.shape(node.inputs[0])) > 2 else None
+
+
+def _data(node: Node) -> list[Value]:
+    return [value for at, value in enumerate(node.inputs) if at != _SIZES.get(node.op)]
 
 
 def _alike(one: Node, other: Node, probe: Probe) -> bool:
+    if one.op == other.op == "Const":
+        return np.array_equal(one.attrs["value"].array, other.attrs["value"].array)
     if _outline(one) != _outline(other):
         return False
-    if one.op == "Reshape":
-        return probe.shape(one.output) == probe.shape(other.output)
-    return all(map(_same, one.inputs[1:], other.inputs[1:]))
-
-
-def _same(one: Value, other: Value) -> bool:
-    """Each step reads the weights by itself."""
-    a, b = one.node, other.node
-    if a.op == b.op == "Const" and a is not b:
-        return np.array_equal(a.attrs["value"].array, b.attrs["value"].array)
-    return one is other or (
-        a.op in _OF_WEIGHTS and _outline(a) == _outline(b) and all(map(_same, a.inputs, b.inputs))
-    )
+    return one.op not in _SIZES or probe.shape(one.output) == probe.shape(other.output)
 
 
 def _outline(node: Node) -> object:

@@ -22,6 +22,7 @@ from prelite_passes.recurrent.held_layers import layer_of, state_slots
 from prelite_passes.streaming.dilations import restore_dilations
 from prelite_passes.streaming.memory import Memory, State, placeholder
 from prelite_passes.streaming.overlap_add import restore_overlaps
+from prelite_passes.streaming.paddings import restore_paddings
 from prelite_passes.streaming.probe import Probe, set_shape
 from prelite_passes.streaming.repetition import merge_repetitions
 from prelite_passes.streaming.step_loops import normalize_loops
@@ -29,6 +30,7 @@ from prelite_passes.streaming.timeline import Timeline
 from prelite_passes.streaming.timing import Summary, Tangled, Timed
 
 _HINT = "convert it without --streaming"
+_TIDYING = restore_dilations, merge_repetitions, restore_overlaps, restore_paddings, normalize_loops
 
 
 class Streamer:
@@ -56,6 +58,7 @@ class Streamer:
         for signature in module.signatures.values():
             signature.stream = self._describe(signature)
         own = set(module.graph.body.nodes)
+        with_many_rows = set(filter(self._multiplies_an_open_batch, own))
         measured = {n: self._timings.get(n.inputs[0]) for n in own if n.op == "Shape"}
         served = {name: _needed(each) for name, each in module.signatures.items()}
         with Rewriter(module, module.graph) as rewriter:
@@ -66,6 +69,9 @@ class Streamer:
             self._open_time()
             module.graph.body.nodes += [state.given.node for state in self._states]
         self._check_lengths_unused(own, measured)
+        if name := next((s.name for s in self._states if s.owner in with_many_rows), None):
+            cause = f"the size of the state '{name}' is a multiple of the batch, which is open"
+            raise PreliteError(f"cannot stream the model: {cause}", hint="give --batch-size")
         if not self._states and self._multiple == 1:
             message = "the model has no LSTM, GRU or simple RNN, and no window over time, to stream"
             raise PreliteError(message, hint=_HINT)
@@ -143,7 +149,7 @@ class Streamer:
     def _follow(self, axes: dict[Value, int]) -> tuple[dict[Value, int], Timeline]:
         module, context = self._module, self._context
         probe = Probe(module, context, axes)
-        for tidy in restore_dilations, merge_repetitions, restore_overlaps, normalize_loops:
+        for tidy in _TIDYING:
             if tidy(module, probe):
                 Simplify().run(module, context)
                 probe = Probe(module, context, axes)
@@ -159,7 +165,8 @@ class Streamer:
                 raise PreliteError(f"cannot stream {subject}: {cause}", hint=_HINT)
             if isinstance(timing, Timed) and timing.clock.lag < 0:
                 raise PreliteError(f"cannot stream {subject}: it starts with padding", hint=_HINT)
-        if self._axes and self._layers and not any(map(self._is_streamed, self._layers)):
+        timings = (self._timings.get(node.output) for node in self._layers)
+        if self._axes and self._layers and not any(isinstance(t, Timed) for t in timings):
             raise PreliteError("no layer runs along the time axis of an input", hint=_HINT)
 
     def _edit(self, needed: set[Node], rewriter: Rewriter) -> None:
@@ -171,8 +178,18 @@ class Streamer:
                 for edit in edits:
                     edit(memory)
 
+    def _multiplies_an_open_batch(self, node: Node) -> bool:
+        probe = self._timeline.probe
+        return any(
+            probe.batches_in(size or 1) > 1
+            for value in node.inputs
+            if isinstance(timing := self._timings.get(value), Timed)
+            for axis, size in enumerate(probe.facts[value].shape or ())
+            if axis != timing.axis
+        )
+
     def _is_streamed(self, layer: Node) -> bool:
-        return isinstance(self._timings.get(layer.output), Timed)
+        return self._timings.get(layer.output) == Timed(0)
 
     def _assignment(self, state: Value, final: Value) -> Node | None:
         """The node that stores `final` in the variable that `state` was read from."""

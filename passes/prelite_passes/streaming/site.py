@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 
 from prelite_passes.ir import Node, Value
 from prelite_passes.streaming.memory import Memory
@@ -60,6 +61,11 @@ class Site:
         anchor = next(filter(None, (each.anchor for each in clocks)), None)
         clock = replace(self.first.clock, history=history, anchor=anchor)
         self.timed = {at: replace(each, clock=clock) for at, each in self.timed.items()}
+
+    def at_rate(self, factor: Fraction, axis: int | None = None) -> Timed:
+        """Each step becomes several, or several one; the first group starts with the model's."""
+        self.delay(self.position, -self.first.clock.lag % factor.denominator)
+        return self.with_clock(self.first.clock.scaled(factor), axis)
 
     def silence_warm_up(self) -> None:
         position, timed = self.position, self.first

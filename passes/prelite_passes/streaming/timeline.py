@@ -6,7 +6,15 @@ from dataclasses import replace
 from prelite_passes.ir import Module, Node, Uses, Value
 from prelite_passes.ir.opcodes import HELD_LAYER, IDENTITIES, WHILES
 from prelite_passes.ir.traversal import in_execution_order
-from prelite_passes.streaming import layout, pointwise, pooling, recurrences, windows
+from prelite_passes.streaming import (
+    images,
+    layout,
+    pointwise,
+    pooling,
+    recurrences,
+    slicing,
+    windows,
+)
 from prelite_passes.streaming.probe import Probe
 from prelite_passes.streaming.site import Edit, Site
 from prelite_passes.streaming.timing import (
@@ -23,6 +31,8 @@ _WINDOWS = {
     **dict.fromkeys(("Pad", "PadV2", "MirrorPad"), windows.pad),
     **dict.fromkeys(("Conv2D", "DepthwiseConv2dNative", "Conv3D"), windows.convolution),
     **dict.fromkeys(("MaxPool", "AvgPool", "MaxPool3D", "AvgPool3D"), pooling.pool),
+    **dict.fromkeys(("ResizeNearestNeighbor", "ResizeBilinear"), images.resize),
+    **dict.fromkeys(("DepthToSpace", "SpaceToDepth"), images.shuffle_pixels),
     "Conv2DBackpropInput": windows.transposed_convolution,
 }
 _CARRIERS = {HELD_LAYER: recurrences.layer, **dict.fromkeys(WHILES, recurrences.loop)}
@@ -87,8 +97,8 @@ class Timeline:
 
     def _on_the_time_axis(self, site: Site) -> Timing | None:
         node, axis = site.node, site.first.axis
-        if node.op == "StridedSlice":
-            return layout.strided_slice(site)
+        if node.op in ("StridedSlice", "Slice"):
+            return slicing.cut(site)
         if node.op == "TensorListStack":
             site.edits.append(lambda _: node.attrs.update(num_elements=-1))
             return site.first

@@ -7,7 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from prelite_passes.ir import Array, Value
+from prelite_passes.ir import Array, Node, Value
 from prelite_passes.streaming.memory import Memory
 from prelite_passes.streaming.probe import Probe
 from prelite_passes.streaming.site import Site
@@ -152,6 +152,10 @@ def _evaluate(value: Value, probe: Probe) -> Array:
 def transposed_convolution(site: Site) -> Timed:
     """The past steps give again what they add to the new outputs."""
     node, axis, probe = site.node, site.first.axis, site.probe
+    if axis == 0:
+        site.align()
+        site.edits.append(lambda memory: _size_for_batch(node, probe, memory))
+        return site.first
     is_plain = node.attrs["padding"] != "EXPLICIT" and max(node.attrs.get("dilations") or [1]) == 1
     if site.position != 2 or axis not in (1, 2) or not is_plain:
         raise TangledError
@@ -184,3 +188,8 @@ def transposed_convolution(site: Site) -> Timed:
     clock = replace(clock, history=clock.history + past / clock.rate).scaled(Fraction(stride))
     clock = replace(clock, lag=clock.lag + crop, short=clock.short - tail)
     return site.with_clock(clock.anchored_at(node) if overlap else clock)
+
+
+def _size_for_batch(node: Node, probe: Probe, memory: Memory) -> None:
+    rows = memory.size(node.inputs[2], 0)
+    node.inputs[0] = memory.builder.vector([rows, *probe.shape(node.output)[1:]])

@@ -1,0 +1,35 @@
+"""Making a Pad of zeros that a model joins to a signal by hand."""
+
+import numpy as np
+
+from prelite_passes.ir import Module, Node, Rewriter
+from prelite_passes.streaming.probe import Probe
+from prelite_passes.streaming.timing import TangledError
+
+
+def restore_paddings(module: Module, probe: Probe) -> bool:
+    """Whether there were any."""
+    found = False
+    with Rewriter(module, module.graph) as rewriter:
+        for node in (each for each in module.graph.body.nodes if each.op == "ConcatV2"):
+            kept = [at for at, value in enumerate(node.inputs[:-1]) if not probe.is_zero(value)]
+            if len(kept) == 1 and (amounts := _amounts(node, kept[0], probe)) is not None:
+                padded = rewriter.before(node).op("Pad", node.inputs[kept[0]], amounts)
+                rewriter.replace(node, [padded])
+                found = True
+    return found
+
+
+def _amounts(node: Node, kept: int, probe: Probe) -> np.ndarray | None:
+    try:
+        rank = len(probe.shape(node.output))
+        (axis,) = probe.axes(node.inputs[-1], rank)
+    except TangledError:
+        return None
+    sizes = [probe.fixed_size(value, axis) for value in node.inputs[:-1]]
+    sides = sizes[:kept], sizes[kept + 1 :]
+    if rank < 2 or any(None in side for side in sides):
+        return None
+    amounts = np.zeros((rank, 2), np.int32)
+    amounts[axis] = [sum(filter(None, side)) for side in sides]
+    return amounts
