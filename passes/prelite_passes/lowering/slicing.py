@@ -1,4 +1,6 @@
-"""Indexing, as in `x[..., None]`, and rolling."""
+"""Indexing, as in `x[..., None]`, squeezing and rolling."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -62,3 +64,20 @@ def roll(b: Builder, x: Expr, shift: Expr, axis: Expr) -> Expr | None:
         elif size and (start := -step % size):
             x = b.concat([x.along(at, slice(start, None)), x.along(at, slice(None, start))], at)
     return x
+
+
+@lowers(
+    "Squeeze",
+    because="the converter fails on one behind a transpose, if several sizes are open",
+    examples=[
+        example(
+            example(floats(1, 2, 3, 4, hidden=True, batched=False), [1, 0, 2, 3], op="Transpose"),
+            squeeze_dims=[1],
+        )
+    ],
+)
+def squeeze_by_reshape(b: Builder, x: Expr, *, squeeze_dims: Sequence[int]) -> Expr | None:
+    if not (squeeze_dims and x.made_by("Transpose")) or (x.known_shape or ()).count(None) < 2:
+        return None
+    dropped = [axis % x.rank for axis in squeeze_dims]
+    return b.reshape(x, [x.size(axis) for axis in range(x.rank) if axis not in dropped])

@@ -24,7 +24,7 @@ def zero_product(b: Builder, x: Expr, y: Expr) -> Expr | None:
     if is_static(b.node.output.type.shape):
         return None
     for factor, other in (x, y), (y, x):
-        if factor.made_by("Const", "arith.constant") and _is_zero(factor):
+        if _is_zero(factor):
             zeros = b.zeros_like(other)
             return zeros + factor if factor.known_shape else zeros  # It may broadcast `other`.
     return None
