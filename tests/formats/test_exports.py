@@ -199,3 +199,32 @@ def test_time_distributed_takes_every_step_of_an_open_length(tmp_path, batch):
     loaded = tf.saved_model.load(tmp_path)
     is_faulty = loaded.serve(clip).shape[1] != 4
     assert warns_of_steps(prelite.convert(tmp_path, verify=False)) == is_faulty
+
+
+@pytest.mark.parametrize(
+    ("shape", "layer"),
+    [
+        ((None, None, 3), lambda: keras.layers.CenterCrop(6, 6)),
+        ((None, None, 3), lambda: keras.layers.Resizing(4, 4, pad_to_aspect_ratio=True)),
+        ((None, None, 3), lambda: keras.layers.TimeDistributed(keras.layers.MaxPool1D())),
+    ],
+)
+def test_pictures_of_open_size_give_what_keras_gives(shape, layer):
+    model = keras.Sequential([keras.Input(shape, name="x"), layer()])
+    content = prelite.convert(model).content
+    runner = Interpreter(model_content=content).get_signature_runner("serving_default")
+    for picture in oracle.normal(2, 9, 7, 3), oracle.normal(1, 4, 8, 3):
+        np.testing.assert_allclose(*runner(x=picture).values(), model(picture), atol=1e-5)
+
+
+def test_an_error_from_keras_has_no_terminal_codes():
+    class Sized(keras.layers.Layer):
+        def call(self, x):
+            return x * x.shape[1]
+
+        def compute_output_shape(self, shape):
+            return shape
+
+    with pytest.raises(prelite.PreliteError, match="cannot export") as caught:
+        prelite.convert(keras.Sequential([keras.Input((None,)), Sized()]))
+    assert "[1m" not in str(caught.value)

@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from prelite.common.calls import Ports
 from prelite.tensorflow.folders import in_empty_folder, readable
-from prelite.tensorflow.keras.time_distributed import steps_as_rows
+from prelite.tensorflow.keras.open_shapes import traced_as_called
 from prelite_passes.errors import PreliteError, UsageError
 
 _DEFAULT = "serving_default"
@@ -54,8 +54,9 @@ def add_signatures(source: Path, tags: Sequence[str], folder: Path) -> None:
 
 
 def summary(error: BaseException) -> str:
-    """Keras puts whole configurations into its messages."""
-    return " ".join(str(error).split())[:300] or type(error).__name__
+    """Keras puts whole configurations, and codes for bold type, into its messages."""
+    plain = re.sub(r"\x1b\[\d+m", "", str(error))
+    return " ".join(plain.split())[:300] or type(error).__name__
 
 
 def _is_model_of(package: str, model: Any) -> bool:
@@ -89,7 +90,7 @@ def _export_keras3(model: Any, folder: Path) -> None:
     mode = {"training": False} if "training" in inspect.signature(model.call).parameters else {}
     archive = keras.export.ExportArchive()
     archive.track(model)
-    with steps_as_rows(keras):
+    with traced_as_called(keras.layers):
         archive.add_endpoint("serve", lambda *inputs: model(*inputs, **mode), signature)
         archive.write_out(str(folder), verbose=False)
 

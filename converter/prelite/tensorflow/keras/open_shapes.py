@@ -1,32 +1,54 @@
-"""Tracing Keras 3's TimeDistributed so that it gives what it gives when called.
+"""Tracing the Keras 3 layers whose graph for an open shape differs from what a call gives."""
 
-Traced with an open number of steps, it takes as many steps as the batch has rows.
-"""
-
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partialmethod
 from typing import Any
+
+import tensorflow as tf
+
+_Method = Callable[..., Any]
 
 
 @contextmanager
-def steps_as_rows(keras: Any) -> Iterator[None]:
-    """Meanwhile, an open number of steps joins the batch, and the layer sees one step of it."""
-    wrapper, ops = keras.layers.TimeDistributed, keras.ops
-    original = wrapper.call
-
-    def as_one_step(value: Any) -> Any:
-        rows = ops.reshape(value, (-1, *ops.shape(value)[2:]))
-        return ops.expand_dims(rows, 1)
-
-    def call(self: Any, inputs: Any, training: Any = None, mask: Any = None) -> Any:
-        if inputs.shape[1] is not None:
-            return original(self, inputs, training, mask)
-        mask = None if mask is None else as_one_step(mask)
-        rows = ops.squeeze(original(self, as_one_step(inputs), training, mask), 1)
-        return ops.reshape(rows, (*ops.shape(inputs)[:2], *ops.shape(rows)[1:]))
-
-    wrapper.call = call
+def traced_as_called(layers: Any) -> Iterator[None]:
+    mended = {layers.TimeDistributed: _every_step, layers.CenterCrop: _crop_or_enlarge}
+    originals = {layer: layer.call for layer in mended}
+    for layer, call in mended.items():
+        layer.call = partialmethod(call, originals[layer])
     try:
         yield
     finally:
-        wrapper.call = original
+        for layer, call in originals.items():
+            layer.call = call
+
+
+def _every_step(
+    layer: Any, call: _Method, inputs: Any, training: Any = None, mask: Any = None
+) -> Any:
+    """Keras takes as many steps as the batch has rows. So the steps join the batch."""
+    if inputs.shape[1] is not None:
+        return call(layer, inputs, training, mask)
+    ops = sys.modules["keras"].ops
+
+    def as_one_step(value: Any) -> Any:
+        return ops.expand_dims(ops.reshape(value, (-1, *ops.shape(value)[2:])), 1)
+
+    mask = None if mask is None else as_one_step(mask)
+    rows = ops.squeeze(call(layer, as_one_step(inputs), training, mask), 1)
+    return ops.reshape(rows, (*ops.shape(inputs)[:2], *ops.shape(rows)[1:]))
+
+
+def _crop_or_enlarge(layer: Any, call: _Method, data: Any, **options: Any) -> Any:
+    """Keras takes an open size to be large enough, though it enlarges a picture that is not."""
+    axes = slice(-2, None) if layer.data_format == "channels_first" else slice(-3, -1)
+    if not tf.is_tensor(data) or None not in data.shape[axes]:
+        return call(layer, data, **options)
+    cropped, size = call(layer, data, **options), (layer.height, layer.width)
+    enlarge = sys.modules["keras"].preprocessing.image.smart_resize
+    return tf.cond(
+        tf.reduce_all(tf.shape(data)[axes] >= size),
+        lambda: cropped,
+        lambda: tf.cast(enlarge(data, size, data_format=layer.data_format), cropped.dtype),
+    )
