@@ -18,6 +18,7 @@ from prelite_passes.recurrent.shared_loop import SharedLoop
 _LEAST_STEPS = 16
 _MOST_BYTES = 128 << 10
 """Of all the recurrent weights, with each layer as wide as the widest."""
+_MOST_BYTES_OF_A_STACK = 96 << 10
 _MOST_PADDING = 2
 
 
@@ -69,13 +70,13 @@ class SharingWriter(LayerWriter):
         last, layers = group.nodes[-1], [layer_of(each) for each in (*group.nodes, node)]
         if len({(n.steps, n.batch, n.cell.kind, self.forms.of(n.name)) for n in layers}) > 1:
             return False
-        if self.forms.of(layers[0].name) == "auto" and not _pays(layers):
-            return False
         is_above = _path(node.inputs[0], analysis)[0] is last.outputs[0] and _is_in_step(
             node, analysis
         )
         is_beside = _path(node.inputs[0], analysis)[0] is _path(last.inputs[0], analysis)[0]
         if not (is_above or is_beside) or (group.nodes[1:] and is_above != group.is_stack):
+            return False
+        if self.forms.of(layers[0].name) == "auto" and not _pays(layers, is_stack=is_above):
             return False
         group.nodes.append(node)
         group.is_stack = is_above
@@ -106,13 +107,13 @@ class SharingWriter(LayerWriter):
                 listed[at] = replace(layer, form=form, shared_with=others)
 
 
-def _pays(layers: list[Recurrence]) -> bool:
+def _pays(layers: list[Recurrence], *, is_stack: bool = False) -> bool:
     units, first = [layer.cell.units for layer in layers], layers[0]
     widest = max(layer.cell.recurrent_kernel.nbytes for layer in layers)
     return (
         (first.steps or 0) >= _LEAST_STEPS
         and first.batch == 1
-        and max(2, len(layers)) * widest <= _MOST_BYTES
+        and max(2, len(layers)) * widest <= (_MOST_BYTES_OF_A_STACK if is_stack else _MOST_BYTES)
         and max(units) <= _MOST_PADDING * min(units)
     )
 
