@@ -102,10 +102,8 @@ def workers_of(process):
 )
 def test_a_signal(start, number, outcome):
     before = snapshot()
-    # A shell starts its background jobs with Ctrl-C ignored.
-    process = start(
-        "prelite", *CONVERT, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    )
+    # A shell starts its background jobs with Ctrl-C ignored, and nohup ignores a hang-up.
+    process = start("prelite", *CONVERT, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL))
     workers = workers_of(process)
     process.send_signal(number)
     assert finish(process) == outcome
