@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench devices matrix docs fuzz pretrained firmware versions platforms
+.PHONY: install demo test lint bench devices matrix docs fuzz pretrained versions platforms
 
 install: .venv/installed
 
@@ -44,9 +44,6 @@ docs: install
 fuzz: install
 	$(BIN)/python -m fixtures.fuzz --count 100000
 	$(BIN)/python -m fixtures.random_models --count 2000
-
-firmware: install
-	$(BIN)/python -m benchmarks.firmware '$(or $(MICRO),$(error give MICRO=path/to/tflite-micro))'
 
 # Each version gets an environment of its own, in which installing prelite must leave it in place.
 VERSIONS := 2.16.2 2.19.1 2.22.1
