@@ -44,7 +44,7 @@ class Analysis:
 
     def __init__(self, module: Module, context: Context) -> None:
         self.module = module
-        self._ops = context.ops
+        self.ops = context.ops
         self._nodes = NodeFacts(context)
         self._facts: dict[Value, Fact] = {}
         self._given: dict[Value, Fact] = {}
@@ -56,12 +56,12 @@ class Analysis:
 
     def update(self) -> None:
         module = self.module
-        self.effects = Effects(module, self._ops)
+        self.effects = Effects(module, self.ops)
         self.owned = owned_functions(module)
         self.functions = inference_functions(module)
         self._facts = {}
         self._inferred_earlier, self._inferred = self._inferred, {}
-        given = variable_facts(module, self._ops)
+        given = variable_facts(module, self.ops)
         given |= {value: Fact(as_dims(value.type.shape)) for value in module.feeds}
         self._given = {value: self._kept_if_alike(value, fact) for value, fact in given.items()}
         self._orders: dict[Block, list[Node]] = {}

@@ -1,19 +1,40 @@
-"""The builder that a rule gets, with short names for the common ops. `op` makes any other."""
+"""The builder of rules and passes, with short names for the common ops. `op` makes any other.
+
+A rule is handed its builder. A pass makes one for the place where the new nodes go:
+
+    analysis = analyze(module, context)
+    with Rewriter(module, function) as rewriter:
+        b = Builder.before(node, rewriter, analysis)
+        x = b.wrap(node.inputs[0])
+        rewriter.replace(node, [b.tanh(x * 0.5).value])
+
+    with Builder.at_end(function, analysis) as b:
+        function.body.results[0] = b.relu(function.body.results[0]).value
+
+    double = Builder.function(analysis, "double", [Type(FLOAT32, (3,))], lambda b, x: [x + x])
+
+An `Expr` belongs to the builder that made it, so give another builder its `value`. New nodes take
+their shapes from what the analysis says of their operands. A pass that has changed a value's shape
+since must say so first, with `analysis.assume`.
+"""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial, reduce
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from prelite_passes.analysis.inference import Analysis
-from prelite_passes.ir import AttrRef, DType, Node
+from prelite_passes.ir import AttrRef, Block, DType, Function, Node, Result, Rewriter, Type
 from prelite_passes.ir import builder as plain
 from prelite_passes.ir.definitions import OpRegistry
 from prelite_passes.ir.derived import missing_attributes
+from prelite_passes.ir.graph import argument
+from prelite_passes.ir.names import Names
 from prelite_passes.ir.types import INT32
-from prelite_passes.ops.targets import Target
+from prelite_passes.ops.targets import DEFAULT_TARGET, Target
 from prelite_passes.rewrite.emitter import Emitter, Operand
 from prelite_passes.rewrite.expr import Expr, Size
 
@@ -36,18 +57,67 @@ def _reduction(op: str) -> Callable[..., Expr]:
 class Builder(Emitter):
     def __init__(
         self,
-        node: Node,
+        node: Node | None,
         target: Target,
         builder: plain.Builder,
         analysis: Analysis,
         ops: OpRegistry,
     ) -> None:
         super().__init__(builder, analysis, ops)
-        self.node = node
-        """The node that is being replaced."""
+        self._node = node
         self.target = target
         self.warnings: list[str] = []
         """What the user should know if the rule applies."""
+
+    @classmethod
+    def before(cls, node: Node, rewriter: Rewriter, analysis: Analysis) -> Self:
+        """Its nodes go in just ahead of `node`, when the rewriter applies its edits."""
+        return cls._for_pass(rewriter.before(node), analysis, node)
+
+    @classmethod
+    @contextmanager
+    def at_end(
+        cls, function: Function, analysis: Analysis, names: Names | None = None
+    ) -> Iterator[Self]:
+        """Its nodes go in at the end. While a rewriter edits the function, give its `names`."""
+        nodes = plain.Builder(names or Rewriter(analysis.module, function).names)
+        yield cls._for_pass(nodes, analysis)
+        function.body.nodes += nodes.nodes
+
+    @classmethod
+    def function(
+        cls,
+        analysis: Analysis,
+        name: str,
+        types: Sequence[Type],
+        body: Callable[..., Sequence[Operand]],
+    ) -> Function:
+        """Add a function under a fresh name. `body` takes a builder, and then the arguments."""
+        arguments = [argument(f"arg{position}", type) for position, type in enumerate(types)]
+        for value in arguments:
+            analysis.assume(value, analysis[value])  # An open size keeps one symbol from now on.
+        nodes = plain.Builder(Names(value.node.name for value in arguments))
+        b = cls._for_pass(nodes, analysis)
+        values = [b.expr(each).value for each in body(b, *map(b.wrap, arguments))]
+        results = [Result(f"result{at}", value.type) for at, value in enumerate(values)]
+        effects = list(filter(analysis.effects.of, nodes.nodes))
+        library = analysis.module.functions
+        block = Block(arguments, nodes.nodes, values, effects)
+        return library.add(Function(library.fresh_name(name), [block], results))
+
+    @classmethod
+    def _for_pass(cls, nodes: plain.Builder, analysis: Analysis, node: Node | None = None) -> Self:
+        """A pass cannot decline as a rule can, so its new functions join the module at once."""
+        builder = cls(node, DEFAULT_TARGET, nodes, analysis, analysis.ops)
+        builder._add_function = analysis.module.functions.add
+        return builder
+
+    @property
+    def node(self) -> Node:
+        """The node that is being replaced."""
+        if self._node is None:
+            raise TypeError("this builder does not stand before a node")
+        return self._node
 
     def final(self, op: str, /, *operands: Operand, **attrs: Any) -> list[Expr]:
         """As `results`, for a node that is just what the runtime needs. No rule will touch it."""

@@ -36,7 +36,7 @@ from prelite_passes.ops.facts import Fact, Joiner, as_dims
 from prelite_passes.rewrite.expr import Expr
 
 Operand = Any
-"""An `Expr`, an array, a number, or a nested list of numbers and scalar `Expr`s."""
+"""An `Expr` or a `Value`, an array, a number, or a nested list of numbers and scalars."""
 
 _NATURAL = {"b": BOOL, "i": INT32, "u": INT32, "f": FLOAT32, "S": STRING, "O": STRING}
 _FITS = {"b": "b", "i": "iufc", "u": "iufc", "f": "fc", "c": "c", "S": "O", "O": "O"}
@@ -56,11 +56,13 @@ class Emitter:
         self.analysis = analysis
         self.functions: list[Function] = []
         """The bodies of new loops and branches, which are in no library yet."""
+        self._add_function: Callable[[Function], object] = self.functions.append
         self._ops = ops
-        self._scope = Scope(builder)
+        self._scope = self._outermost = Scope(builder)
 
     def wrap(self, value: Value) -> Expr:
-        return Expr(self, self._scope, value)
+        """A value of the function that is being edited. A new loop's body may read it too."""
+        return Expr(self, self._outermost, value)
 
     def op(self, op: str, /, *operands: Operand, **attrs: Any) -> Expr:
         """A node's first result. A number takes the type that the other operands call for."""
@@ -82,12 +84,23 @@ class Emitter:
         if fault := find_fault(node, definition):
             raise TypeError(f"{op}: {fault}")
         self.analysis.add(node)
-        return list(map(self.wrap, node.outputs))
+        return self._in_scope(node.outputs)
+
+    def unchecked(
+        self, op: str, operands: Sequence[Operand], types: Sequence[Type], /, **attrs: Any
+    ) -> list[Expr]:
+        """A node with given result types: one of prelite's own ops, or a copy of another node."""
+        inputs = [self._local(self.expr(each)) for each in operands]
+        node = self._scope.builder.node(op, inputs, types, **attrs)
+        self.analysis.add(node)
+        return self._in_scope(node.outputs)
 
     def expr(self, operand: Operand, dtype: DType | None = None) -> Expr:
         """`dtype` is for numbers and arrays; an `Expr` keeps its own."""
         if isinstance(operand, Expr):
             return operand
+        if isinstance(operand, Value):
+            return self.wrap(operand)
         if (own := _dtype_in(operand)) is not None:
             return self.op("Pack", *(self.expr(each, own) for each in operand), axis=0)
         return self.from_tensor(Tensor.of(_array(operand, dtype)))
@@ -95,7 +108,7 @@ class Emitter:
     def from_tensor(self, tensor: Tensor) -> Expr:
         value = self._scope.builder.constant(tensor)
         self.analysis.add(value.node)
-        return self.wrap(value)
+        return Expr(self, self._scope, value)
 
     def loop(
         self,
@@ -103,6 +116,7 @@ class Emitter:
         body: Callable[..., Sequence[Operand]],
         start: Sequence[Operand],
         shapes: Sequence[Shape] | None = None,
+        name: str = "lowered",
     ) -> list[Expr]:
         """A While. Its values keep the shapes that they start with, unless `shapes` opens them."""
         first = [self.expr(each) for each in start]
@@ -121,8 +135,8 @@ class Emitter:
             "StatelessWhile",
             [*map(self._local, first), *captured],
             types,
-            cond=self._function("cond", test[1], [Type(BOOL, ())]),
-            body=self._function("body", step[1], types),
+            cond=self._function(f"{name}_cond", test[1], [Type(BOOL, ())]),
+            body=self._function(f"{name}_body", step[1], types),
             output_shapes=tuple(ShapeAttr(type.shape) for type in types),
         )
         return self._with_facts(node, facts)
@@ -148,20 +162,21 @@ class Emitter:
             "If" if first.control_results or second.control_results else "StatelessIf",
             [self._local(test), *captured],
             types,
-            then_branch=self._function("then", first, types),
-            else_branch=self._function("else", second, types),
+            then_branch=self._function("lowered_then", first, types),
+            else_branch=self._function("lowered_else", second, types),
         )
         return self._with_facts(node, facts)
 
     def call(
-        self, target: FunctionRef, operands: Sequence[Expr], like: Sequence[Value]
+        self, target: FunctionRef, operands: Sequence[Operand], like: Sequence[Value]
     ) -> list[Expr]:
         """Run a function of the module, whose results have the types of `like`."""
         function = self.analysis.module.functions.get(target.name)
         is_pure = function is not None and not self.analysis.effects.of_function(function)
         op = "PartitionedCall" if is_pure else "StatefulPartitionedCall"
         types = [Type(value.type.dtype) for value in like]
-        node = self._scope.builder.node(op, map(self._local, operands), types, f=target)
+        inputs = [self._local(self.expr(each)) for each in operands]
+        node = self._scope.builder.node(op, inputs, types, f=target)
         return self._with_facts(node, [Fact(self.analysis[value].dims) for value in like])
 
     def _block(
@@ -169,7 +184,7 @@ class Emitter:
     ) -> tuple[Scope, Block]:
         scope = self._scope = Scope(Builder(Names()), self._scope)
         arguments = [self._argument(scope, x.dtype, f) for x, f in zip(like, facts, strict=True)]
-        results = [self._local(self.expr(each)) for each in make(*map(self.wrap, arguments))]
+        results = [self._local(self.expr(each)) for each in make(*self._in_scope(arguments))]
         self._scope = scope.outer or scope
         nodes = scope.builder.nodes
         effects = [node for node in nodes if (d := self._ops.get(node.op)) and d.is_stateful]
@@ -202,16 +217,19 @@ class Emitter:
             return self.from_tensor(Tensor.of(array)).value
         return self._capture(scope, self._local(expr, scope.outer))
 
-    def _function(self, role: str, block: Block, types: Sequence[Type]) -> FunctionRef:
-        name = self.analysis.module.functions.fresh_name(f"lowered_{role}")
+    def _function(self, base: str, block: Block, types: Sequence[Type]) -> FunctionRef:
+        name = self.analysis.module.functions.fresh_name(base)
         results = [Result(f"result{position}", type) for position, type in enumerate(types)]
-        self.functions.append(Function(name, [block], results))
+        self._add_function(Function(name, [block], results))
         return FunctionRef(name)
 
     def _with_facts(self, node: Node, facts: Sequence[Fact]) -> list[Expr]:
         for value, fact in zip(node.outputs, facts, strict=False):
             self.analysis.assume(value, fact)
-        return list(map(self.wrap, node.outputs[: len(facts)]))
+        return self._in_scope(node.outputs[: len(facts)])
+
+    def _in_scope(self, values: Sequence[Value]) -> list[Expr]:
+        return [Expr(self, self._scope, value) for value in values]
 
 
 def _inputs_of(definition: OpDefinition) -> OpDefinition:
@@ -219,10 +237,12 @@ def _inputs_of(definition: OpDefinition) -> OpDefinition:
 
 
 def _dtype_in(operand: Operand) -> DType | None:
-    """The type of the first `Expr` in an operand, if it has one."""
+    """The type of the first `Expr` or `Value` in an operand, if it has one."""
     if isinstance(operand, list | tuple):
         return next(filter(None, map(_dtype_in, operand)), None)
-    return operand.dtype if isinstance(operand, Expr) else None
+    value = operand.value if isinstance(operand, Expr) else operand
+    dtype = value.type.dtype if isinstance(value, Value) else None
+    return dtype.base if isinstance(dtype, DType) else None
 
 
 def _operand_types(
