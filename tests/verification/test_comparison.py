@@ -75,7 +75,7 @@ def test_large_values_do_not_loosen_the_usual_calls():
 
 
 @pytest.mark.parametrize(
-    ("values", "tells"),
+    ("values", "is_informative"),
     [
         (ROWS[:5], True),
         (ROWS[:1], True),
@@ -88,22 +88,22 @@ def test_large_values_do_not_loosen_the_usual_calls():
         (ROWS[:5].argmax(-1), True),
     ],
 )
-def test_whether_an_output_tells(values, tells):
-    assert judge(values, values).tells() == tells
+def test_whether_an_output_is_informative(values, is_informative):
+    assert judge(values, values).is_informative() == is_informative
 
 
 def test_a_classifier_is_judged_by_its_decisions():
     scores = np.exp(3 * RANDOM.normal(size=(50, 1, 200))).astype(np.float32)
     scores /= scores.sum(-1, keepdims=True)
     good = judge(scores, np.round(scores * 256) / 256, mode="int8")
-    assert not good.fails and "top-1 agreement" in good.figure
+    assert not good.fails and "top-1 agreement" in good.summary
     assert judge(scores, np.roll(scores, 1, -1), mode="int8").fails
 
 
 def test_a_quiet_channel_that_is_lost_among_many_is_counted():
     values = np.float32(ROWS * (1 - 0.999 * FIRST))
     found = judge(values, np.round(values * 20) / 20, mode="int8")
-    assert (found.fails, found.drowned) == (False, 1)
+    assert (found.fails, found.low_snr_channels) == (False, 1)
 
 
 def test_a_figure_is_never_rounded_down():

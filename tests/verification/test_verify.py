@@ -124,7 +124,7 @@ def test_the_prepared_model_stands_in_for_one_with_no_cpu_kernel(against, summed
         state = tf.zeros([1, 1, 2])
         return tf.raw_ops.CudnnRNN(input=x, input_h=state, input_c=state, params=weights(48))[0]
 
-    result = against(on_gpu, stand_in=summed.source)
+    result = against(on_gpu, fallback=summed.source)
     assert (result.status, result.reference) == ("passed", "prepared")
     assert "CudnnRNN" in result.notes[0]
     with pytest.raises(PreliteError, match="cannot run the model here"):

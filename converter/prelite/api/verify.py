@@ -20,7 +20,7 @@ from prelite.verification.locate import locate
 from prelite.verification.result import MismatchError, Verification
 from prelite.verification.samples import Data, Samples, fit_samples, read_arrays
 from prelite.verification.specs import InputSpec
-from prelite.verification.streams import Pieces
+from prelite.verification.streams import Chunker
 from prelite.verification.verify import Verifier
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir.types import refine_shape, shape_text, shapes_compatible
@@ -66,25 +66,25 @@ def verify(
         # For the interpreter, a piece's length stays open, so that the file's own can be taken.
         own = replace(options, runtime="interpreter") if streaming else options
         prepared = Attempt(workspace, own).prepared
-        pieces = _pieces(prepared, parsed, names)
-        specs = pieces.whole_signatures(any_length=True)
+        chunker = _chunker(prepared, parsed, names)
+        specs = chunker.source_signatures(any_length=True)
         samples = fit_samples(arrays, specs) if arrays else None
         progress("verifying")
-        calls = samples.spread(len(samples)) if samples else None
+        calls = samples.evenly_spaced(len(samples)) if samples else None
         verifier = Verifier(
             prepared.source,
-            pieces.whole_signatures(),
+            chunker.source_signatures(),
             prepared.stand_in,
             tolerance,
-            calls and {name: list(map(pieces.cropped, each)) for name, each in calls.items()},
+            calls and {name: list(map(chunker.cropped, each)) for name, each in calls.items()},
             _aliases(parsed, names, prepared.aliases),
         )
-        candidate = Candidate(content, runtime, quantization_mode(parsed), pieces)
+        candidate = Candidate(content, runtime, quantization_mode(parsed), chunker)
         try:
             outcome = verifier.verify(candidate)
         except MismatchError as error:
             progress("locating the difference")
-            error.add_place(locate(error, candidate, prepared.source, None))
+            error.add_location(locate(error, candidate, prepared.source, None))
             error.hint = ", or ".join(
                 filter(None, [_advice(parsed, candidate, samples), error.hint])
             )
@@ -103,7 +103,7 @@ def _served(model: schema.ModelT, *, streaming: bool) -> list[str]:
     return [name for name in names if not (streaming and (name, names[name]) == (RESET, ["done"]))]
 
 
-def _pieces(prepared: Prepared, model: schema.ModelT, names: Sequence[str]) -> Pieces:
+def _chunker(prepared: Prepared, model: schema.ModelT, names: Sequence[str]) -> Chunker:
     """How the file takes its inputs. A stream's file that has no port for a state holds it."""
     streams = {name: prepared.streams[name] for name in names if name in prepared.streams}
     states = {key for stream in streams.values() for key in stream.states}
@@ -113,7 +113,7 @@ def _pieces(prepared: Prepared, model: schema.ModelT, names: Sequence[str]) -> P
         given = prepared.signatures[name].items()
         wanted = {key: spec for key, spec in given if not (holds_state and key in states)}
         specs[name] = _narrowed(wanted, model, name, may_stream=not streams)
-    return Pieces(specs, streams, holds_state)
+    return Chunker(specs, streams, holds_state)
 
 
 def _checked(model: schema.ModelT, names: Sequence[str]) -> Sequence[str]:

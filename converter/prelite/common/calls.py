@@ -42,7 +42,7 @@ class SavedGraph:
     """Empty for all. What only the others need is not loaded."""
     watched: tuple[str, ...] = ()
     """The functions of which it is recorded whether they ran."""
-    nudge: float = 0
+    perturbation: float = 0
     """Each weight is moved by this share of itself, up or down as `seed` decides."""
     seed: int = 0
     """Unless 0, random ops lose the seeds that they were saved with."""

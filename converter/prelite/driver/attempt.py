@@ -27,7 +27,7 @@ from prelite.verification.candidate import Candidate
 from prelite.verification.locate import locate
 from prelite.verification.result import MismatchError, Verification
 from prelite.verification.samples import Samples, Stored, fit_samples
-from prelite.verification.streams import Pieces
+from prelite.verification.streams import Chunker
 from prelite.verification.verify import Verifier
 from prelite.workers.tensorflow import converter
 from prelite_passes.errors import PreliteError, UsageError
@@ -59,8 +59,8 @@ class Attempt:
         return prepared
 
     @cached_property
-    def pieces(self) -> Pieces:
-        return Pieces(self.prepared.signatures, self.prepared.streams)
+    def chunker(self) -> Chunker:
+        return Chunker(self.prepared.signatures, self.prepared.streams)
 
     @cached_property
     def samples(self) -> Samples | None:
@@ -71,7 +71,7 @@ class Attempt:
         return self._fitted(self.workspace.inputs)
 
     def _fitted(self, arrays: Stored | None) -> Samples | None:
-        specs = self.pieces.whole_signatures(any_length=True)
+        specs = self.chunker.source_signatures(any_length=True)
         return fit_samples(arrays, specs) if arrays else None
 
     @cached_property
@@ -87,7 +87,7 @@ class Attempt:
         if options.is_calibrated and not (samples or keeps_ranges):
             hint = "give --calibration DATA.npz, with one array of samples for each input"
             raise UsageError(f"--quantize {options.quantize} needs calibration data", hint=hint)
-        for name in samples.never_varying() if samples and options.is_calibrated else ():
+        for name in samples.constant_inputs() if samples and options.is_calibrated else ():
             self.remarks.warn(f"the calibration data for '{name}' never varies")
         check_inputs(options, prepared.own_signatures)
         model = flatbuffer.parse(self._convert("trained" if keeps_ranges else options.quantize))
@@ -103,10 +103,10 @@ class Attempt:
             return Quantized(model)
         name_last_layers(model, prepared.output_nodes)
         own = prepared.own_signatures
-        cropped = (list(map(self.pieces.cropped, calls)) for calls in samples or ())
-        series = (self.pieces.split(calls) for calls in cropped if calls[0].signature in own)
+        cropped = (list(map(self.chunker.cropped, calls)) for calls in samples or ())
+        series = (self.chunker.split(calls) for calls in cropped if calls[0].signature in own)
         trial = self.verifier.usual_calls(options.quantize)
-        return quantize(model, options, series, trial, self.pieces, self.workspace.progress)
+        return quantize(model, options, series, trial, self.chunker, self.workspace.progress)
 
     @cached_property
     def model(self) -> schema.ModelT:
@@ -130,15 +130,15 @@ class Attempt:
         mode = self.options.quantize or (
             flatbuffer.quantization_mode(self.model) if self.is_trained else None
         )
-        pieces = replace(self.pieces, holds_state=self.options.state == "variables")
-        return Candidate(self.content, self.options.runtime, mode, pieces)
+        chunker = replace(self.chunker, holds_state=self.options.state == "variables")
+        return Candidate(self.content, self.options.runtime, mode, chunker)
 
     @cached_property
     def verifier(self) -> Verifier:
-        calls = self.samples.spread(_VERIFIED_SAMPLES) if self.samples else None
-        calls = self.inputs.spread(len(self.inputs)) if self.inputs else calls
-        calls = calls and {k: list(map(self.pieces.cropped, own)) for k, own in calls.items()}
-        prepared, specs = self.prepared, self.pieces.whole_signatures()
+        calls = self.samples.evenly_spaced(_VERIFIED_SAMPLES) if self.samples else None
+        calls = self.inputs.evenly_spaced(len(self.inputs)) if self.inputs else calls
+        calls = calls and {k: list(map(self.chunker.cropped, own)) for k, own in calls.items()}
+        prepared, specs = self.prepared, self.chunker.source_signatures()
         return Verifier(
             prepared.source,
             specs,
@@ -152,8 +152,8 @@ class Attempt:
     def outcome(self) -> Verification | MismatchError:
         """The verification, or the mismatch as yet unlocated, for a proposer to look at."""
         options = self.options
-        is_slow = options.verify and self.prepared.source.outline.is_slow
-        start = self.verifier.head_start(options.quantize) if is_slow else None
+        is_slow = options.verify and self.prepared.source.properties.is_slow
+        start = self.verifier.start_source_early(options.quantize) if is_slow else None
         candidate = self.candidate
         if not options.verify:
             return Verification("skipped", notes=["verification was turned off"])
@@ -171,10 +171,10 @@ class Attempt:
         is_original = error.verification.reference == "original"
         source = self.prepared.source if is_original else self.prepared.stand_in
         named = replace(self.candidate, content=flatbuffer.serialize(self.model))
-        error.add_place(locate(error, named, source, self.prepared.runnable))
+        error.add_location(locate(error, named, source, self.prepared.runnable))
         if worst := [each for each in self.quantized.layers if not each.is_float][:_WORST_SHOWN]:
             shares = ", ".join(f"{each.name} {each.share:.0%}" for each in worst)
-            error.add_place(f"the layers' shares of the error: {shares}")
+            error.add_location(f"the layers' shares of the error: {shares}")
         error.hint = ", or ".join(filter(None, [*self._remedies(error), error.hint, _NO_VERIFY]))
         raise error
 

@@ -17,9 +17,9 @@ def with_front_end(error: PreliteError, prepared: Prepared, missing: set[str]) -
     name = next(
         (k for k, s in signatures.items() if any(i.dtype == object for i in s.values())), None
     )
-    if name is None or prepared.source.opened is None:
+    if name is None or prepared.source.inlined is None:
         return error
-    _, module = prepared.source.opened()
+    _, module = prepared.source.inlined()
     places = Places(module, signature := module.signatures[name])
     readers = [node for node in places.nodes if any(v.type.dtype == STRING for v in node.inputs)]
     if missing and missing.isdisjoint(node.op for node in readers):

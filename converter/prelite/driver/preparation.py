@@ -22,9 +22,9 @@ from prelite.formats.saved_model.variables import check_initialized
 from prelite.formats.saved_model.vocabularies import embed_vocabularies
 from prelite.formats.saved_model.writer import write_saved_model
 from prelite.formats.schema import tensorflow_version
-from prelite.verification.outline import outline_of
 from prelite.verification.reference import Source
 from prelite.verification.samples import Spool, Stored
+from prelite.verification.source_properties import properties_of
 from prelite.verification.specs import InputSpec, input_specs
 from prelite_passes.analysis.constants import source_of
 from prelite_passes.analysis.cycles import check_acyclic
@@ -146,7 +146,7 @@ def prepare_for_converter(workspace: Workspace, options: Options, context: Conte
         rewrite(whole, Options(forms=Forms("loop")), new_context(), stand_in)
     _restructure(module, options, context)
     # Lowering hides the windows, tables and branches that the model's author wrote.
-    specs, outline = input_specs(module, context), outline_of(module, aliases)
+    specs, properties = input_specs(module, context), properties_of(module, aliases)
     if sign := sign_of_training(module):
         message = f"the model seems to have been exported in training mode: it {sign[1]}"
         context.remarks.warn(
@@ -156,12 +156,16 @@ def prepare_for_converter(workspace: Workspace, options: Options, context: Conte
     specs |= {alias: specs[name] for alias, name in aliases.items()}
     described = {name: module.signatures[aliases.get(name, name)].stream for name in specs}
     streams = {name: stream for name, stream in described.items() if stream}
-    opened = cache(partial(_opened, workspace, tags, own, aliases))
-    unwatched = replace(outline, branches={})
+    inlined = cache(partial(_inlined, workspace, tags, own, aliases))
+    unwatched = replace(properties, branches={})
     return Prepared(
         folder,
         Source(
-            replace(original, watched=tuple(outline.branches)), {}, outline, opened, streams=streams
+            replace(original, watched=tuple(properties.branches)),
+            {},
+            properties,
+            inlined,
+            streams=streams,
         ),
         Source(SavedGraph(folder, tags), aliases),
         Source(SavedGraph(stand_in, tags), aliases, unwatched, streams=streams),
@@ -192,7 +196,7 @@ def _take_ranks(module: Module, data: Stored, options: Options) -> None:
             value.type = value.type.with_shape(())
 
 
-def _opened(
+def _inlined(
     workspace: Workspace, tags: tuple[str, ...], names: list[str], aliases: dict[str, str]
 ) -> tuple[Source, Module]:
     keep_for_serving(module := workspace.load(), names)

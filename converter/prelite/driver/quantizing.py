@@ -17,7 +17,7 @@ from prelite.quantization.search import LayerError, Search
 from prelite.tflite import flatbuffer
 from prelite.verification.candidate import Candidate
 from prelite.verification.judge import Limits
-from prelite.verification.streams import Pieces
+from prelite.verification.streams import Chunker
 from prelite_passes.errors import PreliteError
 from prelite_passes.pipeline.base import nearest
 
@@ -38,7 +38,7 @@ def quantize(
     options: Options,
     samples: Iterable[Sequence[Call]],
     trial: Sequence[Call],
-    pieces: Pieces,
+    chunker: Chunker,
     progress: Progress,
 ) -> Quantized:
     """`samples` calibrate, and the calls of `trial` tell which layers to spare."""
@@ -56,7 +56,7 @@ def quantize(
         if word not in ("auto", "none")
         for name in _named(word, recipe)
     }
-    file = Candidate(flatbuffer.serialize(model), pieces=pieces)
+    file = Candidate(flatbuffer.serialize(model), chunker=chunker)
     search = Search(recipe, file, trial, Limits(options.tolerance, options.quantize), progress)
     spared, table = search.run(asked, may_spare="auto" in options.keep_float)
     recipe, result = search.recipe, search.recipe.build(spared)

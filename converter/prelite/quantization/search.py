@@ -79,7 +79,7 @@ class Search:
         return spared, table
 
     def _try_remedies(self, spared: Collection[str], excess: float) -> float:
-        whole = self._file.pieces.split(self._calls) if self._file.pieces else self._calls
+        whole = self._file.chunker.split(self._calls) if self._file.chunker else self._calls
         seen = None
         for name, remedy in REMEDIES.items():
             self._progress(f"trying {name}")
@@ -131,7 +131,7 @@ class Search:
         """The worst output's error, in limits."""
         judges = self._judges(recipe or self.recipe, spared, len(self._calls))
         ratios = (
-            max(each.excess, 1.01 * bool(each.problem or judge.drowned))
+            max(each.excess, 1.01 * bool(each.problem or judge.low_snr_channels))
             for judge in judges
             for each in judge.comparisons
         )
@@ -173,7 +173,7 @@ def _squared_error(judge: Judge) -> float:
         for side in zip(*pairs, strict=True)
     )
     movement = want.var(0) + 1e-3 * np.median(want.var(0)) + 1e-30
-    if "top-1" in judge.figure:
+    if "top-1" in judge.summary:
         movement = movement.mean()
     return float((((got - want) ** 2).mean(0) / movement).mean()) if len(want) else 0.0
 

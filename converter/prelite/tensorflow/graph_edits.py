@@ -80,16 +80,16 @@ def reseed(graph: Any) -> bool:
     return bool(random)
 
 
-def nudge_constants(graph: Any, share: float, random: np.random.Generator) -> None:
+def perturb_constants(graph: Any, share: float, random: np.random.Generator) -> None:
     for node in _all_nodes(graph):
         if node.op == "Const" and node.attr["dtype"].type == tf.float32.as_datatype_enum:
             tensor = node.attr["value"].tensor
             if len(tensor.tensor_content) >= 4 * _LEAST_WEIGHTS:
                 weights = np.frombuffer(tensor.tensor_content, np.float32)
-                tensor.tensor_content = nudged(weights, share, random).tobytes()
+                tensor.tensor_content = perturbed(weights, share, random).tobytes()
 
 
-def nudged(values: Any, share: float, random: np.random.Generator) -> Any:
+def perturbed(values: Any, share: float, random: np.random.Generator) -> Any:
     """Whole numbers stay, as they may be counts or indices."""
     moved = values * (1 + share * random.choice([-1, 1], np.shape(values)))
     return np.where(values == np.round(values), values, moved).astype(values.dtype)

@@ -80,8 +80,8 @@ class _Model:
         random = np.random.default_rng(graph.seed)
         if graph.seed:
             graph_edits.reseed(meta_graph.graph_def)
-        if graph.nudge:
-            graph_edits.nudge_constants(meta_graph.graph_def, graph.nudge, random)
+        if graph.perturbation:
+            graph_edits.perturb_constants(meta_graph.graph_def, graph.perturbation, random)
         graph_edits.place_on_cpu(meta_graph.graph_def)
         self.session = _session(meta_graph.graph_def)
         folder = str(readable(graph.folder))
@@ -92,8 +92,8 @@ class _Model:
             path = {saver.filename_tensor_name: f"{folder}/variables/variables"}
             self.session.run(saver.restore_op_name, path)
         self.session.run(_initializers(meta_graph), assets)
-        if graph.nudge:
-            self._nudge_variables(graph.nudge, random)
+        if graph.perturbation:
+            self._perturb_variables(graph.perturbation, random)
 
     def answer(self, name: str, inputs: Mapping[str, Any], also: Mapping[str, str]) -> Outcome:
         signature, start = self._signatures[name], time.perf_counter()
@@ -107,7 +107,7 @@ class _Model:
         self._slowest[name] = max(slowest or 0, time.perf_counter() - start)
         return {key: _array(value) for key, value in results.items()}
 
-    def _nudge_variables(self, share: float, random: np.random.Generator) -> None:
+    def _perturb_variables(self, share: float, random: np.random.Generator) -> None:
         with (graph := self.session.graph).as_default():
             ops = graph.get_operations()
             handles = [op.outputs[0] for op in ops if op.type in ("VarHandleOp", "VariableV2")]
@@ -115,7 +115,7 @@ class _Model:
             is_set = self.session.run([_variable_op("test", each) for each in handles])
             handles = [each for each, has_value in zip(handles, is_set, strict=True) if has_value]
             values = self.session.run([_variable_op("read", each) for each in handles])
-            moved = (graph_edits.nudged(value, share, random) for value in values)
+            moved = (graph_edits.perturbed(value, share, random) for value in values)
             writes = zip(handles, moved, strict=True)
             self.session.run([_variable_op("write", *pair) for pair in writes])
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from prelite.common.calls import Call, Outcome
 from prelite.runtimes import litert
-from prelite.verification.streams import Pieces, Runner
+from prelite.verification.streams import Chunker, Runner
 
 
 @dataclass(frozen=True)
@@ -15,16 +15,16 @@ class Candidate:
     runtime: str = "interpreter"
     mode: str | None = None
     """How it is quantized."""
-    pieces: Pieces | None = None
+    chunker: Chunker | None = None
     """Cuts each call up, for a streaming file."""
 
     @property
     def is_stream(self) -> bool:
-        return bool(self.pieces and self.pieces.streams)
+        return bool(self.chunker and self.chunker.streams)
 
     def run(self, calls: Sequence[Call]) -> list[Outcome]:
         return self.run_with(partial(litert.jobs.run, self.runtime, self.content), calls)
 
     def run_with(self, runner: Runner, calls: Sequence[Call]) -> list[Outcome]:
         """`runner` takes what the file does."""
-        return self.pieces.run(runner, calls) if self.pieces else runner(calls)
+        return self.chunker.run(runner, calls) if self.chunker else runner(calls)

@@ -8,7 +8,7 @@ import numpy as np
 
 from prelite.verification.variation import Array, real
 
-_AT_PI = 1e-3
+_PI_MARGIN = 1e-3
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ def is_inexact(values: Array) -> bool:
     return values.dtype.kind in "fc"
 
 
-def unlike(output: str, expected: Array, actual: Array | None) -> Comparison | None:
+def structural_mismatch(output: str, expected: Array, actual: Array | None) -> Comparison | None:
     """The mismatch, if the two cannot be compared value by value."""
     if actual is None:
         return incomparable(output, "is missing")
@@ -51,10 +51,10 @@ def errors(expected: Array, actual: Array) -> Array:
     want, got = real(expected), real(actual)
     with np.errstate(over="ignore"):
         found = np.abs(got - want)
-    if math.pi - _AT_PI < np.abs(want).max(initial=0) < math.pi + _AT_PI:
+    if math.pi - _PI_MARGIN < np.abs(want).max(initial=0) < math.pi + _PI_MARGIN:
         # An angle's two ends are one place, and the sign of a zero decides between them.
-        at_an_end = np.abs(want) > math.pi - _AT_PI
-        found = np.where(at_an_end, np.abs(np.abs(got) - np.abs(want)), found)
+        near_pi = np.abs(want) > math.pi - _PI_MARGIN
+        found = np.where(near_pi, np.abs(np.abs(got) - np.abs(want)), found)
     both_finite = np.isfinite(expected) & np.isfinite(actual)
     if both_finite.all():
         return np.asarray(found)
@@ -62,7 +62,7 @@ def errors(expected: Array, actual: Array) -> Array:
     return np.where(both_finite | same, found, np.inf)
 
 
-def by_tolerance(expected: Array, tolerance: float) -> Array:
+def tolerance_limit(expected: Array, tolerance: float) -> Array:
     """The limit that `--tolerance` gives: a share of the largest value, or of 1 if that is more."""
     return np.array(tolerance * max(1.0, magnitude(expected)))
 

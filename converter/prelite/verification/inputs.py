@@ -24,10 +24,10 @@ _LARGE_SAMPLE = 1 << 16
 """Values in one picture, from which on a batch of two has to do."""
 _LENGTHS = (5, 7), (32, 48), (224, 256), (1024, 1536)
 _AUDIO_LENGTHS = 16000, 24000
-_LONGEST_SIDE = 256
+_MAX_EQUAL_SIZE = 256
 """Of two open dimensions that grow together: attention's memory then grows with its cube."""
-_LONGEST_TABLE = 512
-_SMALL_INTEGERS = 4
+_MAX_TABLE_ROWS = 512
+_WIDE_INTEGER_END = 4
 _WORDS = np.array([b"the", b"of", b"a b", b"yes", b"no", b"1"], object)
 
 # Each call: which of the two sizes, and whether it is padded. A resize resets LiteRT's variable
@@ -39,7 +39,7 @@ CALLS = len(_SCHEDULE)
 
 
 @dataclass(frozen=True)
-class Style:
+class Distribution:
     """The kind of values in a series of calls."""
 
     gain: float = 1
@@ -47,26 +47,39 @@ class Style:
     """Unless 0, values keep this sign and stay clear of zero, for logarithms and divisions."""
 
 
-USUAL, LARGE = Style(), Style(100)
-OTHER_STYLES = (
-    *(Style(sign=1), Style(10), Style(0.1), Style(255, sign=1), Style(sign=-1)),
-    *(Style(10, sign=1), Style(10, sign=-1), Style(0.001), Style(10_000, sign=1)),
+USUAL, LARGE = Distribution(), Distribution(100)
+OTHER_DISTRIBUTIONS = (
+    *(
+        Distribution(sign=1),
+        Distribution(10),
+        Distribution(0.1),
+        Distribution(255, sign=1),
+        Distribution(sign=-1),
+    ),
+    *(
+        Distribution(10, sign=1),
+        Distribution(10, sign=-1),
+        Distribution(0.001),
+        Distribution(10_000, sign=1),
+    ),
 )
 
 
-def series(specs: _Specs, sizes: Sizes, style: Style = USUAL, count: int = CALLS) -> list[Tensors]:
+def series(
+    specs: _Specs, sizes: Sizes, distribution: Distribution = USUAL, count: int = CALLS
+) -> list[Tensors]:
     """The inputs of successive calls."""
-    random = np.random.default_rng([0, abs(hash((style.gain, style.sign + 1)))])
+    random = np.random.default_rng([0, abs(hash((distribution.gain, distribution.sign + 1)))])
     calls = []
     for number in range(count):
         size, padded = _SCHEDULE[number % CALLS]
         inputs = {}
         for position, (name, shape) in enumerate(sorted(sizes[size].items())):
             spec = specs[name]
-            tensor = np.array(_values(spec, shape, random, style, number), spec.dtype)
+            tensor = np.array(_values(spec, shape, random, distribution, number), spec.dtype)
             if spec.dtype.kind == "b" and tensor.size == 1:  # A switch takes both values.
                 tensor[...] = number >> position % 2 & 1
-            if padded and (spec.mask_value is not None or not style.sign):
+            if padded and (spec.mask_value is not None or not distribution.sign):
                 _pad(tensor, spec)
             inputs[name] = tensor
         calls.append(inputs)
@@ -76,35 +89,44 @@ def series(specs: _Specs, sizes: Sizes, style: Style = USUAL, count: int = CALLS
 def extremes(specs: _Specs, sizes: Sizes) -> list[Tensors]:
     """A call of silence and one of large values, if any input is of real numbers."""
     real = [name for name, spec in specs.items() if _is_real(spec)]
-    usual, large = (series(specs, sizes, style, 1)[0] for style in (USUAL, LARGE))
-    silence = {name: np.zeros_like(usual[name]) for name in real}
-    return [usual | silence, usual | {name: large[name] for name in real}] if real else []
+    usual, large = (series(specs, sizes, distribution, 1)[0] for distribution in (USUAL, LARGE))
+    zeros = {name: np.zeros_like(usual[name]) for name in real}
+    return [usual | zeros, usual | {name: large[name] for name in real}] if real else []
 
 
 def candidate_sizes(specs: _Specs) -> list[Sizes]:
     """First those that the graph asks for, and then others in case the model rejects them."""
     sample = sum(math.prod(n or 1 for n in _shape(spec)) for spec in specs.values())
-    few = (1, 2) if sample >= _LARGE_SAMPLE else _BATCHES
-    ladder = [(few, lengths) for lengths in _lengths(specs)]
+    small_batches = (1, 2) if sample >= _LARGE_SAMPLE else _BATCHES
+    candidates = [(small_batches, lengths) for lengths in _lengths(specs)]
     # The first dimension need not be a batch: it may count samples or time steps.
-    is_square = any(None in _shape(spec)[1:] and not _shape(spec)[0] for spec in specs.values())
-    ladder += [(pair, pair) for _, pair in ladder if not is_square or pair[1] <= _LONGEST_SIDE]
+    has_open_batch_and_length = any(
+        None in _shape(spec)[1:] and not _shape(spec)[0] for spec in specs.values()
+    )
+    candidates += [
+        (pair, pair)
+        for _, pair in candidates
+        if not has_open_batch_and_length or pair[1] <= _MAX_EQUAL_SIZE
+    ]
     if all(len(_shape(spec)) == 1 and spec.extent.least > 1 for spec in specs.values()):
-        ladder.sort(key=lambda rung: rung[0] == few)
+        candidates.sort(key=lambda candidate: candidate[0] == small_batches)
     # An open dimension may have to equal one that another input fixes.
     fixed = {axis: n for spec in specs.values() for axis, n in enumerate(_shape(spec)) if n}
     pairs = []
     # In TensorFlow 1 a switch or a dropout rate is mostly declared with no shape at all.
-    loose = [name for name, spec in specs.items() if spec.shape is None]
-    are_switches = len(loose) < len(specs)
-    for batches, lengths in ladder:
+    unranked = [name for name, spec in specs.items() if spec.shape is None]
+    scalars_first = len(unranked) < len(specs)
+    for batches, lengths in candidates:
         for known in {}, fixed:
             pair = [
-                {name: _close(_shape(spec), known, batch, length) for name, spec in specs.items()}
+                {
+                    name: _concrete_shape(_shape(spec), known, batch, length)
+                    for name, spec in specs.items()
+                }
                 for batch, length in zip(batches, lengths, strict=True)
             ]
-            as_scalars = [shapes | dict.fromkeys(loose, ()) for shapes in pair]
-            for each in (as_scalars, pair) if are_switches else (pair, as_scalars):
+            as_scalars = [shapes | dict.fromkeys(unranked, ()) for shapes in pair]
+            for each in (as_scalars, pair) if scalars_first else (pair, as_scalars):
                 if each not in pairs and count_values(each) <= MAX_ELEMENTS:
                     pairs.append(each)
     if not pairs:
@@ -127,7 +149,7 @@ def _lengths(specs: _Specs) -> list[tuple[int, int]]:
     first = math.ceil(least / step) * step
     second = first + max(2, step)
     if tables := [each.most for each in extents if each.most]:
-        second = max(second, step * min(*tables, _LONGEST_TABLE))
+        second = max(second, step * min(*tables, _MAX_TABLE_ROWS))
         first, second = (min(each, step * min(tables)) for each in (first, second))
     known = [*_LENGTHS, *[_AUDIO_LENGTHS] * any(map(_may_be_audio, specs.values()))]
     larger, smaller = ([p for p in known if (p[0] > first) == side] for side in (True, False))
@@ -145,7 +167,9 @@ def _shape(spec: InputSpec) -> tuple[int | None, ...]:
     return (None, None) if spec.shape is None else spec.shape
 
 
-def _close(shape: tuple[int | None, ...], known: dict[int, int], batch: int, length: int) -> _Shape:
+def _concrete_shape(
+    shape: tuple[int | None, ...], known: dict[int, int], batch: int, length: int
+) -> _Shape:
     return tuple(
         known.get(axis, length if axis else batch) if size is None else size
         for axis, size in enumerate(shape)
@@ -164,40 +188,52 @@ def _pad(tensor: NDArray[Any], spec: InputSpec) -> None:
 
 
 def _values(
-    spec: InputSpec, shape: _Shape, random: np.random.Generator, style: Style, number: int
+    spec: InputSpec,
+    shape: _Shape,
+    random: np.random.Generator,
+    distribution: Distribution,
+    number: int,
 ) -> Any:
     kind = spec.dtype.kind
     if kind == "O":
-        return np.full(shape, b"1", object) if style.sign else random.choice(_WORDS, shape)
+        return np.full(shape, b"1", object) if distribution.sign else random.choice(_WORDS, shape)
     if kind == "b":
         return random.random(shape) < 0.5
     if spec.index_limit is not None:
         largest = np.iinfo(spec.dtype).max if kind in "iu" else spec.index_limit
         end = max(1, min(spec.index_limit, largest + 1))
-        return random.integers(int(bool(style.sign) and end > 1), end, shape)  # 0 may be padding.
+        return random.integers(
+            int(bool(distribution.sign) and end > 1), end, shape
+        )  # 0 may be padding.
     if kind in "iu":
-        return _integers(spec, shape, random, style)
+        return _integers(spec, shape, random, distribution)
     if kind == "c":
-        return style.gain * (random.standard_normal(shape) + 1j * random.standard_normal(shape))
+        return distribution.gain * (
+            random.standard_normal(shape) + 1j * random.standard_normal(shape)
+        )
     if spec.holds_boxes and shape[-1:] == (4,):
         corners = random.uniform(0.1, 0.9, (*shape[:-1], 2, 2))
-        return style.gain * np.sort(corners, axis=-2).reshape(shape)
-    if style.sign:
-        return style.sign * style.gain * random.uniform(0.1, 0.9, shape)
+        return distribution.gain * np.sort(corners, axis=-2).reshape(shape)
+    if distribution.sign:
+        return distribution.sign * distribution.gain * random.uniform(0.1, 0.9, shape)
     noise = _GAINS[number % CALLS] * random.standard_normal(shape, np.float32)
     if len(shape) > 2:  # Each picture or sequence gets a colour, which pooling does not remove.
         noise += 0.5 * random.standard_normal((shape[0], *[1] * (len(shape) - 2), shape[-1]))
     center, deviation = (np.squeeze(each) for each in (spec.scale.center, spec.scale.deviation))
-    values = center + deviation * style.gain * noise
+    values = center + deviation * distribution.gain * noise
     return values.clip(0, 255) if spec.scale.is_picture else values
 
 
-def _integers(spec: InputSpec, shape: _Shape, random: np.random.Generator, style: Style) -> Any:
+def _integers(
+    spec: InputSpec, shape: _Shape, random: np.random.Generator, distribution: Distribution
+) -> Any:
     limits = np.iinfo(spec.dtype)
-    if style == Style(sign=1):
+    if distribution == Distribution(sign=1):
         return np.ones(shape)
     # Narrow integers are pixels or samples; wide ones are more often indices or counts.
-    end = 255 if spec.scale.is_picture else _SMALL_INTEGERS
+    end = 255 if spec.scale.is_picture else _WIDE_INTEGER_END
     end = int(limits.max) if spec.dtype.itemsize <= 2 else end
-    end = int(np.clip(end * min(style.gain, 255), 2, limits.max))
-    return random.integers(max(-end, limits.min) if style.sign < 0 else style.sign, end, shape)
+    end = int(np.clip(end * min(distribution.gain, 255), 2, limits.max))
+    return random.integers(
+        max(-end, limits.min) if distribution.sign < 0 else distribution.sign, end, shape
+    )

@@ -26,7 +26,7 @@ from prelite_passes.ir import DType, Module, Node, Value
 from prelite_passes.ir.opcodes import IDENTITIES
 from prelite_passes.ir.traversal import ancestors, in_execution_order
 
-_SAME = 1e-3
+_MATCH_TOLERANCE = 1e-3
 """Of a tensor's range."""
 
 
@@ -35,15 +35,15 @@ def locate(error: MismatchError, file: Candidate, source: Source, prepared: Sour
     if not error.output or file.mode:
         return ""
     try:
-        stage, tensors = _stage(error, file, source, prepared)
-        node = None if file.is_stream else _first_lost(error, source, tensors)
+        stage, tensors = _faulty_stage(error, file, source, prepared)
+        node = None if file.is_stream else _first_differing_node(error, source, tensors)
     except PreliteError:  # The mismatch itself is what the user has to hear of.
         return ""
     place = f"the first node that differs is '{node.name}' ({node.op})" if node else ""
     return ", and ".join(filter(None, [place, stage and f"{stage} brought the difference in"]))
 
 
-def _stage(
+def _faulty_stage(
     error: MismatchError, file: Candidate, source: Source, prepared: Source | None
 ) -> tuple[str, Sequence[Array]]:
     """The first stage whose result is wrong, and its tensors in the worst call."""
@@ -86,13 +86,15 @@ def _distance(expected: Array | None, actual: Array | None) -> float:
     return float(errors(expected, actual).max(initial=0))
 
 
-def _first_lost(error: MismatchError, source: Source, tensors: Sequence[Array]) -> Node | None:
-    if source.opened is None or not tensors:
+def _first_differing_node(
+    error: MismatchError, source: Source, tensors: Sequence[Array]
+) -> Node | None:
+    if source.inlined is None or not tensors:
         return None
-    opened, module = source.opened()
+    inlined, module = source.inlined()
     signature = error.calls[-1].signature
-    output = module.signatures[opened.aliases.get(signature, signature)].outputs[error.output]
-    values = _values(opened, error.calls, _computed(module, [output]))
+    output = module.signatures[inlined.aliases.get(signature, signature)].outputs[error.output]
+    values = _values(inlined, error.calls, _computed(module, [output]))
     by_size = defaultdict(list)
     for tensor in tensors:
         by_size[tensor.size].append(tensor)
@@ -104,15 +106,15 @@ def _first_lost(error: MismatchError, source: Source, tensors: Sequence[Array]) 
         for value, array in values.items()
         if not array.size or any(_is_same(array, other) for other in by_size[array.size])
     } - {last}
-    confirmed = ancestors(value.node for value in found if _has_detail(values[value]))
-    lost = (v.node for v in values if v not in found and v.node not in confirmed)
-    return next((node for node in lost if _may_be_wrong(node, values)), last.node)
+    confirmed = ancestors(value.node for value in found if _is_distinctive(values[value]))
+    unmatched = (v.node for v in values if v not in found and v.node not in confirmed)
+    return next((node for node in unmatched if _may_be_wrong(node, values)), last.node)
 
 
 def _may_be_wrong(node: Node, values: dict[Value, Array]) -> bool:
     """Zeros, flags and small counts are often fused away, and say little either way."""
     arrays = (values[each] for each in node.outputs if each in values)
-    return any(each.any() if is_inexact(each) else _has_detail(each) for each in arrays)
+    return any(each.any() if is_inexact(each) else _is_distinctive(each) for each in arrays)
 
 
 def _computed(module: Module, outputs: Iterable[Value]) -> list[Value]:
@@ -140,7 +142,7 @@ def _values(source: Source, calls: Sequence[Call], values: Sequence[Value]) -> d
     return {} if isinstance(outcome, Refusal) else {v: outcome[k] for k, v in names.items()}
 
 
-def _has_detail(array: Array) -> bool:
+def _is_distinctive(array: Array) -> bool:
     """Whether an equal tensor is unlikely to be there by chance."""
     if not is_inexact(array):
         return len(np.unique(array)) > 2
@@ -153,6 +155,6 @@ def _is_same(array: Array, other: Array) -> bool:
     ):
         return False
     scale = float(np.ptp(real(array))) or magnitude(array)
-    limit = _SAME * scale + 1e-6 * magnitude(array) if is_inexact(array) else 0
+    limit = _MATCH_TOLERANCE * scale + 1e-6 * magnitude(array) if is_inexact(array) else 0
     want, got = array.ravel(), other.ravel()
     return all(errors(want[:n], got[:n]).max() <= limit for n in (64, None))

@@ -10,7 +10,7 @@ from prelite.verification import inputs
 from prelite.verification.comparison import is_inexact
 from prelite.verification.reference import Source
 from prelite.verification.specs import InputSpec
-from prelite.verification.variation import Array, Variation, flips
+from prelite.verification.variation import Array, Variation, discrete_output_varies
 
 _SIZES_TO_TRY = 3
 """Once the model has answered. Sizes grow fast, and a model that answers pays for them."""
@@ -45,19 +45,19 @@ class Planner:
         sizes = inputs.candidate_sizes(self.specs)[0]
         return Series(self.signature, self._calls(sizes, inputs.USUAL), self._extremes(sizes))
 
-    def silent_outputs(self, outcomes: Sequence[Outcome]) -> set[str]:
+    def uninformative_outputs(self, outcomes: Sequence[Outcome]) -> set[str]:
         """Those that show nothing in these calls."""
         answers = [each for each in outcomes if not isinstance(each, Refusal)]
-        outline = self.source.outline
+        properties = self.source.properties
         return {
             name
             for name in (answers[0] if answers else ())
-            if (self.signature, name) not in outline.fixed | outline.stubs.keys()
-            and not tells([each[name] for each in answers], outline.precision)
+            if (self.signature, name) not in properties.input_independent | properties.stubs.keys()
+            and not is_informative([each[name] for each in answers], properties.precision)
         }
 
-    def will_do(self, outcomes: Sequence[Outcome]) -> bool:
-        return all(map(is_clean, outcomes)) and not self.silent_outputs(outcomes)
+    def is_sufficient(self, outcomes: Sequence[Outcome]) -> bool:
+        return all(map(is_finite_result, outcomes)) and not self.uninformative_outputs(outcomes)
 
     def search(self) -> list[Series]:
         """The series that the source answers best, and others that show or reach more."""
@@ -74,104 +74,124 @@ class Planner:
             self.notes.append(
                 f"{self.signature}: left out {rejected} calls that the source model rejects"
             )
-        self._add_other_styles(sizes, kept)
+        self._add_other_distributions(sizes, kept)
         extremes = self._extremes(sizes)
         outcomes = self.source.run(extremes, fresh=False)
-        extremes = [call for call, out in zip(extremes, outcomes, strict=True) if is_number(out)]
+        extremes = [
+            call for call, out in zip(extremes, outcomes, strict=True) if is_free_of_nan(out)
+        ]
         calls = ([call for call, _ in trial] for trial in kept)
         return [Series(self.signature, each, () if n else extremes) for n, each in enumerate(calls)]
 
     def _accepted_sizes(self) -> tuple[inputs.Sizes, "_Trial"]:
         trials: list[tuple[inputs.Sizes, _Trial]] = []
-        patience = _SIZES_TO_TRY
+        attempts_left = _SIZES_TO_TRY
         for sizes in inputs.candidate_sizes(self.specs):
-            if patience < _SIZES_TO_TRY and inputs.count_values(sizes) > _MANY_VALUES:
+            if attempts_left < _SIZES_TO_TRY and inputs.count_values(sizes) > _MANY_VALUES:
                 continue
-            for style in inputs.USUAL, inputs.OTHER_STYLES[0]:
-                trials.append((sizes, trial := self._try(sizes, style)))
-                if all(is_clean(outcome) for _, outcome in trial):
+            for distribution in inputs.USUAL, inputs.OTHER_DISTRIBUTIONS[0]:
+                trials.append((sizes, trial := self._try(sizes, distribution)))
+                if all(is_finite_result(outcome) for _, outcome in trial):
                     break
-            trials = [max(trials, key=lambda each: self._merit(each[1]))]
+            trials = [max(trials, key=lambda each: self._score(each[1]))]
             # Other sizes can help with a refusal, an empty output or one that never moves.
             outcomes = [outcome for _, outcome in trials[0][1]]
-            patience -= any(map(_has_values, outcomes))
-            if not patience or (
-                all(map(_has_values, outcomes)) and not self.silent_outputs(outcomes)
+            attempts_left -= any(map(_has_values, outcomes))
+            if not attempts_left or (
+                all(map(_has_values, outcomes)) and not self.uninformative_outputs(outcomes)
             ):
                 break
         return trials[0]
 
-    def _add_other_styles(self, sizes: inputs.Sizes, kept: "list[_Trial]") -> None:
-        silent = self.silent_outputs([outcome for _, outcome in kept[0]])
+    def _add_other_distributions(self, sizes: inputs.Sizes, kept: "list[_Trial]") -> None:
+        uninformative = self.uninformative_outputs([outcome for _, outcome in kept[0]])
         unreached = self.source.unreached()
-        for style in inputs.OTHER_STYLES:
-            is_spoiled = not all(is_clean(outcome) for _, outcome in kept[0])
-            if not (silent or unreached or is_spoiled):
+        for distribution in inputs.OTHER_DISTRIBUTIONS:
+            has_bad_values = not all(is_finite_result(outcome) for _, outcome in kept[0])
+            if not (uninformative or unreached or has_bad_values):
                 return
-            if style.gain <= 1 and not (
-                unreached or is_spoiled or self._is_saturated(kept, silent)
+            if distribution.gain <= 1 and not (
+                unreached or has_bad_values or self._smaller_values_may_help(kept, uninformative)
             ):
                 continue
-            count = self.count * (1 if self.source.outline.is_slow or is_spoiled else 3)
-            trial = self._accepted(replace(self, count=count)._try(sizes, style))
+            count = self.count * (1 if self.source.properties.is_slow or has_bad_values else 3)
+            trial = self._accepted(replace(self, count=count)._try(sizes, distribution))
             outcomes = [outcome for _, outcome in trial]
-            if is_spoiled and len(trial) >= len(kept[0]) and all(map(is_clean, outcomes)):
-                kept[0], silent = trial, self.silent_outputs(outcomes)
+            if (
+                has_bad_values
+                and len(trial) >= len(kept[0])
+                and all(map(is_finite_result, outcomes))
+            ):
+                kept[0], uninformative = trial, self.uninformative_outputs(outcomes)
                 continue
-            if not trial or not all(map(is_number, outcomes)):
+            if not trial or not all(map(is_free_of_nan, outcomes)):
                 continue
-            before = silent, unreached
+            before = uninformative, unreached
             pooled = [outcome for each in (*kept, trial) for _, outcome in each]
-            silent = silent & self.silent_outputs(outcomes) & self.silent_outputs(pooled)
+            uninformative = (
+                uninformative
+                & self.uninformative_outputs(outcomes)
+                & self.uninformative_outputs(pooled)
+            )
             unreached = self.source.unreached()
-            if (silent, unreached) != before or _moves(silent, pooled, len(trial)):
+            if (uninformative, unreached) != before or _has_new_discrete_value(
+                uninformative, pooled, len(trial)
+            ):
                 kept.append(trial)
 
-    def _is_saturated(self, kept: "list[_Trial]", silent: set[str]) -> bool:
+    def _smaller_values_may_help(self, kept: "list[_Trial]", uninformative: set[str]) -> bool:
         """Unless the outputs are deaf to the usual values, smaller ones may move them."""
         answers = [each for _, each in kept[0] if not isinstance(each, Refusal)]
-        return not all(_is_uniform(each[name]) for each in answers for name in silent)
+        return not all(_is_uniform(each[name]) for each in answers for name in uninformative)
 
-    def _calls(self, sizes: inputs.Sizes, style: inputs.Style) -> list[Call]:
-        series = inputs.series(self.specs, sizes, style, self.count)
+    def _calls(self, sizes: inputs.Sizes, distribution: inputs.Distribution) -> list[Call]:
+        series = inputs.series(self.specs, sizes, distribution, self.count)
         return [Call(self.signature, each) for each in series]
 
     def _extremes(self, sizes: inputs.Sizes) -> list[Call]:
         extremes = inputs.extremes(self.specs, sizes) if self.with_extremes else []
         return [Call(self.signature, each) for each in extremes]
 
-    def _try(self, sizes: inputs.Sizes, style: inputs.Style) -> "_Trial":
-        calls = self._calls(sizes, style)
+    def _try(self, sizes: inputs.Sizes, distribution: inputs.Distribution) -> "_Trial":
+        calls = self._calls(sizes, distribution)
         return list(zip(calls, self.source.run(calls, fresh=False), strict=True))
 
     def _accepted(self, trial: "_Trial") -> "_Trial":
         return [pair for pair in trial if not isinstance(pair[1], Refusal)]
 
-    def _merit(self, trial: "_Trial") -> tuple[int, ...]:
+    def _score(self, trial: "_Trial") -> tuple[int, ...]:
         outcomes = [outcome for _, outcome in trial]
         answered = len(self._accepted(trial)), sum(map(_has_values, outcomes))
-        return *answered, sum(map(is_clean, outcomes)), -len(self.silent_outputs(outcomes))
+        return (
+            *answered,
+            sum(map(is_finite_result, outcomes)),
+            -len(self.uninformative_outputs(outcomes)),
+        )
 
 
 _Trial = list[tuple[Call, Outcome]]
 
 
-def in_order(plan: Sequence[Series]) -> Iterator[tuple[Series, Call, bool]]:
+def calls_in_order(plan: Sequence[Series]) -> Iterator[tuple[Series, Call, bool]]:
     """Each call as it is made, and whether it is an extreme one."""
     yield from ((series, call, False) for series in plan for call in series.calls)
     yield from ((series, call, True) for series in plan for call in series.extremes)
 
 
-def tells(values: Sequence[Array], precision: float = 0) -> bool:
-    return Variation(values, precision).tells() if is_inexact(values[0]) else flips(values)
+def is_informative(values: Sequence[Array], precision: float = 0) -> bool:
+    return (
+        Variation(values, precision).is_informative()
+        if is_inexact(values[0])
+        else discrete_output_varies(values)
+    )
 
 
-def is_clean(outcome: Outcome) -> bool:
+def is_finite_result(outcome: Outcome) -> bool:
     """Whether an answer is as good as any to compare with: not empty, and finite throughout."""
     return _has_values(outcome) and all(np.isfinite(each).all() for each in _inexact(outcome))
 
 
-def is_number(outcome: Outcome) -> bool:
+def is_free_of_nan(outcome: Outcome) -> bool:
     """Kernels differ in how they pass a NaN on, so a call that makes one proves nothing."""
     is_answer = not isinstance(outcome, Refusal)
     return is_answer and not any(np.isnan(each).any() for each in _inexact(outcome))
@@ -187,11 +207,11 @@ def _has_values(outcome: Outcome) -> bool:
 
 def _is_uniform(values: Array) -> bool:
     """As the probabilities are that a network gives when its signal dies on the way."""
-    is_even = is_inexact(values) and values.size > 1 and np.allclose(values, values.flat[0], 1e-2)
-    return bool(is_even and np.isclose(values.flat[0] * values.shape[-1], 1, 1e-2))
+    all_equal = is_inexact(values) and values.size > 1 and np.allclose(values, values.flat[0], 1e-2)
+    return bool(all_equal and np.isclose(values.flat[0] * values.shape[-1], 1, 1e-2))
 
 
-def _moves(names: set[str], outcomes: Sequence[Outcome], latest: int) -> bool:
+def _has_new_discrete_value(names: set[str], outcomes: Sequence[Outcome], latest: int) -> bool:
     """Whether the latest calls gave one of these outputs a value that the first did not."""
     answers: list[Tensors] = [each for each in outcomes if not isinstance(each, Refusal)]
     return any(

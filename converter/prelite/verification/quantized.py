@@ -10,33 +10,35 @@ from prelite.verification.variation import Array, real
 
 NOISE_LIMITS = {"dynamic": 0.35, "float16": 0.1, "int8": 0.5, "int16x8": 0.35}
 """For each mode, a channel's error as a share of its movement, both as root mean squares."""
-DISAGREEMENT = 0.1
+MAX_DISAGREEMENT = 0.1
 """The share of decisions that may differ."""
 
 _NEAR_TIE = 0.75
 """A class with this share of the best one's probability is as good an answer."""
 _MANY_CHANNELS = 12
-_USELESS = math.sqrt(0.5)
+_LOW_SNR_RATIO = math.sqrt(0.5)
 _MANY_ANCHORS = 256
 
 
 @dataclass(frozen=True)
-class Fit:
+class NoiseMeasurement:
     error: float
     limit: float
-    figure: str
+    summary: str
     """For a user to read."""
-    holds: bool
-    drowned: int = 0
+    passes: bool
+    low_snr_channels: int = 0
     """How many channels are too quiet to rise above the noise, beside louder ones that do."""
 
 
-def fit(expected: Sequence[Array], actual: Sequence[Array], share: float) -> Fit:
+def measure_noise(
+    expected: Sequence[Array], actual: Sequence[Array], noise_limit: float
+) -> NoiseMeasurement:
     want, got = ([real(each).astype(float) for each in side] for side in (expected, actual))
     if _are_probabilities(want):
-        return _fit_classes(_rows(want, -1), _rows(got, -1), share)
+        return _measure_classes(_rows(want, -1), _rows(got, -1), noise_limit)
     axis = _channel_axis(want)
-    return _fit_channels(_rows(want, axis), _rows(got, axis), share)
+    return _measure_channels(_rows(want, axis), _rows(got, axis), noise_limit)
 
 
 def _channel_axis(values: Sequence[Array]) -> int | None:
@@ -65,39 +67,44 @@ def _sums_to_one(values: Array) -> bool:
     return bool(np.abs(values.sum(-1) - 1).max() < 1e-2)
 
 
-def _fit_classes(want: Array, got: Array, share: float) -> Fit:
+def _measure_classes(want: Array, got: Array, noise_limit: float) -> NoiseMeasurement:
     """Rare classes are 0 in integers, so the classes are judged together."""
     picks = got.argmax(-1)
     agreement = float((picks == want.argmax(-1)).mean())
-    clear_flips = want[np.arange(len(want)), picks] < _NEAR_TIE * want.max(-1)
-    error, movement = _rms(got - want), _rms(want - want.mean(0))
+    wrong_picks = want[np.arange(len(want)), picks] < _NEAR_TIE * want.max(-1)
+    error, signal = _rms(got - want), _rms(want - want.mean(0))
     # One step of an int8 probability is all that a sure answer on every call leaves to measure.
-    limit = max(share * movement, 1 / 256 / math.sqrt(want.shape[-1]))
-    allowed = math.ceil(DISAGREEMENT * len(want)) if len(want) >= 5 else 0
-    holds = bool(clear_flips.sum() <= allowed) and error <= limit
-    figure = f"top-1 agreement {math.floor(1000 * agreement) / 10:g}% over {len(want):,} rows"
-    return Fit(error, limit, f"{figure}, {_decibels(movement, error)}", holds)
+    limit = max(noise_limit * signal, 1 / 256 / math.sqrt(want.shape[-1]))
+    allowed = math.ceil(MAX_DISAGREEMENT * len(want)) if len(want) >= 5 else 0
+    passes = bool(wrong_picks.sum() <= allowed) and error <= limit
+    summary = f"top-1 agreement {math.floor(1000 * agreement) / 10:g}% over {len(want):,} rows"
+    return NoiseMeasurement(error, limit, f"{summary}, {_decibels(signal, error)}", passes)
 
 
-def _fit_channels(want: Array, got: Array, share: float) -> Fit:
+def _measure_channels(want: Array, got: Array, noise_limit: float) -> NoiseMeasurement:
     if not len(want):
-        return Fit(0, 1, "no values", holds=True)
+        return NoiseMeasurement(0, 1, "no values", passes=True)
     if len(want) < 4:  # Too few calls to see a channel move, so the channels stand in for them.
         want, got = want.reshape(-1, 1), got.reshape(-1, 1)
     error = np.sqrt(((got - want) ** 2).mean(0))
-    movement = want.std(0) if len(want) > 1 else np.abs(want[0])
-    moving = movement[movement > 0]
+    signal = want.std(0) if len(want) > 1 else np.abs(want[0])
+    varying = signal[signal > 0]
     # Features after a ReLU have channels that are all but dead, and no worse for being lost.
-    quantile = 0.25 if len(moving) >= _MANY_CHANNELS else 0
-    usual = np.quantile(moving, quantile, method="lower") if len(moving) else 0
-    still = 0.05 * np.abs(want).max(0) * (movement == 0)
-    limits = share * np.maximum(np.maximum(movement, usual), still) + np.finfo(np.float32).tiny
+    quantile = 0.25 if len(varying) >= _MANY_CHANNELS else 0
+    floor = np.quantile(varying, quantile, method="lower") if len(varying) else 0
+    constant_floor = 0.05 * np.abs(want).max(0) * (signal == 0)
+    limits = (
+        noise_limit * np.maximum(np.maximum(signal, floor), constant_floor)
+        + np.finfo(np.float32).tiny
+    )
     worst = int(np.argmax(error / limits))
-    drowned = int(np.count_nonzero((movement > 0) & (error > _USELESS * movement)))
-    figure = _decibels(float(limits[worst] / share), float(error[worst]))
-    figure += f" in its worst channel, {worst}" if len(error) > 1 else ""
-    holds = bool(error[worst] <= limits[worst])
-    return Fit(float(error[worst]), float(limits[worst]), figure, holds, drowned)
+    low_snr_channels = int(np.count_nonzero((signal > 0) & (error > _LOW_SNR_RATIO * signal)))
+    summary = _decibels(float(limits[worst] / noise_limit), float(error[worst]))
+    summary += f" in its worst channel, {worst}" if len(error) > 1 else ""
+    passes = bool(error[worst] <= limits[worst])
+    return NoiseMeasurement(
+        float(error[worst]), float(limits[worst]), summary, passes, low_snr_channels
+    )
 
 
 def _rms(values: Array) -> float:

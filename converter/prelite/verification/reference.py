@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from prelite.common.calls import Call, Outcome, SavedGraph
-from prelite.verification.streams import without_late_steps
+from prelite.verification.streams import without_delayed_steps
 from prelite.workers import tensorflow as workers
 from prelite_passes.ir import Module
 from prelite_passes.ir.module import Stream
@@ -18,12 +18,12 @@ _JOBS = {
 
 
 @dataclass(frozen=True)
-class Outline:
+class SourceProperties:
     """What the source's graph says about its results."""
 
     branches: Mapping[str, str] = field(default_factory=dict)
     """The branches and loop bodies that depend on the inputs, by function, with their places."""
-    fixed: frozenset[tuple[str, str]] = frozenset()
+    input_independent: frozenset[tuple[str, str]] = frozenset()
     """The signatures' outputs that no input's values reach, and so need not vary."""
     stubs: Mapping[tuple[str, str], str] = field(default_factory=dict)
     """Those that come from a composite whose body is a stand-in, with that composite's name."""
@@ -40,8 +40,8 @@ class Source:
     graph: SavedGraph
     aliases: Mapping[str, str] = field(default_factory=dict)
     """For a signature that is not in the graph, the equal one that is."""
-    outline: Outline = field(default_factory=Outline)
-    opened: Callable[[], tuple["Source", Module]] | None = None
+    properties: SourceProperties = field(default_factory=SourceProperties)
+    inlined: Callable[[], tuple["Source", Module]] | None = None
     """Gives the model with its calls inlined, where any node's value can be asked for."""
     worker: Literal["first", "second", "onednn"] = "first"
     streams: Mapping[str, Stream] = field(default_factory=dict)
@@ -54,7 +54,9 @@ class Source:
         calls = [replace(c, signature=self.aliases.get(c.signature, c.signature)) for c in calls]
         outcomes: list[Outcome] = _JOBS[self.worker].run(self.graph, calls, fresh, also)
         pairs = zip(calls, outcomes, strict=True)
-        return [without_late_steps(each, self.streams.get(call.signature)) for call, each in pairs]
+        return [
+            without_delayed_steps(each, self.streams.get(call.signature)) for call, each in pairs
+        ]
 
     def unreached(self) -> set[str]:
         """The branches that have not run since the last fresh run began."""
@@ -65,5 +67,5 @@ class Source:
     def is_random(self) -> bool:
         return workers.reference.is_random(self.graph)
 
-    def varied(self, seed: int, nudge: float = 0) -> "Source":
-        return replace(self, graph=replace(self.graph, seed=seed, nudge=nudge))
+    def variant(self, seed: int, perturbation: float = 0) -> "Source":
+        return replace(self, graph=replace(self.graph, seed=seed, perturbation=perturbation))

@@ -42,5 +42,5 @@ class MismatchError(PreliteError):
     output = ""
     """The one that did worst, unless the runtime refused the call."""
 
-    def add_place(self, place: str) -> None:
-        self.message = "; ".join(filter(None, [self.message, place]))
+    def add_location(self, location: str) -> None:
+        self.message = "; ".join(filter(None, [self.message, location]))

@@ -20,8 +20,8 @@ Data = (
 )
 """A file, arrays whose first axis counts samples, or what yields one call's inputs at a time."""
 
-_LONE = "arr_0"  # What `np.savez` calls an array that is given no name.
-_FORMAT = "save arrays with np.savez, one per input, whose first axis counts samples"
+_UNNAMED = "arr_0"  # What `np.savez` calls an array that is given no name.
+_FORMAT_HINT = "save arrays with np.savez, one per input, whose first axis counts samples"
 
 
 class Spool:
@@ -60,7 +60,7 @@ def _named(item: Any) -> Mapping[str, Any]:
     """A list or a tuple has the inputs in their order, as for TFLite's own converter."""
     if isinstance(item, list | tuple) and all(hasattr(each, "shape") for each in item):
         return {f"arr_{position}": each for position, each in enumerate(item)}
-    return item if isinstance(item, Mapping) else {_LONE: item}
+    return item if isinstance(item, Mapping) else {_UNNAMED: item}
 
 
 Stored = Tensors | Spool
@@ -79,32 +79,32 @@ def read_arrays(data: Data) -> Stored:
     label = "the data"
     try:
         loaded = np.load(where, allow_pickle=False) if where else data
-        named = loaded if isinstance(loaded, Mapping) else {_LONE: loaded}
+        named = loaded if isinstance(loaded, Mapping) else {_UNNAMED: loaded}
         arrays = {}
         for name in named:
             label = _label(name)
             arrays[name] = np.asarray(named[name])
     except OSError as error:
-        raise PreliteError(f"cannot read the data: {error.strerror}", where, _FORMAT) from None
+        raise PreliteError(f"cannot read the data: {error.strerror}", where, _FORMAT_HINT) from None
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
         message = f"{label} is pickled, damaged or not plain arrays"
-        raise PreliteError(message, where, _FORMAT) from None
+        raise PreliteError(message, where, _FORMAT_HINT) from None
     return _checked(arrays, where)
 
 
 def _checked(arrays: Tensors, where: str = "") -> Tensors:
     if not arrays:
-        raise PreliteError("the data holds no array", where, _FORMAT)
+        raise PreliteError("the data holds no array", where, _FORMAT_HINT)
     for name, array in arrays.items():
         if array.dtype.kind not in "biufSU":
             message = f"{_label(name)} holds {array.dtype}, not numbers or text"
-            raise PreliteError(message, where, _FORMAT)
+            raise PreliteError(message, where, _FORMAT_HINT)
         if not array.ndim or not array.size:
-            raise PreliteError(f"{_label(name)} holds no samples", where, _FORMAT)
+            raise PreliteError(f"{_label(name)} holds no samples", where, _FORMAT_HINT)
         if array.dtype.kind == "f" and not np.isfinite([array.min(), array.max()]).all():
             first = next(n for n, row in enumerate(array) if not np.isfinite(row).all())
-            place = f" in sample {first}" if len(array) > 1 else ""
-            message = f"{_label(name)} holds NaN or infinity{place}"
+            index = f" in sample {first}" if len(array) > 1 else ""
+            message = f"{_label(name)} holds NaN or infinity{index}"
             raise PreliteError(message, where, "every value must be finite")
     if len({len(array) for array in arrays.values()}) > 1:
         counts = ", ".join(f"'{name}' has {len(array)}" for name, array in arrays.items())
@@ -113,7 +113,7 @@ def _checked(arrays: Tensors, where: str = "") -> Tensors:
 
 
 @dataclass(frozen=True)
-class _Table:
+class _ArraySamples:
     """Iterates over lists of calls, each list from a fresh state, without copying the data."""
 
     arrays: Tensors
@@ -126,21 +126,21 @@ class _Table:
         for signature in self.signatures:
             yield from ([self._call(signature, start)] for start in self._starts(signature))
 
-    def spread(self, count: int) -> dict[str, list[Call]]:
+    def evenly_spaced(self, count: int) -> dict[str, list[Call]]:
         """Up to `count` calls of each signature from all over the data, which may be sorted."""
-        return {signature: self._spread(signature, count) for signature in self.signatures}
+        return {signature: self._evenly_spaced(signature, count) for signature in self.signatures}
 
-    def never_varying(self) -> list[str]:
+    def constant_inputs(self) -> list[str]:
         return [
             name
             for name, rows in self.arrays.items()
             if all((row == rows[0]).all() for row in rows)
         ]
 
-    def _spread(self, signature: str, count: int) -> list[Call]:
+    def _evenly_spaced(self, signature: str, count: int) -> list[Call]:
         starts = self._starts(signature)
-        places = np.linspace(0, len(starts) - 1, min(count, len(starts)), dtype=int)
-        return [self._call(signature, starts[place]) for place in places]
+        indices = np.linspace(0, len(starts) - 1, min(count, len(starts)), dtype=int)
+        return [self._call(signature, starts[index]) for index in indices]
 
     def _starts(self, signature: str) -> range:
         specs = self.signatures[signature]
@@ -159,7 +159,7 @@ class _Table:
 
 
 @dataclass(frozen=True)
-class _Series:
+class _SpooledSamples:
     """The same for a spool, whose samples may differ in shape."""
 
     spool: Spool
@@ -169,39 +169,41 @@ class _Series:
         return len(self.spool)
 
     def __iter__(self) -> Iterator[list[Call]]:
-        return (calls for number in range(len(self)) for calls in self.table(number))
+        return (calls for number in range(len(self)) for calls in self.sample(number))
 
-    def spread(self, count: int) -> dict[str, list[Call]]:
-        places = np.linspace(0, len(self) - 1, min(count, len(self)), dtype=int)
-        found = [self.table(place).spread(1) for place in places]
+    def evenly_spaced(self, count: int) -> dict[str, list[Call]]:
+        indices = np.linspace(0, len(self) - 1, min(count, len(self)), dtype=int)
+        found = [self.sample(index).evenly_spaced(1) for index in indices]
         return {name: [call for each in found for call in each[name]] for name in self.signatures}
 
-    def never_varying(self) -> list[str]:
-        first, rest = self.table(0).arrays, range(1, len(self))
+    def constant_inputs(self) -> list[str]:
+        first, rest = self.sample(0).arrays, range(1, len(self))
         return [
-            k for k in first if all(np.array_equal(first[k], self.table(n).arrays[k]) for n in rest)
+            k
+            for k in first
+            if all(np.array_equal(first[k], self.sample(n).arrays[k]) for n in rest)
         ]
 
-    def table(self, number: int) -> _Table:
+    def sample(self, number: int) -> _ArraySamples:
         try:
             return _fit(self.spool[number], self.signatures)
         except PreliteError as error:
             raise PreliteError(error.message, f"sample {number}", error.hint) from None
 
 
-Samples = _Table | _Series
+Samples = _ArraySamples | _SpooledSamples
 
 
 def fit_samples(data: Stored, signatures: Mapping[str, Mapping[str, InputSpec]]) -> Samples:
     if not isinstance(data, Spool):
         return _fit(data, signatures)
-    series = _Series(data, signatures)
-    for number in range(len(series)):
-        series.table(number)
-    return series
+    spooled = _SpooledSamples(data, signatures)
+    for number in range(len(spooled)):
+        spooled.sample(number)
+    return spooled
 
 
-def _fit(arrays: Tensors, signatures: Mapping[str, Mapping[str, InputSpec]]) -> _Table:
+def _fit(arrays: Tensors, signatures: Mapping[str, Mapping[str, InputSpec]]) -> _ArraySamples:
     wanted = list(dict.fromkeys(name for specs in signatures.values() for name in specs))
     if list(arrays) == [f"arr_{position}" for position in range(len(wanted))]:
         arrays = dict(zip(wanted, arrays.values(), strict=True))
@@ -212,7 +214,7 @@ def _fit(arrays: Tensors, signatures: Mapping[str, Mapping[str, InputSpec]]) -> 
     for specs in signatures.values():
         for name, spec in specs.items():
             _check(name, arrays[name], spec)
-    return _Table(arrays, signatures)
+    return _ArraySamples(arrays, signatures)
 
 
 def _batch(array: NDArray[Any], spec: InputSpec) -> int:
@@ -252,4 +254,4 @@ def _check(name: str, array: NDArray[Any], spec: InputSpec) -> None:
 
 
 def _label(name: str) -> str:
-    return "an unnamed array" if name == _LONE else f"'{name}'"
+    return "an unnamed array" if name == _UNNAMED else f"'{name}'"

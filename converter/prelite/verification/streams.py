@@ -14,13 +14,13 @@ from prelite_passes.ir.module import Stream
 _Specs = Mapping[str, InputSpec]
 Runner = Callable[[Sequence[Call]], list[Outcome]]
 
-_OPEN_LENGTHS = (1, 1, 3, 2)
-_PIECES = 6
+_OPEN_CHUNK_LENGTHS = (1, 1, 3, 2)
+_CHUNKS_PER_SEQUENCE = 6
 """In a sequence whose length the source leaves open."""
 
 
 @dataclass(frozen=True)
-class Pieces:
+class Chunker:
     """A signature that has no entry in `streams` is run as it is."""
 
     signatures: Mapping[str, _Specs]
@@ -28,10 +28,10 @@ class Pieces:
     holds_state: bool = False
     """Whether the file keeps its states in variables."""
 
-    def whole_signatures(self, *, any_length: bool = False) -> dict[str, _Specs]:
+    def source_signatures(self, *, any_length: bool = False) -> dict[str, _Specs]:
         """The inputs as the source takes them, at a length that suits the pieces or at any."""
         return {
-            name: self._whole(name, any_length) if name in self.streams else specs
+            name: self._source_specs(name, any_length) if name in self.streams else specs
             for name, specs in self.signatures.items()
         }
 
@@ -39,7 +39,7 @@ class Pieces:
         """A real sample, less the steps at its end that do not fill a piece."""
         if not (stream := self.streams.get(call.signature)):
             return call
-        unit, inputs = self._length(call.signature) or stream.step_multiple, dict(call.inputs)
+        unit, inputs = self._chunk_length(call.signature) or stream.step_multiple, dict(call.inputs)
         for key, axis in stream.input_axes.items():
             steps = inputs[key].shape[axis]
             if (stream.whole_shapes[key] or ())[axis] is None and steps > unit:
@@ -47,33 +47,33 @@ class Pieces:
         return replace(call, inputs=inputs)
 
     def split(self, calls: Sequence[Call]) -> list[Call]:
-        return [piece for pieces in self._split_each(calls) for piece in pieces]
+        return [chunk for chunks in self._split_each(calls) for chunk in chunks]
 
     def run(self, runner: Runner, calls: Sequence[Call]) -> list[Outcome]:
         groups = list(self._split_each(calls))
-        runs = [[piece for pieces in groups for piece in pieces]]
+        runs = [[chunk for chunks in groups for chunk in chunks]]
         if self.holds_state and not any(any(s.states.values()) for s in self.streams.values()):
             runs = groups  # Each run starts the file afresh, which is the only reset on Micro.
-        outcomes = (outcome for pieces in runs for outcome in runner(pieces))
+        outcomes = (outcome for chunks in runs for outcome in runner(chunks))
         return [
-            self._join(call.signature, [next(outcomes) for _ in pieces])
-            for call, pieces in zip(calls, groups, strict=True)
+            self._join(call.signature, [next(outcomes) for _ in chunks])
+            for call, chunks in zip(calls, groups, strict=True)
         ]
 
-    def _length(self, signature: str) -> int | None:
+    def _chunk_length(self, signature: str) -> int | None:
         """The steps in a piece, if the file fixes them."""
         axes = self.streams[signature].input_axes.items()
         return next(((self.signatures[signature][k].shape or ())[axis] for k, axis in axes), None)
 
-    def _whole(self, signature: str, any_length: bool) -> _Specs:
-        stream, length = self.streams[signature], self._length(signature)
+    def _source_specs(self, signature: str, any_length: bool) -> _Specs:
+        stream, length = self.streams[signature], self._chunk_length(signature)
         specs = {k: s for k, s in self.signatures[signature].items() if k not in stream.states}
         for key, axis in stream.input_axes.items():
             shape, steps = list(specs[key].shape or ()), (stream.whole_shapes[key] or ())[axis]
             unit = length or stream.step_multiple
             is_free = any_length or not (length or stream.history or unit > 1)
             shape[axis] = steps or (
-                None if is_free else unit * (_PIECES + 2 * stream.history // unit)
+                None if is_free else unit * (_CHUNKS_PER_SEQUENCE + 2 * stream.history // unit)
             )
             specs[key] = replace(specs[key], shape=tuple(shape))
         return specs
@@ -88,7 +88,7 @@ class Pieces:
             previous = call.signature
 
     def _split(self, call: Call, stream: Stream, *, continues: bool) -> Iterator[Call]:
-        specs, length = self.signatures[call.signature], self._length(call.signature)
+        specs, length = self.signatures[call.signature], self._chunk_length(call.signature)
         sizes = [
             (call.inputs[k].shape[a], call.inputs[k].shape[1 - a])
             for k, a in stream.input_axes.items()
@@ -114,7 +114,7 @@ class Pieces:
             for key in states
         }
         carried = [key for key in states if stream.states[key] and continues]
-        start, lengths = 0, cycle([length] if length else [unit * n for n in _OPEN_LENGTHS])
+        start, lengths = 0, cycle([length] if length else [unit * n for n in _OPEN_CHUNK_LENGTHS])
         while start < steps:
             span = range(start, start := min(steps, start + next(lengths)))
             cut = {key: inputs[key].take(span, axis) for key, axis in stream.input_axes.items()}
@@ -132,7 +132,7 @@ class Pieces:
         return joined
 
 
-def without_late_steps(outcome: Outcome, stream: Stream | None) -> Outcome:
+def without_delayed_steps(outcome: Outcome, stream: Stream | None) -> Outcome:
     """The source's outputs, as far as the stream gives them for the same signal."""
     if stream is None or isinstance(outcome, Refusal):
         return outcome

@@ -10,17 +10,17 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-_SHARE_OF_MOVEMENT = 1e-3
-_LOOSEST = 1e-4
+_FRACTION_OF_VARIATION = 1e-3
+_MAX_RELATIVE_LIMIT = 1e-4
 """Of the largest value, or of 1 if that is more."""
-_UNITS_OF_ROUNDING = 8
-_APPROXIMATION = 1e-5
+_ROUNDING_ULPS = 8
+_KERNEL_APPROXIMATION = 1e-5
 """What a kernel's own `exp` or `tanh` may be off by, in values up to 1."""
-_NOISE = 1e-6
+_NOISE_FLOOR = 1e-6
 """Of the output's movement up to 1. A channel that is dead but for rounding may show this much."""
-_CLEAR = 10
+_SIGNIFICANCE_FACTOR = 10
 """A movement is seen if it is this many times its limit."""
-_LEAST_FLIPS = 4
+_MIN_SIGNIFICANT_VALUES = 4
 """An output that only jumps between levels has to do so this often."""
 
 
@@ -35,39 +35,44 @@ class Variation:
         self._centers = _centers(self._values)
         self.deviations = [self._deviation(each) for each in self._values]
         self._axes = _static_axes(self._values)
-        self._movement = self._profiles(self.deviations)
+        self._variation = self._maxima_by_axis(self.deviations)
 
     def limits(self, value: Array) -> Array:
         """The error that each element of this result may have."""
         value = real(value)
         size = np.abs(value)
-        movement = self._by_channel(self._deviation(value), self._movement)
+        variation = self._by_channel(self._deviation(value), self._variation)
         magnitude = self._by_channel(size, {})
         coarseness = self._unit / float(np.finfo(np.float32).eps)
         rounding = np.maximum(
-            _UNITS_OF_ROUNDING * self._unit * magnitude, _APPROXIMATION * np.minimum(magnitude, 1)
+            _ROUNDING_ULPS * self._unit * magnitude,
+            _KERNEL_APPROXIMATION * np.minimum(magnitude, 1),
         )
-        noise = _NOISE * min(1, float(movement.max(initial=0))) + float(np.finfo(np.float32).tiny)
-        limits = max(_SHARE_OF_MOVEMENT, _UNITS_OF_ROUNDING * self._unit) * movement + rounding
-        loosest = max(_LOOSEST, 2 * _UNITS_OF_ROUNDING * self._unit) * size.max(initial=1)
-        limits = np.minimum(limits + noise * coarseness, loosest)
+        noise = _NOISE_FLOOR * min(1, float(variation.max(initial=0))) + float(
+            np.finfo(np.float32).tiny
+        )
+        limits = max(_FRACTION_OF_VARIATION, _ROUNDING_ULPS * self._unit) * variation + rounding
+        cap = max(_MAX_RELATIVE_LIMIT, 2 * _ROUNDING_ULPS * self._unit) * size.max(initial=1)
+        limits = np.minimum(limits + noise * coarseness, cap)
         return np.broadcast_to(limits, value.shape)
 
-    def clear_movements(self, limits: Sequence[Array]) -> int:
+    def count_significant_deviations(self, limits: Sequence[Array]) -> int:
         """How many values stand off from their center by far more than their limit."""
         pairs = zip(self.deviations, limits, strict=True)
-        return sum(int(np.count_nonzero(each > _CLEAR * limit)) for each, limit in pairs)
+        return sum(
+            int(np.count_nonzero(each > _SIGNIFICANCE_FACTOR * limit)) for each, limit in pairs
+        )
 
-    def tells(self, limits: Sequence[Array] | None = None) -> bool:
+    def is_informative(self, limits: Sequence[Array] | None = None) -> bool:
         """Whether other weights would show: it is not constant, empty or saturated."""
         limits = limits or [self.limits(each) for each in self._values]
-        count = self.clear_movements(limits)
-        if count >= _LEAST_FLIPS:
+        count = self.count_significant_deviations(limits)
+        if count >= _MIN_SIGNIFICANT_VALUES:
             return True
         # Fewer will do if they are not just jumps to the other end of the range.
         low, high = _range(self._values) if count else (0, 0)
         return count > 0 and any(
-            (np.minimum(each - low, high - each) > _CLEAR * limit).any()
+            (np.minimum(each - low, high - each) > _SIGNIFICANCE_FACTOR * limit).any()
             for each, limit in zip(self._values, limits, strict=True)
         )
 
@@ -78,13 +83,13 @@ class Variation:
         with np.errstate(over="ignore"):
             return np.asarray(np.abs(value - center))
 
-    def _profiles(self, arrays: Sequence[Array]) -> dict[int | None, Array]:
+    def _maxima_by_axis(self, arrays: Sequence[Array]) -> dict[int | None, Array]:
         """The largest value at each index of each static axis; under None, of all."""
-        profiles: dict[int | None, Array] = {
+        maxima: dict[int | None, Array] = {
             axis: reduce(np.maximum, (_along(each, axis, np.max) for each in arrays))
             for axis in self._axes
         }
-        return profiles | {None: np.array(max(each.max(initial=0) for each in arrays))}
+        return maxima | {None: np.array(max(each.max(initial=0) for each in arrays))}
 
     def _by_channel(self, array: Array, others: dict[int | None, Array]) -> Array:
         """Any axis may be that of the channels, so each element gets its smallest."""
@@ -110,14 +115,14 @@ def real(values: Array) -> Array:
     return values if finite.all() else np.where(finite, values, 0)
 
 
-def flips(values: Sequence[Array]) -> bool:
+def discrete_output_varies(values: Sequence[Array]) -> bool:
     """Whether an output of integers, flags or strings varies enough to tell."""
     codes = np.unique(np.concatenate([each.ravel() for each in values]), return_inverse=True)[1]
     ends = np.cumsum([each.size for each in values])[:-1]
     parts = zip(np.split(codes.astype(np.float32), ends), values, strict=True)
     variation = Variation([part.reshape(each.shape) for part, each in parts])
-    changes = variation.clear_movements([np.zeros(())] * len(values))
-    return changes >= min(_LEAST_FLIPS, max(1, len(values) // 2))
+    changes = variation.count_significant_deviations([np.zeros(())] * len(values))
+    return changes >= min(_MIN_SIGNIFICANT_VALUES, max(1, len(values) // 2))
 
 
 def _along(array: Array, axis: int, reduction: Callable[..., Any]) -> Array:

@@ -11,14 +11,14 @@ from prelite.runtimes.litert import RUNTIMES
 from prelite.verification import replays
 from prelite.verification.candidate import Candidate
 from prelite.verification.comparison import Comparison, is_inexact, rounded_up
-from prelite.verification.hidden import look_behind
+from prelite.verification.intermediates import compare_intermediates
 from prelite.verification.judge import Judge, Limits, Sample
-from prelite.verification.plan import Series, is_number
+from prelite.verification.plan import Series, is_free_of_nan
 from prelite.verification.reference import Source
 from prelite.verification.result import CheckedCall, MismatchError, Verification
 from prelite_passes.errors import PreliteError
 
-_PLAUSIBLE_TOLERANCE = 0.01
+_MAX_SUGGESTED_TOLERANCE = 0.01
 """A float file that needs more is wrong, and no hint should suggest otherwise."""
 
 
@@ -45,29 +45,31 @@ class Verdict:
         self._source = source
         self._runs = runs
         self._calls = [run.call for run in runs]
-        self._limits = Limits(tolerance, file.mode, source.outline.precision)
+        self._limits = Limits(tolerance, file.mode, source.properties.precision)
         self._is_generated = is_generated
         self._judges: dict[tuple[str, str], Judge] = {}
         self._notes: list[str] = []
         self._is_partial = False
 
-    def on(
+    def decide(
         self, signatures: list[str], reference: Literal["original", "prepared"], notes: list[str]
     ) -> Verification:
         self._notes = list(notes)
         unreached = self._source.unreached()
-        answers = {name: self._answers(name) for name in signatures}
-        for name, numbers in answers.items():
+        comparable = {name: self._comparable_calls(name) for name in signatures}
+        for name, numbers in comparable.items():
             self._is_partial |= not numbers
-            self._judges |= {(name, judge.output): judge for judge in self._judge(numbers)}
-        wrong_before_stubs = dict(self._set_stubs_aside())
-        self._explain()
-        self._judges |= wrong_before_stubs
+            self._judges |= {(name, judge.output): judge for judge in self._make_judges(numbers)}
+        wrong_stub_inputs = dict(self._check_stub_inputs())
+        self._excuse_by_replays()
+        self._judges |= wrong_stub_inputs
         for key, judge in self._judges.items():
-            self._weigh(key, judge)
+            self._assess(key, judge)
         for name in sorted(unreached):
-            self._notes.append(f"no call ran {self._source.outline.branches[name]}{self._advice}")
-        calls = self._checked(sorted(n for numbers in answers.values() for n in numbers))
+            self._notes.append(
+                f"no call ran {self._source.properties.branches[name]}{self._advice}"
+            )
+        calls = self._checked_calls(sorted(n for numbers in comparable.values() for n in numbers))
         if any(judge.fails for judge in self._judges.values()):
             raise self._mismatch(Verification("failed", reference, calls, self._notes))
         if not calls and any(isinstance(run.actual, Refusal) for run in self._runs):
@@ -78,16 +80,18 @@ class Verdict:
 
     @property
     def _advice(self) -> str:
-        return f"; give {'real' if self._is_generated else 'more varied'} samples with --inputs"
+        return f"; give {'real' if self._is_generated else 'more variant'} samples with --inputs"
 
-    def _answers(self, signature: str) -> list[int]:
+    def _comparable_calls(self, signature: str) -> list[int]:
         """The numbers of the signature's calls that both sides answered."""
         own = {n: run for n, run in enumerate(self._runs) if run.series.signature == signature}
         if any(isinstance(run.actual, Refusal) and run.actual.lacks_kernel for run in own.values()):
             note = f"{signature}: not verified, as LiteRT here lacks its Flex or custom ops"
             self._notes.append(note)
             return []
-        numbers = [n for n, run in own.items() if not run.is_extreme or is_number(run.expected)]
+        numbers = [
+            n for n, run in own.items() if not run.is_extreme or is_free_of_nan(run.expected)
+        ]
         for number in numbers:
             run = self._runs[number]
             if isinstance(run.expected, Refusal):
@@ -100,7 +104,7 @@ class Verdict:
                 raise error
         return numbers
 
-    def _judge(self, numbers: Sequence[int]) -> Iterator[Judge]:
+    def _make_judges(self, numbers: Sequence[int]) -> Iterator[Judge]:
         runs = {number: self._runs[number] for number in numbers}
         series = list(dict.fromkeys(run.series for run in runs.values()))
         for output in sorted(_tensors(runs[numbers[0]].expected) or ()) if numbers else ():
@@ -111,50 +115,52 @@ class Verdict:
                 samples.append(Sample(*place, want[output], got.get(output)))
             yield Judge(output, samples, self._limits)
 
-    def _set_stubs_aside(self) -> Iterator[tuple[tuple[str, str], Judge]]:
+    def _check_stub_inputs(self) -> Iterator[tuple[tuple[str, str], Judge]]:
         """Yields the verdicts on what they are given, where that is wrong."""
-        for key, stub in self._source.outline.stubs.items():
+        for key, stub in self._source.properties.stubs.items():
             if key not in self._judges or not self._judges[key].fails:
                 continue
             judge, self._is_partial = self._judges.pop(key), True
-            hidden = look_behind(self._file, self._source, self._calls, key[0], judge)
+            before = compare_intermediates(self._file, self._source, self._calls, key[0], judge)
             note = f"{key[0]}: '{stub}' is not verified, as its body does not define its fused op"
-            if hidden and not any(each.fails for each in hidden.judges):
+            if before and not any(each.fails for each in before.judges):
                 note += "; what it is given matches"
-            elif hidden and hidden.is_same_place:
-                yield key, self._renumber(next(each for each in hidden.judges if each.fails), judge)
+            elif before and before.has_same_ops:
+                yield key, self._renumber(next(each for each in before.judges if each.fails), judge)
             self._notes += [] if note in self._notes else [note]
 
-    def _explain(self) -> None:
+    def _excuse_by_replays(self) -> None:
         """Excuse the differences that the source also shows against itself."""
         if not (failing := [each for each in self._judges.values() if each.fails]):
             return
         for outcomes in replays.reseeded(self._source, self._calls):
             for judge in failing:
-                judge.take_reseeded([_tensors(each) for each in outcomes])
+                judge.mark_random_calls([_tensors(each) for each in outcomes])
             if not any(judge.fails for judge in failing):
                 return
         if self._is_generated:
             self._leave_out_nan()
-        shaky = {key: judge for key, judge in self._judges.items() if judge.fails}
+        mismatched = {key: judge for key, judge in self._judges.items() if judge.fails}
         if self._file.mode:
             return
-        for pair in replays.nudged(self._source, self._calls):
-            for judge, (factor, outcomes) in ((j, run) for j in shaky.values() for run in pair):
-                judge.take_nudged(factor, [_tensors(each) for each in outcomes])
-            failing = [judge for judge in shaky.values() if judge.fails]
-            if not failing or any(judge.is_hopeless for judge in failing):
+        for pair in replays.perturbed(self._source, self._calls):
+            for judge, (factor, outcomes) in (
+                (j, run) for j in mismatched.values() for run in pair
+            ):
+                judge.allow_for_rounding(factor, [_tensors(each) for each in outcomes])
+            failing = [judge for judge in mismatched.values() if judge.fails]
+            if not failing or any(judge.mostly_mismatched for judge in failing):
                 break
         self._notes += [
             f"{signature}: {output} differs by no more than rounding explains: the source moves "
             "as much when its inputs and weights change in their last place"
-            for (signature, output), judge in shaky.items()
+            for (signature, output), judge in mismatched.items()
             if not judge.fails
         ]
 
     def _leave_out_nan(self) -> None:
         """Outside its domain, an op's result is not defined, and kernels differ in it."""
-        numbers = {n for n, run in enumerate(self._runs) if not is_number(run.expected)}
+        numbers = {n for n, run in enumerate(self._runs) if not is_free_of_nan(run.expected)}
         for (signature, output), judge in self._judges.items():
             pairs = zip(judge.samples, judge.comparisons, strict=True)
             if judge.fails and all(
@@ -165,7 +171,7 @@ class Verdict:
                 note = f"{signature}: {output} differs on calls that the source answers with NaN"
                 self._notes.append(note + self._advice)
 
-    def _weigh(self, key: tuple[str, str], judge: Judge) -> None:
+    def _assess(self, key: tuple[str, str], judge: Judge) -> None:
         """Note what the comparison of one output is worth."""
         label = f"{key[0]}: {judge.output}"
         random = sum(each.is_random for each in judge.samples)
@@ -175,36 +181,36 @@ class Verdict:
             self._is_partial = True
         elif judge.fails:
             self._excuse_near_ties(key, judge)
-        elif key not in self._source.outline.fixed and not judge.tells():
-            self._look_behind(key, judge)
-        elif judge.drowned:
+        elif key not in self._source.properties.input_independent and not judge.is_informative():
+            self._check_uninformative(key, judge)
+        elif judge.low_snr_channels:
             self._is_partial = True
-            lost = f"{judge.drowned} quiet channels are lost in the noise"
-            self._notes.append(f"{label}: {judge.figure}, but {lost}")
-        elif judge.figure:
-            self._notes.append(f"{label}: {judge.figure}")
+            lost = f"{judge.low_snr_channels} quiet channels are lost in the noise"
+            self._notes.append(f"{label}: {judge.summary}, but {lost}")
+        elif judge.summary:
+            self._notes.append(f"{label}: {judge.summary}")
 
     def _excuse_near_ties(self, key: tuple[str, str], judge: Judge) -> None:
         if not self._file.mode or self._limits.tolerance or is_inexact(judge.samples[0].expected):
             return
-        hidden = look_behind(self._file, self._source, self._calls, key[0], judge)
-        if hidden and not any(each.fails for each in hidden.judges):
-            self._judges[key] = self._renumber(hidden.judges[0], judge)
+        before = compare_intermediates(self._file, self._source, self._calls, key[0], judge)
+        if before and not any(each.fails for each in before.judges):
+            self._judges[key] = self._renumber(before.judges[0], judge)
             self._notes.append(
-                f"{key[0]}: {judge.output}: {judge.figure}, as near-ties flip; "
-                f"before its {hidden.op}: {hidden.judges[0].figure}"
+                f"{key[0]}: {judge.output}: {judge.summary}, as near-ties flip; "
+                f"before its {before.op}: {before.judges[0].summary}"
             )
 
-    def _look_behind(self, key: tuple[str, str], judge: Judge) -> None:
-        label = f"{key[0]}: {judge.output} {_silence(judge)}"
-        hidden = look_behind(self._file, self._source, self._calls, key[0], judge)
-        if hidden and hidden.judges[0].tells():
-            inner = hidden.judges[0]
+    def _check_uninformative(self, key: tuple[str, str], judge: Judge) -> None:
+        label = f"{key[0]}: {judge.output} {_why_uninformative(judge)}"
+        before = compare_intermediates(self._file, self._source, self._calls, key[0], judge)
+        if before and before.judges[0].is_informative():
+            inner = before.judges[0]
             if not inner.fails:
-                self._notes.append(f"{label}, so the tensor before its {hidden.op} was compared")
+                self._notes.append(f"{label}, so the tensor before its {before.op} was compared")
                 return
-            if hidden.is_same_place and inner.is_hopeless and _is_gross(inner):
-                self._notes.append(f"{label}, and the tensor before its {hidden.op} differs")
+            if before.has_same_ops and inner.mostly_mismatched and _exceeds_rounding(inner):
+                self._notes.append(f"{label}, and the tensor before its {before.op} differs")
                 self._judges[key] = self._renumber(inner, judge)
                 return
         self._is_partial = True
@@ -220,7 +226,7 @@ class Verdict:
             numbers = (sample.number for sample in judge.samples)
             yield from zip(numbers, judge.comparisons, strict=True)
 
-    def _checked(self, numbers: Sequence[int]) -> list[CheckedCall]:
+    def _checked_calls(self, numbers: Sequence[int]) -> list[CheckedCall]:
         calls = {n: CheckedCall(self._calls[n].signature, self._shapes(n), []) for n in numbers}
         for number, comparison in self._comparisons():
             calls[number].outputs.append(comparison)
@@ -250,7 +256,7 @@ class Verdict:
         if None in needed:
             return ""
         least = max(each or 0 for each in needed)
-        if not (self._file.mode or self._limits.tolerance or least <= _PLAUSIBLE_TOLERANCE):
+        if not (self._file.mode or self._limits.tolerance or least <= _MAX_SUGGESTED_TOLERANCE):
             return ""
         return f"if that will do, pass --tolerance {rounded_up(least * 1.01)}"
 
@@ -259,17 +265,17 @@ def _tensors(outcome: Outcome | None) -> Tensors | None:
     return None if isinstance(outcome, Refusal) else outcome
 
 
-def _is_gross(judge: Judge) -> bool:
+def _exceeds_rounding(judge: Judge) -> bool:
     """Beyond what rounding could explain, since a hidden tensor gets no replays."""
-    return max(each.excess for each in judge.comparisons) > replays.ALLOWANCE
+    return max(each.excess for each in judge.comparisons) > replays.ROUNDING_FACTOR
 
 
-def _silence(judge: Judge) -> str:
+def _why_uninformative(judge: Judge) -> str:
     values = [each.expected for each in judge.samples if not each.is_extreme]
     if not any(each.size for each in values):
         return "is empty on every call"
     if is_inexact(values[0]) and not any(np.isfinite(each).any() for each in values):
         return "is not finite on any call"
-    if any(each.movement.any() for each in judge.samples):
+    if any(each.rounding_allowance.any() for each in judge.samples):
         return "depends on rounding too much"
     return "hardly moves from call to call"

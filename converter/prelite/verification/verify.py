@@ -11,18 +11,18 @@ from prelite.common.calls import Call, Outcome, Refusal
 from prelite.runtimes.litert import LITERT
 from prelite.verification import inputs
 from prelite.verification.candidate import Candidate
-from prelite.verification.plan import Planner, Series, in_order
+from prelite.verification.plan import Planner, Series, calls_in_order
 from prelite.verification.reference import Source
 from prelite.verification.result import Verification
 from prelite.verification.specs import InputSpec
 from prelite.verification.verdict import Run, Verdict
 from prelite_passes.errors import PreliteError
 
-_CALLS_FOR_NOISE, _CALLS_WHEN_SLOW = 20, 3
+_CALLS_WHEN_QUANTIZED, _CALLS_WHEN_SLOW = 20, 3
 
 
 @dataclass(frozen=True)
-class HeadStart:
+class EarlyRun:
     mode: str | None
     source: Source
     plan: list[Series]
@@ -33,7 +33,7 @@ class HeadStart:
 class Verifier:
     source: Source
     signatures: Mapping[str, Mapping[str, InputSpec]]
-    stand_in: Source | None = None
+    fallback: Source | None = None
     """What to compare with if TensorFlow cannot run `source` on a CPU."""
     tolerance: float | None = None
     samples: Mapping[str, Sequence[Call]] | None = None
@@ -49,12 +49,12 @@ class Verifier:
         turns = zip_longest(*(series.calls for series in plan))
         return [call for turn in turns for call in turn if call]
 
-    def head_start(self, mode: str | None) -> HeadStart:
+    def start_source_early(self, mode: str | None) -> EarlyRun:
         """Begin to run the source in another process, while the file is still being made."""
         # Setting up an alias would take TensorFlow as long again as all the calls.
         source = replace(self.source, worker="second", aliases=self.aliases)
         plan = self._first_plan(source, mode)
-        calls = [call for _, call, _ in in_order(plan)]
+        calls = [call for _, call, _ in calls_in_order(plan)]
         expected: Future[list[Outcome]] = Future()
 
         def work() -> None:
@@ -64,23 +64,23 @@ class Verifier:
                 expected.set_exception(error)
 
         threading.Thread(target=work, daemon=True).start()  # A failed conversion does not wait.
-        return HeadStart(mode, source, plan, expected)
+        return EarlyRun(mode, source, plan, expected)
 
-    def verify(self, file: Candidate, start: HeadStart | None = None) -> Verification:
+    def verify(self, file: Candidate, early: EarlyRun | None = None) -> Verification:
         """Raises `MismatchError` if the file differs."""
         notes: list[str] = []
         reference: Literal["original", "prepared"] = "original"
-        start = start if start and start.mode == file.mode else None
-        source = start.source if start else self.source
-        plan = start.plan if start else self._first_plan(source, file.mode)
+        early = early if early and early.mode == file.mode else None
+        source = early.source if early else self.source
+        plan = early.plan if early else self._first_plan(source, file.mode)
         # Where a loop may never end, the source goes first: only it can be stopped.
-        runs = _run(source, plan, None if source.graph.watched else file, start)
+        runs = _run(source, plan, None if source.graph.watched else file, early)
         if (refusal := _missing_kernel(runs)) and "HWC" in refusal.reason:
             source = replace(source, worker="onednn")
             if not _missing_kernel(runs := _run(source, plan, None)):
                 notes.append("TensorFlow ran the original on oneDNN, which takes channels first")
-        if self.stand_in and (refusal := _missing_kernel(runs)):
-            source, reference = self.stand_in, "prepared"
+        if self.fallback and (refusal := _missing_kernel(runs)):
+            source, reference = self.fallback, "prepared"
             notes.append(
                 "compared with the prepared model, as TensorFlow cannot run the original here: "
                 + refusal.reason
@@ -100,10 +100,10 @@ class Verifier:
             actual = file.run([run.call for run in runs])
             runs = [replace(run, actual=each) for run, each in zip(runs, actual, strict=True)]
         verdict = Verdict(file, source, runs, self.tolerance, is_generated=not self.samples)
-        return verdict.on(self._own, reference, notes)
+        return verdict.decide(self._distinct_signatures, reference, notes)
 
     @property
-    def _own(self) -> list[str]:
+    def _distinct_signatures(self) -> list[str]:
         return [name for name in self.signatures if name not in self.aliases]
 
     def _with_aliases(self, series: Series) -> Series:
@@ -112,18 +112,24 @@ class Verifier:
 
     def _planner(self, source: Source, mode: str | None, name: str) -> Planner:
         specs = self.signatures[name]
-        is_plain = all(s.mask_value is None and None not in (s.shape or ()) for s in specs.values())
-        count = _CALLS_WHEN_SLOW if source.outline.is_slow and is_plain else inputs.CALLS
-        count = _CALLS_FOR_NOISE if mode else count
+        is_static_and_unmasked = all(
+            s.mask_value is None and None not in (s.shape or ()) for s in specs.values()
+        )
+        count = (
+            _CALLS_WHEN_SLOW
+            if source.properties.is_slow and is_static_and_unmasked
+            else inputs.CALLS
+        )
+        count = _CALLS_WHEN_QUANTIZED if mode else count
         # Quantized ranges are made for the usual values, and clip any others.
-        is_plain_float = not (mode or source.outline.precision)  # And 16 bits overflow.
-        return Planner(source, name, specs, count, with_extremes=is_plain_float)
+        is_float32 = not (mode or source.properties.precision)  # And 16 bits overflow.
+        return Planner(source, name, specs, count, with_extremes=is_float32)
 
     def _first_plan(self, source: Source, mode: str | None) -> list[Series]:
         if self.samples:
-            plan = [Series(name, self.samples[name]) for name in self._own]
+            plan = [Series(name, self.samples[name]) for name in self._distinct_signatures]
         else:
-            plan = [self._planner(source, mode, name).usual() for name in self._own]
+            plan = [self._planner(source, mode, name).usual() for name in self._distinct_signatures]
         return list(map(self._with_aliases, plan))
 
     def _search(
@@ -141,7 +147,7 @@ class Verifier:
             own = [run for run in runs if run.series is series]
             usual = [run.expected for run in own if not run.is_extreme]
             is_refused = any(isinstance(run.expected, Refusal) for run in own)
-            if planner.will_do(usual) and not is_refused and not unreached:
+            if planner.is_sufficient(usual) and not is_refused and not unreached:
                 better.append(series)
             else:
                 found = planner.search()
@@ -151,16 +157,16 @@ class Verifier:
 
 
 def _run(
-    source: Source, plan: Sequence[Series], file: Candidate | None, start: HeadStart | None = None
+    source: Source, plan: Sequence[Series], file: Candidate | None, early: EarlyRun | None = None
 ) -> list[Run]:
     """Both start afresh and see the same calls in the same order, so their state agrees."""
-    steps = list(in_order(plan))
+    steps = list(calls_in_order(plan))
     calls = [call for _, call, _ in steps]
     actual: Sequence[Outcome | None] = [None] * len(calls)
     with ThreadPoolExecutor(1) as thread:
         pending = thread.submit(file.run, calls) if file else None
         try:
-            expected = start.expected.result() if start else source.run(calls)
+            expected = early.expected.result() if early else source.run(calls)
             # Inputs that the source rejects may crash LiteRT, which is not the file's fault.
             is_rejected = any(isinstance(each, Refusal) for each in expected)
             if pending and not (pending.exception() and is_rejected):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from prelite.verification.reference import Outline
+from prelite.verification.reference import SourceProperties
 from prelite_passes.analysis.flow import inference_functions, invocations, live_nodes
 from prelite_passes.analysis.interfaces import is_composite, is_guarded, is_padded_nms
 from prelite_passes.ir import DType, Function, Module, Node, walk
@@ -10,19 +10,19 @@ from prelite_passes.ir.calls import callee_name
 from prelite_passes.ir.opcodes import CONTROL_FLOW, IFS, WHILES
 from prelite_passes.ir.traversal import ancestors
 
-_MEASURES = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
+_SHAPE_ONLY_OPS = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
 _MANY_CONVOLUTIONS = 20
 _UNITS_OF_ROUNDING = {DType.named("float16"): 2.0**-10, DType.named("bfloat16"): 2.0**-7}
 
 
-def outline_of(module: Module, aliases: Mapping[str, str]) -> Outline:
-    fixed, stubs = set(), {}
+def properties_of(module: Module, aliases: Mapping[str, str]) -> SourceProperties:
+    input_independent, stubs = set(), {}
     inputs = {value.node for each in module.signatures.values() for value in each.inputs.values()}
     for name in (*module.signatures, *aliases):
         for key, value in module.signatures[aliases.get(name, name)].outputs.items():
             needed = ancestors([value.node], _sources_of_values)
             if needed.isdisjoint(inputs):
-                fixed.add((name, key))
+                input_independent.add((name, key))
             for node in needed:
                 if stub := stub_called(module, node):
                     stubs[name, key] = stub.name
@@ -32,7 +32,9 @@ def outline_of(module: Module, aliases: Mapping[str, str]) -> Outline:
     precision = max(unit * (dtype in dtypes) for dtype, unit in _UNITS_OF_ROUNDING.items())
     has_angles = any(node.op in ("Angle", "Atan2") for _, node in nodes)
     is_slow = sum("Conv" in node.op for _, node in nodes) >= _MANY_CONVOLUTIONS
-    return Outline(branches, frozenset(fixed), stubs, precision, has_angles, is_slow)
+    return SourceProperties(
+        branches, frozenset(input_independent), stubs, precision, has_angles, is_slow
+    )
 
 
 def stub_called(module: Module, node: Node) -> Function | None:
@@ -51,7 +53,11 @@ def stub_called(module: Module, node: Node) -> Function | None:
 
 
 def _sources_of_values(node: Node) -> list[Node]:
-    return [] if node.op in _MEASURES else [*(value.node for value in node.inputs), *node.controls]
+    return (
+        []
+        if node.op in _SHAPE_ONLY_OPS
+        else [*(value.node for value in node.inputs), *node.controls]
+    )
 
 
 def _branches(module: Module, node: Node) -> Iterator[tuple[str, str]]:

@@ -13,13 +13,13 @@ from prelite.tflite.signatures import signature_def
 from prelite.tflite.subgraph import Subgraph
 from prelite.verification.candidate import Candidate
 from prelite.verification.judge import Judge, Limits, Sample
-from prelite.verification.outline import stub_called
 from prelite.verification.reference import Source
+from prelite.verification.source_properties import stub_called
 from prelite_passes.ir import Module, Value
 from prelite_passes.ir.traversal import ancestors
 
 # None has a weight or a threshold, which comparing the tensor before it would leave unchecked.
-_HIDING = {
+_LOSSY_OPS = {
     "Softmax": "SOFTMAX",
     "LogSoftmax": "LOG_SOFTMAX",
     "Sigmoid": "LOGISTIC",
@@ -29,39 +29,42 @@ _HIDING = {
     "Round": "ROUND",
     "Floor": "FLOOR",
 }
-_PASSING = ("Identity", "IdentityN", "Cast", "Reshape", "Squeeze", "ExpandDims")
-_PASSING_IN_FILE = ("CAST", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "QUANTIZE", "DEQUANTIZE")
+_PASS_THROUGH = ("Identity", "IdentityN", "Cast", "Reshape", "Squeeze", "ExpandDims")
+_PASS_THROUGH_IN_FILE = ("CAST", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "QUANTIZE", "DEQUANTIZE")
 
 
 @dataclass(frozen=True)
-class Hidden:
+class IntermediateComparison:
     op: str
     judges: list[Judge]
-    is_same_place: bool
+    has_same_ops: bool
     """Both sides have the same ops from here to the output, so a difference is the file's fault."""
 
 
-def look_behind(
+def compare_intermediates(
     file: Candidate, source: Source, calls: Sequence[Call], signature: str, judge: Judge
-) -> Hidden | None:
+) -> IntermediateComparison | None:
     """None if the output has no such op before it, or one side will not show what it reads."""
-    if source.opened is None or file.is_stream:
+    if source.inlined is None or file.is_stream:
         return None
-    opened, module = source.opened()
-    output = module.signatures[opened.aliases.get(signature, signature)].outputs[judge.output]
-    ops, values = _in_source(module, output)
-    content, file_ops, count = _exposed(file.content, signature, judge.output)
+    inlined, module = source.inlined()
+    output = module.signatures[inlined.aliases.get(signature, signature)].outputs[judge.output]
+    ops, values = _lossy_ops_in_source(module, output)
+    content, file_ops, count = _lossy_ops_in_file(file.content, signature, judge.output)
     if not ops or not file_ops or count != len(values):
         return None
     ports = {port_name(n): tensor_name(value) for n, value in enumerate(values)}
-    own = [call for call in calls if call.signature == signature]
-    expected, actual = opened.run(own, also=ports), replace(file, content=content).run(own)
-    places = {sample.number: sample for sample in judge.samples}
-    like = [places.get(n) for n, call in enumerate(calls) if call.signature == signature]
+    signature_calls = [call for call in calls if call.signature == signature]
+    expected, actual = (
+        inlined.run(signature_calls, also=ports),
+        replace(file, content=content).run(signature_calls),
+    )
+    by_number = {sample.number: sample for sample in judge.samples}
+    matching = [by_number.get(n) for n, call in enumerate(calls) if call.signature == signature]
     judges = []
     for port in ports:
         samples = []
-        for sample, want, got in zip(like, expected, actual, strict=True):
+        for sample, want, got in zip(matching, expected, actual, strict=True):
             if isinstance(want, Refusal) or isinstance(got, Refusal):
                 return None
             if sample and got[port].size == want[port].size:
@@ -70,12 +73,14 @@ def look_behind(
         if not samples:
             return None
         judges.append(
-            Judge(judge.output, samples, Limits(None, file.mode, source.outline.precision))
+            Judge(judge.output, samples, Limits(None, file.mode, source.properties.precision))
         )
-    return Hidden(ops[-1], judges, [_HIDING.get(op, "CUSTOM") for op in ops] == file_ops)
+    return IntermediateComparison(
+        ops[-1], judges, [_LOSSY_OPS.get(op, "CUSTOM") for op in ops] == file_ops
+    )
 
 
-def _in_source(module: Module, value: Value) -> tuple[list[str], list[Value]]:
+def _lossy_ops_in_source(module: Module, value: Value) -> tuple[list[str], list[Value]]:
     """The hiding ops from the output backwards, and what the last of them reads."""
     ops, values = list[str](), list[Value]()
     while True:
@@ -84,14 +89,14 @@ def _in_source(module: Module, value: Value) -> tuple[list[str], list[Value]]:
             fed = {each.node for each in module.feeds}
             varying = [each for each in node.inputs if fed & ancestors([each.node])]
             return [*ops, stub.name], varying
-        if node.op not in (*_HIDING, *_PASSING):
+        if node.op not in (*_LOSSY_OPS, *_PASS_THROUGH):
             return ops, values
         value = node.inputs[value.index]
-        if node.op in _HIDING:
+        if node.op in _LOSSY_OPS:
             ops, values = [*ops, node.op], [value]
 
 
-def _exposed(content: bytes, signature: str, output: str) -> tuple[bytes, list[str], int]:
+def _lossy_ops_in_file(content: bytes, signature: str, output: str) -> tuple[bytes, list[str], int]:
     """The file with the same tensors as more outputs, its hiding ops, and how many tensors."""
     model = flatbuffer.parse(content)
     entry = signature_def(model, signature)
@@ -103,10 +108,10 @@ def _exposed(content: bytes, signature: str, output: str) -> tuple[bytes, list[s
         if name in ("CUSTOM", "NON_MAX_SUPPRESSION_V4"):
             ops, tensors = [*ops, "CUSTOM"], [t for t in op.inputs if not subgraph.is_constant(t)]
             break
-        if name not in (*_HIDING.values(), *_PASSING_IN_FILE):
+        if name not in (*_LOSSY_OPS.values(), *_PASS_THROUGH_IN_FILE):
             break
         tensor = op.inputs[0]
-        if name in _HIDING.values():
+        if name in _LOSSY_OPS.values():
             ops, tensors = [*ops, name], [tensor]
     expose(model, signature, tensors)
     return flatbuffer.serialize(model), ops, len(tensors)
