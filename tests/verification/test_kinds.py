@@ -61,7 +61,7 @@ def test_an_output_that_shows_nothing_is_partial_and_the_file_is_written(save, t
     model = save(net(lambda y: y > 1e4))
     assert main(["convert", str(model), "-o", str(tmp_path / "m.tflite")]) == 0
     summary = capsys.readouterr().out
-    assert re.search(r"^partial .*\n.*output_0 hardly moves.*--inputs", summary, re.M)
+    assert re.search(r"^partial .*\n.*output_0 hardly varies.*--inputs", summary, re.M)
     assert (tmp_path / "m.tflite").exists()
 
 
@@ -187,7 +187,7 @@ def test_a_stub_is_noted_and_what_it_is_given_is_checked(tmp_path):
 
     result = prelite.convert(detector("right", tf.sigmoid), allow_custom_ops=True)
     assert result.report.verification.status == "partial"
-    assert "what it is given matches" in result.report.verification.notes[0]
+    assert "its inputs match" in result.report.verification.notes[0]
     assert status_of(detector("other", tf.tanh), result.content) == "failed"
 
 

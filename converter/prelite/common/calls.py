@@ -23,10 +23,13 @@ class Call:
 
 @dataclass(frozen=True)
 class Refusal:
-    """A call that raised. `lacks_kernel` means that no input would have done better."""
+    """The outcome of a call that raised an error."""
 
     reason: str
     lacks_kernel: bool
+    """Whether an op has no kernel here, so that the call would fail on any input."""
+    needs_channels_last: bool = False
+    """Whether the kernel is missing only because the op's data format is channels first."""
 
 
 Outcome = Tensors | Refusal
@@ -43,7 +46,7 @@ class SavedGraph:
     watched: tuple[str, ...] = ()
     """The functions of which it is recorded whether they ran."""
     perturbation: float = 0
-    """Each weight is moved by this share of itself, up or down as `seed` decides."""
+    """Each weight is changed by this fraction of itself, up or down as `seed` decides."""
     seed: int = 0
     """Unless 0, random ops lose the seeds that they were saved with."""
 

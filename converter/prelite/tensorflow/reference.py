@@ -176,7 +176,7 @@ def _refusal(error: Exception) -> Refusal:
     if isinstance(error, tf.errors.DeadlineExceededError):
         return Refusal("a loop does not end", lacks_kernel=False)
     if match := _LACKS_KERNEL.search(text):
-        return Refusal(match[0].strip(), lacks_kernel=True)
+        return Refusal(match[0].strip(), lacks_kernel=True, needs_channels_last="HWC" in match[0])
     # The cause comes just before the node's name, after a Python stack from the model's author.
     lines = [line.strip() for line in text.partition("[[{{")[0].splitlines() if line.strip()]
     return Refusal(lines[-1][:300] if lines else type(error).__name__, lacks_kernel=False)

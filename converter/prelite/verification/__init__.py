@@ -1,1 +1,1 @@
-"""Comparing a TFLite file with its source."""
+"""This package checks that a TFLite file computes what its source model does."""

@@ -1,4 +1,4 @@
-"""The TFLite file that is being verified."""
+"""The candidate is the TFLite file that is being verified."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,12 +11,14 @@ from prelite.verification.streams import Chunker, Runner
 
 @dataclass(frozen=True)
 class Candidate:
+    """A TFLite file, together with the runtime and the settings that are needed to run it."""
+
     content: bytes
     runtime: str = "interpreter"
     mode: str | None = None
-    """How it is quantized."""
+    """The quantization mode, which is None for a float file."""
     chunker: Chunker | None = None
-    """Cuts each call up, for a streaming file."""
+    """For a streaming file, this splits each call into chunks."""
 
     @property
     def is_stream(self) -> bool:
@@ -26,5 +28,5 @@ class Candidate:
         return self.run_with(partial(litert.jobs.run, self.runtime, self.content), calls)
 
     def run_with(self, runner: Runner, calls: Sequence[Call]) -> list[Outcome]:
-        """`runner` takes what the file does."""
+        """Run the calls with `runner` in place of the file, split into chunks as for the file."""
         return self.chunker.run(runner, calls) if self.chunker else runner(calls)

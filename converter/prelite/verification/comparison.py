@@ -1,4 +1,4 @@
-"""How far one output of the TFLite file is from the source model's, in one call."""
+"""This module compares one output of the file with that of the source, in one call."""
 
 import math
 from dataclasses import dataclass
@@ -9,29 +9,37 @@ import numpy as np
 from prelite.verification.variation import Array, real
 
 _PI_MARGIN = 1e-3
+"""A value this close to π or -π may be an angle, whose sign is then ignored."""
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """The result of comparing one output in one call."""
+
     output: str
-    values: int  # How many finite values the source gave to compare with.
-    magnitude: float  # The largest of them.
+    values: int
+    """The number of finite values that the source gave."""
+    magnitude: float
+    """The largest absolute value among them."""
     error: float
-    limit: float  # Both are those of the channel that does worst.
-    problem: str | None  # None if the output matches.
+    limit: float
+    """`error` and `limit` are those of the element or channel with the largest ratio of the two."""
+    problem: str | None
+    """This describes the mismatch. It is None if the output matches."""
 
     @property
     def excess(self) -> float:
-        """The error in limits."""
+        """The error divided by its limit. It is above 1 for a mismatch."""
         return self.error / self.limit if self.limit else math.inf if self.problem else 0
 
 
 def is_inexact(values: Array) -> bool:
+    """Return whether the values are floats or complex numbers."""
     return values.dtype.kind in "fc"
 
 
 def structural_mismatch(output: str, expected: Array, actual: Array | None) -> Comparison | None:
-    """The mismatch, if the two cannot be compared value by value."""
+    """Return a failed comparison if the output is missing or has another shape or type."""
     if actual is None:
         return incomparable(output, "is missing")
     if actual.shape != expected.shape:
@@ -42,7 +50,11 @@ def structural_mismatch(output: str, expected: Array, actual: Array | None) -> C
 
 
 def errors(expected: Array, actual: Array) -> Array:
-    """For each element. It is infinite where integers differ, or what is NaN or infinite does."""
+    """Return the absolute error of each element.
+
+    The error is infinite where integers, booleans or strings differ, and where the two sides
+    disagree about a NaN or an infinity.
+    """
     if not is_inexact(expected):
         kind = object if expected.dtype.kind in "OS" else expected.dtype
         return np.where(actual.astype(kind) != expected.astype(kind), np.inf, 0)
@@ -52,7 +64,7 @@ def errors(expected: Array, actual: Array) -> Array:
     with np.errstate(over="ignore"):
         found = np.abs(got - want)
     if math.pi - _PI_MARGIN < np.abs(want).max(initial=0) < math.pi + _PI_MARGIN:
-        # An angle's two ends are one place, and the sign of a zero decides between them.
+        # π and -π are the same angle, and only the sign of a zero decides which one results.
         near_pi = np.abs(want) > math.pi - _PI_MARGIN
         found = np.where(near_pi, np.abs(np.abs(got) - np.abs(want)), found)
     both_finite = np.isfinite(expected) & np.isfinite(actual)
@@ -63,16 +75,17 @@ def errors(expected: Array, actual: Array) -> Array:
 
 
 def tolerance_limit(expected: Array, tolerance: float) -> Array:
-    """The limit that `--tolerance` gives: a share of the largest value, or of 1 if that is more."""
+    """Return `tolerance` times the largest value, or times 1 if all values are smaller."""
     return np.array(tolerance * max(1.0, magnitude(expected)))
 
 
 def magnitude(values: Array) -> float:
+    """Return the largest finite absolute value, or 0 for a discrete type."""
     return float(np.abs(values[np.isfinite(values)]).max(initial=0)) if is_inexact(values) else 0.0
 
 
 def compare(output: str, expected: Array, found: Array, limits: Array) -> Comparison:
-    """`found` are the errors. An element whose limit is infinite is left out."""
+    """Compare the errors in `found` with their limits. An infinite limit excludes its element."""
     limits = np.broadcast_to(limits, found.shape)
     wrong, counted = found > limits, np.isfinite(limits)
     if not is_inexact(expected):
@@ -92,10 +105,11 @@ def compare(output: str, expected: Array, found: Array, limits: Array) -> Compar
 
 
 def incomparable(output: str, problem: str) -> Comparison:
+    """Return a failed comparison for a problem that has no numeric error."""
     return Comparison(output, 0, 0.0, math.inf, 0.0, problem)
 
 
 def rounded_up(number: float) -> str:
-    """With two digits, and never less than the number."""
+    """Format the number with two significant digits, rounding up."""
     rounded = float(Context(2, ROUND_CEILING).create_decimal(repr(number)))
     return f"{rounded:.0f}" if rounded >= 10 else f"{rounded:#.2g}"

@@ -1,4 +1,4 @@
-"""Seeded, valid inputs for a signature."""
+"""This module generates valid, repeatable inputs for a signature."""
 
 import math
 from collections.abc import Mapping
@@ -12,39 +12,46 @@ from prelite.common.calls import Tensors
 from prelite.verification.specs import InputSpec
 from prelite_passes.errors import PreliteError
 
-MAX_ELEMENTS = 1 << 26  # In the inputs of one call.
+MAX_ELEMENTS = 1 << 26
+"""The inputs of one call may hold at most this many values."""
 
 _Specs = Mapping[str, InputSpec]
 _Shape = tuple[int, ...]
 Sizes = list[dict[str, _Shape]]
-"""Two shapes for each input, which are the same if it has no open dimension."""
+"""Two sets of input shapes, a smaller and a larger one. They differ in open dimensions only."""
 
 _BATCHES = 1, 3
 _LARGE_SAMPLE = 1 << 16
-"""Values in one picture, from which on a batch of two has to do."""
+"""If one sample has at least this many values, the larger batch is 2 and not 3."""
 _LENGTHS = (5, 7), (32, 48), (224, 256), (1024, 1536)
 _AUDIO_LENGTHS = 16000, 24000
 _MAX_EQUAL_SIZE = 256
-"""Of two open dimensions that grow together: attention's memory then grows with its cube."""
+"""The largest size to try for a batch and a length at once.
+
+Attention needs memory in proportion to the cube of that size.
+"""
 _MAX_TABLE_ROWS = 512
 _WIDE_INTEGER_END = 4
 _WORDS = np.array([b"the", b"of", b"a b", b"yes", b"no", b"1"], object)
 
-# Each call: which of the two sizes, and whether it is padded. A resize resets LiteRT's variable
-# tensors, so only a call that repeats the size before it can show state that leaks.
+# Each entry says which of the two sizes a call has, and whether it is padded. A resize resets
+# LiteRT's variable tensors, so only a call that repeats the previous size can show leaked state.
 _SCHEDULE = (0, False), (0, False), (1, False), (1, True), (0, True)
 _GAINS = 1, 0.5, 1.5, 1, 1
-"""A trained network gives much the same for all noise of one strength."""
+"""The amplitude varies by call, as a trained network responds alike to all noise of one level."""
 CALLS = len(_SCHEDULE)
 
 
 @dataclass(frozen=True)
 class Distribution:
-    """The kind of values in a series of calls."""
+    """The scale and the sign of the generated values in a series of calls."""
 
     gain: float = 1
     sign: int = 0
-    """Unless 0, values keep this sign and stay clear of zero, for logarithms and divisions."""
+    """If it is 1 or -1, all values have this sign and none is near zero.
+
+    Logarithms and divisions need such values.
+    """
 
 
 USUAL, LARGE = Distribution(), Distribution(100)
@@ -68,7 +75,7 @@ OTHER_DISTRIBUTIONS = (
 def series(
     specs: _Specs, sizes: Sizes, distribution: Distribution = USUAL, count: int = CALLS
 ) -> list[Tensors]:
-    """The inputs of successive calls."""
+    """Generate the inputs of `count` successive calls."""
     random = np.random.default_rng([0, abs(hash((distribution.gain, distribution.sign + 1)))])
     calls = []
     for number in range(count):
@@ -77,7 +84,7 @@ def series(
         for position, (name, shape) in enumerate(sorted(sizes[size].items())):
             spec = specs[name]
             tensor = np.array(_values(spec, shape, random, distribution, number), spec.dtype)
-            if spec.dtype.kind == "b" and tensor.size == 1:  # A switch takes both values.
+            if spec.dtype.kind == "b" and tensor.size == 1:  # A flag takes both values.
                 tensor[...] = number >> position % 2 & 1
             if padded and (spec.mask_value is not None or not distribution.sign):
                 _pad(tensor, spec)
@@ -87,7 +94,7 @@ def series(
 
 
 def extremes(specs: _Specs, sizes: Sizes) -> list[Tensors]:
-    """A call of silence and one of large values, if any input is of real numbers."""
+    """Generate one call of zeros and one of large values, if any input holds real numbers."""
     real = [name for name, spec in specs.items() if _is_real(spec)]
     usual, large = (series(specs, sizes, distribution, 1)[0] for distribution in (USUAL, LARGE))
     zeros = {name: np.zeros_like(usual[name]) for name in real}
@@ -95,7 +102,7 @@ def extremes(specs: _Specs, sizes: Sizes) -> list[Tensors]:
 
 
 def candidate_sizes(specs: _Specs) -> list[Sizes]:
-    """First those that the graph asks for, and then others in case the model rejects them."""
+    """List the sizes to try: first those that suit the graph, then others as fallbacks."""
     sample = sum(math.prod(n or 1 for n in _shape(spec)) for spec in specs.values())
     small_batches = (1, 2) if sample >= _LARGE_SAMPLE else _BATCHES
     candidates = [(small_batches, lengths) for lengths in _lengths(specs)]
@@ -113,7 +120,7 @@ def candidate_sizes(specs: _Specs) -> list[Sizes]:
     # An open dimension may have to equal one that another input fixes.
     fixed = {axis: n for spec in specs.values() for axis, n in enumerate(_shape(spec)) if n}
     pairs = []
-    # In TensorFlow 1 a switch or a dropout rate is mostly declared with no shape at all.
+    # In TensorFlow 1 a flag or a dropout rate is usually declared with no shape at all.
     unranked = [name for name, spec in specs.items() if spec.shape is None]
     scalars_first = len(unranked) < len(specs)
     for batches, lengths in candidates:
@@ -138,11 +145,12 @@ def candidate_sizes(specs: _Specs) -> list[Sizes]:
 
 
 def count_values(sizes: Sizes) -> int:
-    """In the larger call."""
+    """Count the input values of a call at the larger size."""
     return sum(map(math.prod, sizes[1].values()))
 
 
 def _lengths(specs: _Specs) -> list[tuple[int, int]]:
+    """List pairs of lengths for the open dimensions other than the batch, best first."""
     extents = [spec.extent for spec in specs.values()]
     least = max([_LENGTHS[0][0], *(each.least for each in extents)])
     step = max([1, *(each.multiple for each in extents)])
@@ -157,7 +165,10 @@ def _lengths(specs: _Specs) -> list[tuple[int, int]]:
 
 
 def _may_be_audio(spec: InputSpec) -> bool:
-    """Attention over as many tokens or frames would run out of memory."""
+    """Return whether the input may be a waveform, and so should be tried at audio lengths.
+
+    Other inputs are not, because attention over that many tokens would run out of memory.
+    """
     is_samples = _is_real(spec) or spec.dtype == np.int16
     shape = _shape(spec)
     return is_samples and None in shape and math.prod(n or 1 for n in shape[1:]) <= 2
@@ -181,6 +192,7 @@ def _is_real(spec: InputSpec) -> bool:
 
 
 def _pad(tensor: NDArray[Any], spec: InputSpec) -> None:
+    """Overwrite the end of each row with the mask value, or with zeros."""
     if tensor.ndim > 1 and (steps := tensor.shape[1]) > 1:
         padding = b"" if tensor.dtype == object else spec.mask_value or 0
         for row in range(len(tensor)):  # Rows differ in length, and each keeps at least one step.
@@ -217,7 +229,7 @@ def _values(
     if distribution.sign:
         return distribution.sign * distribution.gain * random.uniform(0.1, 0.9, shape)
     noise = _GAINS[number % CALLS] * random.standard_normal(shape, np.float32)
-    if len(shape) > 2:  # Each picture or sequence gets a colour, which pooling does not remove.
+    if len(shape) > 2:  # An offset for each sample and channel survives pooling, unlike noise.
         noise += 0.5 * random.standard_normal((shape[0], *[1] * (len(shape) - 2), shape[-1]))
     center, deviation = (np.squeeze(each) for each in (spec.scale.center, spec.scale.deviation))
     values = center + deviation * distribution.gain * noise

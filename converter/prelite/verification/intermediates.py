@@ -1,4 +1,8 @@
-"""Comparing the tensors before an op that hides them, such as a saturated softmax or a stub."""
+"""This module compares the tensors that feed a lossy op at the end of the graph.
+
+A lossy op, such as an argmax or a saturated softmax, can give the same output for a right and a
+wrong input. The inputs of a stub (see `SourceProperties.stubs`) are compared in the same way.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +22,8 @@ from prelite.verification.source_properties import stub_called
 from prelite_passes.ir import Module, Value
 from prelite_passes.ir.traversal import ancestors
 
-# None has a weight or a threshold, which comparing the tensor before it would leave unchecked.
+# This maps TensorFlow's names to TFLite's. None of these ops has a weight or a threshold,
+# which would go unchecked when only the op's input is compared.
 _LOSSY_OPS = {
     "Softmax": "SOFTMAX",
     "LogSoftmax": "LOG_SOFTMAX",
@@ -35,16 +40,24 @@ _PASS_THROUGH_IN_FILE = ("CAST", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "QUANTIZE"
 
 @dataclass(frozen=True)
 class IntermediateComparison:
+    """The comparison of the tensors that `op` reads, with one judge for each tensor."""
+
     op: str
     judges: list[Judge]
     has_same_ops: bool
-    """Both sides have the same ops from here to the output, so a difference is the file's fault."""
+    """Whether both sides have the same lossy ops from here to the output.
+
+    Only then are the tensors known to correspond, so that a difference is the file's fault.
+    """
 
 
 def compare_intermediates(
     file: Candidate, source: Source, calls: Sequence[Call], signature: str, judge: Judge
 ) -> IntermediateComparison | None:
-    """None if the output has no such op before it, or one side will not show what it reads."""
+    """Compare the tensors before the lossy ops that produce the output of `judge`.
+
+    Return None if there is no such op, or if either side cannot give those tensors.
+    """
     if source.inlined is None or file.is_stream:
         return None
     inlined, module = source.inlined()
@@ -81,7 +94,7 @@ def compare_intermediates(
 
 
 def _lossy_ops_in_source(module: Module, value: Value) -> tuple[list[str], list[Value]]:
-    """The hiding ops from the output backwards, and what the last of them reads."""
+    """Return the lossy ops from the output backwards, and the inputs of the earliest one."""
     ops, values = list[str](), list[Value]()
     while True:
         node = value.node
@@ -97,7 +110,10 @@ def _lossy_ops_in_source(module: Module, value: Value) -> tuple[list[str], list[
 
 
 def _lossy_ops_in_file(content: bytes, signature: str, output: str) -> tuple[bytes, list[str], int]:
-    """The file with the same tensors as more outputs, its hiding ops, and how many tensors."""
+    """Make the inputs of the earliest lossy op into outputs of the file.
+
+    Return the edited file, the lossy ops from the output backwards, and the number of new outputs.
+    """
     model = flatbuffer.parse(content)
     entry = signature_def(model, signature)
     subgraph = Subgraph(model, model.subgraphs[entry.subgraphIndex])

@@ -1,4 +1,4 @@
-"""The verdict on one output over all the calls of its signature."""
+"""This module decides whether one output matches, over all the calls of its signature."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,35 +22,44 @@ from prelite.verification.plan import is_informative
 from prelite.verification.variation import Array, Variation
 
 _MAX_OUTLIER_FRACTION = 0.02
-"""Of the values that rounding shakes, the share that a few replays may happen to leave still."""
+"""The fraction of rounding-sensitive elements that may exceed their limit.
+
+A few replays can miss an element's sensitivity by chance.
+"""
 _UNLIMITED = np.array(np.inf)
 
 
 @dataclass(frozen=True)
 class Limits:
-    """What the user or the file's number format allows."""
+    """The settings that determine how large an error is allowed."""
 
     tolerance: float | None = None
+    """The user's `--tolerance`, which replaces the default limits."""
     mode: str | None = None
+    """The file's quantization mode, which is None for a float file."""
     precision: float = 0
+    """The source's machine epsilon if it computes in 16 bits, and otherwise 0."""
 
 
 @dataclass(eq=False)
 class Sample:
-    """One output in one call."""
+    """The source's value and the file's value of one output in one call."""
 
     number: int
-    """The call's place among all that were made."""
+    """The index of the call among all the calls that were made."""
     series: int
+    """The index of the series that the call belongs to. Each series has its own limits."""
     is_extreme: bool
     expected: Array
     actual: Array | None
     is_random: bool = False
     rounding_allowance: Array = field(default_factory=lambda: np.zeros(()))
-    """The error that the source's own movement under rounding explains."""
+    """The additional error that each element may have, as the source is sensitive to rounding."""
 
 
 class Judge:
+    """Compares one output over many calls, and updates the result after each replay."""
+
     def __init__(self, output: str, samples: Sequence[Sample], limits: Limits) -> None:
         self.output = output
         self.samples = samples
@@ -68,14 +77,14 @@ class Judge:
 
     @property
     def mostly_mismatched(self) -> bool:
-        """Whether so many values differ that no more replays could explain them."""
+        """Whether most values exceed their limit, so that more replays would not explain them."""
         fractions = [
             np.mean(self._exceeds_limit(each)) for each in self._comparable() if each.expected.size
         ]
         return bool(fractions) and np.mean(fractions) > 0.5
 
     def is_informative(self) -> bool:
-        """Whether the values that are held to a limit move by much more than that limit."""
+        """Return whether the output varies far beyond its limits, so that a fault would show."""
         usual = [each for each in self.samples if not each.is_random and not each.is_extreme]
         if not usual:
             return False
@@ -92,6 +101,7 @@ class Judge:
         )
 
     def mark_random_calls(self, outcomes: Sequence[Tensors | None]) -> None:
+        """Exclude the calls on which the source gave another result with new random seeds."""
         for sample in self.samples:
             if (replayed := outcomes[sample.number]) is not None:
                 sample.is_random |= self._differs(sample, replayed[self.output])
@@ -99,6 +109,7 @@ class Judge:
         self.comparisons = self._compare()
 
     def allow_for_rounding(self, factor: float, outcomes: Sequence[Tensors | None]) -> None:
+        """Widen each element's limit by `factor` times its change in a perturbed replay."""
         for sample in self.samples:
             replayed = outcomes[sample.number]
             if replayed is None or (self._limits.tolerance and not sample.is_extreme):
@@ -111,12 +122,13 @@ class Judge:
         self.comparisons = self._compare()
 
     def leave_out(self, numbers: Collection[int]) -> None:
+        """Exclude the values of these calls from the comparison."""
         for sample in (each for each in self.samples if each.number in numbers):
             sample.rounding_allowance = _UNLIMITED
         self.comparisons = self._compare()
 
     def passing_tolerance(self) -> float | None:
-        """The least `--tolerance` with which this output would pass, if there is one."""
+        """Return the smallest `--tolerance` with which this output would pass, if there is one."""
         samples = [each for each in self.samples if not each.is_random]
         if any(structural_mismatch(self.output, each.expected, each.actual) for each in samples):
             return None
@@ -171,6 +183,7 @@ class Judge:
         return np.asarray(self._errors(sample) > self._limit(sample))
 
     def _compare(self) -> list[Comparison]:
+        """Compare each call. For a quantized file, all calls share one overall result."""
         found = [self._compare_call(each) for each in self.samples]
         samples = self._comparable()
         if not self._limits.mode or not samples:

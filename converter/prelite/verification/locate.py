@@ -1,7 +1,8 @@
-"""Finding the first node whose values differ, and the stage that brought the difference in.
+"""This module finds the first node whose values differ, and the stage that caused the difference.
 
-Names do not survive lowering and fusion, so nodes are found by their values: a node is confirmed
-if the other side has a tensor equal to it, or to something that was computed from it.
+Names do not survive lowering and fusion, so nodes are matched by their values. A node of the source
+counts as correct if the other side has a tensor that equals its result, or equals something that
+was computed from its result.
 """
 
 from collections import defaultdict
@@ -27,26 +28,26 @@ from prelite_passes.ir.opcodes import IDENTITIES
 from prelite_passes.ir.traversal import ancestors, in_execution_order
 
 _MATCH_TOLERANCE = 1e-3
-"""Of a tensor's range."""
+"""Two tensors match if they differ by at most this fraction of the range of their values."""
 
 
 def locate(error: MismatchError, file: Candidate, source: Source, prepared: Source | None) -> str:
-    """A sentence on where the mismatch begins; empty if that cannot be told."""
+    """Describe where the mismatch begins, or return an empty string if that is unknown."""
     if not error.output or file.mode:
         return ""
     try:
         stage, tensors = _faulty_stage(error, file, source, prepared)
         node = None if file.is_stream else _first_differing_node(error, source, tensors)
-    except PreliteError:  # The mismatch itself is what the user has to hear of.
+    except PreliteError:  # A failure to locate the mismatch must not hide the mismatch.
         return ""
     place = f"the first node that differs is '{node.name}' ({node.op})" if node else ""
-    return ", and ".join(filter(None, [place, stage and f"{stage} brought the difference in"]))
+    return ", and ".join(filter(None, [place, stage and f"{stage} introduced the difference"]))
 
 
 def _faulty_stage(
     error: MismatchError, file: Candidate, source: Source, prepared: Source | None
 ) -> tuple[str, Sequence[Array]]:
-    """The first stage whose result is wrong, and its tensors in the worst call."""
+    """Return the first stage whose result is wrong, and that stage's tensors in the worst call."""
     calls, signature = error.calls, error.calls[-1].signature
     expected = _output(source.run(calls), error.output)
     wrong = _output(file.run(calls), error.output)
@@ -89,6 +90,7 @@ def _distance(expected: Array | None, actual: Array | None) -> float:
 def _first_differing_node(
     error: MismatchError, source: Source, tensors: Sequence[Array]
 ) -> Node | None:
+    """Return the source's first node whose result has no match among `tensors`."""
     if source.inlined is None or not tensors:
         return None
     inlined, module = source.inlined()
@@ -112,13 +114,16 @@ def _first_differing_node(
 
 
 def _may_be_wrong(node: Node, values: dict[Value, Array]) -> bool:
-    """Zeros, flags and small counts are often fused away, and say little either way."""
+    """Return False for a node that gives only zeros, booleans or small counts.
+
+    Such nodes are often fused away, so a missing match is no evidence of a fault.
+    """
     arrays = (values[each] for each in node.outputs if each in values)
     return any(each.any() if is_inexact(each) else _is_distinctive(each) for each in arrays)
 
 
 def _computed(module: Module, outputs: Iterable[Value]) -> list[Value]:
-    """The numeric values between the inputs and these outputs, in order."""
+    """List the numeric values between the inputs and these outputs, in execution order."""
     needed, reached = ancestors(value.node for value in outputs), set(module.feeds)
     found = []
     for node in in_execution_order(module.graph.body):
@@ -134,6 +139,7 @@ def _is_numeric(value: Value) -> bool:
 
 
 def _values(source: Source, calls: Sequence[Call], values: Sequence[Value]) -> dict[Value, Array]:
+    """Run the source on the calls, and return the contents of `values` in the last call."""
     if not values:
         return {}
     source.run(calls[:-1])
@@ -143,7 +149,7 @@ def _values(source: Source, calls: Sequence[Call], values: Sequence[Value]) -> d
 
 
 def _is_distinctive(array: Array) -> bool:
-    """Whether an equal tensor is unlikely to be there by chance."""
+    """Return whether another tensor is unlikely to equal this one by chance."""
     if not is_inexact(array):
         return len(np.unique(array)) > 2
     return bool(array.size and array.any() and (array.size == 1 or (array != array.flat[0]).any()))

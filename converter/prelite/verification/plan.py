@@ -1,4 +1,4 @@
-"""Choosing calls that would show a wrong file."""
+"""This module chooses calls on which a wrong file would give different results."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,27 +13,30 @@ from prelite.verification.specs import InputSpec
 from prelite.verification.variation import Array, Variation, discrete_output_varies
 
 _SIZES_TO_TRY = 3
-"""Once the model has answered. Sizes grow fast, and a model that answers pays for them."""
+"""Large sizes are slow, so the search stops after this many sizes that gave results."""
 _MANY_VALUES = 1 << 19
+"""Once the source has given results, sizes with more input values than this are skipped."""
 
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """Calls of one signature with values of one kind, whose results are measured together."""
+    """Calls of one signature whose inputs have one distribution, and whose results share limits."""
 
     signature: str
     calls: Sequence[Call]
     extremes: Sequence[Call] = ()
-    """Silence and large values. They come after all others, as they may spoil the state."""
+    """Calls with zeros and with large values. They run last, because they may corrupt the state."""
 
     def with_aliases(self, aliases: Sequence[str]) -> "Series":
-        """An alias shares the subgraph, so one call shows that it is the right one."""
+        """Add one call for each alias. That is enough, since an alias shares this subgraph."""
         repeats = [replace(self.calls[0], signature=alias) for alias in aliases]
         return replace(self, extremes=[*self.extremes, *repeats])
 
 
 @dataclass(frozen=True)
 class Planner:
+    """Chooses the generated calls for one signature."""
+
     source: Source
     signature: str
     specs: Mapping[str, InputSpec]
@@ -42,11 +45,12 @@ class Planner:
     notes: list[str] = field(default_factory=list)
 
     def usual(self) -> Series:
+        """Return the default series, without running the source."""
         sizes = inputs.candidate_sizes(self.specs)[0]
         return Series(self.signature, self._calls(sizes, inputs.USUAL), self._extremes(sizes))
 
     def uninformative_outputs(self, outcomes: Sequence[Outcome]) -> set[str]:
-        """Those that show nothing in these calls."""
+        """Return the outputs that depend on the inputs but vary too little in these calls."""
         answers = [each for each in outcomes if not isinstance(each, Refusal)]
         properties = self.source.properties
         return {
@@ -57,10 +61,15 @@ class Planner:
         }
 
     def is_sufficient(self, outcomes: Sequence[Outcome]) -> bool:
+        """Return whether all results are finite and every output is informative."""
         return all(map(is_finite_result, outcomes)) and not self.uninformative_outputs(outcomes)
 
     def search(self) -> list[Series]:
-        """The series that the source answers best, and others that show or reach more."""
+        """Try other sizes and distributions on the source, and return the useful series.
+
+        The first is the one with the best results. Each further one makes another output vary or
+        reaches another branch.
+        """
         sizes, best = self._accepted_sizes()
         kept = [self._accepted(best)]
         if not kept[0]:
@@ -94,7 +103,7 @@ class Planner:
                 if all(is_finite_result(outcome) for _, outcome in trial):
                     break
             trials = [max(trials, key=lambda each: self._score(each[1]))]
-            # Other sizes can help with a refusal, an empty output or one that never moves.
+            # Other sizes can help with a refusal, an empty output or a constant one.
             outcomes = [outcome for _, outcome in trials[0][1]]
             attempts_left -= any(map(_has_values, outcomes))
             if not attempts_left or (
@@ -104,6 +113,7 @@ class Planner:
         return trials[0]
 
     def _add_other_distributions(self, sizes: inputs.Sizes, kept: "list[_Trial]") -> None:
+        """Extend `kept` with useful trials, and replace its first if that has NaN or infinity."""
         uninformative = self.uninformative_outputs([outcome for _, outcome in kept[0]])
         unreached = self.source.unreached()
         for distribution in inputs.OTHER_DISTRIBUTIONS:
@@ -140,7 +150,10 @@ class Planner:
                 kept.append(trial)
 
     def _smaller_values_may_help(self, kept: "list[_Trial]", uninformative: set[str]) -> bool:
-        """Unless the outputs are deaf to the usual values, smaller ones may move them."""
+        """Return False if the outputs are uniform probabilities, which means too weak a signal.
+
+        Otherwise they may be saturated, and smaller inputs may make them vary.
+        """
         answers = [each for _, each in kept[0] if not isinstance(each, Refusal)]
         return not all(_is_uniform(each[name]) for each in answers for name in uninformative)
 
@@ -160,6 +173,7 @@ class Planner:
         return [pair for pair in trial if not isinstance(pair[1], Refusal)]
 
     def _score(self, trial: "_Trial") -> tuple[int, ...]:
+        """Rank a trial by its accepted, non-empty and finite calls, then by informative outputs."""
         outcomes = [outcome for _, outcome in trial]
         answered = len(self._accepted(trial)), sum(map(_has_values, outcomes))
         return (
@@ -173,12 +187,13 @@ _Trial = list[tuple[Call, Outcome]]
 
 
 def calls_in_order(plan: Sequence[Series]) -> Iterator[tuple[Series, Call, bool]]:
-    """Each call as it is made, and whether it is an extreme one."""
+    """Yield each call in running order, with its series and whether it is an extreme call."""
     yield from ((series, call, False) for series in plan for call in series.calls)
     yield from ((series, call, True) for series in plan for call in series.extremes)
 
 
 def is_informative(values: Sequence[Array], precision: float = 0) -> bool:
+    """Return whether an output varies enough over these calls for a wrong file to show."""
     return (
         Variation(values, precision).is_informative()
         if is_inexact(values[0])
@@ -187,12 +202,15 @@ def is_informative(values: Sequence[Array], precision: float = 0) -> bool:
 
 
 def is_finite_result(outcome: Outcome) -> bool:
-    """Whether an answer is as good as any to compare with: not empty, and finite throughout."""
+    """Return whether the call succeeded, gave at least one value, and gave only finite values."""
     return _has_values(outcome) and all(np.isfinite(each).all() for each in _inexact(outcome))
 
 
 def is_free_of_nan(outcome: Outcome) -> bool:
-    """Kernels differ in how they pass a NaN on, so a call that makes one proves nothing."""
+    """Return whether the call succeeded and gave no NaN.
+
+    Kernels differ in how they propagate NaN, so a call that produces one proves nothing.
+    """
     is_answer = not isinstance(outcome, Refusal)
     return is_answer and not any(np.isnan(each).any() for each in _inexact(outcome))
 
@@ -206,13 +224,13 @@ def _has_values(outcome: Outcome) -> bool:
 
 
 def _is_uniform(values: Array) -> bool:
-    """As the probabilities are that a network gives when its signal dies on the way."""
+    """Return whether the values are probabilities that are equal for all classes."""
     all_equal = is_inexact(values) and values.size > 1 and np.allclose(values, values.flat[0], 1e-2)
     return bool(all_equal and np.isclose(values.flat[0] * values.shape[-1], 1, 1e-2))
 
 
 def _has_new_discrete_value(names: set[str], outcomes: Sequence[Outcome], latest: int) -> bool:
-    """Whether the latest calls gave one of these outputs a value that the first did not."""
+    """Return whether the `latest` calls give a discrete output in `names` a new value."""
     answers: list[Tensors] = [each for each in outcomes if not isinstance(each, Refusal)]
     return any(
         each[name].shape == answers[0][name].shape

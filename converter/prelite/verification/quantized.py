@@ -1,4 +1,4 @@
-"""Judging a quantized file, whose errors are noise: over all calls, and by its decisions."""
+"""This module measures a quantized file's noise, and how often it picks another class."""
 
 import math
 from collections.abc import Sequence
@@ -9,31 +9,37 @@ import numpy as np
 from prelite.verification.variation import Array, real
 
 NOISE_LIMITS = {"dynamic": 0.35, "float16": 0.1, "int8": 0.5, "int16x8": 0.35}
-"""For each mode, a channel's error as a share of its movement, both as root mean squares."""
+"""For each mode, the largest allowed ratio of a channel's RMS error to its standard deviation."""
 MAX_DISAGREEMENT = 0.1
-"""The share of decisions that may differ."""
+"""The fraction of top-1 classes, or of integer values, that may differ from the source's."""
 
 _NEAR_TIE = 0.75
-"""A class with this share of the best one's probability is as good an answer."""
+"""A class that has at least this fraction of the top probability also counts as correct."""
 _MANY_CHANNELS = 12
+"""With at least this many varying channels, the weakest quarter gets a wider limit."""
 _LOW_SNR_RATIO = math.sqrt(0.5)
+"""This ratio of noise to signal is a signal-to-noise ratio of 3 dB."""
 _MANY_ANCHORS = 256
+"""In a detector's output, an axis longer than this is taken for anchors and not for channels."""
 
 
 @dataclass(frozen=True)
 class NoiseMeasurement:
+    """The quantization noise of one output, and whether it is acceptable."""
+
     error: float
     limit: float
     summary: str
-    """For a user to read."""
+    """The measurement as text for the user."""
     passes: bool
     low_snr_channels: int = 0
-    """How many channels are too quiet to rise above the noise, beside louder ones that do."""
+    """The number of varying channels whose signal-to-noise ratio is below 3 dB."""
 
 
 def measure_noise(
     expected: Sequence[Array], actual: Sequence[Array], noise_limit: float
 ) -> NoiseMeasurement:
+    """Measure one output over all calls, either as class probabilities or channel by channel."""
     want, got = ([real(each).astype(float) for each in side] for side in (expected, actual))
     if _are_probabilities(want):
         return _measure_classes(_rows(want, -1), _rows(got, -1), noise_limit)
@@ -42,7 +48,10 @@ def measure_noise(
 
 
 def _channel_axis(values: Sequence[Array]) -> int | None:
-    """The last, unless a detector has put its few channels before its many anchors."""
+    """Return the channel axis, or None if the calls have none in common.
+
+    It is the last axis, except in a detector's output of shape [batch, channels, anchors].
+    """
     shape = values[0].shape
     if len({(each.ndim, each.shape[-1:]) for each in values}) > 1 or not shape:
         return None
@@ -51,6 +60,7 @@ def _channel_axis(values: Sequence[Array]) -> int | None:
 
 
 def _rows(values: Sequence[Array], axis: int | None) -> Array:
+    """Stack the values of all calls into a matrix with one column for each channel."""
     if axis is None:
         return np.concatenate([each.ravel() for each in values])[:, None]
     moved = (np.moveaxis(each, axis, -1) for each in values)
@@ -68,12 +78,12 @@ def _sums_to_one(values: Array) -> bool:
 
 
 def _measure_classes(want: Array, got: Array, noise_limit: float) -> NoiseMeasurement:
-    """Rare classes are 0 in integers, so the classes are judged together."""
+    """Measure all classes together, because a rare class's probability is quantized to 0."""
     picks = got.argmax(-1)
     agreement = float((picks == want.argmax(-1)).mean())
     wrong_picks = want[np.arange(len(want)), picks] < _NEAR_TIE * want.max(-1)
     error, signal = _rms(got - want), _rms(want - want.mean(0))
-    # One step of an int8 probability is all that a sure answer on every call leaves to measure.
+    # If every call gives the same confident class, there is no signal, so one int8 step is allowed.
     limit = max(noise_limit * signal, 1 / 256 / math.sqrt(want.shape[-1]))
     allowed = math.ceil(MAX_DISAGREEMENT * len(want)) if len(want) >= 5 else 0
     passes = bool(wrong_picks.sum() <= allowed) and error <= limit
@@ -84,12 +94,12 @@ def _measure_classes(want: Array, got: Array, noise_limit: float) -> NoiseMeasur
 def _measure_channels(want: Array, got: Array, noise_limit: float) -> NoiseMeasurement:
     if not len(want):
         return NoiseMeasurement(0, 1, "no values", passes=True)
-    if len(want) < 4:  # Too few calls to see a channel move, so the channels stand in for them.
+    if len(want) < 4:  # Too few rows show no variation within a channel, so channels are pooled.
         want, got = want.reshape(-1, 1), got.reshape(-1, 1)
     error = np.sqrt(((got - want) ** 2).mean(0))
     signal = want.std(0) if len(want) > 1 else np.abs(want[0])
     varying = signal[signal > 0]
-    # Features after a ReLU have channels that are all but dead, and no worse for being lost.
+    # After a ReLU some channels are nearly always zero, and losing those does no harm.
     quantile = 0.25 if len(varying) >= _MANY_CHANNELS else 0
     floor = np.quantile(varying, quantile, method="lower") if len(varying) else 0
     constant_floor = 0.05 * np.abs(want).max(0) * (signal == 0)
@@ -113,5 +123,5 @@ def _rms(values: Array) -> float:
 
 def _decibels(signal: float, noise: float) -> str:
     if not noise or not signal:
-        return "no movement to measure the noise by" if noise else "no noise"
+        return "no signal to compare the noise with" if noise else "no noise"
     return f"signal-to-noise ratio {math.floor(200 * math.log10(signal / noise)) / 10:g} dB"

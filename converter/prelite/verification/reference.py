@@ -1,4 +1,4 @@
-"""The SavedModel that a file is compared with."""
+"""This module runs the source: the SavedModel that a file is compared with."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,38 +19,49 @@ _JOBS = {
 
 @dataclass(frozen=True)
 class SourceProperties:
-    """What the source's graph says about its results."""
+    """The facts about the source's graph that affect how its results are checked."""
 
     branches: Mapping[str, str] = field(default_factory=dict)
-    """The branches and loop bodies that depend on the inputs, by function, with their places."""
+    """Maps the function name of each input-dependent branch or loop body to its description."""
     input_independent: frozenset[tuple[str, str]] = frozenset()
-    """The signatures' outputs that no input's values reach, and so need not vary."""
+    """The (signature, output) pairs that depend on no input's values, and so need not vary."""
     stubs: Mapping[tuple[str, str], str] = field(default_factory=dict)
-    """Those that come from a composite whose body is a stand-in, with that composite's name."""
+    """Maps each (signature, output) pair that comes from a stub to the stub's name.
+
+    A stub is a composite function whose body does not compute what its fused op does.
+    """
     precision: float = 0
-    """The unit of rounding, if the model computes in less than float32."""
+    """The machine epsilon if the model computes in 16 bits, and otherwise 0."""
     has_angles: bool = False
-    """The angle of a zero depends on its sign, which no two Fourier transforms agree on."""
+    """Whether the graph computes an angle.
+
+    The angle of a zero depends on the zero's sign, which differs between FFT implementations.
+    """
     is_slow: bool = False
-    """A call takes long enough to be worth a process of its own."""
+    """Whether calls take long enough to justify running the source in a process of its own."""
 
 
 @dataclass(frozen=True)
 class Source:
+    """A SavedModel that runs in a TensorFlow worker and gives the expected results."""
+
     graph: SavedGraph
     aliases: Mapping[str, str] = field(default_factory=dict)
-    """For a signature that is not in the graph, the equal one that is."""
+    """Maps each signature that is not in the graph to an equal one that is."""
     properties: SourceProperties = field(default_factory=SourceProperties)
     inlined: Callable[[], tuple["Source", Module]] | None = None
-    """Gives the model with its calls inlined, where any node's value can be asked for."""
+    """Returns the model with its calls inlined, so that any node's value can be fetched."""
     worker: Literal["first", "second", "onednn"] = "first"
     streams: Mapping[str, Stream] = field(default_factory=dict)
-    """How the file that it is compared with streams."""
+    """For each signature that the file streams, this describes the stream."""
 
     def run(
         self, calls: Sequence[Call], *, fresh: bool = True, also: Mapping[str, str] | None = None
     ) -> list[Outcome]:
-        """Unless `fresh`, carry on with the model, and the state, of the run before."""
+        """Run the calls in order, and also fetch the tensors that `also` names.
+
+        If `fresh` is false, the model keeps the state of the previous run.
+        """
         calls = [replace(c, signature=self.aliases.get(c.signature, c.signature)) for c in calls]
         outcomes: list[Outcome] = _JOBS[self.worker].run(self.graph, calls, fresh, also)
         pairs = zip(calls, outcomes, strict=True)
@@ -59,7 +70,7 @@ class Source:
         ]
 
     def unreached(self) -> set[str]:
-        """The branches that have not run since the last fresh run began."""
+        """Return the branches that have not run since the last fresh run began."""
         if not self.graph.watched:
             return set()
         return set(self.graph.watched) - set[str](_JOBS[self.worker].reached(self.graph))
@@ -68,4 +79,5 @@ class Source:
         return workers.reference.is_random(self.graph)
 
     def variant(self, seed: int, perturbation: float = 0) -> "Source":
+        """Return this source with new random seeds, and with its weights perturbed."""
         return replace(self, graph=replace(self.graph, seed=seed, perturbation=perturbation))

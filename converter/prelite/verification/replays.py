@@ -1,4 +1,4 @@
-"""Running the source again, to learn which differences it would show against itself."""
+"""A replay runs the source again with small changes, to learn how much it differs from itself."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,22 +10,26 @@ from prelite.verification.reference import Source
 from prelite.verification.variation import Array, unit_of_rounding
 
 ROUNDING_FACTOR = 16
-"""A file may be off by this many times what one unit in the last place moves the source."""
+"""A file may differ by this many times the source's response to a change of one ULP.
+
+A ULP is one unit in the last place of a float.
+"""
 
 _RESEEDS = 8
 _PERTURBATION_ULPS = 1, 4, 16
-"""A tie that one unit does not turn may still turn under another order of summation."""
+"""Larger changes are tried too, as reordering a sum can break a tie that 1 ULP does not."""
 
 
 def reseeded(source: Source, calls: Sequence[Call]) -> Iterator[list[Outcome]]:
+    """Yield the source's results under several new seeds, if it has random ops."""
     if source.is_random():
         yield from (source.variant(seed).run(calls) for seed in range(1, _RESEEDS + 1))
 
 
 def perturbed(source: Source, calls: Sequence[Call]) -> Iterator[list[tuple[float, list[Outcome]]]]:
-    """Pairs of runs whose inputs and weights are moved in opposite ways by rounding errors.
+    """Yield pairs of runs whose inputs and weights differ by a few ULPs in opposite directions.
 
-    With each comes the factor from its movement to the error that it explains.
+    Each run comes with the factor that turns a change in its results into an allowed error.
     """
     unit = max(source.properties.precision, unit_of_rounding(np.dtype(np.float32)))
     perturb = _perturb_including_zeros if source.properties.has_angles else _perturb
@@ -47,6 +51,7 @@ def perturbed(source: Source, calls: Sequence[Call]) -> Iterator[list[tuple[floa
 def _perturb_including_zeros(
     values: Array, relative_change: float, random: np.random.Generator
 ) -> Array:
+    """Perturb the values, and give each zero a tiny value of random sign."""
     if values.dtype.kind != "f":
         return values
     noise = relative_change**2 * random.standard_normal(values.shape) * np.sign(relative_change)
@@ -56,10 +61,10 @@ def _perturb_including_zeros(
 
 
 def _perturb(values: Array, relative_change: float, random: np.random.Generator) -> Array:
-    """Whole numbers stay: they may be padding, counts or indices."""
+    """Scale each value up or down at random. Whole numbers may be indices, so they are kept."""
     if values.dtype.kind not in "fc":
         return values
-    if not values.any():  # Silence has no last place, and a model may divide 0 by 0 on it.
+    if not values.any():  # Scaling cannot change all zeros, on which a model may divide 0 by 0.
         return np.asarray(relative_change * random.standard_normal(values.shape), values.dtype)
     changed = values * (1 + relative_change * random.choice([-1, 1], values.shape))
     return np.where(values == np.round(values), values, changed).astype(values.dtype)

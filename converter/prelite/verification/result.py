@@ -1,4 +1,4 @@
-"""What a verification found."""
+"""These types hold the result of a verification."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ from prelite_passes.errors import PreliteError
 
 @dataclass(frozen=True)
 class CheckedCall:
+    """One call that both sides ran, with a comparison for each output."""
+
     signature: str
     input_shapes: dict[str, tuple[int, ...]]
     outputs: list[Comparison]
@@ -18,7 +20,10 @@ class CheckedCall:
 
 @dataclass(frozen=True)
 class Verification:
-    """`partial` means that nothing differed, but a wrong file might have passed too."""
+    """The result of verifying one file.
+
+    The status `partial` means that nothing differed, but a wrong file might have passed too.
+    """
 
     status: Literal["passed", "partial", "skipped", "failed"]
     reference: Literal["original", "prepared"] | None = None
@@ -27,7 +32,7 @@ class Verification:
 
     @property
     def worst(self) -> Comparison | None:
-        """The floating-point output that came nearest to its limit."""
+        """The floating-point comparison whose error is largest relative to its limit."""
         inexact = (out for call in self.calls for out in call.outputs if out.limit)
         return max(inexact, key=lambda out: out.excess, default=None)
 
@@ -36,11 +41,11 @@ class MismatchError(PreliteError):
     """The TFLite file does not compute what its source does."""
 
     verification = Verification("failed")
-    """Every call, matching or not."""
+    """The comparisons of all calls, including those that match."""
     calls: Sequence[Call] = ()
-    """From a fresh state up to the call that did worst."""
+    """The calls from a fresh state up to and including the worst one."""
     output = ""
-    """The one that did worst, unless the runtime refused the call."""
+    """The name of the worst output. It is empty if the runtime refused the call."""
 
     def add_location(self, location: str) -> None:
         self.message = "; ".join(filter(None, [self.message, location]))

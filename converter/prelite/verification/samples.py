@@ -1,4 +1,4 @@
-"""Samples to calibrate or verify with: read, checked against the inputs, and cut into calls."""
+"""This module reads the user's samples, checks them, and turns them into calls."""
 
 import os
 import tempfile
@@ -18,14 +18,14 @@ from prelite_passes.errors import PreliteError
 Data = (
     str | os.PathLike[str] | Mapping[str, ArrayLike] | Iterable[Any] | Callable[[], Iterable[Any]]
 )
-"""A file, arrays whose first axis counts samples, or what yields one call's inputs at a time."""
+"""Samples are a file, arrays whose first axis counts samples, or an iterable of inputs."""
 
-_UNNAMED = "arr_0"  # What `np.savez` calls an array that is given no name.
+_UNNAMED = "arr_0"  # `np.savez` gives this name to an unnamed array.
 _FORMAT_HINT = "save arrays with np.savez, one per input, whose first axis counts samples"
 
 
 class Spool:
-    """What a generator gave, in a temporary file, since it can be run only once."""
+    """Stores a generator's samples in a temporary file, because a generator can run only once."""
 
     def __init__(self, source: Any) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
@@ -40,7 +40,7 @@ class Spool:
                     np.save(self._file, array, allow_pickle=False)
         except PreliteError as error:
             raise PreliteError(error.message, f"sample {len(self)}", error.hint) from None
-        except Exception as error:  # The user's own code, which may raise anything.
+        except Exception as error:  # The generator is the user's code, and may raise anything.
             message = f"the data's generator raised {type(error).__name__}: {error}"
             raise PreliteError(message, f"sample {len(self)}") from error
         if not self._entries:
@@ -50,14 +50,14 @@ class Spool:
         return len(self._entries)
 
     def __getitem__(self, number: int) -> Tensors:
-        """As arrays of one sample."""
+        """Return one sample, as arrays whose first axis has length 1."""
         start, names = self._entries[number]
         self._file.seek(start)
         return {name: np.load(self._file, allow_pickle=False) for name in names}
 
 
 def _named(item: Any) -> Mapping[str, Any]:
-    """A list or a tuple has the inputs in their order, as for TFLite's own converter."""
+    """Name a sample's arrays. A sequence gives the inputs in order, as in TFLite's converter."""
     if isinstance(item, list | tuple) and all(hasattr(each, "shape") for each in item):
         return {f"arr_{position}": each for position, each in enumerate(item)}
     return item if isinstance(item, Mapping) else {_UNNAMED: item}
@@ -67,7 +67,7 @@ Stored = Tensors | Spool
 
 
 def read_arrays(data: Data) -> Stored:
-    """All that can be checked without the model is checked here."""
+    """Read the data, and make every check that does not need the model."""
     is_plain_list = isinstance(data, list | tuple) and not (
         data and isinstance(data[0], Mapping | np.ndarray | tuple)
     )
@@ -103,8 +103,8 @@ def _checked(arrays: Tensors, where: str = "") -> Tensors:
             raise PreliteError(f"{_label(name)} holds no samples", where, _FORMAT_HINT)
         if array.dtype.kind == "f" and not np.isfinite([array.min(), array.max()]).all():
             first = next(n for n, row in enumerate(array) if not np.isfinite(row).all())
-            index = f" in sample {first}" if len(array) > 1 else ""
-            message = f"{_label(name)} holds NaN or infinity{index}"
+            position = f" in sample {first}" if len(array) > 1 else ""
+            message = f"{_label(name)} holds NaN or infinity{position}"
             raise PreliteError(message, where, "every value must be finite")
     if len({len(array) for array in arrays.values()}) > 1:
         counts = ", ".join(f"'{name}' has {len(array)}" for name, array in arrays.items())
@@ -114,7 +114,10 @@ def _checked(arrays: Tensors, where: str = "") -> Tensors:
 
 @dataclass(frozen=True)
 class _ArraySamples:
-    """Iterates over lists of calls, each list from a fresh state, without copying the data."""
+    """Samples that are held in arrays, which are not copied.
+
+    Iterating yields lists of calls. Each list is to be run from a fresh state.
+    """
 
     arrays: Tensors
     signatures: Mapping[str, Mapping[str, InputSpec]]
@@ -127,10 +130,11 @@ class _ArraySamples:
             yield from ([self._call(signature, start)] for start in self._starts(signature))
 
     def evenly_spaced(self, count: int) -> dict[str, list[Call]]:
-        """Up to `count` calls of each signature from all over the data, which may be sorted."""
+        """Return up to `count` calls per signature from all over the data, which may be sorted."""
         return {signature: self._evenly_spaced(signature, count) for signature in self.signatures}
 
     def constant_inputs(self) -> list[str]:
+        """List the inputs that have the same value in every sample."""
         return [
             name
             for name, rows in self.arrays.items()
@@ -160,7 +164,7 @@ class _ArraySamples:
 
 @dataclass(frozen=True)
 class _SpooledSamples:
-    """The same for a spool, whose samples may differ in shape."""
+    """Samples that are held in a spool, and may differ in shape. It works like `_ArraySamples`."""
 
     spool: Spool
     signatures: Mapping[str, Mapping[str, InputSpec]]
@@ -195,6 +199,7 @@ Samples = _ArraySamples | _SpooledSamples
 
 
 def fit_samples(data: Stored, signatures: Mapping[str, Mapping[str, InputSpec]]) -> Samples:
+    """Match the data to the signatures' inputs, or raise an error that says why it does not fit."""
     if not isinstance(data, Spool):
         return _fit(data, signatures)
     spooled = _SpooledSamples(data, signatures)
@@ -218,7 +223,7 @@ def _fit(arrays: Tensors, signatures: Mapping[str, Mapping[str, InputSpec]]) -> 
 
 
 def _batch(array: NDArray[Any], spec: InputSpec) -> int:
-    """How many samples make one input; 0 if each has the batch axis already."""
+    """Return how many samples make one input, or 0 if each sample already has the batch axis."""
     if spec.shape is None:
         return 1
     return (spec.shape[0] or 1) if array.ndim == len(spec.shape) else 0

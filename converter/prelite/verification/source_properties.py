@@ -1,4 +1,4 @@
-"""Reading a source's `Outline` from its graph, once the calls are inlined."""
+"""This module derives `SourceProperties` from a graph whose function calls have been inlined."""
 
 from collections.abc import Iterator, Mapping
 
@@ -38,10 +38,10 @@ def properties_of(module: Module, aliases: Mapping[str, str]) -> SourcePropertie
 
 
 def stub_called(module: Module, node: Node) -> Function | None:
-    """The callee, if it is a composite whose body does not say what its fused op computes.
+    """Return the callee if it is a stub: a composite whose body does not define its fused op.
 
-    Either its results ignore its arguments, or it is TensorFlow's padded NMS, whose result is
-    undefined for boxes with swapped corners or no positive coordinate.
+    Either the body's results ignore its arguments, or it is TensorFlow's padded NMS, whose result
+    is undefined for boxes with swapped corners or no positive coordinate.
     """
     callee = module.functions.get(callee_name(node) or "")
     if callee is None or not is_composite(callee) or not callee.arguments:
@@ -53,6 +53,7 @@ def stub_called(module: Module, node: Node) -> Function | None:
 
 
 def _sources_of_values(node: Node) -> list[Node]:
+    """List the nodes whose values, and not just whose shapes, can affect this node."""
     return (
         []
         if node.op in _SHAPE_ONLY_OPS
@@ -61,7 +62,11 @@ def _sources_of_values(node: Node) -> list[Node]:
 
 
 def _branches(module: Module, node: Node) -> Iterator[tuple[str, str]]:
-    """By the name that each function has in the source. Passes may have copied or written it."""
+    """Yield the function name and a description of each branch or loop body of the node.
+
+    The name is the one in the source model, because passes may have copied the function. Functions
+    that a pass created, and conditionals that guard an assertion, are skipped.
+    """
     inner = (invocations(module, node) or []) if node.op in CONTROL_FLOW else []
     if any(each.op == "Assert" for one in inner for each in walk(one.function)) and node.op in IFS:
         return

@@ -1,4 +1,4 @@
-"""What each input of a model takes, going by what the graph does with it."""
+"""This module infers which values each input accepts, from how the graph uses the input."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,12 +16,14 @@ from prelite_passes.pipeline import Context
 
 @dataclass(frozen=True)
 class InputSpec:
+    """The type, the shape and the valid values of one input."""
+
     dtype: np.dtype[Any]
     shape: tuple[int | None, ...] | None
     index_limit: int | None = None
-    """The values index a table of this many rows."""
+    """If it is set, the values are indices into a table of this many rows."""
     mask_value: float | None = None
-    """The value that marks padding."""
+    """If it is set, this value marks padding."""
     holds_boxes: bool = False
     scale: Scale = field(default_factory=Scale)
     extent: Extent = field(default_factory=Extent)

@@ -1,4 +1,4 @@
-"""Giving a streaming file, in pieces, the calls that its source takes whole."""
+"""This module feeds a streaming file, chunk by chunk, the sequences that its source takes whole."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,13 +15,17 @@ _Specs = Mapping[str, InputSpec]
 Runner = Callable[[Sequence[Call]], list[Outcome]]
 
 _OPEN_CHUNK_LENGTHS = (1, 1, 3, 2)
+"""If the file takes any chunk length, chunks cycle through these multiples of the smallest one."""
 _CHUNKS_PER_SEQUENCE = 6
-"""In a sequence whose length the source leaves open."""
+"""A generated sequence of open length has this many chunks, plus twice the stream's history."""
 
 
 @dataclass(frozen=True)
 class Chunker:
-    """A signature that has no entry in `streams` is run as it is."""
+    """Splits calls into chunks along the time axis, and joins the chunks' results.
+
+    A signature that has no entry in `streams` is run unchanged.
+    """
 
     signatures: Mapping[str, _Specs]
     streams: Mapping[str, Stream]
@@ -29,14 +33,17 @@ class Chunker:
     """Whether the file keeps its states in variables."""
 
     def source_signatures(self, *, any_length: bool = False) -> dict[str, _Specs]:
-        """The inputs as the source takes them, at a length that suits the pieces or at any."""
+        """Return the inputs as the source takes them, without the states.
+
+        Unless `any_length` is set, an open time axis may be fixed at a whole number of chunks.
+        """
         return {
             name: self._source_specs(name, any_length) if name in self.streams else specs
             for name, specs in self.signatures.items()
         }
 
     def cropped(self, call: Call) -> Call:
-        """A real sample, less the steps at its end that do not fill a piece."""
+        """Drop the steps at the end of a real sample that do not fill a chunk."""
         if not (stream := self.streams.get(call.signature)):
             return call
         unit, inputs = self._chunk_length(call.signature) or stream.step_multiple, dict(call.inputs)
@@ -53,7 +60,7 @@ class Chunker:
         groups = list(self._split_each(calls))
         runs = [[chunk for chunks in groups for chunk in chunks]]
         if self.holds_state and not any(any(s.states.values()) for s in self.streams.values()):
-            runs = groups  # Each run starts the file afresh, which is the only reset on Micro.
+            runs = groups  # Each run reloads the file, which is the only way to reset it on Micro.
         outcomes = (outcome for chunks in runs for outcome in runner(chunks))
         return [
             self._join(call.signature, [next(outcomes) for _ in chunks])
@@ -61,7 +68,7 @@ class Chunker:
         ]
 
     def _chunk_length(self, signature: str) -> int | None:
-        """The steps in a piece, if the file fixes them."""
+        """Return the number of steps in a chunk, or None if the file takes any number."""
         axes = self.streams[signature].input_axes.items()
         return next(((self.signatures[signature][k].shape or ())[axis] for k, axis in axes), None)
 
@@ -95,7 +102,7 @@ class Chunker:
         ]
         steps, batch = sizes[0] if sizes else (1, 1)
         unit, inputs = length or stream.step_multiple, dict(call.inputs)
-        if stream.slides:  # What came before the window must not show.
+        if stream.slides:  # Extra steps come first, to check that they do not affect the window.
             lead_in = unit + -steps % unit
             order = np.arange(-lead_in, steps) % steps
             inputs |= {k: inputs[k].take(order, a) for k, a in stream.input_axes.items()}
@@ -105,7 +112,7 @@ class Chunker:
             if steps % stream.step_multiple:
                 hint = "export the model with an open number of steps"
             raise PreliteError(
-                f"the model's {steps} steps cannot be cut into pieces of {unit}",
+                f"the model's {steps} steps cannot be cut into chunks of {unit}",
                 hint=f"{hint}, or pass --no-verify",
             )
         states = () if self.holds_state else stream.states
@@ -133,7 +140,7 @@ class Chunker:
 
 
 def without_delayed_steps(outcome: Outcome, stream: Stream | None) -> Outcome:
-    """The source's outputs, as far as the stream gives them for the same signal."""
+    """Drop the source's last output steps, which a delayed stream has not yet produced."""
     if stream is None or isinstance(outcome, Refusal):
         return outcome
     return outcome | {

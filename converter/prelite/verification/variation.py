@@ -1,4 +1,8 @@
-"""How much an output moves from call to call, which is what its errors are measured by."""
+"""This module derives an output's error limits from how much the output varies between calls.
+
+An element's deviation is its distance from its median over the calls. A channel's variation is the
+largest deviation among its elements.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -11,24 +15,29 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 _FRACTION_OF_VARIATION = 1e-3
+"""An error may be this fraction of its channel's variation."""
 _MAX_RELATIVE_LIMIT = 1e-4
-"""Of the largest value, or of 1 if that is more."""
+"""No limit exceeds this fraction of the largest value, or of 1 if all values are smaller."""
 _ROUNDING_ULPS = 8
+"""Rounding may add this many units in the last place of the channel's largest value."""
 _KERNEL_APPROXIMATION = 1e-5
-"""What a kernel's own `exp` or `tanh` may be off by, in values up to 1."""
+"""A kernel's approximation of `exp` or `tanh` may have this relative error in values up to 1."""
 _NOISE_FLOOR = 1e-6
-"""Of the output's movement up to 1. A channel that is dead but for rounding may show this much."""
+"""Every element may be off by this fraction of the variation, which counts up to 1.
+
+This allows for elements that would be zero but for rounding.
+"""
 _SIGNIFICANCE_FACTOR = 10
-"""A movement is seen if it is this many times its limit."""
+"""A deviation is significant if it is more than this many times its error limit."""
 _MIN_SIGNIFICANT_VALUES = 4
-"""An output that only jumps between levels has to do so this often."""
+"""An output that only jumps between two levels needs this many significant deviations."""
 
 
 class Variation:
-    """Of one output over a series of calls."""
+    """Describes how one output varies over a series of calls."""
 
     def __init__(self, values: Sequence[Array], precision: float = 0) -> None:
-        """`precision` is the source's unit of rounding, if that is coarser than the output's."""
+        """`precision` is the source's machine epsilon, which counts if it exceeds the output's."""
         dtype = values[0].dtype
         self._unit = max(precision, unit_of_rounding(dtype))
         self._values = [real(each) for each in values]
@@ -38,7 +47,7 @@ class Variation:
         self._variation = self._maxima_by_axis(self.deviations)
 
     def limits(self, value: Array) -> Array:
-        """The error that each element of this result may have."""
+        """Return the error that each element of this result may have."""
         value = real(value)
         size = np.abs(value)
         variation = self._by_channel(self._deviation(value), self._variation)
@@ -57,19 +66,19 @@ class Variation:
         return np.broadcast_to(limits, value.shape)
 
     def count_significant_deviations(self, limits: Sequence[Array]) -> int:
-        """How many values stand off from their center by far more than their limit."""
+        """Count the values whose deviation is far larger than their limit."""
         pairs = zip(self.deviations, limits, strict=True)
         return sum(
             int(np.count_nonzero(each > _SIGNIFICANCE_FACTOR * limit)) for each, limit in pairs
         )
 
     def is_informative(self, limits: Sequence[Array] | None = None) -> bool:
-        """Whether other weights would show: it is not constant, empty or saturated."""
+        """Return False if the output is constant, empty or saturated, which would hide a fault."""
         limits = limits or [self.limits(each) for each in self._values]
         count = self.count_significant_deviations(limits)
         if count >= _MIN_SIGNIFICANT_VALUES:
             return True
-        # Fewer will do if they are not just jumps to the other end of the range.
+        # Fewer deviations are enough if some value lies well inside the range, not at its ends.
         low, high = _range(self._values) if count else (0, 0)
         return count > 0 and any(
             (np.minimum(each - low, high - each) > _SIGNIFICANCE_FACTOR * limit).any()
@@ -78,13 +87,13 @@ class Variation:
 
     def _deviation(self, value: Array) -> Array:
         center = self._centers.get(value.shape)
-        if center is None:  # No other call has this shape, so the rows stand in for calls.
+        if center is None:  # No other call has this shape, so the median is taken over rows.
             center = _center_of_rows([*self._values, value], value)
         with np.errstate(over="ignore"):
             return np.asarray(np.abs(value - center))
 
     def _maxima_by_axis(self, arrays: Sequence[Array]) -> dict[int | None, Array]:
-        """The largest value at each index of each static axis; under None, of all."""
+        """Return the maximum at each index of each static axis. The key None has that of all."""
         maxima: dict[int | None, Array] = {
             axis: reduce(np.maximum, (_along(each, axis, np.max) for each in arrays))
             for axis in self._axes
@@ -92,7 +101,10 @@ class Variation:
         return maxima | {None: np.array(max(each.max(initial=0) for each in arrays))}
 
     def _by_channel(self, array: Array, others: dict[int | None, Array]) -> Array:
-        """Any axis may be that of the channels, so each element gets its smallest."""
+        """Give each element the maximum of its channel, in `array` and in `others`.
+
+        Any static axis may be the channel axis, so the one that gives the smallest result is used.
+        """
         result = np.maximum(array.max(initial=0), others.get(None, 0))
         for axis, size in self._axes.items():
             if array.ndim == self._values[0].ndim and array.shape[axis] == size:
@@ -102,12 +114,12 @@ class Variation:
 
 
 def unit_of_rounding(dtype: np.dtype[Any]) -> float:
-    """float64 counts as float32, in which TFLite computes."""
+    """Return the machine epsilon. float64 counts as float32, since TFLite computes in float32."""
     return float(np.finfo(np.float16 if dtype == np.float16 else np.float32).eps)
 
 
 def real(values: Array) -> Array:
-    """As finite real numbers. A complex number becomes a pair, and what is not finite 0."""
+    """Convert to floats. A complex number becomes a pair, and NaN or infinity becomes 0."""
     if values.dtype.kind == "c":
         values = np.stack([values.real, values.imag], -1)
     values = values.astype(np.result_type(values, np.float32), copy=False)
@@ -116,7 +128,7 @@ def real(values: Array) -> Array:
 
 
 def discrete_output_varies(values: Sequence[Array]) -> bool:
-    """Whether an output of integers, flags or strings varies enough to tell."""
+    """Return whether an output of integers, booleans or strings varies enough to be informative."""
     codes = np.unique(np.concatenate([each.ravel() for each in values]), return_inverse=True)[1]
     ends = np.cumsum([each.size for each in values])[:-1]
     parts = zip(np.split(codes.astype(np.float32), ends), values, strict=True)
@@ -138,7 +150,7 @@ def _static_axes(values: Sequence[Array]) -> dict[int, int]:
 
 
 def _centers(values: Sequence[Array]) -> dict[tuple[int, ...], Array]:
-    """For each shape that several calls have, the middle value of each element."""
+    """Return the median of each element, for each shape that occurs in several calls."""
     by_shape = defaultdict(list)
     for each in values:
         by_shape[each.shape].append(each)

@@ -1,4 +1,4 @@
-"""From the results of both sides to a status, its notes, or the error."""
+"""This module turns the results of both sides into a status with notes, or an error."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -19,11 +19,13 @@ from prelite.verification.result import CheckedCall, MismatchError, Verification
 from prelite_passes.errors import PreliteError
 
 _MAX_SUGGESTED_TOLERANCE = 0.01
-"""A float file that needs more is wrong, and no hint should suggest otherwise."""
+"""A float file that needs a larger tolerance is wrong, so no hint suggests one."""
 
 
 @dataclass(frozen=True)
 class Run:
+    """One call with the results of both sides. `actual` is None until the file has run."""
+
     series: Series
     call: Call
     is_extreme: bool
@@ -32,6 +34,8 @@ class Run:
 
 
 class Verdict:
+    """Judges every output, excuses what is not the file's fault, and sets the status."""
+
     def __init__(
         self,
         file: Candidate,
@@ -54,6 +58,7 @@ class Verdict:
     def decide(
         self, signatures: list[str], reference: Literal["original", "prepared"], notes: list[str]
     ) -> Verification:
+        """Return the result for these signatures, or raise `MismatchError` if an output differs."""
         self._notes = list(notes)
         unreached = self._source.unreached()
         comparable = {name: self._comparable_calls(name) for name in signatures}
@@ -83,7 +88,7 @@ class Verdict:
         return f"; give {'real' if self._is_generated else 'more variant'} samples with --inputs"
 
     def _comparable_calls(self, signature: str) -> list[int]:
-        """The numbers of the signature's calls that both sides answered."""
+        """Return the indices of the signature's calls to compare. Raise if a side refused one."""
         own = {n: run for n, run in enumerate(self._runs) if run.series.signature == signature}
         if any(isinstance(run.actual, Refusal) and run.actual.lacks_kernel for run in own.values()):
             note = f"{signature}: not verified, as LiteRT here lacks its Flex or custom ops"
@@ -116,7 +121,7 @@ class Verdict:
             yield Judge(output, samples, self._limits)
 
     def _check_stub_inputs(self) -> Iterator[tuple[tuple[str, str], Judge]]:
-        """Yields the verdicts on what they are given, where that is wrong."""
+        """Compare a stub's inputs if its outputs differ, and yield the judges that fail."""
         for key, stub in self._source.properties.stubs.items():
             if key not in self._judges or not self._judges[key].fails:
                 continue
@@ -124,13 +129,13 @@ class Verdict:
             before = compare_intermediates(self._file, self._source, self._calls, key[0], judge)
             note = f"{key[0]}: '{stub}' is not verified, as its body does not define its fused op"
             if before and not any(each.fails for each in before.judges):
-                note += "; what it is given matches"
+                note += "; its inputs match"
             elif before and before.has_same_ops:
                 yield key, self._renumber(next(each for each in before.judges if each.fails), judge)
             self._notes += [] if note in self._notes else [note]
 
     def _excuse_by_replays(self) -> None:
-        """Excuse the differences that the source also shows against itself."""
+        """Excuse the differences that the source also shows between its own runs."""
         if not (failing := [each for each in self._judges.values() if each.fails]):
             return
         for outcomes in replays.reseeded(self._source, self._calls):
@@ -152,14 +157,17 @@ class Verdict:
             if not failing or any(judge.mostly_mismatched for judge in failing):
                 break
         self._notes += [
-            f"{signature}: {output} differs by no more than rounding explains: the source moves "
-            "as much when its inputs and weights change in their last place"
+            f"{signature}: {output} differs by no more than rounding explains: the source changes "
+            "as much when its inputs and weights change in their last bits"
             for (signature, output), judge in mismatched.items()
             if not judge.fails
         ]
 
     def _leave_out_nan(self) -> None:
-        """Outside its domain, an op's result is not defined, and kernels differ in it."""
+        """Excuse an output that differs only on calls where the source gives NaN.
+
+        An op's result is undefined outside its domain, and kernels differ there.
+        """
         numbers = {n for n, run in enumerate(self._runs) if not is_free_of_nan(run.expected)}
         for (signature, output), judge in self._judges.items():
             pairs = zip(judge.samples, judge.comparisons, strict=True)
@@ -168,15 +176,15 @@ class Verdict:
             ):
                 judge.leave_out(numbers)
                 self._is_partial = True
-                note = f"{signature}: {output} differs on calls that the source answers with NaN"
+                note = f"{signature}: {output} differs on calls where the source gives NaN"
                 self._notes.append(note + self._advice)
 
     def _assess(self, key: tuple[str, str], judge: Judge) -> None:
-        """Note what the comparison of one output is worth."""
+        """Record how conclusive the comparison of one output is, in the notes and the status."""
         label = f"{key[0]}: {judge.output}"
         random = sum(each.is_random for each in judge.samples)
         if random:
-            self._notes.append(f"{label} is random, and left out, on {random} calls")
+            self._notes.append(f"{label} is random, and was not compared, on {random} calls")
         if random == len(judge.samples):
             self._is_partial = True
         elif judge.fails:
@@ -185,23 +193,25 @@ class Verdict:
             self._check_uninformative(key, judge)
         elif judge.low_snr_channels:
             self._is_partial = True
-            lost = f"{judge.low_snr_channels} quiet channels are lost in the noise"
+            lost = f"{judge.low_snr_channels} weak channels have a ratio below 3 dB"
             self._notes.append(f"{label}: {judge.summary}, but {lost}")
         elif judge.summary:
             self._notes.append(f"{label}: {judge.summary}")
 
     def _excuse_near_ties(self, key: tuple[str, str], judge: Judge) -> None:
+        """Accept a quantized file's discrete output if the floats that it is computed from pass."""
         if not self._file.mode or self._limits.tolerance or is_inexact(judge.samples[0].expected):
             return
         before = compare_intermediates(self._file, self._source, self._calls, key[0], judge)
         if before and not any(each.fails for each in before.judges):
             self._judges[key] = self._renumber(before.judges[0], judge)
             self._notes.append(
-                f"{key[0]}: {judge.output}: {judge.summary}, as near-ties flip; "
-                f"before its {before.op}: {before.judges[0].summary}"
+                f"{key[0]}: {judge.output}: {judge.summary}, because nearly equal values change "
+                f"order; before its {before.op}: {before.judges[0].summary}"
             )
 
     def _check_uninformative(self, key: tuple[str, str], judge: Judge) -> None:
+        """Compare the tensor before an uninformative output, or else make the status partial."""
         label = f"{key[0]}: {judge.output} {_why_uninformative(judge)}"
         before = compare_intermediates(self._file, self._source, self._calls, key[0], judge)
         if before and before.judges[0].is_informative():
@@ -217,6 +227,7 @@ class Verdict:
         self._notes.append(f"{label}, so a wrong file might have passed{self._advice}")
 
     def _renumber(self, inner: Judge, outer: Judge) -> Judge:
+        """Give the samples of `inner` the call numbers of those of `outer`."""
         for own, sample in zip(inner.samples, outer.samples, strict=False):
             own.number = sample.number
         return inner
@@ -258,7 +269,7 @@ class Verdict:
         least = max(each or 0 for each in needed)
         if not (self._file.mode or self._limits.tolerance or least <= _MAX_SUGGESTED_TOLERANCE):
             return ""
-        return f"if that will do, pass --tolerance {rounded_up(least * 1.01)}"
+        return f"if that error is acceptable, pass --tolerance {rounded_up(least * 1.01)}"
 
 
 def _tensors(outcome: Outcome | None) -> Tensors | None:
@@ -266,7 +277,7 @@ def _tensors(outcome: Outcome | None) -> Tensors | None:
 
 
 def _exceeds_rounding(judge: Judge) -> bool:
-    """Beyond what rounding could explain, since a hidden tensor gets no replays."""
+    """Return whether the error is too large for rounding. Intermediate tensors get no replays."""
     return max(each.excess for each in judge.comparisons) > replays.ROUNDING_FACTOR
 
 
@@ -278,4 +289,4 @@ def _why_uninformative(judge: Judge) -> str:
         return "is not finite on any call"
     if any(each.rounding_allowance.any() for each in judge.samples):
         return "depends on rounding too much"
-    return "hardly moves from call to call"
+    return "hardly varies from call to call"

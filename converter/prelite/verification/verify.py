@@ -1,4 +1,4 @@
-"""Run a TFLite file beside its source, and fail unless they agree."""
+"""This module runs a TFLite file and its source on the same calls, and fails unless they agree."""
 
 import threading
 from collections.abc import Mapping, Sequence
@@ -23,6 +23,8 @@ _CALLS_WHEN_QUANTIZED, _CALLS_WHEN_SLOW = 20, 3
 
 @dataclass(frozen=True)
 class EarlyRun:
+    """A run of the source that was started before the file existed."""
+
     mode: str | None
     source: Source
     plan: list[Series]
@@ -31,18 +33,23 @@ class EarlyRun:
 
 @dataclass(frozen=True)
 class Verifier:
+    """Verifies files against one source."""
+
     source: Source
     signatures: Mapping[str, Mapping[str, InputSpec]]
     fallback: Source | None = None
-    """What to compare with if TensorFlow cannot run `source` on a CPU."""
+    """The model to compare with if TensorFlow cannot run `source` on a CPU."""
     tolerance: float | None = None
     samples: Mapping[str, Sequence[Call]] | None = None
-    """The calls to make for each signature, in place of generated ones."""
+    """If they are given, these calls of each signature replace the generated ones."""
     aliases: Mapping[str, str] = field(default_factory=dict)
-    """For a signature that shares another's subgraph, that one."""
+    """Maps each signature that shares the subgraph of another signature to that signature."""
 
     def usual_calls(self, mode: str | None) -> list[Call]:
-        """Those that a file would be judged on, taking the signatures in turn."""
+        """Return the calls that a file would be judged on, except the extreme ones.
+
+        The calls of the signatures are interleaved.
+        """
         plan = self._first_plan(self.source, mode)
         if not self.samples:
             plan = self._search(self.source, mode, plan, _run(self.source, plan, None), [])
@@ -50,8 +57,8 @@ class Verifier:
         return [call for turn in turns for call in turn if call]
 
     def start_source_early(self, mode: str | None) -> EarlyRun:
-        """Begin to run the source in another process, while the file is still being made."""
-        # Setting up an alias would take TensorFlow as long again as all the calls.
+        """Start running the source in another process, while the file is still being converted."""
+        # Aliases are redirected, since TensorFlow takes as long to set one up as to run all calls.
         source = replace(self.source, worker="second", aliases=self.aliases)
         plan = self._first_plan(source, mode)
         calls = [call for _, call, _ in calls_in_order(plan)]
@@ -63,22 +70,23 @@ class Verifier:
             except Exception as error:
                 expected.set_exception(error)
 
-        threading.Thread(target=work, daemon=True).start()  # A failed conversion does not wait.
+        # The thread is a daemon, so that a failed conversion does not wait for it.
+        threading.Thread(target=work, daemon=True).start()
         return EarlyRun(mode, source, plan, expected)
 
     def verify(self, file: Candidate, early: EarlyRun | None = None) -> Verification:
-        """Raises `MismatchError` if the file differs."""
+        """Compare the file with the source, and raise `MismatchError` if it differs."""
         notes: list[str] = []
         reference: Literal["original", "prepared"] = "original"
         early = early if early and early.mode == file.mode else None
         source = early.source if early else self.source
         plan = early.plan if early else self._first_plan(source, file.mode)
-        # Where a loop may never end, the source goes first: only it can be stopped.
+        # If a loop may never end, the source runs first, because only it has a timeout.
         runs = _run(source, plan, None if source.graph.watched else file, early)
-        if (refusal := _missing_kernel(runs)) and "HWC" in refusal.reason:
+        if (refusal := _missing_kernel(runs)) and refusal.needs_channels_last:
             source = replace(source, worker="onednn")
             if not _missing_kernel(runs := _run(source, plan, None)):
-                notes.append("TensorFlow ran the original on oneDNN, which takes channels first")
+                notes.append("TensorFlow ran the original on oneDNN, which supports channels first")
         if self.fallback and (refusal := _missing_kernel(runs)):
             source, reference = self.fallback, "prepared"
             notes.append(
@@ -121,8 +129,8 @@ class Verifier:
             else inputs.CALLS
         )
         count = _CALLS_WHEN_QUANTIZED if mode else count
-        # Quantized ranges are made for the usual values, and clip any others.
-        is_float32 = not (mode or source.properties.precision)  # And 16 bits overflow.
+        # Extreme values would be clipped by quantized ranges, and would overflow 16-bit floats.
+        is_float32 = not (mode or source.properties.precision)
         return Planner(source, name, specs, count, with_extremes=is_float32)
 
     def _first_plan(self, source: Source, mode: str | None) -> list[Series]:
@@ -140,7 +148,7 @@ class Verifier:
         runs: list[Run],
         notes: list[str],
     ) -> list[Series]:
-        """Each series that will do stays the same object."""
+        """Replace each series that is not sufficient. The others stay the same objects."""
         better, unreached = [], source.unreached()
         for series in plan:
             planner = self._planner(source, mode, series.signature)
@@ -159,7 +167,7 @@ class Verifier:
 def _run(
     source: Source, plan: Sequence[Series], file: Candidate | None, early: EarlyRun | None = None
 ) -> list[Run]:
-    """Both start afresh and see the same calls in the same order, so their state agrees."""
+    """Run the plan on both sides. They start fresh and get the same calls, so states agree."""
     steps = list(calls_in_order(plan))
     calls = [call for _, call, _ in steps]
     actual: Sequence[Outcome | None] = [None] * len(calls)
