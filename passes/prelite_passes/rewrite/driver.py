@@ -6,14 +6,13 @@ to what it wrote itself, however indirectly, so the work ends.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from prelite_passes.analysis.flow import inference_functions, live_nodes
 from prelite_passes.analysis.inference import Analysis, analyze
 from prelite_passes.analysis.interfaces import is_guarded
 from prelite_passes.analysis.node_facts import with_hint
-from prelite_passes.ir import Block, DType, Function, Module, Node, Rewriter, Tensor, walk
-from prelite_passes.ir.derived import missing_attributes
+from prelite_passes.ir import Block, DType, Function, Module, Node, Rewriter, Tensor, Value, walk
 from prelite_passes.ir.traversal import ancestors, in_execution_order, nested_blocks
 from prelite_passes.ir.types import shapes_compatible
 from prelite_passes.ops.arity import takes
@@ -21,10 +20,12 @@ from prelite_passes.ops.targets import DEFAULT_TARGET, Target
 from prelite_passes.pipeline import Context
 from prelite_passes.rewrite.builder import FINAL, Builder
 from prelite_passes.rewrite.expr import Expr
+from prelite_passes.rewrite.matcher import Match, Matcher, attribute_values, is_typed
 from prelite_passes.rewrite.rule import ANY_OP, DeclinedError, Rule
+from prelite_passes.rewrite.use_counts import UseCounts
 
 _Ancestry = frozenset[Rule]
-"""The rules that led to a node."""
+"""The rules whose replacements, one after another, produced a node."""
 
 
 def apply_rules(
@@ -73,11 +74,39 @@ def _operands_first(blocks: Sequence[Block]) -> Iterator[Node]:
             yield node
 
 
+def _candidates(
+    rules: Sequence[Rule], node: Node, ancestry: _Ancestry, matcher: Matcher
+) -> Iterator[tuple[Rule, Match | None]]:
+    """The rules to try on a node. A rule with a pattern comes once for each way that it matches."""
+    for rule in rules:
+        if rule in ancestry:
+            continue
+        if rule.patterns:
+            yield from ((rule, match) for match in matcher.matches(rule.patterns, node))
+        elif takes(rule.function, 1 + len(node.inputs)):
+            yield rule, None
+
+
+def _as_argument(captured: Any, builder: Builder) -> Any:
+    if isinstance(captured, list):
+        return list(map(builder.wrap, captured))
+    return builder.wrap(captured) if isinstance(captured, Value) else captured
+
+
+class _Sweep(NamedTuple):
+    """What the driver holds while it goes through one function."""
+
+    function: Function
+    rewriter: Rewriter
+    matcher: Matcher
+    uses: UseCounts | None
+
+
 class _Driver:
     def __init__(
         self, analysis: Analysis, context: Context, first: _Index, later: _Index, target: Target
     ) -> None:
-        """`first` is for the nodes that are there, and `later` for those that rules make."""
+        """`first` has the rules for the original nodes, and `later` those for new nodes."""
         self._target = target
         self._analysis = analysis
         self._module = analysis.module
@@ -88,40 +117,43 @@ class _Driver:
 
     def run(self, functions: Iterable[Function], *, needed_only: bool) -> int:
         self._pending = [(function, frozenset()) for function in functions]
+        rules = (rule for each in self._later.values() for rule in each)
+        counts_uses = any(rule.needs_use_counts for rule in rules)
         for function, ancestry in self._pending:
             with Rewriter(self._module, function) as rewriter:
+                uses = UseCounts(function, rewriter, self._analysis) if counts_uses else None
+                sweep = _Sweep(function, rewriter, Matcher(self._analysis, rewriter, uses), uses)
                 nodes = list(_operands_first(function.blocks))
                 needed = self._needed(function) if needed_only else set(nodes)
                 stack = [(node, ancestry) for node in reversed(nodes) if node in needed]
                 while stack:
-                    stack += reversed(self._visit(function, rewriter, *stack.pop()))
+                    stack += reversed(self._visit(sweep, *stack.pop()))
         return self._replaced
 
     def _needed(self, function: Function) -> set[Node]:
-        """All but the nodes that earlier rules have left without a reader."""
+        """The function's nodes, except those that earlier rules have left without a reader."""
         effects, blocks = self._analysis.effects, nested_blocks(function.blocks)
         roots = [value.node for block in blocks for value in block.results]
         roots += [n for n in walk(function) if n in self._module.anchors or effects.of(n)]
         return ancestors(roots)
 
     def _visit(
-        self, function: Function, rewriter: Rewriter, node: Node, ancestry: _Ancestry
+        self, sweep: _Sweep, node: Node, ancestry: _Ancestry
     ) -> list[tuple[Node, _Ancestry]]:
-        """Returns the new nodes."""
+        """Applies the first rule that fits the node, and returns the new nodes."""
         if node in self._module.housekeeping:
             return []
+        rewriter = sweep.rewriter
         node.inputs = [rewriter.current(value) for value in node.inputs]
         rules = (self._later if ancestry else self._first).rules_for(node)
-        if not rules or FINAL in node.attrs or not _is_typed(node):
+        if not rules or FINAL in node.attrs or not is_typed(node):
             return []
         reason = ""
-        for rule in rules:
-            if rule in ancestry or not takes(rule.function, 1 + len(node.inputs)):
-                continue
+        for rule, match in _candidates(rules, node, ancestry, sweep.matcher):
             made = rewriter.before(node)
             builder = Builder(node, self._target, made, self._analysis, self._context.ops)
             try:
-                results = self._results(rule, builder)
+                results = self._results(rule, match, builder)
             except DeclinedError as decline:
                 results, reason = None, reason or str(decline)
             if results is None:
@@ -131,34 +163,46 @@ class _Driver:
                 made.nodes.clear()
                 results, builder.functions = list(map(builder.from_tensor, constants)), []
             new, ancestry = list(made.nodes), ancestry | {rule}
+            if match and (controls := match.controls):
+                node.wait_for(controls)
             self._replace(rule, node, results, rewriter)
+            if sweep.uses is not None:
+                sweep.uses.note_replacement(node, made.nodes)
             for message in builder.warnings:
                 self._context.remarks.warn(message)
             self._pending += [(self._module.functions.add(f), ancestry) for f in builder.functions]
             return [(each, ancestry) for each in new]
         if reason:
+            where = sweep.function.where(node)
             self._context.remarks.declined.setdefault(node.op, reason)
-            self._context.remarks.remark(f"this {node.op} stays: {reason}", function.where(node))
+            self._context.remarks.remark(f"this {node.op} stays: {reason}", where)
         return []
 
-    def _results(self, rule: Rule, builder: Builder) -> Sequence[Expr] | None:
+    def _results(self, rule: Rule, match: Match | None, builder: Builder) -> Sequence[Expr] | None:
         node = builder.node
-        operands = map(builder.wrap, node.inputs)
-        results = rule.function(builder, *operands, **self._attributes(rule, node))
+        attrs = self._attributes(rule, node)
+        if match is None:
+            results = rule.function(builder, *map(builder.wrap, node.inputs), **attrs)
+        else:
+            captures = {
+                name: _as_argument(found, builder)
+                for name, found in match.captures.items()
+                if name in rule.captures
+            }
+            results = rule.function(builder, **captures, **attrs)
         return [results] if isinstance(results, Expr) else results
 
     def _constants(self, node: Node) -> list[Tensor]:
-        """The node's results, if they are the same on every run. No rule can beat that."""
+        """The node's results if they are constant, which is better than any rule's replacement."""
         facts = [self._analysis[value] for value in node.outputs]
         tensors = [Tensor.of(array) for fact in facts if (array := fact.array) is not None]
         return tensors if len(tensors) == len(facts) else []
 
     def _attributes(self, rule: Rule, node: Node) -> dict[str, Any]:
-        """None for one that this op does not have."""
+        """The attributes that the rule asks for, with None for any that this op does not have."""
         if not rule.attributes or (definition := self._context.ops.get(node.op)) is None:
             return {}
-        implied = {**definition.defaults, **missing_attributes(node, definition)}
-        attrs = {key: node.attrs.get(key, implied.get(key)) for key in rule.attributes}
+        attrs = attribute_values(node, rule.attributes, self._analysis)
         if lacking := [key for key in attrs if attrs[key] is None and key in definition.attributes]:
             raise DeclinedError(f"it lacks the attribute '{lacking[0]}'")
         return attrs
@@ -175,8 +219,3 @@ class _Driver:
                 analysis.assume(new.value, with_hint(new.fact, analysis[old].shape))
         rewriter.replace(node, [each.value for each in results])
         self._replaced += 1
-
-
-def _is_typed(node: Node) -> bool:
-    """Not so in a template, or beside an op that TensorFlow does not know."""
-    return all(isinstance(value.type.dtype, DType) for value in (*node.inputs, *node.outputs))

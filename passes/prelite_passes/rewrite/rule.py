@@ -1,4 +1,4 @@
-"""A rule: one function that writes an op as other ops."""
+"""A rule is one function that replaces an op, or a pattern of several, with other ops."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -9,9 +9,10 @@ from typing import Any
 
 from prelite_passes.ir import Node
 from prelite_passes.rewrite.examples import Example
+from prelite_passes.rewrite.pattern import OneOf, Op, Pattern, roots, summarize
 
 ANY_OP = "*"
-"""A rule for this is tried on every node, before the rules for the node's own op."""
+"""A rule that names this op is tried on every node, before the rules for the node's own op."""
 LACKING = "TFLite has no such op"
 
 
@@ -20,6 +21,7 @@ class DeclinedError(Exception):
 
 
 def require(holds: object, reason: str) -> None:
+    """Declines with this reason unless the condition holds."""
     if not holds:
         raise DeclinedError(reason)
 
@@ -28,7 +30,8 @@ def require(holds: object, reason: str) -> None:
 class Rule:
     """`function` takes a builder, the operands and, by keyword, the attributes that it names.
 
-    It returns the results, or None where the op is right as it is.
+    In a rule with a pattern, it takes the captures that it names in place of the operands. It
+    returns the new results, or None to leave the node as it is.
     """
 
     ops: tuple[str, ...]
@@ -36,18 +39,41 @@ class Rule:
     because: str
     examples: Sequence[Example]
     needs: str = ""
-    """When it does not decline, for the docs."""
+    """The conditions under which the rule applies, as the list of lowered ops shows them."""
     last: bool = False
-    """It waits until the other rules are done, since they look for the op that it replaces."""
+    """Whether it runs after all other rules, because they look for the op that it replaces."""
 
     when: Callable[[Node], bool] | None = None
-    """A quick test of the node, which spares `ANY_OP` a builder for each."""
+    """A quick test of whether to try the rule on a node, which keeps an `ANY_OP` rule cheap."""
     runtime: str = "interpreter"
-    """The one that its examples are for."""
+    """The runtime in which its examples run."""
+    patterns: tuple[Op, ...] = ()
+    """The alternatives of the rule's pattern, if it has one."""
+
+    def __post_init__(self) -> None:
+        if not self.patterns:
+            return
+        summary = summarize(OneOf(self.patterns))
+        for name, is_optional in self.captures.items():
+            if name not in summary.ever_captured:
+                raise TypeError(f"the pattern of {self.name} does not capture '{name}'")
+            if name not in summary.always_captured and not is_optional:
+                raise TypeError(f"'{name}' of {self.name} needs a default: not every match has it")
 
     @property
     def name(self) -> str:
         return self.function.__name__
+
+    @cached_property
+    def captures(self) -> dict[str, bool]:
+        """The function's parameters after the builder, and whether each has a default."""
+        _, *parameters = inspect.signature(self.function).parameters.values()
+        plain = (each for each in parameters if each.kind == each.POSITIONAL_OR_KEYWORD)
+        return {each.name: each.default is not each.empty for each in plain}
+
+    @cached_property
+    def needs_use_counts(self) -> bool:
+        return any(summarize(each).has_unshared for each in self.patterns)
 
     @cached_property
     def attributes(self) -> list[str]:
@@ -56,10 +82,17 @@ class Rule:
 
 
 def lowers(
-    *ops: str, because: str, examples: Sequence[Example], needs: str = "", **more: Any
+    *ops: str | Pattern, because: str, examples: Sequence[Example], needs: str = "", **more: Any
 ) -> Callable[[Callable[..., Any]], Rule]:
-    """Makes a function the rule for these ops. `because` says what is wrong with them."""
-    return lambda function: Rule(ops, function, because, examples, needs, **more)
+    """Makes a function the rule for these ops or patterns. `because` says why they must go."""
+    names = tuple(each for each in ops if isinstance(each, str))
+    patterns = tuple(root for each in ops if isinstance(each, Pattern) for root in roots(each))
+    if names and patterns:
+        raise TypeError("a rule takes either names of ops or patterns, not both")
+    names = names or tuple(dict.fromkeys(name for each in patterns for name in each.ops))
+    return lambda function: Rule(
+        names, function, because, examples, needs, patterns=patterns, **more
+    )
 
 
 def rules_in(module: ModuleType) -> list[Rule]:

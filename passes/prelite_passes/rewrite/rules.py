@@ -1,12 +1,14 @@
-"""All that a file of rules imports."""
+"""Everything that a file of rules needs to import."""
 
 from prelite_passes.rewrite.builder import Builder
 from prelite_passes.rewrite.driver import apply_rules
 from prelite_passes.rewrite.examples import example, fixed, floats, integers, usual
 from prelite_passes.rewrite.expr import Expr, Size
+from prelite_passes.rewrite.pattern import ANY, capture, constant, many, one_of, op
 from prelite_passes.rewrite.rule import ANY_OP, LACKING, DeclinedError, lowers, require
 
 __all__ = [
+    "ANY",
     "ANY_OP",
     "LACKING",
     "Builder",
@@ -14,11 +16,16 @@ __all__ = [
     "Expr",
     "Size",
     "apply_rules",
+    "capture",
+    "constant",
     "example",
     "fixed",
     "floats",
     "integers",
     "lowers",
+    "many",
+    "one_of",
+    "op",
     "require",
     "usual",
 ]
