@@ -197,14 +197,15 @@ class Judge:
         return [
             replace(overall, values=each.expected.size, magnitude=magnitude(each.expected))
             if each in samples
-            else base
-            for each, base in zip(self.samples, found, strict=True)
+            else per_call
+            for each, per_call in zip(self.samples, found, strict=True)
         ]
 
     def _compare_call(self, sample: Sample) -> Comparison:
         mismatch = structural_mismatch(self.output, sample.expected, sample.actual)
         may_differ_in_shape = sample.is_random or sample.rounding_allowance is _UNLIMITED
-        if mismatch and not (may_differ_in_shape and "shape" in (mismatch.problem or "")):
+        has_other_shape = sample.actual is not None and sample.actual.shape != sample.expected.shape
+        if mismatch and not (may_differ_in_shape and has_other_shape):
             return mismatch
         if mismatch or sample.is_random:
             return Comparison(self.output, 0, 0.0, 0.0, 0.0, None)

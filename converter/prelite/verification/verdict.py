@@ -85,7 +85,7 @@ class Verdict:
 
     @property
     def _advice(self) -> str:
-        return f"; give {'real' if self._is_generated else 'more variant'} samples with --inputs"
+        return f"; give {'real' if self._is_generated else 'more varied'} samples with --inputs"
 
     def _comparable_calls(self, signature: str) -> list[int]:
         """Return the indices of the signature's calls to compare. Raise if a side refused one."""
