@@ -9,11 +9,13 @@ _CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
 def restore_dilations(module: Module, probe: Probe) -> bool:
     """Whether there were any."""
     chains = filter(None, map(_chain, module.graph.body.nodes))
-    found = [(chain, amounts) for chain in chains if (amounts := _amounts(chain, probe))]
+    found = [
+        (chain, amounts) for chain in chains if (amounts := _dilations_and_padding(chain, probe))
+    ]
     with Rewriter(module, module.graph) as rewriter:
         for chain, (block, padding) in found:
             b = rewriter.before(chain[-1])
-            rewriter.replace(chain[-1], [_rebuilt(chain, block, padding, probe, b)])
+            rewriter.replace(chain[-1], [_dilated_convolution(chain, block, padding, probe, b)])
     return bool(found)
 
 
@@ -28,23 +30,25 @@ def _chain(last: Node) -> list[Node]:
     return []
 
 
-def _amounts(chain: list[Node], probe: Probe) -> tuple[list[int], list[list[int]]] | None:
+def _dilations_and_padding(
+    chain: list[Node], probe: Probe
+) -> tuple[list[int], list[list[int]]] | None:
     """The dilations, and the padding less what was only added to fill the last phase."""
     first, middle, last = chain[0], chain[len(chain) // 2], chain[-1]
     arrays = [probe.facts[v].array for v in (*first.inputs[1:], *last.inputs[1:])]
-    block, padding, same_block, crops = (None if a is None else a.tolist() for a in arrays)
+    block, padding, output_block, crops = (None if a is None else a.tolist() for a in arrays)
     is_plain = middle.attrs["padding"] == "VALID" and set(middle.attrs["strides"]) == {1}
     is_plain &= set(middle.attrs.get("dilations") or [1]) == {1}
     is_plain &= middle.attrs.get("data_format", "NHWC") == "NHWC"
-    if not (is_plain and block and padding and crops and block == same_block):
+    if not (is_plain and block and padding and crops and block == output_block):
         return None
     if len(block) != (1 if len(chain) == 5 else 2):
         return None
-    own = [[p[0] - c[0], p[1] - c[1]] for p, c in zip(padding, crops, strict=True)]
-    return (block, own) if min(map(min, own)) >= 0 else None
+    net = [[p[0] - c[0], p[1] - c[1]] for p, c in zip(padding, crops, strict=True)]
+    return (block, net) if min(map(min, net)) >= 0 else None
 
 
-def _rebuilt(
+def _dilated_convolution(
     chain: list[Node], block: list[int], padding: list[list[int]], probe: Probe, b: Builder
 ) -> Value:
     value = chain[0].inputs[0]

@@ -3,83 +3,91 @@
 import math
 from fractions import Fraction
 
-from prelite_passes.streaming.memory import Memory
+from prelite_passes.streaming.dependence import (
+    LAST_STEP_IS_LATE,
+    NotStreamableError,
+    PerStep,
+    Summary,
+)
+from prelite_passes.streaming.editor import NodeEditor
 from prelite_passes.streaming.site import Site
-from prelite_passes.streaming.timing import LATE, Summary, TangledError, Timed
-from prelite_passes.streaming.windows import MOST_STEPS
+from prelite_passes.streaming.windows import MAX_STATE_STEPS
 
 
 def head(site: Site) -> Summary:
     """A ring buffer holds the latest window."""
-    site.need_own_axis()
+    site.require_separate_time_axis()
     site.align()
-    position, axis, clock = site.position, site.first.axis, site.first.clock
+    position, axis, timing = site.position, site.first.axis, site.first.timing
     if site.probe.steps is None:
-        raise TangledError("takes all the steps at once, and the model does not fix their number")
-    if anchor := clock.anchor:
-        raise TangledError(
-            f"takes the whole window, and {anchor.op} '{anchor.name}' pads or starts afresh at the "
-            "window's edge. That edge moves with each step, so no earlier result could be kept"
+        raise NotStreamableError(
+            "takes all the steps at once, and the model does not fix their number"
         )
-    need_last_step(site)
+    if boundary := timing.boundary_op:
+        raise NotStreamableError(
+            f"takes the whole window, and {boundary.op} '{boundary.name}' pads or starts "
+            "afresh at the window's edge. That edge moves with each step, so no earlier result "
+            "could be kept"
+        )
+    require_no_delay(site)
     length = site.shape[axis]
-    site.edits.append(lambda memory: memory.with_past(position, axis, length - 1))
-    site.edits.append(lambda memory: memory.cut(position, axis, -length, 0))
-    return Summary(slides=True, history=clock.history + (length - 1) / clock.rate)
+    site.edits.append(lambda editor: editor.prepend_past(position, axis, length - 1))
+    site.edits.append(lambda editor: editor.cut(position, axis, -length, 0))
+    return Summary(slides=True, history=timing.history + (length - 1) / timing.rate)
 
 
-def need_last_step(site: Site) -> None:
-    if site.first.clock.delay:
-        raise TangledError(LATE)
+def require_no_delay(site: Site) -> None:
+    if site.first.timing.delay:
+        raise NotStreamableError(LAST_STEP_IS_LATE)
 
 
-def reshape(site: Site, *, is_flatten: bool) -> Timed | Summary:
+def reshape(site: Site, *, is_flatten: bool) -> PerStep | Summary:
     """What is before the time axis stays before it, or else the batch merges with the time."""
     site.align()
-    node, timed, before, after = (
+    node, sequence, before, after = (
         site.node,
         site.first,
         site.shape,
         site.probe.shape(site.node.output),
     )
     is_one_row = after == (before[0], math.prod(before[1:]))
-    if is_flatten and is_one_row and timed.axis and timed.merged_from is None:
+    if is_flatten and is_one_row and sequence.axis and sequence.merged_from is None:
         return head(site)
-    result = _merged(site, after) or _regrouped(site, after)
+    result = _merge_with_batch(site, after) or _regroup(site, after)
 
-    def set_sizes(memory: Memory) -> None:
-        node.inputs[1] = memory.sizes(node.output, result.axis)
+    def set_sizes(editor: NodeEditor) -> None:
+        node.inputs[1] = editor.sizes(node.output, result.axis)
 
     site.edits.append(set_sizes)
     return result
 
 
-def _merged(site: Site, after: tuple[int, ...]) -> Timed | None:
-    timed, before = site.first, site.shape
-    if (source := timed.merged_from) is None:
-        merges = timed.axis < 2 <= len(before) and len(after) > 1
+def _merge_with_batch(site: Site, after: tuple[int, ...]) -> PerStep | None:
+    sequence, before = site.first, site.shape
+    if (source := sequence.merged_from) is None:
+        merges = sequence.axis < 2 <= len(before) and len(after) > 1
         merges = merges and after[0] in [math.prod(before[:n]) for n in range(2, len(before) + 1)]
-        is_kept = after[:2] == before[:2] or before[1 - timed.axis :][:1] == (1,)
-        if merges and not is_kept:
-            return Timed(0, site.node.inputs[0], timed.clock)
+        stays_separate = after[:2] == before[:2] or before[1 - sequence.axis :][:1] == (1,)
+        if merges and not stays_separate:
+            return PerStep(0, site.node.inputs[0], sequence.timing)
         return None
     leading = site.probe.shape(source)[:2]
-    if timed.axis == 0 and after[:2] == leading:
-        return Timed(site.merged_axes[source], None, timed.clock)
-    if timed.axis == 0 and after[:1] == before[:1]:
-        return timed
-    raise TangledError
+    if sequence.axis == 0 and after[:2] == leading:
+        return PerStep(site.merged_axes[source], None, sequence.timing)
+    if sequence.axis == 0 and after[:1] == before[:1]:
+        return sequence
+    raise NotStreamableError
 
 
-def _regrouped(site: Site, after: tuple[int, ...]) -> Timed:
+def _regroup(site: Site, after: tuple[int, ...]) -> PerStep:
     """Several steps may become one, or one several."""
     axis, before = site.first.axis, site.shape
     outer, steps = math.prod(before[:axis]), before[axis]
     places = [at for at in range(len(after)) if math.prod(after[:at]) == outer]
     if not places:
-        raise TangledError
+        raise NotStreamableError
     place = axis if steps == 1 and axis in places else places[-1]
     factor = Fraction(after[place], steps)
-    if 1 not in (factor.numerator, factor.denominator) or factor.denominator > MOST_STEPS:
-        raise TangledError
-    return site.at_rate(factor, place)
+    if 1 not in (factor.numerator, factor.denominator) or factor.denominator > MAX_STATE_STEPS:
+        raise NotStreamableError
+    return site.change_rate(factor, place)

@@ -9,10 +9,10 @@ import numpy as np
 
 from prelite_passes.ir import Builder, Module, Node, Rewriter, Value
 from prelite_passes.ops.evaluation import slice_key
+from prelite_passes.streaming.dependence import NotStreamableError
 from prelite_passes.streaming.probe import Probe
-from prelite_passes.streaming.timing import TangledError
 
-_OPS = ("Pad", "Reshape", "Transpose", "Reshape", "StridedSlice", "Reshape", "Sum")
+_CHAIN_OPS = ("Pad", "Reshape", "Transpose", "Reshape", "StridedSlice", "Reshape", "Sum")
 
 
 def restore_overlaps(module: Module, probe: Probe) -> bool:
@@ -22,7 +22,7 @@ def restore_overlaps(module: Module, probe: Probe) -> bool:
         for chain in filter(None, map(_chain, module.graph.body.nodes)):
             try:
                 segments, hop = _segments(chain, probe)
-            except TangledError:
+            except NotStreamableError:
                 continue
             shape = probe.shape(frames := chain[0].inputs[0])
             b = rewriter.before(chain[-1])
@@ -33,8 +33,8 @@ def restore_overlaps(module: Module, probe: Probe) -> bool:
 
 def _chain(last: Node) -> list[Node]:
     chain = [last]
-    while chain[0].op == _OPS[-len(chain)]:
-        if len(chain) == len(_OPS):
+    while chain[0].op == _CHAIN_OPS[-len(chain)]:
+        if len(chain) == len(_CHAIN_OPS):
             return chain
         chain.insert(0, chain[0].inputs[0].node)
     return []
@@ -45,7 +45,7 @@ def _segments(chain: list[Node], probe: Probe) -> tuple[int, int]:
     pad, split, transpose, _, cut, _, total = chain
     shapes = [probe.shape(pad.inputs[0]), *(probe.shape(node.output) for node in chain)]
     if len(shapes[0]) < 2 or len(shapes[2]) < 3:
-        raise TangledError
+        raise NotStreamableError
     (*outer, frames, length), (segments, hop) = shapes[0], probe.shape(split.output)[-2:]
     rows, rank = frames + segments, len(outer)
     wanted = [
@@ -61,7 +61,7 @@ def _segments(chain: list[Node], probe: Probe) -> tuple[int, int]:
         or key != (..., slice(None, segments * (rows - 1), 1), slice(None, None, 1))
         or probe.axes(total.inputs[1], rank + 3) != [rank]
     ):
-        raise TangledError
+        raise NotStreamableError
     return segments, hop
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from prelite_passes.ir import Module, Node, Rewriter
+from prelite_passes.streaming.dependence import NotStreamableError
 from prelite_passes.streaming.probe import Probe
-from prelite_passes.streaming.timing import TangledError
 
 
 def restore_paddings(module: Module, probe: Probe) -> bool:
@@ -24,7 +24,7 @@ def _amounts(node: Node, kept: int, probe: Probe) -> np.ndarray | None:
     try:
         rank = len(probe.shape(node.output))
         (axis,) = probe.axes(node.inputs[-1], rank)
-    except TangledError:
+    except NotStreamableError:
         return None
     sizes = [probe.fixed_size(value, axis) for value in node.inputs[:-1]]
     sides = sizes[:kept], sizes[kept + 1 :]

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 from prelite_passes.ir.opcodes import IDENTITIES
 from prelite_passes.ops.families import BROADCASTING, REDUCTIONS, UNARY
+from prelite_passes.streaming.dependence import PerStep
 from prelite_passes.streaming.site import Site
-from prelite_passes.streaming.timing import Timed
 
-MOVERS = frozenset({*IDENTITIES, "EnsureShape", "ExpandDims", "Squeeze", "Transpose"})
+ZERO_PRESERVING = frozenset({*IDENTITIES, "EnsureShape", "ExpandDims", "Squeeze", "Transpose"})
 """They keep zeros zero, so a padding that the stream skips may pass through them."""
 REDUCING = REDUCTIONS | {"ArgMax", "ArgMin"}
-_BY_ELEMENT = (
+_ELEMENTWISE = (
     *UNARY,
     *("Acosh", "Asinh", "Atanh", "Erfc", "Lgamma", "Digamma"),
     *("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars"),
@@ -19,104 +19,108 @@ _ALSO_BROADCASTING = (
     *("BiasAdd", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "LeftShift", "RightShift"),
     *("Xdivy", "Xlogy", "Xlog1py", "Mod", "TruncateDiv", "TruncateMod"),
 )
-_BY_CHANNEL = ("Softmax", "LogSoftmax", "FFT", "IFFT", "RFFT", "IRFFT", "LRN", "TopKV2")
+_ALONG_LAST_AXIS = ("Softmax", "LogSoftmax", "FFT", "IFFT", "RFFT", "IRFFT", "LRN", "TopKV2")
 
 
-def through(site: Site) -> Timed | None:
-    node, timed, first = site.node, site.timed, site.first
+def output_dependence(site: Site) -> PerStep | None:
+    node, sequences, first = site.node, site.sequences, site.first
     op, inputs, axis, rank = node.op, node.inputs, first.axis, len(site.shape)
     if op in BROADCASTING or op in _ALSO_BROADCASTING:
         return _broadcast(site)
     if op == "Einsum":
         return _einsum(site)
     if op == "BatchMatMulV2" and all(
-        t.axis < len(site.probe.shape(inputs[n])) - 2 for n, t in timed.items()
+        t.axis < len(site.probe.shape(inputs[n])) - 2 for n, t in sequences.items()
     ):
         return _broadcast(site)
     if op in ("ConcatV2", "Pack"):
-        if len(timed) != len(inputs) - (op == "ConcatV2") or len(set(_axes(site))) > 1:
+        if len(sequences) != len(inputs) - (op == "ConcatV2") or len(set(_axes(site))) > 1:
             return None
         if op == "Pack":
             return replace(first, axis=axis + (node.attrs.get("axis", 0) % (rank + 1) <= axis))
         return None if axis in site.probe.axes(inputs[-1], rank) else first
-    if len(timed) > 1:
+    if len(sequences) > 1:
         return None
     if op in ("GatherV2", "ResourceGather") and site.position == 1:
         on_rows = op == "ResourceGather" or site.probe.listed(inputs[2]) == [0]
         return first if on_rows and not node.attrs.get("batch_dims") else None
     if op == "Split":
         return None if axis in site.probe.axes(inputs[0], rank) else first
-    return _single(site) or _along_other_axes(site) if site.position == 0 else None
+    return _first_operand_rule(site) or _along_other_axes(site) if site.position == 0 else None
 
 
 def _axes(site: Site) -> list[int]:
-    return [each.axis for each in site.timed.values()]
+    return [each.axis for each in site.sequences.values()]
 
 
-def _single(site: Site) -> Timed | None:
+def _first_operand_rule(site: Site) -> PerStep | None:
     """An op whose first operand alone is timed."""
-    node, timed, probe, rank = site.node, site.first, site.probe, len(site.shape)
-    op, inputs, axis = node.op, node.inputs, timed.axis
+    node, sequence, probe, rank = site.node, site.first, site.probe, len(site.shape)
+    op, inputs, axis = node.op, node.inputs, sequence.axis
 
-    def without(dropped: list[int]) -> Timed | None:
+    def without(dropped: list[int]) -> PerStep | None:
         return (
-            None if axis in dropped else replace(timed, axis=axis - sum(d < axis for d in dropped))
+            None
+            if axis in dropped
+            else replace(sequence, axis=axis - sum(d < axis for d in dropped))
         )
 
-    if op in _BY_ELEMENT or op in IDENTITIES or op == "EnsureShape":
-        return timed
+    if op in _ELEMENTWISE or op in IDENTITIES or op == "EnsureShape":
+        return sequence
     if op.startswith("FusedBatchNorm"):
         is_plain = node.attrs.get("data_format", "NHWC") == "NHWC" and axis < rank - 1
-        return timed if is_plain and not node.attrs.get("is_training", True) else None
-    if op in _BY_CHANNEL:
-        return timed if axis < rank - 1 else None
+        return sequence if is_plain and not node.attrs.get("is_training", True) else None
+    if op in _ALONG_LAST_AXIS:
+        return sequence if axis < rank - 1 else None
     if op in ("MatMul", "BatchMatMulV2"):
         is_plain = not (node.attrs.get("transpose_a") or node.attrs.get("adj_x"))
-        return timed if is_plain and axis < rank - 1 and len(probe.shape(inputs[1])) == 2 else None
+        return (
+            sequence if is_plain and axis < rank - 1 and len(probe.shape(inputs[1])) == 2 else None
+        )
     if op in REDUCING:
         dropped = probe.axes(inputs[1], rank)
-        return timed if node.attrs.get("keep_dims") and axis not in dropped else without(dropped)
+        return sequence if node.attrs.get("keep_dims") and axis not in dropped else without(dropped)
     if op == "Squeeze" and node.attrs.get("squeeze_dims"):
         return without([each % rank for each in node.attrs["squeeze_dims"]])
     if op == "Unpack":
         return without([node.attrs.get("axis", 0) % rank])
     if op == "ExpandDims":
-        return replace(timed, axis=axis + (probe.axes(inputs[1], rank + 1)[0] <= axis))
+        return replace(sequence, axis=axis + (probe.axes(inputs[1], rank + 1)[0] <= axis))
     if op == "Transpose":
-        return replace(timed, axis=probe.axes(inputs[1], rank).index(axis))
+        return replace(sequence, axis=probe.axes(inputs[1], rank).index(axis))
     return None
 
 
-def _along_other_axes(site: Site) -> Timed | None:
-    node, timed, probe, rank = site.node, site.first, site.probe, len(site.shape)
-    op, inputs, axis = node.op, node.inputs, timed.axis
+def _along_other_axes(site: Site) -> PerStep | None:
+    node, sequence, probe, rank = site.node, site.first, site.probe, len(site.shape)
+    op, inputs, axis = node.op, node.inputs, sequence.axis
     if op in ("SplitV", "ReverseV2", "Cumsum", "Cumprod", "Roll"):
-        return None if axis in probe.axes(inputs[-1], rank) else timed
+        return None if axis in probe.axes(inputs[-1], rank) else sequence
     if op == "Tile":
-        return timed if probe.listed(inputs[1])[axis] == 1 else None
+        return sequence if probe.listed(inputs[1])[axis] == 1 else None
     if op == "Bitcast":
-        return timed if axis < len(probe.shape(node.output)) else None
+        return sequence if axis < len(probe.shape(node.output)) else None
     if op == "OneHot":
-        return replace(timed, axis=axis + (node.attrs.get("axis", -1) % (rank + 1) <= axis))
+        return replace(sequence, axis=axis + (node.attrs.get("axis", -1) % (rank + 1) <= axis))
     if op == "GatherV2" and not node.attrs.get("batch_dims"):
         (taken,), added = probe.axes(inputs[2], rank), len(probe.shape(inputs[1])) - 1
-        return None if taken == axis else replace(timed, axis=axis + added * (taken < axis))
+        return None if taken == axis else replace(sequence, axis=axis + added * (taken < axis))
     return None
 
 
-def _broadcast(site: Site) -> Timed | None:
+def _broadcast(site: Site) -> PerStep | None:
     shapes = [site.probe.facts[value].shape for value in site.node.inputs]
     known = [shape for shape in shapes if shape is not None]
     if len(known) < len(shapes):
         return None
-    (from_end, *others) = {each.axis - len(known[at]) for at, each in site.timed.items()}
-    rest = [shape for at, shape in enumerate(known) if at not in site.timed]
+    (from_end, *others) = {each.axis - len(known[at]) for at, each in site.sequences.items()}
+    rest = [shape for at, shape in enumerate(known) if at not in site.sequences]
     if others or any(len(shape) >= -from_end and shape[from_end] != 1 for shape in rest):
         return None
     return replace(site.first, axis=max(map(len, known)) + from_end)
 
 
-def _einsum(site: Site) -> Timed | None:
+def _einsum(site: Site) -> PerStep | None:
     """The steps need a label of their own, which the result keeps."""
     left, right = site.node.attrs["equation"].replace(" ", "").split("->")
     ranks = [len(site.probe.shape(value)) for value in site.node.inputs]
@@ -130,8 +134,8 @@ def _einsum(site: Site) -> Timed | None:
     )
     label = operands[site.position][site.first.axis]
     for position, labels in enumerate(operands):
-        places = [axis for axis, own in enumerate(labels) if own == label]
-        if places != ([site.timed[position].axis] if position in site.timed else []):
+        places = [axis for axis, each in enumerate(labels) if each == label]
+        if places != ([site.sequences[position].axis] if position in site.sequences else []):
             return None
     return replace(site.first, axis=result.index(label)) if label in result else None
 

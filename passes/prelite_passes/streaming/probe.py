@@ -9,12 +9,12 @@ from prelite_passes.analysis.inference import Analysis, analyze
 from prelite_passes.ir import Module, Node, Shape, ShapeAttr, Uses, Value
 from prelite_passes.ops.evaluation import slice_key
 from prelite_passes.pipeline import Context
-from prelite_passes.streaming.timing import TangledError
+from prelite_passes.streaming.dependence import NotStreamableError
 
-_STEPS = 2**10 * 3**2 * 5**2
+_TRIAL_STEPS = 2**10 * 3**2 * 5**2
 """A multiple of the usual strides and hops, yet small enough for the model's int32 sizes."""
 _HOPS_AT_44_KHZ = 7**2
-_BATCH = 11 * 13
+_TRIAL_BATCH = 11 * 13
 """No layer's width is likely to be a multiple of it, and no number of steps is."""
 
 
@@ -23,37 +23,40 @@ class Probe:
         self.steps = next(((v.type.shape or ())[axis] for v, axis in axes.items()), None)
         """The length that the model fixes, if it does."""
         self._is_batch_open = any((v.type.shape or ())[1 - a] is None for v, a in axes.items())
-        self.length = self.steps or _STEPS * (1 if self._is_batch_open else _HOPS_AT_44_KHZ)
-        self._open_facts = analyze(module, context)
+        self.length = self.steps or _TRIAL_STEPS * (1 if self._is_batch_open else _HOPS_AT_44_KHZ)
+        self._general_facts = analyze(module, context)
         shapes = {value: value.type.shape for value in axes}
         for value, axis in axes.items():
             shape = list(value.type.shape or ())
-            shape[axis], shape[1 - axis] = shape[axis] or self.length, shape[1 - axis] or _BATCH
+            shape[axis], shape[1 - axis] = (
+                shape[axis] or self.length,
+                shape[1 - axis] or _TRIAL_BATCH,
+            )
             set_shape(value, tuple(shape))
         self.facts = Analysis(module, context)
-        for value, own in shapes.items():
-            set_shape(value, own)
+        for value, declared in shapes.items():
+            set_shape(value, declared)
 
     def shape(self, value: Value) -> tuple[int, ...]:
         shape = self.facts[value].shape
         if shape is None or None in shape:
-            raise TangledError("works on a value whose shape is not known")
+            raise NotStreamableError("works on a value whose shape is not known")
         return tuple(size or 0 for size in shape)
 
     def listed(self, value: Value) -> list[Any]:
         if (array := self.facts[value].array) is None:
-            raise TangledError("has an operand that is only known when the model runs")
+            raise NotStreamableError("has an operand that is only known when the model runs")
         return list(array.ravel().tolist())
 
-    def fixed(self, value: Value) -> list[int | None]:
+    def fixed_values(self, value: Value) -> list[int | None]:
         """As `listed`, with None for each number that may differ for another length or batch."""
-        known = self._open_facts[value].partial()
+        known = self._general_facts[value].partial()
         numbers = [None] * len(self.listed(value)) if known is None else known.ravel().tolist()
         return [each if isinstance(each, int) else None for each in numbers]
 
     def fixed_size(self, value: Value, axis: int) -> int | None:
         """None if it may differ for another length or batch."""
-        shape = self._open_facts[value].shape
+        shape = self._general_facts[value].shape
         return shape[axis] if shape else None
 
     def is_zero(self, value: Value) -> bool:
@@ -61,12 +64,12 @@ class Probe:
         is_variable = value.node.op == "ReadVariableOp"
         return value.node.op == "ZerosLike" or not (is_variable or array is None or array.any())
 
-    def spares_axis(self, node: Node, axis: int, uses: Uses) -> bool:
+    def ignores_axis(self, node: Node, axis: int, uses: Uses) -> bool:
         """Whether it is a Shape from which only other sizes are taken."""
         readers = uses.readers(node.output) if node.op == "Shape" else [node]
-        return all(self.takes_other_size(reader, axis) for reader in readers)
+        return all(self.reads_other_size(reader, axis) for reader in readers)
 
-    def takes_other_size(self, reader: Node, axis: int) -> bool:
+    def reads_other_size(self, reader: Node, axis: int) -> bool:
         if reader.op != "StridedSlice" or reader.inputs[0].node.op != "Shape":
             return False
         bounds = [self.facts[value].listed() for value in reader.inputs[1:]]
@@ -78,15 +81,15 @@ class Probe:
     def axes(self, value: Value, rank: int) -> list[int]:
         return [axis % rank for axis in self.listed(value)]
 
-    def batches_in(self, size: int) -> int:
+    def batch_factor(self, size: int) -> int:
         """How many times an open batch is in a size, or 0."""
-        return size // _BATCH if self._is_batch_open and not size % _BATCH else 0
+        return size // _TRIAL_BATCH if self._is_batch_open and not size % _TRIAL_BATCH else 0
 
-    def opened(
+    def open_shape(
         self, value: Value, axis: int | None = None, steps: int | None = None
     ) -> tuple[int | None, ...]:
         """The shape with `steps` along `axis`, and with the batch as open as it was."""
-        shape = [None if self.batches_in(size) else size for size in self.shape(value)]
+        shape = [None if self.batch_factor(size) else size for size in self.shape(value)]
         return tuple(steps if at == axis else size for at, size in enumerate(shape))
 
 

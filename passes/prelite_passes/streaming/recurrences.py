@@ -6,162 +6,166 @@ import numpy as np
 
 from prelite_passes.ir import Node, Uses, Value
 from prelite_passes.recurrent.held_layers import layer_of
-from prelite_passes.streaming.memory import Memory
+from prelite_passes.streaming.dependence import (
+    LAST_STEP_IS_LATE,
+    Dependence,
+    NotStreamable,
+    NotStreamableError,
+    PerStep,
+    Summary,
+)
+from prelite_passes.streaming.editor import NodeEditor
 from prelite_passes.streaming.site import Site
 from prelite_passes.streaming.step_loops import (
-    BY_POSITION,
-    NOT_BY_STEP,
+    INDEXES_BY_STEP,
+    NOT_ONE_ITERATION_PER_STEP,
     StepLoop,
     read_loop,
-    reserve_again,
-)
-from prelite_passes.streaming.timing import (
-    LATE,
-    Summary,
-    Tangled,
-    TangledError,
-    Timed,
-    Timing,
+    resize_list,
 )
 
 
-def layer(site: Site) -> list[Timing | None]:
+def layer(site: Site) -> list[Dependence | None]:
     if site.position == 0 and site.first.axis == 1:
-        return _within_each_step(site)
-    if site.timed.get(0) != Timed(0):
-        raise TangledError
+        return _layer_within_step(site)
+    if site.sequences.get(0) != PerStep(0):
+        raise NotStreamableError
     site.align()
-    clock, node = site.first.clock, site.node
-    if clock.lag:
-        site.edits.append(lambda memory: _pause_during_warm_up(node, clock.lag, memory))
-    return [replace(site.first, clock=clock.anchored_at(node)), *[_last(site)] * 3]
+    timing, node = site.first.timing, site.node
+    if timing.lag:
+        site.edits.append(lambda editor: _pause_during_warm_up(node, timing.lag, editor))
+    return [replace(site.first, timing=timing.with_boundary_op(node)), *[_final_state(site)] * 3]
 
 
-def _within_each_step(site: Site) -> list[Timing | None]:
+def _layer_within_step(site: Site) -> list[Dependence | None]:
     """The stream's steps are the layer's batch, as when it runs over a frame's frequencies."""
     node, layer = site.node, layer_of(site.node)
     states = range(1, len(layer.states) + 1)
     if layer.mask or not all(site.probe.is_zero(node.inputs[at]) for at in states):
-        raise TangledError("runs within each step, but has a mask or an initial state")
-    site.timed = {0: site.first}
+        raise NotStreamableError("runs within each step, but has a mask or an initial state")
+    site.sequences = {0: site.first}
     site.align()
 
-    def start_each_row(memory: Memory) -> None:
-        sizes: list[Value | int] = [memory.size(node.inputs[0], 1), layer.cell.units]
-        node.inputs[1:] = [memory.builder.fill(sizes, np.zeros((), np.float32))] * len(states)
+    def zero_initial_states(editor: NodeEditor) -> None:
+        sizes: list[Value | int] = [editor.size(node.inputs[0], 1), layer.cell.units]
+        node.inputs[1:] = [editor.builder.fill(sizes, np.zeros((), np.float32))] * len(states)
 
-    site.edits.append(start_each_row)
+    site.edits.append(zero_initial_states)
     return [site.first, *[replace(site.first, axis=0)] * 3]
 
 
-def _pause_during_warm_up(node: Node, lag: int, memory: Memory) -> None:
+def _pause_during_warm_up(node: Node, lag: int, editor: NodeEditor) -> None:
     """The steps before the model's first are masked, so that they leave the state as it is."""
-    b, steps, place = memory.builder, node.inputs[0], len(layer_of(node).states) + 1
-    keep = b.op("Reshape", memory.real_steps(steps, 0, lag), [-1, 1, 1])
-    if node.inputs[place:]:
-        node.inputs[place] = b.op("LogicalAnd", node.inputs[place], keep)
+    b, steps, mask_position = editor.builder, node.inputs[0], len(layer_of(node).states) + 1
+    keep = b.op("Reshape", editor.valid_steps(steps, 0, lag), [-1, 1, 1])
+    if node.inputs[mask_position:]:
+        node.inputs[mask_position] = b.op("LogicalAnd", node.inputs[mask_position], keep)
     else:
-        rows = b.fill([1, memory.size(steps, 1), 1], np.ones((), bool))
+        rows = b.fill([1, editor.size(steps, 1), 1], np.ones((), bool))
         node.inputs.append(b.op("LogicalAnd", keep, rows))
 
 
-def _last(site: Site) -> Timing:
-    clock = site.first.clock
-    return Tangled(site.node, LATE) if clock.delay else Summary(history=clock.history)
+def _final_state(site: Site) -> Dependence:
+    timing = site.first.timing
+    return (
+        NotStreamable(site.node, LAST_STEP_IS_LATE)
+        if timing.delay
+        else Summary(history=timing.history)
+    )
 
 
-def running_sum(site: Site) -> Timed:
+def running_sum(site: Site) -> PerStep:
     node, axis = site.node, site.first.axis
     if node.attrs.get("reverse"):
-        raise TangledError("runs backwards in time")
-    site.need_own_axis()
+        raise NotStreamableError("runs backwards in time")
+    site.require_separate_time_axis()
     site.align()
-    site.silence_warm_up()
+    site.zero_warm_up()
 
-    def carry_total(memory: Memory) -> None:
-        b = memory.builder
-        total = memory.new_state(node.output, site.probe.opened(node.output, axis, 1), "total")
+    def carry_total(editor: NodeEditor) -> None:
+        b = editor.builder
+        total = editor.new_state(node.output, site.probe.open_shape(node.output, axis, 1), "total")
         sums = b.op("Cumsum", b.op("ConcatV2", total, node.inputs[0], axis), axis)
-        memory.keep(total, memory.sliced(sums, axis, -1, 0))
+        editor.update_state(total, editor.sliced(sums, axis, -1, 0))
         bounds = (0, -1) if node.attrs.get("exclusive") else (1, 0)
-        memory.rewriter.replace(node, [memory.sliced(sums, axis, *bounds)])
+        editor.rewriter.replace(node, [editor.sliced(sums, axis, *bounds)])
 
     site.edits.append(carry_total)
-    return site.with_clock(site.first.clock.anchored_at(node))
+    return site.with_timing(site.first.timing.with_boundary_op(node))
 
 
-def loop(site: Site) -> list[Timing | None]:
+def loop(site: Site) -> list[Dependence | None]:
     node, found = site.node, read_loop(site.node, site.probe.facts)
-    site.need_own_axis()
-    if found.first:
-        raise TangledError(NOT_BY_STEP)
-    _need_current_step(site, found)
+    site.require_separate_time_axis()
+    if found.first_step:
+        raise NotStreamableError(NOT_ONE_ITERATION_PER_STEP)
+    _require_current_step_only(site, found)
     site.align()
     states = [position for position in found.states if position != found.counter]
-    shapes = {position: site.probe.opened(node.outputs[position]) for position in states}
-    afresh = [
+    shapes = {position: site.probe.open_shape(node.outputs[position]) for position in states}
+    to_initialize = [
         position
         for position in states
-        if site.first.clock.lag or not site.probe.is_zero(node.inputs[position])
+        if site.first.timing.lag or not site.probe.is_zero(node.inputs[position])
     ]
 
-    def carry_states(memory: Memory) -> None:
-        _open(site, found, memory)
-        _start_afresh(site, found, afresh, memory)
+    def carry_states(editor: NodeEditor) -> None:
+        _run_for_chunk_length(site, found, editor)
+        _initialize_states(site, found, to_initialize, editor)
         for position, shape in shapes.items():
-            node.inputs[position] = memory.new_state(node.inputs[position], shape, "state")
-            memory.keep(node.inputs[position], node.outputs[position])
+            node.inputs[position] = editor.new_state(node.inputs[position], shape, "state")
+            editor.update_state(node.inputs[position], node.outputs[position])
 
     site.edits.append(carry_states)
-    clock = site.first.clock.anchored_at(node) if states else site.first.clock
-    timings: dict[int, Timing] = {
-        **dict.fromkeys((*states, *found.latest), _last(site)),
-        **dict.fromkeys(found.outputs, Timed(0, clock=clock)),
-        **site.timed,
-        found.counter: Tangled(node, "counts the steps of the whole sequence"),
+    timing = site.first.timing.with_boundary_op(node) if states else site.first.timing
+    dependences: dict[int, Dependence] = {
+        **dict.fromkeys((*states, *found.latest), _final_state(site)),
+        **dict.fromkeys(found.outputs, PerStep(0, timing=timing)),
+        **site.sequences,
+        found.counter: NotStreamable(node, "counts the steps of the whole sequence"),
     }
-    return [timings.get(position) for position in range(len(node.outputs))]
+    return [dependences.get(position) for position in range(len(node.outputs))]
 
 
-def _need_current_step(site: Site, found: StepLoop) -> None:
+def _require_current_step_only(site: Site, found: StepLoop) -> None:
     body = found.loop.body
     uses = Uses(body)
-    for position, timed in site.timed.items():
+    for position, sequence in site.sequences.items():
         others = set(uses.readers(body.arguments[position])) - found.reads.keys()
-        measures = (site.probe.spares_axis(each, timed.axis, uses) for each in others)
-        if found.axes.get(position) != timed.axis or not all(measures):
-            raise TangledError("reads more than the current step")
-    if found.axes.keys() - site.timed.keys():
-        raise TangledError(BY_POSITION)
+        reads_no_step = (site.probe.ignores_axis(each, sequence.axis, uses) for each in others)
+        if found.axes.get(position) != sequence.axis or not all(reads_no_step):
+            raise NotStreamableError("reads more than the current step")
+    if found.axes.keys() - site.sequences.keys():
+        raise NotStreamableError(INDEXES_BY_STEP)
 
 
-def _open(site: Site, found: StepLoop, memory: Memory) -> None:
+def _run_for_chunk_length(site: Site, found: StepLoop, editor: NodeEditor) -> None:
     """Run for as many steps as the piece has."""
-    loop, b = found.loop, memory.builder
-    for position, timed in site.timed.items():
-        shape = site.probe.opened(memory.originals[position], timed.axis)
+    loop, b = found.loop, editor.builder
+    for position, sequence in site.sequences.items():
+        shape = site.probe.open_shape(editor.original_inputs[position], sequence.axis)
         loop.replace_operand(position, b.op("Identity", loop.node.inputs[position], shape=shape))
-    length = memory.size(loop.node.inputs[site.position], site.first.axis)
+    length = editor.size(loop.node.inputs[site.position], site.first.axis)
     test: Node = loop.condition.body.results[0].node
     loop.node.inputs[loop.condition.arguments.index(test.inputs[1])] = length
     for position in found.outputs:
-        reserve_again(loop, position, length, b)
+        resize_list(loop, position, length, b)
 
 
-def _start_afresh(site: Site, found: StepLoop, states: list[int], memory: Memory) -> None:
+def _initialize_states(site: Site, found: StepLoop, states: list[int], editor: NodeEditor) -> None:
     """Up to the model's first step, these states are what the model starts them with."""
     if not states:
         return
-    loop, timed = found.loop, site.first
+    loop, sequence = found.loop, site.first
     steps = loop.node.inputs[site.position]
-    started = loop.carry(memory.real_steps(steps, timed.axis, timed.clock.lag + 1))
+    started = loop.carry(editor.valid_steps(steps, sequence.axis, sequence.timing.lag + 1))
     arguments, results = loop.body.arguments, loop.body.body.results
     readers, current = list(loop.body.body.nodes), {}
     with loop.in_body() as b:
-        goes_on = b.op("GatherV2", arguments[started], arguments[found.counter], 0, shape=())
+        has_started = b.op("GatherV2", arguments[started], arguments[found.counter], 0, shape=())
         for position in states:
-            own, initial = arguments[position], loop.carry(loop.node.inputs[position])
-            operands = goes_on, own, arguments[initial]
-            current[own] = b.node("SelectV2", operands, [own.type]).output
+            carried, initial = arguments[position], loop.carry(loop.node.inputs[position])
+            operands = has_started, carried, arguments[initial]
+            current[carried] = b.node("SelectV2", operands, [carried.type]).output
     for values in results, *(reader.inputs for reader in readers):
         values[:] = [current.get(value, value) for value in values]

@@ -19,18 +19,24 @@ from prelite_passes.ir.traversal import ancestors
 from prelite_passes.ir.types import FLOAT32, INT32, VARIANT
 from prelite_passes.pipeline import Context
 from prelite_passes.recurrent.held_layers import layer_of, state_slots
+from prelite_passes.streaming.dependence import NotStreamable, PerStep, Summary
 from prelite_passes.streaming.dilations import restore_dilations
-from prelite_passes.streaming.memory import Memory, State, placeholder
+from prelite_passes.streaming.editor import NodeEditor, State, placeholder
 from prelite_passes.streaming.overlap_add import restore_overlaps
 from prelite_passes.streaming.paddings import restore_paddings
 from prelite_passes.streaming.probe import Probe, set_shape
-from prelite_passes.streaming.repetition import merge_repetitions
 from prelite_passes.streaming.step_loops import normalize_loops
-from prelite_passes.streaming.timeline import Timeline
-from prelite_passes.streaming.timing import Summary, Tangled, Timed
+from prelite_passes.streaming.time_analysis import TimeAnalysis
+from prelite_passes.streaming.time_distributed import merge_time_distributed
 
 _HINT = "convert it without --streaming"
-_TIDYING = restore_dilations, merge_repetitions, restore_overlaps, restore_paddings, normalize_loops
+_CANONICALIZATIONS = (
+    restore_dilations,
+    merge_time_distributed,
+    restore_overlaps,
+    restore_paddings,
+    normalize_loops,
+)
 
 
 class Streamer:
@@ -38,38 +44,42 @@ class Streamer:
         self._module, self._context = module, context
         self._layers = [node for node in module.graph.body.nodes if node.op == HELD_LAYER]
         self._uses = Uses(module.graph)
-        self._axes, self._timeline = self._find_time()
+        self._axes, self._time = self._find_time()
         self._uses, self._analysis = Uses(module.graph), analyze(module, context)
         self._states: list[State] = []
         self._multiple = self._step_multiple()
-        steps = self._timeline.probe.steps
-        if not steps and self._timeline.probe.length % self._multiple:
+        steps = self._time.probe.steps
+        if not steps and self._time.probe.length % self._multiple:
             message = f"cannot follow strides of {self._multiple} through an open number of steps"
             raise PreliteError(message, hint="export the model with a fixed length")
         if steps and steps % self._multiple and all(map(self._slides, module.signatures.values())):
             # The latest window has to end where a piece does.
-            lead_in = -steps % self._multiple
-            self._timeline = Timeline(module, self._timeline.probe, self._axes, lead_in)
-        self._timings = self._timeline.timings
+            offset = -steps % self._multiple
+            self._time = TimeAnalysis(module, self._time.probe, self._axes, offset)
+        self._dependences = self._time.dependences
 
     def rewrite(self) -> None:
         module = self._module
-        self._refuse_what_looks_ahead()
+        self._check_streamable()
         for signature in module.signatures.values():
             signature.stream = self._describe(signature)
-        own = set(module.graph.body.nodes)
-        with_many_rows = set(filter(self._multiplies_an_open_batch, own))
-        measured = {n: self._timings.get(n.inputs[0]) for n in own if n.op == "Shape"}
-        served = {name: _needed(each) for name, each in module.signatures.items()}
+        original = set(module.graph.body.nodes)
+        with_batch_multiple = set(filter(self._has_multiple_of_open_batch, original))
+        shape_operands = {
+            n: self._dependences.get(n.inputs[0]) for n in original if n.op == "Shape"
+        }
+        needed_by = {name: _needed(each) for name, each in module.signatures.items()}
         with Rewriter(module, module.graph) as rewriter:
             for node in self._layers:
                 for suffix, position, final in state_slots(node):
-                    self._expose(node, position, final, f"{layer_of(node).name}_{suffix}", rewriter)
-            self._edit(set().union(*served.values()), rewriter)
-            self._open_time()
-            module.graph.body.nodes += [state.given.node for state in self._states]
-        self._check_lengths_unused(own, measured)
-        if name := next((s.name for s in self._states if s.owner in with_many_rows), None):
+                    self._expose_state(
+                        node, position, final, f"{layer_of(node).name}_{suffix}", rewriter
+                    )
+            self._apply_edits(set().union(*needed_by.values()), rewriter)
+            self._open_time_axis()
+            module.graph.body.nodes += [state.input.node for state in self._states]
+        self._check_lengths_unused(original, shape_operands)
+        if name := next((s.name for s in self._states if s.owner in with_batch_multiple), None):
             cause = f"the size of the state '{name}' is a multiple of the batch, which is open"
             raise PreliteError(f"cannot stream the model: {cause}", hint="give --batch-size")
         if not self._states and self._multiple == 1:
@@ -78,118 +88,132 @@ class Streamer:
         names = Names(k for s in module.signatures.values() for k in (*s.inputs, *s.outputs))
         for state in self._states:
             key = names.fresh(re.sub(r"\W", "_", state.name, flags=re.ASCII))
-            module.feeds.append(state.given)
-            module.anchors.update([state.given.node, state.returned.node])
+            module.feeds.append(state.input)
+            module.anchors.update([state.input.node, state.output.node])
             for name, signature in module.signatures.items():
-                if signature.stream and state.owner in served[name]:
-                    signature.inputs[key], signature.outputs[key] = state.given, state.returned
-                    signature.stream.states[key] = state.is_kept
+                if signature.stream and state.owner in needed_by[name]:
+                    signature.inputs[key], signature.outputs[key] = state.input, state.output
+                    signature.stream.states[key] = state.was_variable
 
     def _describe(self, signature: Signature) -> Stream:
         inputs = {key: v for key, v in signature.inputs.items() if v in self._axes}
-        timings = {key: self._timings.get(value) for key, value in signature.outputs.items()}
-        timed = {key: each for key, each in timings.items() if isinstance(each, Timed)}
-        histories = [each.history for each in timings.values() if isinstance(each, Summary)]
-        histories += [each.clock.history for each in timed.values()]
+        dependences = {
+            key: self._dependences.get(value) for key, value in signature.outputs.items()
+        }
+        sequences = {key: each for key, each in dependences.items() if isinstance(each, PerStep)}
+        histories = [each.history for each in dependences.values() if isinstance(each, Summary)]
+        histories += [each.timing.history for each in sequences.values()]
         return Stream(
             {key: self._axes[value] for key, value in inputs.items()},
-            {key: each.axis for key, each in timed.items()},
+            {key: each.axis for key, each in sequences.items()},
             {key: value.type.shape for key, value in inputs.items()},
-            warm_up={key: each.clock.lag for key, each in timed.items()},
-            delay={key: each.clock.delay for key, each in timed.items()},
+            warm_up={key: each.timing.lag for key, each in sequences.items()},
+            delay={key: each.timing.delay for key, each in sequences.items()},
             step_multiple=self._multiple,
             history=math.ceil(max(histories, default=0)),
             slides=self._slides(signature),
         )
 
     def _slides(self, signature: Signature) -> bool:
-        timings = (self._timeline.timings.get(value) for value in signature.outputs.values())
-        return all(isinstance(each, Summary) and each.slides for each in timings)
+        dependences = (self._time.dependences.get(value) for value in signature.outputs.values())
+        return all(isinstance(each, Summary) and each.slides for each in dependences)
 
     def _step_multiple(self) -> int:
-        timings = self._timeline.timings.values()
-        return math.lcm(*(t.clock.rate.denominator for t in timings if isinstance(t, Timed)))
+        dependences = self._time.dependences.values()
+        return math.lcm(*(t.timing.rate.denominator for t in dependences if isinstance(t, PerStep)))
 
-    def _find_time(self) -> tuple[dict[Value, int], Timeline]:
+    def _find_time(self) -> tuple[dict[Value, int], TimeAnalysis]:
         """Time is the second axis of the inputs that reach a layer's steps, or else the first."""
 
-        def data(node: Node) -> list[Node]:
+        def data_sources(node: Node) -> list[Node]:
             return [] if node.op in ("Shape", HELD_LAYER) else [value.node for value in node.inputs]
 
         inputs = [value for value in self._module.feeds if len(value.type.shape or ()) > 1]
         if not self._layers:
             return self._find_time_without_layers(inputs)
-        reached = ancestors([v.node for node in self._layers for v in _timed_operands(node)], data)
+        reached = ancestors(
+            [v.node for node in self._layers for v in _sequence_operands(node)], data_sources
+        )
         found = []
         for axis in 1, 0:
-            found.append(self._follow({value: axis for value in inputs if value.node in reached}))
-            if any(found[-1][1].timings.get(node.inputs[0]) == Timed(0) for node in self._layers):
+            found.append(
+                self._analyze_time({value: axis for value in inputs if value.node in reached})
+            )
+            if any(
+                found[-1][1].dependences.get(node.inputs[0]) == PerStep(0) for node in self._layers
+            ):
                 return found[-1]
         # A stateful model whose every call is one piece already has no time axis to find.
         is_stateful = all(self._assignment(n.inputs[1], n.outputs[2]) for n in self._layers)
-        return self._follow({}) if is_stateful else found[0]
+        return self._analyze_time({}) if is_stateful else found[0]
 
-    def _find_time_without_layers(self, inputs: list[Value]) -> tuple[dict[Value, int], Timeline]:
+    def _find_time_without_layers(
+        self, inputs: list[Value]
+    ) -> tuple[dict[Value, int], TimeAnalysis]:
         """The inputs that are as long as the one with the most axes are the stream's."""
         shapes = {value: value.type.shape or () for value in inputs}
-        longest = max(shapes.values(), key=len, default=(0, 0))
+        reference = max(shapes.values(), key=len, default=(0, 0))
 
         def along(axis: int) -> dict[Value, int]:
-            return {value: axis for value, shape in shapes.items() if shape[axis] == longest[axis]}
+            return {
+                value: axis for value, shape in shapes.items() if shape[axis] == reference[axis]
+            }
 
-        def loops_in(timeline: Timeline) -> bool:
-            return any(node.op in WHILES for node in timeline.edits)
+        def streams_a_loop(time_analysis: TimeAnalysis) -> bool:
+            return any(node.op in WHILES for node in time_analysis.edits)
 
-        found = self._follow(along(1))
-        if loops_in(found[1]) or not any(n.op in WHILES for n in self._module.graph.body.nodes):
+        found = self._analyze_time(along(1))
+        if streams_a_loop(found[1]) or not any(
+            n.op in WHILES for n in self._module.graph.body.nodes
+        ):
             return found
-        time_major = self._follow(along(0))
-        return time_major if loops_in(time_major[1]) else self._follow(along(1))
+        time_major = self._analyze_time(along(0))
+        return time_major if streams_a_loop(time_major[1]) else self._analyze_time(along(1))
 
-    def _follow(self, axes: dict[Value, int]) -> tuple[dict[Value, int], Timeline]:
+    def _analyze_time(self, axes: dict[Value, int]) -> tuple[dict[Value, int], TimeAnalysis]:
         module, context = self._module, self._context
         probe = Probe(module, context, axes)
-        for tidy in _TIDYING:
-            if tidy(module, probe):
+        for canonicalize in _CANONICALIZATIONS:
+            if canonicalize(module, probe):
                 Simplify().run(module, context)
                 probe = Probe(module, context, axes)
-        return axes, Timeline(module, probe, axes)
+        return axes, TimeAnalysis(module, probe, axes)
 
-    def _refuse_what_looks_ahead(self) -> None:
+    def _check_streamable(self) -> None:
         subjects = [(f"the layer '{layer_of(n).name}'", n.output) for n in self._layers]
         signatures = self._module.signatures.values()
         subjects += [(f"the output '{k}'", v) for s in signatures for k, v in s.outputs.items()]
         for subject, value in subjects:
-            if isinstance(timing := self._timings.get(value), Tangled):
-                cause = f"{timing.node.op} '{timing.node.name}' {timing.reason}"
+            if isinstance(dependence := self._dependences.get(value), NotStreamable):
+                cause = f"{dependence.node.op} '{dependence.node.name}' {dependence.reason}"
                 raise PreliteError(f"cannot stream {subject}: {cause}", hint=_HINT)
-            if isinstance(timing, Timed) and timing.clock.lag < 0:
+            if isinstance(dependence, PerStep) and dependence.timing.lag < 0:
                 raise PreliteError(f"cannot stream {subject}: it starts with padding", hint=_HINT)
-        timings = (self._timings.get(node.output) for node in self._layers)
-        if self._axes and self._layers and not any(isinstance(t, Timed) for t in timings):
+        dependences = (self._dependences.get(node.output) for node in self._layers)
+        if self._axes and self._layers and not any(isinstance(t, PerStep) for t in dependences):
             raise PreliteError("no layer runs along the time axis of an input", hint=_HINT)
 
-    def _edit(self, needed: set[Node], rewriter: Rewriter) -> None:
-        for node, edits in self._timeline.edits.items():
+    def _apply_edits(self, needed: set[Node], rewriter: Rewriter) -> None:
+        for node, edits in self._time.edits.items():
             if edits and node in needed:
                 b, (source, axis) = rewriter.before(node), next(iter(self._axes.items()))
                 batch = b.take(b.op("Shape", source, to=INT32), 1 - axis, shape=())
-                memory = Memory(node, rewriter, self._timeline.probe, self._states, batch)
+                editor = NodeEditor(node, rewriter, self._time.probe, self._states, batch)
                 for edit in edits:
-                    edit(memory)
+                    edit(editor)
 
-    def _multiplies_an_open_batch(self, node: Node) -> bool:
-        probe = self._timeline.probe
+    def _has_multiple_of_open_batch(self, node: Node) -> bool:
+        probe = self._time.probe
         return any(
-            probe.batches_in(size or 1) > 1
+            probe.batch_factor(size or 1) > 1
             for value in node.inputs
-            if isinstance(timing := self._timings.get(value), Timed)
+            if isinstance(dependence := self._dependences.get(value), PerStep)
             for axis, size in enumerate(probe.facts[value].shape or ())
-            if axis != timing.axis
+            if axis != dependence.axis
         )
 
     def _is_streamed(self, layer: Node) -> bool:
-        return self._timings.get(layer.output) == Timed(0)
+        return self._dependences.get(layer.output) == PerStep(0)
 
     def _assignment(self, state: Value, final: Value) -> Node | None:
         """The node that stores `final` in the variable that `state` was read from."""
@@ -201,7 +225,7 @@ class Streamer:
         operands = [state.node.inputs[0], final]
         return next((node for node in self._uses.readers(final) if node.inputs == operands), None)
 
-    def _expose(
+    def _expose_state(
         self, node: Node, position: int, final: Value, key: str, rewriter: Rewriter
     ) -> None:
         module, initial = self._module, node.inputs[position]
@@ -226,19 +250,19 @@ class Streamer:
         module.graph.body.nodes += after.nodes
         self._states.append(State(key, node, given, returned, bool(assignment)))
 
-    def _open_time(self) -> None:
+    def _open_time_axis(self) -> None:
         """Forget the number of steps, wherever a type holds it."""
-        probe = self._timeline.probe
-        for value, timing in self._timings.items():
-            if isinstance(timing, Timed) and value.type.dtype != VARIANT:
+        probe = self._time.probe
+        for value, dependence in self._dependences.items():
+            if isinstance(dependence, PerStep) and value.type.dtype != VARIANT:
                 node, is_known = value.node, None not in (probe.facts[value].shape or [None])
-                shape = probe.opened(value, timing.axis) if is_known else None
+                shape = probe.open_shape(value, dependence.axis) if is_known else None
                 value.type = value.type.with_shape(shape)
                 node.attrs = node.attrs.without("_output_shapes")
                 if node.op in ("Placeholder", "EnsureShape"):
                     node.attrs["shape"] = ShapeAttr(shape)
 
-    def close_inputs(self, steps: int | None) -> None:
+    def fix_chunk_size(self, steps: int | None) -> None:
         """Give the time axes that are still open this many steps, and the states their batch."""
         batches, multiple = set(), self._multiple
         for value, axis in self._axes.items():
@@ -251,20 +275,22 @@ class Streamer:
                 )
             batches.add(shape[1 - axis])
             set_shape(value, tuple(shape))
-        for value in (state.given for state in self._states if len(batches) == 1):
+        for value in (state.input for state in self._states if len(batches) == 1):
             batch = next(iter(batches))
             sizes = (None, None) if value.type.shape is None else value.type.shape
             set_shape(value, tuple(size or batch for size in sizes))
 
-    def _check_lengths_unused(self, own: set[Node], measured: Mapping[Node, object]) -> None:
+    def _check_lengths_unused(
+        self, original: set[Node], shape_operands: Mapping[Node, object]
+    ) -> None:
         """None of the model's `own` nodes that is still needed may read the number of steps."""
         uses = Uses(self._module.graph)
-        needed = own & set().union(*map(_needed, self._module.signatures.values()))
+        needed = original & set().union(*map(_needed, self._module.signatures.values()))
         for node in (each for each in self._module.graph.body.nodes if each in needed):
-            timing = measured.get(node)
-            if isinstance(timing, Timed):
+            dependence = shape_operands.get(node)
+            if isinstance(dependence, PerStep):
                 for reader in filter(needed.__contains__, uses.readers(node.output)):
-                    if not self._timeline.probe.takes_other_size(reader, timing.axis):
+                    if not self._time.probe.reads_other_size(reader, dependence.axis):
                         cause = f"'{reader.name}' uses the length of the whole sequence"
                         raise PreliteError(f"cannot stream the model: {cause}", hint=_HINT)
 
@@ -273,7 +299,7 @@ def _needed(signature: Signature) -> set[Node]:
     return set(ancestors(value.node for value in signature.outputs.values()))
 
 
-def _timed_operands(layer: Node) -> list[Value]:
+def _sequence_operands(layer: Node) -> list[Value]:
     """The steps, and the mask if there is one."""
     count = len(layer_of(layer).states)
     return [layer.inputs[0], *layer.inputs[count + 1 : count + 2]]

@@ -5,17 +5,17 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 from prelite_passes.ir import Node, Value
-from prelite_passes.streaming.memory import Memory
+from prelite_passes.streaming.dependence import NotStreamableError, PerStep, Timing
+from prelite_passes.streaming.editor import NodeEditor
 from prelite_passes.streaming.probe import Probe
-from prelite_passes.streaming.timing import Clock, TangledError, Timed
 
-Edit = Callable[[Memory], object]
+Edit = Callable[[NodeEditor], object]
 
 
 @dataclass
 class Site:
     node: Node
-    timed: dict[int, Timed]
+    sequences: dict[int, PerStep]
     """By the operand's position."""
     probe: Probe
     merged_axes: Mapping[Value, int]
@@ -25,54 +25,56 @@ class Site:
 
     @property
     def position(self) -> int:
-        return next(iter(self.timed))
+        return next(iter(self.sequences))
 
     @property
-    def first(self) -> Timed:
-        return self.timed[self.position]
+    def first(self) -> PerStep:
+        return self.sequences[self.position]
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.probe.shape(self.node.inputs[self.position])
 
-    def with_clock(self, clock: Clock, axis: int | None = None) -> Timed:
-        return replace(self.first, clock=clock, axis=self.first.axis if axis is None else axis)
+    def with_timing(self, timing: Timing, axis: int | None = None) -> PerStep:
+        return replace(self.first, timing=timing, axis=self.first.axis if axis is None else axis)
 
-    def need_own_axis(self) -> None:
-        if any(each.merged_from for each in self.timed.values()):
-            raise TangledError("needs past steps while the batch and the time are one axis")
+    def require_separate_time_axis(self) -> None:
+        if any(each.merged_from for each in self.sequences.values()):
+            raise NotStreamableError("needs past steps while the batch and the time are one axis")
 
     def delay(self, position: int, steps: int) -> None:
         if steps > 0:
-            self.need_own_axis()
-            timed = self.timed[position]
-            self.timed[position] = replace(timed, clock=timed.clock.later(steps))
-            self.edits.append(lambda memory: memory.delay(position, timed.axis, steps))
+            self.require_separate_time_axis()
+            sequence = self.sequences[position]
+            self.sequences[position] = replace(sequence, timing=sequence.timing.delayed(steps))
+            self.edits.append(lambda editor: editor.delay(position, sequence.axis, steps))
 
     def align(self) -> None:
         """Delay the operands until they are in step, with every skipped zero given."""
-        clocks = [each.clock for each in self.timed.values()]
-        if len({(each.rate, each.short) for each in clocks}) > 1:
-            raise TangledError("joins sequences of different lengths")
-        lag = max(0, *(each.lag for each in clocks))
-        for position, each in list(self.timed.items()):
-            self.delay(position, lag - each.clock.lag)
-        history = max(each.clock.history for each in self.timed.values())
-        anchor = next(filter(None, (each.anchor for each in clocks)), None)
-        clock = replace(self.first.clock, history=history, anchor=anchor)
-        self.timed = {at: replace(each, clock=clock) for at, each in self.timed.items()}
+        timings = [each.timing for each in self.sequences.values()]
+        if len({(each.rate, each.shortfall) for each in timings}) > 1:
+            raise NotStreamableError("joins sequences of different lengths")
+        lag = max(0, *(each.lag for each in timings))
+        for position, each in list(self.sequences.items()):
+            self.delay(position, lag - each.timing.lag)
+        history = max(each.timing.history for each in self.sequences.values())
+        boundary_op = next(filter(None, (each.boundary_op for each in timings)), None)
+        timing = replace(self.first.timing, history=history, boundary_op=boundary_op)
+        self.sequences = {at: replace(each, timing=timing) for at, each in self.sequences.items()}
 
-    def at_rate(self, factor: Fraction, axis: int | None = None) -> Timed:
+    def change_rate(self, factor: Fraction, axis: int | None = None) -> PerStep:
         """Each step becomes several, or several one; the first group starts with the model's."""
-        self.delay(self.position, -self.first.clock.lag % factor.denominator)
-        return self.with_clock(self.first.clock.scaled(factor), axis)
+        self.delay(self.position, -self.first.timing.lag % factor.denominator)
+        return self.with_timing(self.first.timing.scaled(factor), axis)
 
-    def silence_warm_up(self) -> None:
-        position, timed = self.position, self.first
-        self.edits.append(lambda m: m.silence_warm_up(position, timed.axis, timed.clock.lag))
+    def zero_warm_up(self) -> None:
+        position, sequence = self.position, self.first
+        self.edits.append(
+            lambda editor: editor.zero_warm_up(position, sequence.axis, sequence.timing.lag)
+        )
 
     def set_input(self, position: int, constant: list[int] | list[list[int]]) -> None:
-        def edit(memory: Memory) -> None:
-            self.node.inputs[position] = memory.builder.value(constant)  # type: ignore[arg-type]
+        def edit(editor: NodeEditor) -> None:
+            self.node.inputs[position] = editor.builder.value(constant)  # type: ignore[arg-type]
 
         self.edits.append(edit)

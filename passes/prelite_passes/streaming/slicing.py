@@ -6,38 +6,41 @@ from typing import Any
 
 from prelite_passes.ir import Value
 from prelite_passes.ops.evaluation import slice_key, slice_operands
-from prelite_passes.streaming.layout import need_last_step
-from prelite_passes.streaming.memory import Memory
+from prelite_passes.streaming.dependence import FirstStepError, NotStreamableError, PerStep, Summary
+from prelite_passes.streaming.editor import NodeEditor
+from prelite_passes.streaming.layout import require_no_delay
 from prelite_passes.streaming.site import Site
-from prelite_passes.streaming.timing import FirstStepError, Summary, TangledError, Timed
-from prelite_passes.streaming.windows import MOST_STEPS, slide
+from prelite_passes.streaming.windows import MAX_STATE_STEPS, sliding_window
 
-_OPEN = object()
+_SIZE_DEPENDENT = object()
 
 
-def cut(site: Site) -> Timed | Summary:
-    timed = site.first
-    key = _whole_key(site, site.probe.listed)
+def cut(site: Site) -> PerStep | Summary:
+    sequence = site.first
+    key = _full_key(site, site.probe.listed)
     places = [i for i, item in enumerate(key) if item is not None]
-    place = places[timed.axis]
+    place = places[sequence.axis]
     site.align()
-    if key[place] in (-1, slice(-1, None, 1)) and timed.merged_from is None:
-        need_last_step(site)
-        return Summary(history=site.first.clock.history)
+    if key[place] in (-1, slice(-1, None, 1)) and sequence.merged_from is None:
+        require_no_delay(site)
+        return Summary(history=site.first.timing.history)
     if not isinstance(key[place], slice):
-        raise FirstStepError if key[place] == 0 else TangledError
+        raise FirstStepError if key[place] == 0 else NotStreamableError
     stride = _crop(site, key[place])
-    clock = slide(site, 1, stride)
-    fixed = _whole_key(
-        site, lambda value: [_OPEN if n is None else n for n in site.probe.fixed(value)]
+    timing = sliding_window(site, 1, stride)
+    fixed = _full_key(
+        site,
+        lambda value: [_SIZE_DEPENDENT if n is None else n for n in site.probe.fixed_values(value)],
     )
-    for own, size in zip(places, site.shape, strict=True):
-        if own == place or (isinstance(key[own], slice) and key[own].indices(size) == (0, size, 1)):
-            key[own] = slice(None, None, stride if own == place else 1)
-        elif key[own] != fixed[own]:
-            raise TangledError("cuts another axis at a place that depends on the input's size")
+    for at, size in zip(places, site.shape, strict=True):
+        if at == place or (isinstance(key[at], slice) and key[at].indices(size) == (0, size, 1)):
+            key[at] = slice(None, None, stride if at == place else 1)
+        elif key[at] != fixed[at]:
+            raise NotStreamableError(
+                "cuts another axis at a place that depends on the input's size"
+            )
     _set_key(site, key)
-    return site.with_clock(clock, sum(not isinstance(item, int) for item in key[:place]))
+    return site.with_timing(timing, sum(not isinstance(item, int) for item in key[:place]))
 
 
 def _crop(site: Site, steps: slice) -> int:
@@ -45,25 +48,31 @@ def _crop(site: Site, steps: slice) -> int:
     length = site.shape[site.first.axis]
     start, stop, stride = steps.indices(length)
     if stride < 0:
-        raise TangledError("runs backwards in time")
+        raise NotStreamableError("runs backwards in time")
     is_from_the_end = steps.start is not None and steps.start < 0
-    if max(start, length - stop, stride) > MOST_STEPS or is_from_the_end or stop <= start:
-        raise TangledError
+    if max(start, length - stop, stride) > MAX_STATE_STEPS or is_from_the_end or stop <= start:
+        raise NotStreamableError
     if start or stop < length or stride > 1:
-        site.need_own_axis()
-    site.delay(0, length - stop - site.first.clock.delay)
-    clock = site.first.clock
-    clock = replace(clock, lag=clock.lag + start, short=clock.short + start + length - stop)
-    site.timed[0] = site.with_clock(clock)
+        site.require_separate_time_axis()
+    site.delay(0, length - stop - site.first.timing.delay)
+    timing = site.first.timing
+    timing = replace(
+        timing, lag=timing.lag + start, shortfall=timing.shortfall + start + length - stop
+    )
+    site.sequences[0] = site.with_timing(timing)
     return stride
 
 
-def _whole_key(site: Site, numbers: Callable[[Value], list[Any]]) -> list[Any]:
+def _full_key(site: Site, numbers: Callable[[Value], list[Any]]) -> list[Any]:
     """With an entry for each axis."""
     bounds = [numbers(value) for value in site.node.inputs[1:]]
     if site.node.op == "Slice":
         return [
-            slice(start, _OPEN if _OPEN in (start, n) else None if n < 0 else start + n, 1)
+            slice(
+                start,
+                _SIZE_DEPENDENT if _SIZE_DEPENDENT in (start, n) else None if n < 0 else start + n,
+                1,
+            )
             for start, n in zip(*bounds, strict=True)
         ]
     key = list(slice_key(site.node, *bounds))
@@ -77,9 +86,9 @@ def _set_key(site: Site, key: list[Any]) -> None:
     """With constant bounds, so that nothing reads the length any more."""
     node, (bounds, masks) = site.node, slice_operands(key)
 
-    def edit(memory: Memory) -> None:
+    def edit(editor: NodeEditor) -> None:
         node.op = "StridedSlice"
-        node.inputs[1:] = map(memory.builder.value, bounds)
+        node.inputs[1:] = map(editor.builder.value, bounds)
         node.attrs.update(masks)
 
     site.edits.append(edit)

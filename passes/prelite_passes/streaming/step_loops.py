@@ -13,11 +13,11 @@ from prelite_passes.ir.types import BOOL, VARIANT
 from prelite_passes.ops.effects import Effect
 from prelite_passes.recurrent.counting import trip_count
 from prelite_passes.recurrent.recurrence import NotRecurrentError
+from prelite_passes.streaming.dependence import NotStreamableError
 from prelite_passes.streaming.probe import Probe
-from prelite_passes.streaming.timing import TangledError
 
-NOT_BY_STEP = "does not take one iteration for each step"
-BY_POSITION = "looks something up by the step's number"
+NOT_ONE_ITERATION_PER_STEP = "does not take one iteration for each step"
+INDEXES_BY_STEP = "looks something up by the step's number"
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class StepLoop:
 
     loop: Loop
     counter: int
-    first: int
+    first_step: int
     """The step at which it starts. `tf.scan` with no initializer takes step 0 as its state."""
     reads: dict[Node, int]
     """Each node that takes the current step, and the sequence that it takes it from."""
@@ -43,9 +43,9 @@ def read_loop(node: Node, facts: Analysis) -> StepLoop:
     loop = Loop(facts.module, node)
     body, arguments = loop.body, loop.body.arguments
     if not {body.name, loop.condition.name} <= facts.owned:
-        raise TangledError
+        raise NotStreamableError
     if facts.effects.of(node) == Effect.WRITES:
-        raise TangledError("has side effects")
+        raise NotStreamableError("has side effects")
     starts = counter_starts(node, body, facts)
     counters = {arguments[position]: start for position, start in starts.items()}
     reads, axes, indices = {}, dict[int, int](), []
@@ -54,36 +54,36 @@ def read_loop(node: Node, facts: Analysis) -> StepLoop:
         if index is not None and index in counters:
             source = inner.inputs[0]
             if source not in arguments or not loop.is_invariant(arguments.index(source)):
-                raise TangledError(BY_POSITION)
+                raise NotStreamableError(INDEXES_BY_STEP)
             reads[inner] = position = arguments.index(source)
             if not isinstance(axis, int) or axis < 0 or axes.setdefault(position, axis) != axis:
-                raise TangledError
+                raise NotStreamableError
             indices.append(index)
     if len({counters[index] for index in indices}) != 1 or counters[indices[0]] not in (0, 1):
-        raise TangledError("does not read its steps in order, from the first")
+        raise NotStreamableError("does not read its steps in order, from the first")
     first = counters[indices[0]]
     try:
         count, lengths = trip_count(node, loop.condition, starts, facts)
     except NotRecurrentError as error:
-        raise TangledError(f"is a loop, and {error}") from None
+        raise NotStreamableError(f"is a loop, and {error}") from None
     sizes = {_length(node.inputs[position], axis, facts) for position, axis in axes.items()}
     if lengths or not isinstance(count, int) or sizes != {count + first}:
-        raise TangledError(NOT_BY_STEP)
+        raise NotStreamableError(NOT_ONE_ITERATION_PER_STEP)
     counter = arguments.index(indices[0])
     found = StepLoop(loop, counter, first, reads, axes, [], [], [])
-    _sort_changing(found, counters, count + first, facts)
+    _classify_carried_values(found, counters, count + first, facts)
     return found
 
 
 def _length(sequence: Value, axis: int, facts: Analysis) -> int | None:
     if sequence.type.dtype == VARIANT:
         if sequence.node.op != "TensorListFromTensor":
-            raise TangledError("reads a list that is not simply a tensor's rows")
+            raise NotStreamableError("reads a list that is not simply a tensor's rows")
         sequence = sequence.node.inputs[0]
     return (facts[sequence].shape or [None] * (axis + 1))[axis]
 
 
-def _sort_changing(
+def _classify_carried_values(
     found: StepLoop, counters: dict[Value, int], length: int, facts: Analysis
 ) -> None:
     loop, uses = found.loop, Uses(found.loop.body)
@@ -94,18 +94,18 @@ def _sort_changing(
             found.states.append(position)
             continue
         write, creator = loop.body.body.results[position].node, loop.node.inputs[position].node
-        if found.first and creator.op == "TensorListSetItem":
+        if found.first_step and creator.op == "TensorListSetItem":
             creator = creator.inputs[0].node
         is_written = write.op == "TensorListSetItem" and uses.readers(before) == [write]
         if not is_written or uses.readers(write.output) or creator.op != "TensorListReserve":
-            raise TangledError("keeps a list that it does not simply fill")
+            raise NotStreamableError("keeps a list that it does not simply fill")
         size = facts[creator.inputs[1]].scalar()
-        if counters.get(write.inputs[1]) == found.first and size in (length, 0):
+        if counters.get(write.inputs[1]) == found.first_step and size in (length, 0):
             found.outputs.append(position)
-        elif facts[write.inputs[1]].scalar() == 0 and size == 1 and not found.first:
+        elif facts[write.inputs[1]].scalar() == 0 and size == 1 and not found.first_step:
             found.latest.append(position)
         else:
-            raise TangledError("does not write one step in each iteration")
+            raise NotStreamableError("does not write one step in each iteration")
 
 
 def normalize_loops(module: Module, probe: Probe) -> bool:
@@ -117,13 +117,13 @@ def normalize_loops(module: Module, probe: Probe) -> bool:
     for node in (each for each in module.graph.body.nodes if each.op in WHILES):
         try:
             found.append(read_loop(node, probe.facts))
-        except TangledError:
+        except NotStreamableError:
             continue
     uses = Uses(module.graph)
     with Rewriter(module, module.graph) as rewriter:
         for each in found:
             b = rewriter.before(each.loop.node)
-            if not each.first or _start_at_zero(each, b, probe.facts, uses):
+            if not each.first_step or _start_at_zero(each, b, probe.facts, uses):
                 _normalize(each, b)
         for node in module.graph.body.nodes if found else ():
             is_row = node.op == "TensorListGetItem" and probe.facts[node.inputs[1]].scalar() == 0
@@ -150,13 +150,13 @@ def _normalize(found: StepLoop, b: Builder) -> None:
         write = results[position].node
         write.inputs[1] = arguments[counter]
         write.attrs = write.attrs.without("resize_if_index_out_of_bounds")
-        reserve_again(loop, position, loop.node.inputs[bound], b)
+        resize_list(loop, position, loop.node.inputs[bound], b)
     with loop.in_condition() as inner:
         tested = loop.condition.arguments
         loop.condition.body.results[0] = inner.less(tested[counter], tested[bound])
 
 
-def reserve_again(loop: Loop, position: int, length: Value, b: Builder) -> None:
+def resize_list(loop: Loop, position: int, length: Value, b: Builder) -> None:
     old = loop.node.inputs[position].node
     new = b.node(old.op, [old.inputs[0], length], [old.output.type], **old.attrs)
     loop.node.inputs[position] = new.output
@@ -172,7 +172,7 @@ def _start_at_zero(found: StepLoop, b: Builder, facts: Analysis, uses: Uses) -> 
         start = node.inputs[position].node
         if start.op == "TensorListGetItem" and facts[start.inputs[1]].scalar() == 0:
             rows[position] = sequences.get(start.inputs[0])
-        elif uses.is_used(node.outputs[position]) or not _only_counts(found, position):
+        elif uses.is_used(node.outputs[position]) or not _is_only_an_index(found, position):
             return False
     sources = {}
     for position in found.outputs:
@@ -185,12 +185,12 @@ def _start_at_zero(found: StepLoop, b: Builder, facts: Analysis, uses: Uses) -> 
         return False
     started = loop.carry(b.value(0.0))
     with loop.in_body() as inner:
-        goes_on = inner.op("Greater", loop.body.arguments[started], 0.5, to=BOOL)
+        has_started = inner.op("Greater", loop.body.arguments[started], 0.5, to=BOOL)
         results[started] = inner.value(np.ones((), np.float32))
         for position, row in rows.items():
             assert row
             new = results[position]
-            results[position] = inner.op("SelectV2", goes_on, new, row, to=new.type.dtype)  # type: ignore[arg-type]
+            results[position] = inner.op("SelectV2", has_started, new, row, to=new.type.dtype)  # type: ignore[arg-type]
             node.inputs[position] = b.op("ZerosLike", node.inputs[position])
     for position, state in sources.items():
         results[position].node.inputs[2] = results[state]
@@ -198,11 +198,11 @@ def _start_at_zero(found: StepLoop, b: Builder, facts: Analysis, uses: Uses) -> 
     return True
 
 
-def _only_counts(found: StepLoop, position: int) -> bool:
+def _is_only_an_index(found: StepLoop, position: int) -> bool:
     """Whether the value does nothing but say which step is read and written."""
     body = found.loop.body
-    own = {*found.reads, *(body.body.results[each].node for each in found.outputs)}
+    accesses = {*found.reads, *(body.body.results[each].node for each in found.outputs)}
     increment = body.body.results[position]
     uses = Uses(body)
     readers = set(uses.readers(body.arguments[position])) - {increment.node}
-    return readers <= own and not uses.readers(increment)
+    return readers <= accesses and not uses.readers(increment)

@@ -33,15 +33,15 @@ class StreamRecurrences(LowerRecurrences):
     steps: int | None = option(None, "the steps in a piece, where input-shape leaves them open")
 
     def run(self, module: Module, context: Context) -> None:
-        pieces = self._pin_shapeless_inputs(module, context)
-        self.find_layers(module, context, self.writer(module, context, _Holder))
+        chunk_shapes = self._pin_shapeless_inputs(module, context)
+        self.find_layers(module, context, self.writer(module, context, _DeferringWriter))
         if any(node.op == HELD_LAYER for each in module.functions for node in walk(each)):
             raise PreliteError("cannot stream a layer inside a function, a branch or a loop")
         streamer = Streamer(module, context)
         streamer.rewrite()
         Simplify().run(module, context)
-        PinShapes(input_shape=pieces).pin_inputs(module, context)
-        streamer.close_inputs(self.steps)
+        PinShapes(input_shape=chunk_shapes).pin_inputs(module, context)
+        streamer.fix_chunk_size(self.steps)
         PinShapes().run(module, context)
         analysis, uses = analyze(module, context), Uses(module.graph)
         writer = self.writer(module, context, LayerWriter)
@@ -69,7 +69,7 @@ class StreamRecurrences(LowerRecurrences):
         return InputShapes.of(given)
 
 
-class _Holder(LayerWriter):
+class _DeferringWriter(LayerWriter):
     def write(
         self, layer: Recurrence, builder: Builder, unfusable: str = "", where: str = ""
     ) -> dict[Output, Value]:

@@ -5,48 +5,48 @@ from fractions import Fraction
 
 from prelite_passes.ir import Node, Value
 
-LATE = "needs the last step, which a window that looks ahead gives late"
+LAST_STEP_IS_LATE = "needs the last step, which a window that looks ahead gives late"
 
 
 @dataclass(frozen=True)
-class Clock:
+class Timing:
     """How a value's steps in the stream relate to its steps in the model."""
 
     rate: Fraction = Fraction(1)
     """Its steps for each of the input's."""
     lag: int = 0
     """The stream gives this many before the model's first. Below 0, it skips a padding's zeros."""
-    short: int = 0
+    shortfall: int = 0
     """The model gives this many fewer than `rate` says."""
     history: Fraction = Fraction(0)
     """The input steps that the windows on the way look back on."""
-    anchor: Node | None = None
+    boundary_op: Node | None = None
     """The first op that makes it depend on where the signal began."""
 
     @property
     def delay(self) -> int:
         """The model's last steps, which the stream has yet to give."""
-        return self.lag - self.short
+        return self.lag - self.shortfall
 
-    def later(self, steps: int) -> "Clock":
+    def delayed(self, steps: int) -> "Timing":
         return replace(self, lag=self.lag + steps, history=self.history + steps / self.rate)
 
-    def anchored_at(self, node: Node) -> "Clock":
-        return replace(self, anchor=self.anchor or node)
+    def with_boundary_op(self, node: Node) -> "Timing":
+        return replace(self, boundary_op=self.boundary_op or node)
 
-    def scaled(self, factor: Fraction) -> "Clock":
-        lag, short = int(self.lag * factor), -((-self.short * factor) // 1)
-        return replace(self, rate=self.rate * factor, lag=lag, short=short)
+    def scaled(self, factor: Fraction) -> "Timing":
+        lag, shortfall = int(self.lag * factor), -((-self.shortfall * factor) // 1)
+        return replace(self, rate=self.rate * factor, lag=lag, shortfall=shortfall)
 
 
 @dataclass(frozen=True)
-class Timed:
+class PerStep:
     """One entry for each step, along `axis`."""
 
     axis: int
     merged_from: Value | None = None
     """If set, axis 0 runs over both of this value's first axes, the batch and the time."""
-    clock: Clock = field(default=Clock(), compare=False)
+    timing: Timing = field(default=Timing(), compare=False)
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Summary:
 
 
 @dataclass(frozen=True)
-class Tangled:
+class NotStreamable:
     """It depends on steps in a way that pieces would change."""
 
     node: Node
@@ -68,16 +68,16 @@ class Tangled:
     """It is made from the first step alone, so any piece gives its shape."""
 
 
-Timing = Timed | Summary | Tangled
+Dependence = PerStep | Summary | NotStreamable
 
 
-class TangledError(Exception):
+class NotStreamableError(Exception):
     """Its text follows the op's name in a refusal."""
 
     def __init__(self, reason: str = "is not known to treat each step by itself") -> None:
         super().__init__(reason)
 
 
-class FirstStepError(TangledError):
+class FirstStepError(NotStreamableError):
     def __init__(self) -> None:
         super().__init__("takes the signal's first step")

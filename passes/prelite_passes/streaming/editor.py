@@ -15,13 +15,13 @@ from prelite_passes.streaming.probe import Probe
 class State:
     name: str
     owner: Node
-    given: Value
-    returned: Value
-    is_kept: bool = False
+    input: Value
+    output: Value
+    was_variable: bool = False
     """Whether the source kept it from one call to the next."""
 
 
-class Memory:
+class NodeEditor:
     """Builds what goes in ahead of one node."""
 
     def __init__(
@@ -31,42 +31,42 @@ class Memory:
         self.rewriter = rewriter
         self._node, self._probe, self._states = node, probe, states
         self._batch = batch
-        self.originals = list(node.inputs)
-        self._unkept: dict[Value, tuple[str, Value]] = {}
+        self.original_inputs = list(node.inputs)
+        self._awaiting_update: dict[Value, tuple[str, Value]] = {}
 
-    def with_past(self, position: int, axis: int, count: int) -> None:
+    def prepend_past(self, position: int, axis: int, count: int) -> None:
         """Put the `count` steps before them in front of an operand's steps."""
-        shape = self._probe.opened(self.originals[position], axis, count)
+        shape = self._probe.open_shape(self.original_inputs[position], axis, count)
         inputs = self._node.inputs
-        inputs[position] = self._joined(inputs[position], shape, axis, "past")
+        inputs[position] = self._with_past(inputs[position], shape, axis, "past")
 
     def delay(self, position: int, axis: int, count: int) -> None:
-        self.with_past(position, axis, count)
+        self.prepend_past(position, axis, count)
         self.cut(position, axis, 0, -count)
 
     def cut(self, position: int, axis: int, start: int, stop: int) -> None:
         self._node.inputs[position] = self.sliced(self._node.inputs[position], axis, start, stop)
 
-    def silence_warm_up(self, position: int, axis: int, lag: int) -> None:
+    def zero_warm_up(self, position: int, axis: int, lag: int) -> None:
         """Zeros stand for the steps before the first, as the model's padding has them."""
         if lag > 0:
             b, value = self.builder, self._node.inputs[position]
-            rank = len(self._probe.shape(self.originals[position]))
-            is_real = self.along(self.real_steps(value, axis, lag), axis, rank)
+            rank = len(self._probe.shape(self.original_inputs[position]))
+            is_valid = self.along(self.valid_steps(value, axis, lag), axis, rank)
             dtype = value.type.dtype
             assert isinstance(dtype, DType)
             zero = np.zeros((), dtype.numpy)
-            self._node.inputs[position] = b.op("SelectV2", is_real, value, zero, to=dtype)
+            self._node.inputs[position] = b.op("SelectV2", is_valid, value, zero, to=dtype)
 
-    def real_steps(self, value: Value, axis: int, lag: int, past: int = 0) -> Value:
+    def valid_steps(self, value: Value, axis: int, lag: int, past: int = 0) -> Value:
         """False for the first `lag` steps, and for the `past` ones before the stream's start.
 
         Unlike a counter, delayed ones survive quantization.
         """
         b = self.builder
         ones = b.fill([self.size(value, axis)], np.ones((), np.float32))
-        late = self.sliced(self._joined(ones, (past + lag,), 0, "started"), 0, 0, -lag)
-        return b.op("Greater", late, 0.5, to=BOOL)
+        delayed = self.sliced(self._with_past(ones, (past + lag,), 0, "started"), 0, 0, -lag)
+        return b.op("Greater", delayed, 0.5, to=BOOL)
 
     def along(self, vector: Value, axis: int, rank: int) -> Value:
         return self.builder.op("Reshape", vector, [-1 if at == axis else 1 for at in range(rank)])
@@ -74,15 +74,15 @@ class Memory:
     def new_state(self, like: Value, shape: tuple[int | None, ...], role: str) -> Value:
         """What `keep` was given in the call before, and zeros at first."""
         b, dtype = self.builder, like.type.dtype
-        scopes = [part for part in self._node.name.split("/") if not _OPS_OWN.match(part)]
+        scopes = [part for part in self._node.name.split("/") if not _NON_LAYER_SCOPE.match(part)]
         name = f"{(scopes[-2:] or ['steps'])[0]}_{role}"
         given = placeholder(b.names.fresh(name), Type(FLOAT32 if dtype == BOOL else dtype, shape))
         value = b.op("Greater", given, 0.5, to=BOOL, shape=shape) if dtype == BOOL else given
-        self._unkept[value] = name, given
+        self._awaiting_update[value] = name, given
         return value
 
-    def keep(self, state: Value, value: Value) -> None:
-        b, (name, given) = self.builder, self._unkept.pop(state)
+    def update_state(self, state: Value, value: Value) -> None:
+        b, (name, given) = self.builder, self._awaiting_update.pop(state)
         value = b.op("Cast", value, to=FLOAT32) if value.type.dtype == BOOL else value
         self._states.append(State(name, self._node, given, b.identity(value)))
 
@@ -93,8 +93,8 @@ class Memory:
         """The shape of one of the model's values, with -1 for its steps."""
         sizes: list[Value | int] = []
         for at, size in enumerate(self._probe.shape(value)):
-            if (times := self._probe.batches_in(size)) and at != axis:
-                sizes.append(self.builder.op("Mul", self._batch, times, shape=()))
+            if (factor := self._probe.batch_factor(size)) and at != axis:
+                sizes.append(self.builder.op("Mul", self._batch, factor, shape=()))
             else:
                 sizes.append(-1 if at == axis else size)
         return self.builder.vector(sizes)
@@ -106,18 +106,20 @@ class Memory:
         bounds, masks = slice_operands([*[slice(None)] * axis, slice(start or None, stop or None)])
         return self.builder.node("StridedSlice", [value, *bounds], [_bare(value)], **masks).output
 
-    def _joined(self, value: Value, shape: tuple[int | None, ...], axis: int, role: str) -> Value:
+    def _with_past(
+        self, value: Value, shape: tuple[int | None, ...], axis: int, role: str
+    ) -> Value:
         if not (count := shape[axis]):
             return value
-        b, is_flags = self.builder, value.type.dtype == BOOL
-        steps = b.op("Cast", value, to=FLOAT32) if is_flags else value
+        b, is_boolean = self.builder, value.type.dtype == BOOL
+        steps = b.op("Cast", value, to=FLOAT32) if is_boolean else value
         given = self.new_state(steps, shape, role)
         joined = b.op("ConcatV2", given, steps, axis)
-        self.keep(given, self.sliced(joined, axis, -count, 0))
-        return b.op("Greater", joined, 0.5, to=BOOL) if is_flags else joined
+        self.update_state(given, self.sliced(joined, axis, -count, 0))
+        return b.op("Greater", joined, 0.5, to=BOOL) if is_boolean else joined
 
 
-_OPS_OWN = re.compile(r"(Stateful)?PartitionedCall|Conv2D$|Pad$")
+_NON_LAYER_SCOPE = re.compile(r"(Stateful)?PartitionedCall|Conv2D$|Pad$")
 
 
 def placeholder(name: str, type: Type) -> Value:

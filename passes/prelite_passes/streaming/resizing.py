@@ -1,0 +1,42 @@
+"""Ops that change the size of a picture, whose batch, height or width is the time."""
+
+from fractions import Fraction
+
+from prelite_passes.ir import Value
+from prelite_passes.streaming.dependence import NotStreamableError, PerStep
+from prelite_passes.streaming.editor import NodeEditor
+from prelite_passes.streaming.site import Site
+from prelite_passes.streaming.windows import require_channels_last
+
+
+def resize(site: Site) -> PerStep:
+    node, axis = site.node, site.first.axis
+    site.align()
+    if axis == 0:
+        return site.first
+    require_channels_last(site)
+    shape = site.probe.shape(node.output)
+    factor, rest = divmod(shape[axis], site.shape[axis])
+    repeats = node.op == "ResizeNearestNeighbor" and not node.attrs.get("align_corners")
+    if rest or not (factor == 1 or repeats):
+        raise NotStreamableError("interpolates between steps")
+    if site.probe.fixed_values(node.inputs[1])[axis - 1] and not site.probe.steps:
+        raise NotStreamableError("stretches the signal to a fixed length")
+
+    def set_size(editor: NodeEditor) -> None:
+        b = editor.builder
+        sizes: list[Value | int] = list(shape)
+        sizes[axis] = b.op("Mul", editor.size(node.inputs[0], axis), factor, shape=())
+        node.inputs[1] = b.vector(sizes[1:3])
+
+    site.edits.append(set_size)
+    return site.change_rate(Fraction(factor))
+
+
+def shuffle_pixels(site: Site) -> PerStep:
+    site.align()
+    if site.first.axis == 0:
+        return site.first
+    require_channels_last(site)
+    block = Fraction(site.node.attrs["block_size"])
+    return site.change_rate(block if site.node.op == "DepthToSpace" else 1 / block)

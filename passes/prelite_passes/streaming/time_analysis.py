@@ -1,0 +1,152 @@
+"""Following the time axis through a graph, to prove that no step depends on a much later one."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from prelite_passes.ir import Module, Node, Uses, Value
+from prelite_passes.ir.opcodes import HELD_LAYER, IDENTITIES, WHILES
+from prelite_passes.ir.traversal import in_execution_order
+from prelite_passes.streaming import (
+    layout,
+    pointwise,
+    pooling,
+    recurrences,
+    resizing,
+    slicing,
+    windows,
+)
+from prelite_passes.streaming.dependence import (
+    Dependence,
+    FirstStepError,
+    NotStreamable,
+    NotStreamableError,
+    PerStep,
+    Summary,
+    Timing,
+)
+from prelite_passes.streaming.probe import Probe
+from prelite_passes.streaming.site import Edit, Site
+
+_WINDOW_RULES = {
+    **dict.fromkeys(("Pad", "PadV2", "MirrorPad"), windows.pad),
+    **dict.fromkeys(("Conv2D", "DepthwiseConv2dNative", "Conv3D"), windows.convolution),
+    **dict.fromkeys(("MaxPool", "AvgPool", "MaxPool3D", "AvgPool3D"), pooling.pool),
+    **dict.fromkeys(("ResizeNearestNeighbor", "ResizeBilinear"), resizing.resize),
+    **dict.fromkeys(("DepthToSpace", "SpaceToDepth"), resizing.shuffle_pixels),
+    "Conv2DBackpropInput": windows.transposed_convolution,
+}
+_STATEFUL_RULES = {HELD_LAYER: recurrences.layer, **dict.fromkeys(WHILES, recurrences.loop)}
+
+
+class TimeAnalysis:
+    """`timings` has nothing for a value that does not depend on the steps."""
+
+    def __init__(
+        self, module: Module, probe: Probe, axes: Mapping[Value, int], offset: int = 0
+    ) -> None:
+        """The stream has had `lead_in` steps before the first one of the model's window."""
+        self.probe, self._uses = probe, Uses(module.graph)
+        start = Timing(lag=offset, shortfall=offset)
+        self.dependences: dict[Value, Dependence] = {
+            v: PerStep(a, timing=start) for v, a in axes.items()
+        }
+        self.edits: dict[Node, list[Edit]] = {}
+        self._merged_axes: dict[Value, int] = {}
+        for node in in_execution_order(module.graph.body):
+            operands = [self.dependences.get(value) for value in node.inputs]
+            if node.op == "IdentityN":
+                self.dependences.update(
+                    {v: t for v, t in zip(node.outputs, operands, strict=True) if t}
+                )
+            elif any(operands) and node.op not in ("Shape", "Rank"):
+                found = zip(node.outputs, self._infer(node, operands), strict=False)
+                self.dependences.update(
+                    {value: dependence for value, dependence in found if dependence}
+                )
+
+    def _infer(self, node: Node, operands: list[Dependence | None]) -> Sequence[Dependence | None]:
+        count = len(node.outputs)
+        if refusals := [each for each in operands if isinstance(each, NotStreamable)]:
+            if all(
+                isinstance(t, NotStreamable) and t.is_first_step for t in filter(None, operands)
+            ):
+                return [None if node.op in ("ZerosLike", "OnesLike") else refusals[0]] * count
+            return [replace(refusals[0], is_first_step=False)] * count
+        if node.op == "Sum" and self._sums_zeros_over_time(node, operands[0]):
+            return [None]
+        sequences = {at: each for at, each in enumerate(operands) if isinstance(each, PerStep)}
+        summaries = [each for each in operands if isinstance(each, Summary)]
+        if not sequences:
+            history = max(each.history for each in summaries)
+            return [Summary(all(each.slides for each in summaries), history)] * count
+        if summaries:
+            return [NotStreamable(node, "mixes each step with what later steps give")] * count
+        self._merged_axes |= {node.inputs[at]: each.axis for at, each in sequences.items()}
+        site = Site(node, sequences, self.probe, self._merged_axes)
+        try:
+            rule = _STATEFUL_RULES.get(node.op)
+            found = rule(site) if rule else [self._apply_rule(site)] * count
+        except NotStreamableError as error:
+            return [NotStreamable(node, str(error), isinstance(error, FirstStepError))] * count
+        self.edits[node] = site.edits
+        return found[:1] if node.op.startswith("FusedBatchNorm") else found  # Then come statistics.
+
+    def _apply_rule(self, site: Site) -> Dependence:
+        node, has_one_sequence = site.node, len(site.sequences) == 1
+        if (
+            has_one_sequence
+            and node.op in _WINDOW_RULES
+            and site.position == 2 * ("Backprop" in node.op)
+        ):
+            return _WINDOW_RULES[node.op](site)
+        if (
+            has_one_sequence
+            and site.position == 0
+            and (dependence := self._apply_time_axis_rule(site))
+        ):
+            return dependence
+        if node.op not in pointwise.ZERO_PRESERVING:
+            site.align()
+        if dependence := pointwise.output_dependence(site):
+            return dependence
+        raise NotStreamableError
+
+    def _apply_time_axis_rule(self, site: Site) -> Dependence | None:
+        node, axis = site.node, site.first.axis
+        if node.op in ("StridedSlice", "Slice"):
+            return slicing.cut(site)
+        if node.op == "TensorListStack":
+            site.edits.append(lambda _: node.attrs.update(num_elements=-1))
+            return site.first
+        if node.op == "Reshape":
+            return layout.reshape(site, is_flatten=self._feeds_matmul(node.output))
+        if node.op == "ReverseSequence" and node.attrs.get("seq_dim") == axis:
+            raise NotStreamableError("runs backwards in time")
+        if node.op == "Squeeze":
+            dropped = node.attrs.get("squeeze_dims") or ()
+            acts_on_time = axis in [each % len(site.shape) for each in dropped]
+        else:
+            has_axes = node.op in ("ReverseV2", "GatherV2", "Cumsum", *pointwise.REDUCING)
+            acts_on_time = has_axes and axis in self.probe.axes(node.inputs[-1], len(site.shape))
+        if not acts_on_time:
+            return None
+        if node.op == "ReverseV2":
+            raise NotStreamableError("runs backwards in time")
+        if node.op == "Cumsum":
+            return recurrences.running_sum(site)
+        return windows.frames(site) if node.op == "GatherV2" else layout.head(site)
+
+    def _sums_zeros_over_time(self, node: Node, dependence: Dependence | None) -> bool:
+        """As Keras 2 does to shape an initial state."""
+        if node.inputs[0].node.op != "ZerosLike" or not isinstance(dependence, PerStep):
+            return False
+        return (
+            self.probe.facts[node.inputs[1]].scalar() == dependence.axis
+            and not dependence.merged_from
+        )
+
+    def _feeds_matmul(self, value: Value) -> bool:
+        return any(
+            self._feeds_matmul(each.outputs[0]) if each.op in IDENTITIES else "MatMul" in each.op
+            for each in self._uses.readers(value)
+        )
