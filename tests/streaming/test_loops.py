@@ -1,4 +1,4 @@
-"""Loops that are no known cell, streamed and held against TensorFlow on the whole signal."""
+"""These tests stream custom loops, and compare them with TensorFlow on the whole signal."""
 
 import keras
 import numpy as np
@@ -106,8 +106,8 @@ def test_time_may_be_the_first_axis(tmp_path):
     runner = Interpreter(model_content=result.content).get_signature_runner()
     details, signal = runner.get_input_details(), normal(6, 1, 3)
     states = {name: np.zeros(details[name]["shape"], "float32") for name in stream.states}
-    for piece, want in zip(np.split(signal, 3), np.split(scan(signal), 3), strict=True):
-        results = runner(x=piece, **states)
+    for chunk, want in zip(np.split(signal, 3), np.split(scan(signal), 3), strict=True):
+        results = runner(x=chunk, **states)
         states = {name: results.pop(name) for name in states}
         np.testing.assert_allclose(*results.values(), want, atol=1e-5)
 

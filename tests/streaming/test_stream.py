@@ -58,8 +58,8 @@ def test_single_steps_and_blocks_equal_the_whole_sequence(library, tmp_path):
     x = oracle.normal(2, STEPS, 3)
     x[0, 20:23] = 0
     for length in 1, 7:
-        pieces = [each["y"] for each in stream(result.content, x, length)]
-        np.testing.assert_allclose(np.concatenate(pieces, 1), model(x)["y"], 0, 1e-4)
+        chunks = [each["y"] for each in stream(result.content, x, length)]
+        np.testing.assert_allclose(np.concatenate(chunks, 1), model(x)["y"], 0, 1e-4)
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +97,7 @@ def test_a_stream_starts_from_zeros_whatever_the_initial_state(by_hand):
         ("flat", "no LSTM, GRU or simple RNN"),
     ],
 )
-def test_what_pieces_would_change_is_refused(by_hand, name, message):
+def test_what_chunks_would_change_is_refused(by_hand, name, message):
     with pytest.raises(PreliteError, match=message):
         prelite.convert(by_hand, signatures=[name], streaming=True, verify=False)
 

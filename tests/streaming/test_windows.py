@@ -1,4 +1,4 @@
-"""Convolutions, pooling, framing and heads, streamed and held against Keras on the whole signal."""
+"""These tests stream windows and heads, and compare them with Keras on the whole signal."""
 
 import numpy as np
 import pytest
@@ -40,7 +40,7 @@ def random_layer(random):
 
 
 @pytest.mark.parametrize("seed", range(16))
-def test_a_random_network_streams_in_random_pieces(seed):
+def test_a_random_network_streams_in_random_chunks(seed):
     random = np.random.default_rng(seed)
     steps, stack = [None, 216][seed % 2], [random_layer(random) for _ in range(3)]
     model = network((steps, 4), *stack[:2], causal(), stack[2])
@@ -204,7 +204,7 @@ def test_a_head_answers_for_the_latest_window(head):
 @pytest.mark.parametrize(
     ("steps", "stack", "message"),
     [
-        (12, lambda: [causal(), layers.GlobalAvgPool1D()], "pads or starts afresh"),
+        (12, lambda: [causal(), layers.GlobalAvgPool1D()], "pads or starts from an initial"),
         (None, lambda: [layers.Conv1D(2, 2), layers.GlobalAvgPool1D()], "does not fix their"),
         (12, lambda: [layers.Conv1D(2, 3, padding="same"), layers.GRU(2)], "needs the last step"),
         (12, lambda: [layers.Conv1D(2, 2), layers.LayerNormalization(1)], "mixes each step"),
@@ -215,8 +215,8 @@ def test_what_would_be_inexact_is_refused(steps, stack, message):
         convert(network((steps, 3), *stack()), verify=False)
 
 
-def test_a_piece_has_to_fit_the_strides():
-    with pytest.raises(prelite.PreliteError, match="a piece of 6") as failure:
+def test_a_chunk_has_to_fit_the_strides():
+    with pytest.raises(prelite.PreliteError, match="a chunk of 6 steps") as failure:
         convert(network((None, 3), layers.Conv1D(2, 4, 4)), input_shapes={"x": (1, 6, 3)})
     assert "4 steps, or 8" in failure.value.hint
 
@@ -236,7 +236,7 @@ def test_the_file_can_hold_the_state(runtime, mode):
     step = interpreter.get_signature_runner("serving_default")
     (warm_up,) = stream.warm_up.values()
     for signal in signals[: 1 if runtime == "micro" else 2, None]:
-        outputs = [step(x=piece)["output_0"] for piece in np.split(signal, 15, 1)]
+        outputs = [step(x=chunk)["output_0"] for chunk in np.split(signal, 15, 1)]
         got = np.concatenate(outputs, 1)[:, warm_up:]
         np.testing.assert_allclose(got, model(signal), atol=0.06 if mode else 1e-5)
         if runtime != "micro":

@@ -1,4 +1,7 @@
-"""Giving a convolution back the dilation that TensorFlow writes as a batch of phases."""
+"""This module restores dilated convolutions, so that the convolution rule can stream them.
+
+TensorFlow writes one as SpaceToBatchND, an ordinary convolution and BatchToSpaceND.
+"""
 
 from prelite_passes.ir import Builder, Module, Node, Rewriter, Type, Value
 from prelite_passes.streaming.probe import Probe
@@ -7,7 +10,7 @@ _CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
 
 
 def restore_dilations(module: Module, probe: Probe) -> bool:
-    """Whether there were any."""
+    """Replace each such chain with a dilated convolution, and return whether there was any."""
     chains = filter(None, map(_chain, module.graph.body.nodes))
     found = [
         (chain, amounts) for chain in chains if (amounts := _dilations_and_padding(chain, probe))
@@ -20,7 +23,10 @@ def restore_dilations(module: Module, probe: Probe) -> bool:
 
 
 def _chain(last: Node) -> list[Node]:
-    """From SpaceToBatchND to BatchToSpaceND. A 1-D convolution has an axis added in between."""
+    """Return the nodes from a SpaceToBatchND to `last`, or none if they are not such a chain.
+
+    A 1-D convolution stands between an ExpandDims and a Squeeze.
+    """
     chain = [last]
     while last.op == "BatchToSpaceND" and len(chain) < 5 and chain[0].inputs:
         chain.insert(0, chain[0].inputs[0].node)
@@ -33,7 +39,10 @@ def _chain(last: Node) -> list[Node]:
 def _dilations_and_padding(
     chain: list[Node], probe: Probe
 ) -> tuple[list[int], list[list[int]]] | None:
-    """The dilations, and the padding less what was only added to fill the last phase."""
+    """Return the chain's dilations and padding, or None if it is not a dilated convolution.
+
+    The padding excludes what only rounds the length up to a multiple of the dilation.
+    """
     first, middle, last = chain[0], chain[len(chain) // 2], chain[-1]
     arrays = [probe.facts[v].array for v in (*first.inputs[1:], *last.inputs[1:])]
     block, padding, output_block, crops = (None if a is None else a.tolist() for a in arrays)

@@ -1,4 +1,4 @@
-"""Ops that regroup the steps, and heads that take the model's whole window."""
+"""These are the streaming rules for reshapes, and for heads that read the whole window."""
 
 import math
 from fractions import Fraction
@@ -15,7 +15,7 @@ from prelite_passes.streaming.windows import MAX_STATE_STEPS
 
 
 def head(site: Site) -> Summary:
-    """A ring buffer holds the latest window."""
+    """Stream an op that reads all steps at once, by keeping the latest window in a ring buffer."""
     site.require_separate_time_axis()
     site.align()
     position, axis, timing = site.position, site.first.axis, site.first.timing
@@ -25,9 +25,9 @@ def head(site: Site) -> Summary:
         )
     if boundary := timing.boundary_op:
         raise NotStreamableError(
-            f"takes the whole window, and {boundary.op} '{boundary.name}' pads or starts "
-            "afresh at the window's edge. That edge moves with each step, so no earlier result "
-            "could be kept"
+            f"takes the whole window, but {boundary.op} '{boundary.name}' pads or starts from an "
+            "initial state at the window's edge. That edge moves with each step, so earlier "
+            "results cannot be reused"
         )
     require_no_delay(site)
     length = site.shape[axis]
@@ -37,19 +37,16 @@ def head(site: Site) -> Summary:
 
 
 def require_no_delay(site: Site) -> None:
+    """Refuse an op that needs the model's last step if the stream produces that step late."""
     if site.first.timing.delay:
         raise NotStreamableError(LAST_STEP_IS_LATE)
 
 
 def reshape(site: Site, *, is_flatten: bool) -> PerStep | Summary:
-    """What is before the time axis stays before it, or else the batch merges with the time."""
+    """Stream a Reshape that flattens the window, merges batch and time, or regroups steps."""
     site.align()
-    node, sequence, before, after = (
-        site.node,
-        site.first,
-        site.shape,
-        site.probe.shape(site.node.output),
-    )
+    node, sequence = site.node, site.first
+    before, after = site.shape, site.probe.shape(node.output)
     is_one_row = after == (before[0], math.prod(before[1:]))
     if is_flatten and is_one_row and sequence.axis and sequence.merged_from is None:
         return head(site)
@@ -63,6 +60,10 @@ def reshape(site: Site, *, is_flatten: bool) -> PerStep | Summary:
 
 
 def _merge_with_batch(site: Site, after: tuple[int, ...]) -> PerStep | None:
+    """Follow a reshape that merges the batch and time axes, keeps them merged or splits them.
+
+    Return None if they are separate both before and after it.
+    """
     sequence, before = site.first, site.shape
     if (source := sequence.merged_from) is None:
         merges = sequence.axis < 2 <= len(before) and len(after) > 1
@@ -80,7 +81,7 @@ def _merge_with_batch(site: Site, after: tuple[int, ...]) -> PerStep | None:
 
 
 def _regroup(site: Site, after: tuple[int, ...]) -> PerStep:
-    """Several steps may become one, or one several."""
+    """Follow a reshape that keeps the steps, joins several into one or splits one into several."""
     axis, before = site.first.axis, site.shape
     outer, steps = math.prod(before[:axis]), before[axis]
     places = [at for at in range(len(after)) if math.prod(after[:at]) == outer]

@@ -1,6 +1,7 @@
-"""Writing `tf.signal.overlap_and_add` as a sum of shifted segments, which the timeline can follow.
+"""This module rewrites `tf.signal.overlap_and_add` as a sum of shifted segments.
 
-TensorFlow shifts the segments by regrouping a padded tensor with rows that are one frame shorter.
+TensorFlow shifts the segments by reshaping a padded tensor into rows that are one frame shorter.
+The time analysis cannot follow that reshape, but it can follow a Pad.
 """
 
 from functools import reduce
@@ -16,7 +17,7 @@ _CHAIN_OPS = ("Pad", "Reshape", "Transpose", "Reshape", "StridedSlice", "Reshape
 
 
 def restore_overlaps(module: Module, probe: Probe) -> bool:
-    """Whether there were any."""
+    """Rewrite each overlap-add in the graph, and return whether there was any."""
     found = False
     with Rewriter(module, module.graph) as rewriter:
         for chain in filter(None, map(_chain, module.graph.body.nodes)):
@@ -32,6 +33,7 @@ def restore_overlaps(module: Module, probe: Probe) -> bool:
 
 
 def _chain(last: Node) -> list[Node]:
+    """Return the nodes that end in `last` if they have the ops of an overlap-add, or else none."""
     chain = [last]
     while chain[0].op == _CHAIN_OPS[-len(chain)]:
         if len(chain) == len(_CHAIN_OPS):
@@ -41,7 +43,7 @@ def _chain(last: Node) -> list[Node]:
 
 
 def _segments(chain: list[Node], probe: Probe) -> tuple[int, int]:
-    """How many a frame has, and their length."""
+    """Return the number and length of a frame's segments. Raise if this is not an overlap-add."""
     pad, split, transpose, _, cut, _, total = chain
     shapes = [probe.shape(pad.inputs[0]), *(probe.shape(node.output) for node in chain)]
     if len(shapes[0]) < 2 or len(shapes[2]) < 3:
@@ -68,6 +70,8 @@ def _segments(chain: list[Node], probe: Probe) -> tuple[int, int]:
 def _shifted_sum(
     b: Builder, frames: Value, shape: tuple[int, ...], segments: int, hop: int
 ) -> Value:
+    """Split each frame into segments, delay the nth segment by n frames, and add them up."""
+
     def padded(value: Value, in_time: list[int], in_frame: int = 0) -> Value:
         amounts = [*[[0, 0]] * (len(shape) - 2), in_time, [0, in_frame]]
         return b.op("Pad", value, np.array(amounts, np.int32))

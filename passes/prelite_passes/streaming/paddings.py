@@ -1,4 +1,4 @@
-"""Making a Pad of zeros that a model joins to a signal by hand."""
+"""This module rewrites a concatenation of a signal with zeros as a Pad, which can stream."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from prelite_passes.streaming.probe import Probe
 
 
 def restore_paddings(module: Module, probe: Probe) -> bool:
-    """Whether there were any."""
+    """Rewrite each such concatenation, and return whether there was any."""
     found = False
     with Rewriter(module, module.graph) as rewriter:
         for node in (each for each in module.graph.body.nodes if each.op == "ConcatV2"):
@@ -21,6 +21,7 @@ def restore_paddings(module: Module, probe: Probe) -> bool:
 
 
 def _amounts(node: Node, kept: int, probe: Probe) -> np.ndarray | None:
+    """Return the Pad's amounts around operand `kept`, or None if they are not fixed."""
     try:
         rank = len(probe.shape(node.output))
         (axis,) = probe.axes(node.inputs[-1], rank)

@@ -1,4 +1,8 @@
-"""Ops that treat each step by itself, and where they leave the time axis."""
+"""These are the streaming rules for ops that compute each step from that step alone.
+
+Such an op needs no state, so its rule only finds the time axis of the result. A rule returns None
+if the op may mix steps.
+"""
 
 from dataclasses import replace
 
@@ -8,7 +12,7 @@ from prelite_passes.streaming.dependence import PerStep
 from prelite_passes.streaming.site import Site
 
 ZERO_PRESERVING = frozenset({*IDENTITIES, "EnsureShape", "ExpandDims", "Squeeze", "Transpose"})
-"""They keep zeros zero, so a padding that the stream skips may pass through them."""
+"""These ops map zeros to zeros, so padding that the stream omits may stay omitted behind them."""
 REDUCING = REDUCTIONS | {"ArgMax", "ArgMin"}
 _ELEMENTWISE = (
     *UNARY,
@@ -23,6 +27,7 @@ _ALONG_LAST_AXIS = ("Softmax", "LogSoftmax", "FFT", "IFFT", "RFFT", "IRFFT", "LR
 
 
 def output_dependence(site: Site) -> PerStep | None:
+    """Return how the op's results depend on time, or None if the op may mix steps."""
     node, sequences, first = site.node, site.sequences, site.first
     op, inputs, axis, rank = node.op, node.inputs, first.axis, len(site.shape)
     if op in BROADCASTING or op in _ALSO_BROADCASTING:
@@ -54,7 +59,7 @@ def _axes(site: Site) -> list[int]:
 
 
 def _first_operand_rule(site: Site) -> PerStep | None:
-    """An op whose first operand alone is timed."""
+    """Follow the time axis through an op whose first operand is its only sequence."""
     node, sequence, probe, rank = site.node, site.first, site.probe, len(site.shape)
     op, inputs, axis = node.op, node.inputs, sequence.axis
 
@@ -92,6 +97,7 @@ def _first_operand_rule(site: Site) -> PerStep | None:
 
 
 def _along_other_axes(site: Site) -> PerStep | None:
+    """Follow the time axis through an op that streams only if it acts on other axes."""
     node, sequence, probe, rank = site.node, site.first, site.probe, len(site.shape)
     op, inputs, axis = node.op, node.inputs, sequence.axis
     if op in ("SplitV", "ReverseV2", "Cumsum", "Cumprod", "Roll"):
@@ -109,6 +115,7 @@ def _along_other_axes(site: Site) -> PerStep | None:
 
 
 def _broadcast(site: Site) -> PerStep | None:
+    """Follow the time axis if all sequences share it and the other operands broadcast over it."""
     shapes = [site.probe.facts[value].shape for value in site.node.inputs]
     known = [shape for shape in shapes if shape is not None]
     if len(known) < len(shapes):
@@ -121,7 +128,7 @@ def _broadcast(site: Site) -> PerStep | None:
 
 
 def _einsum(site: Site) -> PerStep | None:
-    """The steps need a label of their own, which the result keeps."""
+    """Follow the time axis if its label is on the sequences' time axes alone, and on the result."""
     left, right = site.node.attrs["equation"].replace(" ", "").split("->")
     ranks = [len(site.probe.shape(value)) for value in site.node.inputs]
     *operands, result = (
@@ -141,6 +148,6 @@ def _einsum(site: Site) -> PerStep | None:
 
 
 def _labels(term: str, rank: int) -> list[str | int]:
-    """The axes of an ellipsis are numbered from its end, as they broadcast."""
+    """Return a label for each axis. An ellipsis is numbered from its end, as axes broadcast."""
     before, _, after = term.partition("...")
     return [*before, *range(len(before) + len(after) - rank, 0), *after]

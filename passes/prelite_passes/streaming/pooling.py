@@ -1,4 +1,7 @@
-"""Pooling over time. Its padding is left out of each window, so zeros cannot stand for it."""
+"""This is the streaming rule for pooling.
+
+Pooling ignores its padding instead of reading it as zeros, so the stream has to mask those steps.
+"""
 
 from collections.abc import Sequence
 
@@ -10,6 +13,7 @@ from prelite_passes.streaming.site import Site
 
 
 def pool(site: Site) -> PerStep:
+    """Stream a max or average pooling, by keeping the past steps that its window covers."""
     node, axis, rank = site.node, site.first.axis, len(site.shape)
     if axis == 0:
         site.align()
@@ -52,6 +56,7 @@ def pool(site: Site) -> PerStep:
 def _pooled(
     b: Builder, node: Node, value: Value, axes: Sequence[int], padding: str = "VALID"
 ) -> Value:
+    """Apply the node's pooling to `value` along these axes only."""
     attrs = {
         key: tuple(size if at in axes else 1 for at, size in enumerate(node.attrs[key]))
         for key in ("ksize", "strides")
@@ -60,10 +65,11 @@ def _pooled(
 
 
 def _without_padding(b: Builder, node: Node, axis: int, is_valid: Value) -> Value:
+    """Pool along the time axis, and ignore the steps at which `is_valid` is false."""
     steps, dtype = node.inputs[0], node.output.type.dtype
     assert isinstance(dtype, DType)
     if node.op.startswith("Max"):
-        # Unlike an infinity, the smallest step leaves a quantized range as it is.
+        # Padding becomes the minimum, because minus infinity would ruin the quantized range.
         smallest = b.op("Min", steps, [axis], keep_dims=True)
         return _pooled(b, node, b.op("SelectV2", is_valid, steps, smallest, to=dtype), [axis])
     valid_fraction = _pooled(b, node, b.op("Cast", is_valid, to=dtype), [axis])

@@ -1,4 +1,4 @@
-"""Ops that carry a state from each step to the next: known layers, other loops, running sums."""
+"""These are the streaming rules for recurrent layers, other loops and running sums."""
 
 from dataclasses import replace
 
@@ -26,6 +26,7 @@ from prelite_passes.streaming.step_loops import (
 
 
 def layer(site: Site) -> list[Dependence | None]:
+    """Stream an LSTM, GRU or simple RNN. `Streamer` turns its states into inputs and outputs."""
     if site.position == 0 and site.first.axis == 1:
         return _layer_within_step(site)
     if site.sequences.get(0) != PerStep(0):
@@ -38,11 +39,11 @@ def layer(site: Site) -> list[Dependence | None]:
 
 
 def _layer_within_step(site: Site) -> list[Dependence | None]:
-    """The stream's steps are the layer's batch, as when it runs over a frame's frequencies."""
+    """Stream a layer whose batch axis is the time axis, such as one over a frame's frequencies."""
     node, layer = site.node, layer_of(site.node)
     states = range(1, len(layer.states) + 1)
     if layer.mask or not all(site.probe.is_zero(node.inputs[at]) for at in states):
-        raise NotStreamableError("runs within each step, but has a mask or an initial state")
+        raise NotStreamableError("runs within a single step, and has a mask or an initial state")
     site.sequences = {0: site.first}
     site.align()
 
@@ -55,7 +56,7 @@ def _layer_within_step(site: Site) -> list[Dependence | None]:
 
 
 def _pause_during_warm_up(node: Node, lag: int, editor: NodeEditor) -> None:
-    """The steps before the model's first are masked, so that they leave the state as it is."""
+    """Mask the warm-up steps, so that they do not change the layer's state."""
     b, steps, mask_position = editor.builder, node.inputs[0], len(layer_of(node).states) + 1
     keep = b.op("Reshape", editor.valid_steps(steps, 0, lag), [-1, 1, 1])
     if node.inputs[mask_position:]:
@@ -66,6 +67,7 @@ def _pause_during_warm_up(node: Node, lag: int, editor: NodeEditor) -> None:
 
 
 def _final_state(site: Site) -> Dependence:
+    """Return how a value that is taken after the last step depends on time."""
     timing = site.first.timing
     return (
         NotStreamable(site.node, LAST_STEP_IS_LATE)
@@ -75,6 +77,7 @@ def _final_state(site: Site) -> Dependence:
 
 
 def running_sum(site: Site) -> PerStep:
+    """Stream a Cumsum over time, by keeping the total so far in a state."""
     node, axis = site.node, site.first.axis
     if node.attrs.get("reverse"):
         raise NotStreamableError("runs backwards in time")
@@ -95,6 +98,7 @@ def running_sum(site: Site) -> PerStep:
 
 
 def loop(site: Site) -> list[Dependence | None]:
+    """Stream a While that reads one step per iteration. Its carried values become states."""
     node, found = site.node, read_loop(site.node, site.probe.facts)
     site.require_separate_time_axis()
     if found.first_step:
@@ -128,6 +132,7 @@ def loop(site: Site) -> list[Dependence | None]:
 
 
 def _require_current_step_only(site: Site, found: StepLoop) -> None:
+    """Refuse a loop that reads other steps than the current one, or a table by step number."""
     body = found.loop.body
     uses = Uses(body)
     for position, sequence in site.sequences.items():
@@ -140,7 +145,7 @@ def _require_current_step_only(site: Site, found: StepLoop) -> None:
 
 
 def _run_for_chunk_length(site: Site, found: StepLoop, editor: NodeEditor) -> None:
-    """Run for as many steps as the piece has."""
+    """Make the loop run once for each step of the chunk."""
     loop, b = found.loop, editor.builder
     for position, sequence in site.sequences.items():
         shape = site.probe.open_shape(editor.original_inputs[position], sequence.axis)
@@ -153,7 +158,7 @@ def _run_for_chunk_length(site: Site, found: StepLoop, editor: NodeEditor) -> No
 
 
 def _initialize_states(site: Site, found: StepLoop, states: list[int], editor: NodeEditor) -> None:
-    """Up to the model's first step, these states are what the model starts them with."""
+    """Make the loop use the model's initial values of `states` up to the model's first step."""
     if not states:
         return
     loop, sequence = found.loop, site.first

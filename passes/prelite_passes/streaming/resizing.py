@@ -1,4 +1,4 @@
-"""Ops that change the size of a picture, whose batch, height or width is the time."""
+"""These are the streaming rules for image resizing, where time is the batch, height or width."""
 
 from fractions import Fraction
 
@@ -10,6 +10,7 @@ from prelite_passes.streaming.windows import require_channels_last
 
 
 def resize(site: Site) -> PerStep:
+    """Stream a resize that keeps the number of steps, or repeats each step equally often."""
     node, axis = site.node, site.first.axis
     site.align()
     if axis == 0:
@@ -34,6 +35,7 @@ def resize(site: Site) -> PerStep:
 
 
 def shuffle_pixels(site: Site) -> PerStep:
+    """Stream DepthToSpace or SpaceToDepth, which scales the number of steps by its block size."""
     site.align()
     if site.first.axis == 0:
         return site.first

@@ -1,7 +1,7 @@
-"""Opening the time axis, and making each state an input and an output.
+"""This module opens the time axis of a graph, and makes each state an input and an output.
 
-A state input is the difference from the layer's own initial state, so every stream starts from
-zeros.
+A recurrent layer's state input is the difference from its initial state, so every stream starts
+from zeros.
 """
 
 import math
@@ -37,9 +37,12 @@ _CANONICALIZATIONS = (
     restore_paddings,
     normalize_loops,
 )
+"""These rewrites bring patterns of several ops into forms that the streaming rules know."""
 
 
 class Streamer:
+    """A streamer analyzes the time axis when it is created, and changes the graph in `rewrite`."""
+
     def __init__(self, module: Module, context: Context) -> None:
         self._module, self._context = module, context
         self._layers = [node for node in module.graph.body.nodes if node.op == HELD_LAYER]
@@ -50,15 +53,16 @@ class Streamer:
         self._multiple = self._step_multiple()
         steps = self._time.probe.steps
         if not steps and self._time.probe.length % self._multiple:
-            message = f"cannot follow strides of {self._multiple} through an open number of steps"
+            message = f"cannot stream a total stride of {self._multiple} while the length is open"
             raise PreliteError(message, hint="export the model with a fixed length")
         if steps and steps % self._multiple and all(map(self._slides, module.signatures.values())):
-            # The latest window has to end where a piece does.
+            # The latest window has to end where a chunk ends.
             offset = -steps % self._multiple
             self._time = TimeAnalysis(module, self._time.probe, self._axes, offset)
         self._dependences = self._time.dependences
 
     def rewrite(self) -> None:
+        """Make the graph stream and add the states to its signatures, or raise `PreliteError`."""
         module = self._module
         self._check_streamable()
         for signature in module.signatures.values():
@@ -83,7 +87,10 @@ class Streamer:
             cause = f"the size of the state '{name}' is a multiple of the batch, which is open"
             raise PreliteError(f"cannot stream the model: {cause}", hint="give --batch-size")
         if not self._states and self._multiple == 1:
-            message = "the model has no LSTM, GRU or simple RNN, and no window over time, to stream"
+            message = (
+                "the model has nothing to stream: no LSTM, GRU or simple RNN, "
+                "and no window over time"
+            )
             raise PreliteError(message, hint=_HINT)
         names = Names(k for s in module.signatures.values() for k in (*s.inputs, *s.outputs))
         for state in self._states:
@@ -115,15 +122,21 @@ class Streamer:
         )
 
     def _slides(self, signature: Signature) -> bool:
+        """Return whether every output is the model's answer for the latest window."""
         dependences = (self._time.dependences.get(value) for value in signature.outputs.values())
         return all(isinstance(each, Summary) and each.slides for each in dependences)
 
     def _step_multiple(self) -> int:
+        """Return the smallest chunk size that gives every sequence a whole number of steps."""
         dependences = self._time.dependences.values()
         return math.lcm(*(t.timing.rate.denominator for t in dependences if isinstance(t, PerStep)))
 
     def _find_time(self) -> tuple[dict[Value, int], TimeAnalysis]:
-        """Time is the second axis of the inputs that reach a layer's steps, or else the first."""
+        """Return the time axis of each streamed input, and the analysis for those axes.
+
+        The inputs that feed a recurrent layer's sequence are streamed. Axis 1 is tried before axis
+        0.
+        """
 
         def data_sources(node: Node) -> list[Node]:
             return [] if node.op in ("Shape", HELD_LAYER) else [value.node for value in node.inputs]
@@ -143,14 +156,17 @@ class Streamer:
                 found[-1][1].dependences.get(node.inputs[0]) == PerStep(0) for node in self._layers
             ):
                 return found[-1]
-        # A stateful model whose every call is one piece already has no time axis to find.
+        # A stateful model may already take one chunk per call, and then needs no time axis.
         is_stateful = all(self._assignment(n.inputs[1], n.outputs[2]) for n in self._layers)
         return self._analyze_time({}) if is_stateful else found[0]
 
     def _find_time_without_layers(
         self, inputs: list[Value]
     ) -> tuple[dict[Value, int], TimeAnalysis]:
-        """The inputs that are as long as the one with the most axes are the stream's."""
+        """Stream the inputs that have as many steps as the input of the highest rank.
+
+        Time is axis 1, unless only axis 0 lets a loop stream.
+        """
         shapes = {value: value.type.shape or () for value in inputs}
         reference = max(shapes.values(), key=len, default=(0, 0))
 
@@ -171,6 +187,7 @@ class Streamer:
         return time_major if streams_a_loop(time_major[1]) else self._analyze_time(along(1))
 
     def _analyze_time(self, axes: dict[Value, int]) -> tuple[dict[Value, int], TimeAnalysis]:
+        """Canonicalize the graph, and analyze it with these time axes."""
         module, context = self._module, self._context
         probe = Probe(module, context, axes)
         for canonicalize in _CANONICALIZATIONS:
@@ -180,6 +197,7 @@ class Streamer:
         return axes, TimeAnalysis(module, probe, axes)
 
     def _check_streamable(self) -> None:
+        """Raise an error that names the first layer or output that cannot stream."""
         subjects = [(f"the layer '{layer_of(n).name}'", n.output) for n in self._layers]
         signatures = self._module.signatures.values()
         subjects += [(f"the output '{k}'", v) for s in signatures for k, v in s.outputs.items()]
@@ -194,6 +212,7 @@ class Streamer:
             raise PreliteError("no layer runs along the time axis of an input", hint=_HINT)
 
     def _apply_edits(self, needed: set[Node], rewriter: Rewriter) -> None:
+        """Run the edits that the rules listed, for the nodes that some output needs."""
         for node, edits in self._time.edits.items():
             if edits and node in needed:
                 b, (source, axis) = rewriter.before(node), next(iter(self._axes.items()))
@@ -203,6 +222,7 @@ class Streamer:
                     edit(editor)
 
     def _has_multiple_of_open_batch(self, node: Node) -> bool:
+        """Return whether a sequence operand has an axis that is several times an open batch."""
         probe = self._time.probe
         return any(
             probe.batch_factor(size or 1) > 1
@@ -216,7 +236,7 @@ class Streamer:
         return self._dependences.get(layer.output) == PerStep(0)
 
     def _assignment(self, state: Value, final: Value) -> Node | None:
-        """The node that stores `final` in the variable that `state` was read from."""
+        """Return the node, if any, that stores `final` in the variable that `state` came from."""
         if (
             state.node.op != "ReadVariableOp"
             or state.node.inputs[0].node.name not in self._module.variables
@@ -228,6 +248,7 @@ class Streamer:
     def _expose_state(
         self, node: Node, position: int, final: Value, key: str, rewriter: Rewriter
     ) -> None:
+        """Make one state of a streamed or stateful layer an input and an output."""
         module, initial = self._module, node.inputs[position]
         assignment = self._assignment(initial, final)
         if not assignment and not self._is_streamed(node):
@@ -251,7 +272,7 @@ class Streamer:
         self._states.append(State(key, node, given, returned, bool(assignment)))
 
     def _open_time_axis(self) -> None:
-        """Forget the number of steps, wherever a type holds it."""
+        """Remove the number of steps from every type and attribute that states it."""
         probe = self._time.probe
         for value, dependence in self._dependences.items():
             if isinstance(dependence, PerStep) and value.type.dtype != VARIANT:
@@ -263,14 +284,17 @@ class Streamer:
                     node.attrs["shape"] = ShapeAttr(shape)
 
     def fix_chunk_size(self, steps: int | None) -> None:
-        """Give the time axes that are still open this many steps, and the states their batch."""
+        """Set each open time axis to `steps`, and give the states the inputs' batch size.
+
+        `steps` is rounded up to a multiple of the strides. If it is None, the axes stay open.
+        """
         batches, multiple = set(), self._multiple
         for value, axis in self._axes.items():
             shape = list(value.type.shape or ())
             shape[axis] = length = shape[axis] or (steps and multiple * math.ceil(steps / multiple))
             if length and length % multiple:
                 raise PreliteError(
-                    f"a piece of {length} does not fit the model's strides",
+                    f"a chunk of {length} steps does not fit the model's strides",
                     hint=f"give it {multiple} steps, or {2 * multiple} or another multiple",
                 )
             batches.add(shape[1 - axis])
@@ -283,7 +307,7 @@ class Streamer:
     def _check_lengths_unused(
         self, original: set[Node], shape_operands: Mapping[Node, object]
     ) -> None:
-        """None of the model's `own` nodes that is still needed may read the number of steps."""
+        """Refuse the model if an `original` node that is still needed reads the number of steps."""
         uses = Uses(self._module.graph)
         needed = original & set().union(*map(_needed, self._module.signatures.values()))
         for node in (each for each in self._module.graph.body.nodes if each in needed):
@@ -296,10 +320,11 @@ class Streamer:
 
 
 def _needed(signature: Signature) -> set[Node]:
+    """Return the nodes that the signature's outputs depend on."""
     return set(ancestors(value.node for value in signature.outputs.values()))
 
 
 def _sequence_operands(layer: Node) -> list[Value]:
-    """The steps, and the mask if there is one."""
+    """Return the layer's input sequence, and its mask if it has one."""
     count = len(layer_of(layer).states)
     return [layer.inputs[0], *layer.inputs[count + 1 : count + 2]]

@@ -1,4 +1,4 @@
-"""One op on the time axis, as the functions that know how ops treat time see it."""
+"""This module defines what a streaming rule is given to work on."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -14,35 +14,46 @@ Edit = Callable[[NodeEditor], object]
 
 @dataclass
 class Site:
+    """A site is one op that reads a sequence, with the edits that its rule has asked for so far.
+
+    A rule does not change the graph. It updates `sequences` and appends to `edits`.
+    """
+
     node: Node
     sequences: dict[int, PerStep]
-    """By the operand's position."""
+    """These are the operands that have a time axis, by their position."""
     probe: Probe
     merged_axes: Mapping[Value, int]
-    """The time axis of each value from which the batch and the time may have been merged."""
+    """This gives the time axis of each value that `PerStep.merged_from` may refer to."""
     edits: list[Edit] = field(default_factory=list)
-    """What has to change for the op to stream, in order."""
+    """These changes, applied in order, make the op stream."""
 
     @property
     def position(self) -> int:
+        """Return the position of the first operand that is a sequence."""
         return next(iter(self.sequences))
 
     @property
     def first(self) -> PerStep:
+        """Return how the first sequence depends on time."""
         return self.sequences[self.position]
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """Return the first sequence's shape at the probe's trial sizes."""
         return self.probe.shape(self.node.inputs[self.position])
 
     def with_timing(self, timing: Timing, axis: int | None = None) -> PerStep:
+        """Describe a result that is like the first sequence, but has this timing and axis."""
         return replace(self.first, timing=timing, axis=self.first.axis if axis is None else axis)
 
     def require_separate_time_axis(self) -> None:
+        """Refuse the op if a sequence has its batch and time merged into one axis."""
         if any(each.merged_from for each in self.sequences.values()):
-            raise NotStreamableError("needs past steps while the batch and the time are one axis")
+            raise NotStreamableError("needs past steps, but its batch and time axes are merged")
 
     def delay(self, position: int, steps: int) -> None:
+        """Delay an operand by `steps`, if that is positive."""
         if steps > 0:
             self.require_separate_time_axis()
             sequence = self.sequences[position]
@@ -50,10 +61,10 @@ class Site:
             self.edits.append(lambda editor: editor.delay(position, sequence.axis, steps))
 
     def align(self) -> None:
-        """Delay the operands until they are in step, with every skipped zero given."""
+        """Delay the sequences until they have the same lag, and none omits any padding."""
         timings = [each.timing for each in self.sequences.values()]
         if len({(each.rate, each.shortfall) for each in timings}) > 1:
-            raise NotStreamableError("joins sequences of different lengths")
+            raise NotStreamableError("combines sequences of different lengths")
         lag = max(0, *(each.lag for each in timings))
         for position, each in list(self.sequences.items()):
             self.delay(position, lag - each.timing.lag)
@@ -63,17 +74,24 @@ class Site:
         self.sequences = {at: replace(each, timing=timing) for at, each in self.sequences.items()}
 
     def change_rate(self, factor: Fraction, axis: int | None = None) -> PerStep:
-        """Each step becomes several, or several one; the first group starts with the model's."""
+        """Describe a result that has `factor` times as many steps as the first sequence.
+
+        If steps are joined into groups, the operand is delayed until a group starts at the model's
+        first step.
+        """
         self.delay(self.position, -self.first.timing.lag % factor.denominator)
         return self.with_timing(self.first.timing.scaled(factor), axis)
 
     def zero_warm_up(self) -> None:
+        """Zero the warm-up steps of the first sequence."""
         position, sequence = self.position, self.first
         self.edits.append(
             lambda editor: editor.zero_warm_up(position, sequence.axis, sequence.timing.lag)
         )
 
     def set_input(self, position: int, constant: list[int] | list[list[int]]) -> None:
+        """Replace an operand with a constant."""
+
         def edit(editor: NodeEditor) -> None:
             self.node.inputs[position] = editor.builder.value(constant)  # type: ignore[arg-type]
 

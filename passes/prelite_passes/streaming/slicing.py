@@ -1,4 +1,4 @@
-"""Slices: of other axes, of the last step, and those that crop or thin out the steps."""
+"""This is the streaming rule for slices."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,9 +13,11 @@ from prelite_passes.streaming.site import Site
 from prelite_passes.streaming.windows import MAX_STATE_STEPS, sliding_window
 
 _SIZE_DEPENDENT = object()
+"""This stands for a slice bound that may depend on the length or the batch size."""
 
 
 def cut(site: Site) -> PerStep | Summary:
+    """Stream a slice that takes the last step, crops or subsamples, or cuts other axes."""
     sequence = site.first
     key = _full_key(site, site.probe.listed)
     places = [i for i, item in enumerate(key) if item is not None]
@@ -44,7 +46,11 @@ def cut(site: Site) -> PerStep | Summary:
 
 
 def _crop(site: Site, steps: slice) -> int:
-    """Steps cut off the start become warm-up, and those off the end delay. Gives the stride."""
+    """Update the operand's timing for a slice of the time axis, and return the slice's stride.
+
+    Steps that are cut off the start become warm-up. To cut steps off the end, the stream is
+    delayed.
+    """
     length = site.shape[site.first.axis]
     start, stop, stride = steps.indices(length)
     if stride < 0:
@@ -64,7 +70,7 @@ def _crop(site: Site, steps: slice) -> int:
 
 
 def _full_key(site: Site, numbers: Callable[[Value], list[Any]]) -> list[Any]:
-    """With an entry for each axis."""
+    """Return the slice as a numpy index with an entry for each axis. `numbers` reads the bounds."""
     bounds = [numbers(value) for value in site.node.inputs[1:]]
     if site.node.op == "Slice":
         return [
@@ -83,7 +89,7 @@ def _full_key(site: Site, numbers: Callable[[Value], list[Any]]) -> list[Any]:
 
 
 def _set_key(site: Site, key: list[Any]) -> None:
-    """With constant bounds, so that nothing reads the length any more."""
+    """Make the node a StridedSlice with constant bounds, so that it no longer reads the length."""
     node, (bounds, masks) = site.node, slice_operands(key)
 
     def edit(editor: NodeEditor) -> None:

@@ -1,4 +1,4 @@
-"""Loops that take one step of their sequences in each iteration, whatever they compute."""
+"""This module recognizes and normalizes loops that read one step in each iteration."""
 
 from dataclasses import dataclass
 
@@ -16,30 +16,32 @@ from prelite_passes.recurrent.recurrence import NotRecurrentError
 from prelite_passes.streaming.dependence import NotStreamableError
 from prelite_passes.streaming.probe import Probe
 
-NOT_ONE_ITERATION_PER_STEP = "does not take one iteration for each step"
-INDEXES_BY_STEP = "looks something up by the step's number"
+NOT_ONE_ITERATION_PER_STEP = "does not run one iteration for each step"
+INDEXES_BY_STEP = "indexes a table by the step number"
 
 
 @dataclass(frozen=True)
 class StepLoop:
-    """Its values are known by their positions among the loop's operands."""
+    """This describes a step loop, and refers to each value by its position as an operand."""
 
     loop: Loop
     counter: int
     first_step: int
-    """The step at which it starts. `tf.scan` with no initializer takes step 0 as its state."""
+    """The loop starts at this step. It is 1 for a `tf.scan` whose initial state is step 0."""
     reads: dict[Node, int]
-    """Each node that takes the current step, and the sequence that it takes it from."""
+    """This maps each node that takes the current step to the sequence that it reads."""
     axes: dict[int, int]
-    """Along which each sequence is read."""
+    """This maps each sequence to the axis along which it is read."""
     outputs: list[int]
-    """The lists of which each iteration writes its step."""
+    """These are the lists to which each iteration writes one step."""
     latest: list[int]
-    """The lists whose one item each iteration overwrites."""
+    """These are the lists of one item, which each iteration overwrites."""
     states: list[int]
+    """These are the tensors that change from one iteration to the next."""
 
 
 def read_loop(node: Node, facts: Analysis) -> StepLoop:
+    """Describe a While as a `StepLoop`, or raise `NotStreamableError` if it is not one."""
     loop = Loop(facts.module, node)
     body, arguments = loop.body, loop.body.arguments
     if not {body.name, loop.condition.name} <= facts.owned:
@@ -78,7 +80,7 @@ def read_loop(node: Node, facts: Analysis) -> StepLoop:
 def _length(sequence: Value, axis: int, facts: Analysis) -> int | None:
     if sequence.type.dtype == VARIANT:
         if sequence.node.op != "TensorListFromTensor":
-            raise NotStreamableError("reads a list that is not simply a tensor's rows")
+            raise NotStreamableError("reads a list that was not made from a tensor's rows")
         sequence = sequence.node.inputs[0]
     return (facts[sequence].shape or [None] * (axis + 1))[axis]
 
@@ -86,6 +88,7 @@ def _length(sequence: Value, axis: int, facts: Analysis) -> int | None:
 def _classify_carried_values(
     found: StepLoop, counters: dict[Value, int], length: int, facts: Analysis
 ) -> None:
+    """Add each value that the loop changes to the `states`, `outputs` or `latest` of `found`."""
     loop, uses = found.loop, Uses(found.loop.body)
     for position, before in enumerate(loop.body.arguments):
         if loop.is_invariant(position):
@@ -98,7 +101,7 @@ def _classify_carried_values(
             creator = creator.inputs[0].node
         is_written = write.op == "TensorListSetItem" and uses.readers(before) == [write]
         if not is_written or uses.readers(write.output) or creator.op != "TensorListReserve":
-            raise NotStreamableError("keeps a list that it does not simply fill")
+            raise NotStreamableError("carries a list that is not a write-only output")
         size = facts[creator.inputs[1]].scalar()
         if counters.get(write.inputs[1]) == found.first_step and size in (length, 0):
             found.outputs.append(position)
@@ -109,9 +112,10 @@ def _classify_carried_values(
 
 
 def normalize_loops(module: Module, probe: Probe) -> bool:
-    """Whether there were any. Each then gathers from tensors, by a counter that does nothing else.
+    """Bring each step loop into one form, and return whether there was any.
 
-    The model's own counters become states like any other, if they are still needed.
+    In that form a loop gathers its steps from tensors, by a new counter that has no other use. The
+    model's own counters become ordinary states, if they are still needed.
     """
     found = []
     for node in (each for each in module.graph.body.nodes if each.op in WHILES):
@@ -133,6 +137,7 @@ def normalize_loops(module: Module, probe: Probe) -> bool:
 
 
 def _normalize(found: StepLoop, b: Builder) -> None:
+    """Give the loop a new counter and bound, and use them to read, write and stop."""
     loop = found.loop
     for position in found.axes:
         if (operand := loop.node.inputs[position]).type.dtype == VARIANT:
@@ -157,13 +162,17 @@ def _normalize(found: StepLoop, b: Builder) -> None:
 
 
 def resize_list(loop: Loop, position: int, length: Value, b: Builder) -> None:
+    """Give the loop a new, empty output list of this length in place of its operand."""
     old = loop.node.inputs[position].node
     new = b.node(old.op, [old.inputs[0], length], [old.output.type], **old.attrs)
     loop.node.inputs[position] = new.output
 
 
 def _start_at_zero(found: StepLoop, b: Builder, facts: Analysis, uses: Uses) -> bool:
-    """Make the loop take its first row as its state in an iteration of its own, if it can."""
+    """Make a loop that starts at step 1 start at step 0, and return whether that was possible.
+
+    The added iteration copies step 0 into the state, as the model did ahead of the loop.
+    """
     loop, node = found.loop, found.loop.node
     results = loop.body.body.results
     sequences = {node.inputs[position]: read.output for read, position in found.reads.items()}
@@ -199,7 +208,7 @@ def _start_at_zero(found: StepLoop, b: Builder, facts: Analysis, uses: Uses) -> 
 
 
 def _is_only_an_index(found: StepLoop, position: int) -> bool:
-    """Whether the value does nothing but say which step is read and written."""
+    """Return whether the value is used only to select the step that is read and written."""
     body = found.loop.body
     accesses = {*found.reads, *(body.body.results[each].node for each in found.outputs)}
     increment = body.body.results[position]

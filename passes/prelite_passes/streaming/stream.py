@@ -1,4 +1,4 @@
-"""The pass that makes a model stream."""
+"""This module defines the pass that makes a model stream."""
 
 from dataclasses import dataclass
 
@@ -19,10 +19,10 @@ from prelite_passes.streaming.rewrite import Streamer
 
 @dataclass(frozen=True)
 class StreamRecurrences(LowerRecurrences):
-    """As lower-recurrences, with each state and each window's past made an input and an output.
+    """Lower recurrent layers, and make each state and each window's past an input and an output.
 
-    It is the step of `prelite convert --streaming`, and needs a SavedModel whose layers have been
-    inlined into its graph. See [Streaming](streaming.md).
+    `prelite convert --streaming` runs it in place of lower-recurrences. It needs a SavedModel whose
+    layers have been inlined into its graph. See [Streaming](streaming.md).
     """
 
     name = "stream-recurrences"
@@ -30,7 +30,7 @@ class StreamRecurrences(LowerRecurrences):
     input_shape: InputShapes = option(
         NO_SHAPES, "as for pin-shapes, but the time axis may differ from the model's"
     )
-    steps: int | None = option(None, "the steps in a piece, where input-shape leaves them open")
+    steps: int | None = option(None, "the steps in a chunk, where input-shape leaves them open")
 
     def run(self, module: Module, context: Context) -> None:
         chunk_shapes = self._pin_shapeless_inputs(module, context)
@@ -55,7 +55,10 @@ class StreamRecurrences(LowerRecurrences):
         Simplify().run(module, context)
 
     def _pin_shapeless_inputs(self, module: Module, context: Context) -> InputShapes:
-        """For an input of unknown rank, the shape given is the whole window's. Gives the others."""
+        """Apply the shapes given for inputs of unknown rank, and return the other given shapes.
+
+        For an input of unknown rank, the shape is that of the model's whole window, not of a chunk.
+        """
         inputs = named_inputs(module).items()
         shapeless = {name for value, names in inputs if value.type.shape is None for name in names}
         given = dict(self.input_shape.entries)
@@ -70,6 +73,8 @@ class StreamRecurrences(LowerRecurrences):
 
 
 class _DeferringWriter(LayerWriter):
+    """This writer leaves each layer as a single node, until the graph around it streams."""
+
     def write(
         self, layer: Recurrence, builder: Builder, unfusable: str = "", where: str = ""
     ) -> dict[Output, Value]:

@@ -1,4 +1,4 @@
-"""Following the time axis through a graph, to prove that no step depends on a much later one."""
+"""This module follows the time axis through a graph, and applies each op's streaming rule."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -39,12 +39,15 @@ _STATEFUL_RULES = {HELD_LAYER: recurrences.layer, **dict.fromkeys(WHILES, recurr
 
 
 class TimeAnalysis:
-    """`timings` has nothing for a value that does not depend on the steps."""
+    """The analysis finds how each value depends on time, and the edits that each node needs.
+
+    A value that does not depend on the steps has no entry in `dependences`. `offset` is the number
+    of steps that the stream takes before the first step of the model's window.
+    """
 
     def __init__(
         self, module: Module, probe: Probe, axes: Mapping[Value, int], offset: int = 0
     ) -> None:
-        """The stream has had `lead_in` steps before the first one of the model's window."""
         self.probe, self._uses = probe, Uses(module.graph)
         start = Timing(lag=offset, shortfall=offset)
         self.dependences: dict[Value, Dependence] = {
@@ -65,6 +68,7 @@ class TimeAnalysis:
                 )
 
     def _infer(self, node: Node, operands: list[Dependence | None]) -> Sequence[Dependence | None]:
+        """Return how each result of the node depends on time, and record the node's edits."""
         count = len(node.outputs)
         if refusals := [each for each in operands if isinstance(each, NotStreamable)]:
             if all(
@@ -80,7 +84,7 @@ class TimeAnalysis:
             history = max(each.history for each in summaries)
             return [Summary(all(each.slides for each in summaries), history)] * count
         if summaries:
-            return [NotStreamable(node, "mixes each step with what later steps give")] * count
+            return [NotStreamable(node, "mixes each step with a summary of all steps")] * count
         self._merged_axes |= {node.inputs[at]: each.axis for at, each in sequences.items()}
         site = Site(node, sequences, self.probe, self._merged_axes)
         try:
@@ -89,9 +93,11 @@ class TimeAnalysis:
         except NotStreamableError as error:
             return [NotStreamable(node, str(error), isinstance(error, FirstStepError))] * count
         self.edits[node] = site.edits
-        return found[:1] if node.op.startswith("FusedBatchNorm") else found  # Then come statistics.
+        # The other results of a batch normalization are statistics, which have no time axis.
+        return found[:1] if node.op.startswith("FusedBatchNorm") else found
 
     def _apply_rule(self, site: Site) -> Dependence:
+        """Apply the rule for an op that is neither a recurrent layer nor a loop."""
         node, has_one_sequence = site.node, len(site.sequences) == 1
         if (
             has_one_sequence
@@ -112,6 +118,7 @@ class TimeAnalysis:
         raise NotStreamableError
 
     def _apply_time_axis_rule(self, site: Site) -> Dependence | None:
+        """Apply the rule for an op that may act on the time axis. Return None if it does not."""
         node, axis = site.node, site.first.axis
         if node.op in ("StridedSlice", "Slice"):
             return slicing.cut(site)
@@ -137,7 +144,7 @@ class TimeAnalysis:
         return windows.frames(site) if node.op == "GatherV2" else layout.head(site)
 
     def _sums_zeros_over_time(self, node: Node, dependence: Dependence | None) -> bool:
-        """As Keras 2 does to shape an initial state."""
+        """Return whether the Sum adds up zeros over time, as Keras 2 does for an initial state."""
         if node.inputs[0].node.op != "ZerosLike" or not isinstance(dependence, PerStep):
             return False
         return (
@@ -146,6 +153,7 @@ class TimeAnalysis:
         )
 
     def _feeds_matmul(self, value: Value) -> bool:
+        """Return whether a matrix product reads the value, as Dense does behind Flatten."""
         return any(
             self._feeds_matmul(each.outputs[0]) if each.op in IDENTITIES else "MatMul" in each.op
             for each in self._uses.readers(value)

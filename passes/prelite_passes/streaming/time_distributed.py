@@ -1,4 +1,8 @@
-"""Making one copy of a layer out of the one for each step that Keras 3's TimeDistributed writes."""
+"""This module undoes the unrolling of Keras 3's TimeDistributed.
+
+Keras writes a copy of the layer for each step, and stacks the results. Those copies become one,
+whose batch axis holds all the steps.
+"""
 
 import numpy as np
 
@@ -13,18 +17,21 @@ _WEIGHT_OPS = {
     *(*UNARY, *BROADCASTING, "Const", "ReadVariableOp", "Identity"),
     *("Reshape", "ExpandDims", "Squeeze", "Pack"),
 }
-"""Each step reads and prepares the weights by itself."""
+"""Each copy may use these ops to read and prepare the weights."""
 _SHAPE_OPERAND = {
     "Reshape": 1,
     "ResizeBilinear": 1,
     "ResizeNearestNeighbor": 1,
     "Conv2DBackpropInput": 0,
 }
-"""Where these ops are given their result's shape."""
+"""This gives the position of the operand that holds the result's shape."""
 
 
 def merge_time_distributed(module: Module, probe: Probe) -> bool:
-    """Whether there were any. The timeline then proves that the copy keeps its rows apart."""
+    """Merge the copies of each unrolled layer, and return whether there were any.
+
+    The time analysis later proves that the merged copy does not mix the rows of its batch.
+    """
     found = False
     with Rewriter(module, module.graph) as rewriter:
         for node in module.graph.body.nodes:
@@ -38,6 +45,7 @@ def merge_time_distributed(module: Module, probe: Probe) -> bool:
 
 
 def _merged(pack: Node, probe: Probe, b: Builder) -> Value:
+    """Build one copy that computes all operands of the Pack. Raise if they are not copies."""
     first, *others = pack.inputs
     cut, *nodes = found = _first_step_nodes(first, others[0], 1, probe)
     if any(
@@ -62,7 +70,10 @@ def _merged(pack: Node, probe: Probe, b: Builder) -> Value:
 
 
 def _first_step_nodes(first: Value, other: Value, step: int, probe: Probe) -> list[Node]:
-    """The slice that takes step 0, then the ops from it to `first`, if `other` is their like."""
+    """Return the slice that takes step 0, followed by the nodes from it to `first`.
+
+    Raise `NotStreamableError` unless `other` is the same computation on step `step`.
+    """
     cuts, shared, duplicated = set(), set(), set()
     seen, pairs = set(), [(first, other)]
     while pairs:
@@ -86,13 +97,13 @@ def _first_step_nodes(first: Value, other: Value, step: int, probe: Probe) -> li
             dependent[node] = None
         elif node.op not in _WEIGHT_OPS:
             raise NotStreamableError
-    if shared & dependent.keys():  # Every step reads the first.
+    if shared & dependent.keys():  # The other copies would read step 0 too.
         raise NotStreamableError
     return list(dependent)
 
 
 def _sliced_sequence(node: Node, step: int, probe: Probe) -> Value | None:
-    """That of which the node takes this step."""
+    """Return the sequence from which the node takes this step, or None if it does not."""
     if node.op != "StridedSlice" or node.attrs.get("shrink_axis_mask") != 1:
         return None
     bounds = [probe.facts[value].listed() for value in node.inputs[1:]]
@@ -101,6 +112,7 @@ def _sliced_sequence(node: Node, step: int, probe: Probe) -> Value | None:
 
 
 def _data_operands(node: Node) -> list[Value]:
+    """Return the node's operands, without the one that holds its result's shape."""
     return [value for at, value in enumerate(node.inputs) if at != _SHAPE_OPERAND.get(node.op)]
 
 

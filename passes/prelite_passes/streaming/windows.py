@@ -1,4 +1,4 @@
-"""Ops that read several steps at once: convolutions, framing, and their padding."""
+"""These are the streaming rules for convolutions, framing and padding."""
 
 import math
 from collections.abc import Sequence
@@ -14,11 +14,11 @@ from prelite_passes.streaming.probe import Probe
 from prelite_passes.streaming.site import Site
 
 MAX_STATE_STEPS = 1 << 16
-"""That one state may hold."""
+"""One state may hold at most this many steps."""
 
 
 def pad(site: Site) -> PerStep:
-    """Its zeros are left to the next window, whose state starts as zeros."""
+    """Stream a Pad by omitting its zeros in time. The next window's initial state supplies them."""
     node, probe = site.node, site.probe
     amounts = np.reshape(probe.listed(node.inputs[1]), (-1, 2)).tolist()
     before, after = amounts[site.first.axis]
@@ -27,7 +27,7 @@ def pad(site: Site) -> PerStep:
     ):
         raise NotStreamableError("pads the signal's start with something other than zeros")
     fixed = probe.fixed_values(node.inputs[1])
-    fixed[2 * site.first.axis + 1] = after  # The stream never gets as far as the end.
+    fixed[2 * site.first.axis + 1] = after  # A stream never reaches the trailing padding.
     if (
         max(before, after) > MAX_STATE_STEPS
         or [n or 0 for n in fixed] != np.ravel(amounts).tolist()
@@ -45,6 +45,7 @@ def pad(site: Site) -> PerStep:
 
 
 def convolution(site: Site) -> PerStep:
+    """Stream a convolution, by keeping the past steps that its kernel covers."""
     node, axis = site.node, site.first.axis
     if axis == 0:
         site.align()
@@ -72,12 +73,14 @@ def convolution(site: Site) -> PerStep:
 
 
 def require_channels_last(site: Site) -> None:
+    """Refuse the op unless its last axis holds the channels and is not the time axis."""
     layout = site.node.attrs.get("data_format", "NHWC")
     if site.first.axis == len(site.shape) - 1 or layout not in ("NHWC", "NDHWC"):
-        raise NotStreamableError("takes the steps as its channels, or has its channels first")
+        raise NotStreamableError("has the time axis as its channels, or has its channels first")
 
 
 def padding(site: Site, spans: Sequence[int]) -> list[list[int]]:
+    """Return the op's padding before and after each axis, for windows of these spans."""
     attrs = site.node.attrs
     if attrs["padding"] == "EXPLICIT":
         return list(np.reshape(attrs["explicit_paddings"], (-1, 2)).tolist())
@@ -89,12 +92,16 @@ def padding(site: Site, spans: Sequence[int]) -> list[list[int]]:
 
 
 def past_steps(lag: int, span: int, stride: int, before: int) -> int:
-    """The fewest with which each call's first window is one of the model's."""
+    """Return the fewest past steps with which a chunk's first window is one of the model's."""
     past = max(0, span - stride, before - lag)
     return past + (before - lag - past) % stride
 
 
 def sliding_window(site: Site, span: int, stride: int, before: int = 0, after: int = 0) -> Timing:
+    """Prepend the past steps that a sliding window needs, and return its result's timing.
+
+    `before` and `after` are the model's padding along the time axis.
+    """
     position, axis, timing = site.position, site.first.axis, site.first.timing
     past = past_steps(timing.lag, span, stride, before)
     if past:
@@ -103,20 +110,20 @@ def sliding_window(site: Site, span: int, stride: int, before: int = 0, after: i
     if unread := past - max(0, span - stride):
         site.edits.append(lambda editor: editor.cut(position, axis, 0, -unread))
     return Timing(
-        timing.rate / stride,
-        (past + timing.lag - before) // stride,
-        -((before + after - span - timing.shortfall) // stride + 1),
-        timing.history + past / timing.rate,
-        (timing.with_boundary_op(site.node) if before or after else timing).boundary_op,
+        rate=timing.rate / stride,
+        lag=(past + timing.lag - before) // stride,
+        shortfall=-((before + after - span - timing.shortfall) // stride + 1),
+        history=timing.history + past / timing.rate,
+        boundary_op=(timing.with_boundary_op(site.node) if before or after else timing).boundary_op,
     )
 
 
 def frames(site: Site) -> PerStep:
-    """A gather of evenly spaced runs of steps, as `tf.signal.frame` writes it."""
+    """Stream a gather of evenly spaced runs of steps, which is how `tf.signal.frame` is written."""
     node, axis = site.node, site.first.axis
     indices = _evaluate(node.inputs[1], site.probe)
     if indices.ndim != 2 or not indices.size or node.attrs.get("batch_dims"):
-        raise NotStreamableError("picks steps by their position")
+        raise NotStreamableError("gathers steps that are not evenly spaced frames")
     count, span = indices.shape
     hop = int(indices[1, 0]) if count > 1 else 1
     expected = np.arange(count)[:, None] * hop + np.arange(span)
@@ -125,7 +132,7 @@ def frames(site: Site) -> PerStep:
         or not np.array_equal(indices, expected)
         or count != (site.shape[axis] - span) // hop + 1
     ):
-        raise NotStreamableError("picks steps by their position")
+        raise NotStreamableError("gathers steps that are not evenly spaced frames")
     timing = sliding_window(site, span, hop)
 
     def select(editor: NodeEditor) -> None:
@@ -139,12 +146,12 @@ def frames(site: Site) -> PerStep:
 
 
 def _evaluate(value: Value, probe: Probe) -> Array:
-    """The analysis follows only short vectors, and a table of frames is long."""
+    """Compute the table of frame indices, which is too long for the analysis to follow."""
     if (known := probe.facts[value].array) is not None:
         return known
     op = value.node.op
     if op not in ("Range", "Reshape", "Mul", "AddV2"):
-        raise NotStreamableError("picks steps by their position")
+        raise NotStreamableError("gathers steps that are not evenly spaced frames")
     operands = [_evaluate(each, probe) for each in value.node.inputs]
     if op == "Range":
         return np.arange(*map(int, operands))
@@ -153,7 +160,7 @@ def _evaluate(value: Value, probe: Probe) -> Array:
 
 
 def transposed_convolution(site: Site) -> PerStep:
-    """The past steps give again what they add to the new outputs."""
+    """Stream a transposed convolution, by recomputing what past steps add to the new outputs."""
     node, axis, probe = site.node, site.first.axis, site.probe
     if axis == 0:
         site.align()
@@ -194,5 +201,6 @@ def transposed_convolution(site: Site) -> PerStep:
 
 
 def _size_for_batch(node: Node, probe: Probe, editor: NodeEditor) -> None:
+    """Take the result's batch size from the operand, since the batch is the time axis."""
     rows = editor.size(node.inputs[2], 0)
     node.inputs[0] = editor.builder.vector([rows, *probe.shape(node.output)[1:]])
