@@ -5,7 +5,7 @@ from fractions import Fraction
 
 from prelite_passes.ir import Node, Value
 
-LAST_STEP_IS_LATE = "needs the last step, which is delayed by an earlier op that looks ahead"
+BACKWARDS = "runs backwards in time"
 
 
 @dataclass(frozen=True)

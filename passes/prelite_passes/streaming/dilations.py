@@ -3,7 +3,9 @@
 TensorFlow writes one as SpaceToBatchND, an ordinary convolution and BatchToSpaceND.
 """
 
-from prelite_passes.ir import Builder, Module, Node, Rewriter, Type, Value
+from prelite_passes.ir import Module, Node, Rewriter, Type
+from prelite_passes.rewrite.builder import Builder
+from prelite_passes.rewrite.expr import Expr
 from prelite_passes.streaming.probe import Probe
 
 _CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
@@ -17,8 +19,10 @@ def restore_dilations(module: Module, probe: Probe) -> bool:
     ]
     with Rewriter(module, module.graph) as rewriter:
         for chain, (block, padding) in found:
-            b = rewriter.before(chain[-1])
-            rewriter.replace(chain[-1], [_dilated_convolution(chain, block, padding, probe, b)])
+            b = Builder.before(chain[-1], rewriter, probe.general_facts)
+            rewriter.replace(
+                chain[-1], [_dilated_convolution(chain, block, padding, probe, b).value]
+            )
     return bool(found)
 
 
@@ -59,10 +63,10 @@ def _dilations_and_padding(
 
 def _dilated_convolution(
     chain: list[Node], block: list[int], padding: list[list[int]], probe: Probe, b: Builder
-) -> Value:
-    value = chain[0].inputs[0]
+) -> Expr:
+    value = b.wrap(chain[0].inputs[0])
     if any(map(any, padding)):
-        value = b.op("Pad", value, [[0, 0], *padding, [0, 0]])  # type: ignore[list-item]
+        value = b.op("Pad", value, [[0, 0], *padding, [0, 0]])
     dilations = [1, *block, 1]
     for node in chain[1:-1]:
         attrs = dict(node.attrs.without("_output_shapes"))
@@ -70,5 +74,5 @@ def _dilated_convolution(
             dilations.insert(probe.axes(node.inputs[1], 4)[0], 1)
         elif node.op in _CONVOLUTIONS:
             attrs["dilations"] = tuple(dilations)
-        value = b.node(node.op, [value, *node.inputs[1:]], [Type(value.type.dtype)], **attrs).output
+        (value,) = b.unchecked(node.op, [value, *node.inputs[1:]], [Type(value.dtype)], **attrs)
     return value

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from prelite_passes.ir import Attributes, Builder, DType, Node, Rewriter, ShapeAttr, Type, Value
-from prelite_passes.ir.types import BOOL, FLOAT32, INT32
-from prelite_passes.ops.evaluation import slice_operands
+from prelite_passes.ir import Attributes, DType, Node, Rewriter, ShapeAttr, Type, Value
+from prelite_passes.ir.types import BOOL, FLOAT32
+from prelite_passes.rewrite.builder import Builder
+from prelite_passes.rewrite.emitter import Operand
+from prelite_passes.rewrite.expr import Expr, Size
 from prelite_passes.streaming.probe import Probe
 
 
@@ -31,20 +33,34 @@ class NodeEditor:
     """
 
     def __init__(
-        self, node: Node, rewriter: Rewriter, probe: Probe, states: list[State], batch: Value
+        self,
+        node: Node,
+        rewriter: Rewriter,
+        probe: Probe,
+        states: list[State],
+        batch_axis: tuple[Value, int],
     ) -> None:
-        self.builder: Builder = rewriter.before(node)
-        self.rewriter = rewriter
-        self._node, self._probe, self._states = node, probe, states
-        self._batch = batch
-        self.original_inputs = list(node.inputs)
-        self._awaiting_update: dict[Value, tuple[str, Value]] = {}
+        """New states are added to `states`. `batch_axis` is a model input and its batch axis."""
+        self.builder = Builder.before(node, rewriter, probe.general_facts)
+        self._node, self._rewriter, self._probe = node, rewriter, probe
+        self._states, self._batch_axis = states, batch_axis
+        self._original_inputs = list(node.inputs)
+        self._awaiting_update: dict[Expr, tuple[str, Value]] = {}
+
+    def input(self, position: int) -> Expr:
+        """Return an operand of the node, as the edits so far have left it."""
+        return self.builder.wrap(self._node.inputs[position])
+
+    def set_input(self, position: int, operand: Operand) -> None:
+        self._node.inputs[position] = self.builder.expr(operand).value
+
+    def replace_node(self, result: Expr) -> None:
+        self._rewriter.replace(self._node, [result.value])
 
     def prepend_past(self, position: int, axis: int, count: int) -> None:
         """Prepend the previous `count` steps to an operand, and keep them in a new state."""
-        shape = self._probe.open_shape(self.original_inputs[position], axis, count)
-        inputs = self._node.inputs
-        inputs[position] = self._with_past(inputs[position], shape, axis, "past")
+        shape = self._probe.open_shape(self._original_inputs[position], axis, count)
+        self.set_input(position, self._with_past(self.input(position), shape, axis, "past"))
 
     def delay(self, position: int, axis: int, count: int) -> None:
         """Delay an operand by `count` steps."""
@@ -53,86 +69,69 @@ class NodeEditor:
 
     def cut(self, position: int, axis: int, start: int, stop: int) -> None:
         """Replace an operand with its steps from `start` to `stop`. A `stop` of 0 means the end."""
-        self._node.inputs[position] = self.sliced(self._node.inputs[position], axis, start, stop)
+        self.set_input(position, sliced(self.input(position), axis, start, stop))
 
     def zero_warm_up(self, position: int, axis: int, lag: int) -> None:
         """Zero the first `lag` steps of an operand, so that they can act as the model's padding."""
         if lag > 0:
-            b, value = self.builder, self._node.inputs[position]
-            rank = len(self._probe.shape(self.original_inputs[position]))
-            is_valid = self.along(self.valid_steps(value, axis, lag), axis, rank)
-            dtype = value.type.dtype
-            assert isinstance(dtype, DType)
-            zero = np.zeros((), dtype.numpy)
-            self._node.inputs[position] = b.op("SelectV2", is_valid, value, zero, to=dtype)
+            steps = self.input(position)
+            is_valid = self.along(self.valid_steps(steps, axis, lag), axis, steps.rank)
+            zero = np.zeros((), steps.dtype.numpy)
+            self.set_input(position, self.builder.where(is_valid, steps, zero))
 
-    def valid_steps(self, value: Value, axis: int, lag: int, past: int = 0) -> Value:
+    def valid_steps(self, value: Expr, axis: int, lag: int, past: int = 0) -> Expr:
         """Return a mask that is false for the stream's first `lag` steps, and for any before them.
 
         It covers the chunk and the `past` steps before it. It is made by delaying a signal of ones,
         because a step counter would not survive quantization.
         """
-        b = self.builder
-        ones = b.fill([self.size(value, axis)], np.ones((), np.float32))
-        delayed = self.sliced(self._with_past(ones, (past + lag,), 0, "started"), 0, 0, -lag)
-        return b.op("Greater", delayed, 0.5, to=BOOL)
+        ones = self.builder.full([value.size(axis)], 1.0, FLOAT32)
+        return sliced(self._with_past(ones, (past + lag,), 0, "started"), 0, 0, -lag) > 0.5
 
-    def along(self, vector: Value, axis: int, rank: int) -> Value:
+    def along(self, vector: Expr, axis: int, rank: int) -> Expr:
         """Reshape a vector so that it lies along `axis` of a tensor of this rank."""
-        return self.builder.op("Reshape", vector, [-1 if at == axis else 1 for at in range(rank)])
+        return self.builder.reshape(vector, [-1 if at == axis else 1 for at in range(rank)])
 
-    def new_state(self, like: Value, shape: tuple[int | None, ...], role: str) -> Value:
+    def new_state(self, dtype: DType, shape: tuple[int | None, ...], role: str) -> Expr:
         """Add a state input, which is zeros in the first call. `update_state` must follow.
 
-        The state has the element type of `like`, except that booleans are stored as floats.
+        A boolean state is stored as floats.
         """
-        b, dtype = self.builder, like.type.dtype
         scopes = [part for part in self._node.name.split("/") if not _NON_LAYER_SCOPE.match(part)]
         name = f"{(scopes[-2:] or ['steps'])[0]}_{role}"
-        given = placeholder(b.names.fresh(name), Type(FLOAT32 if dtype == BOOL else dtype, shape))
-        value = b.op("Greater", given, 0.5, to=BOOL, shape=shape) if dtype == BOOL else given
-        self._awaiting_update[value] = name, given
-        return value
+        stored = Type(FLOAT32 if dtype == BOOL else dtype, shape)
+        given = self.builder.wrap(placeholder(self._rewriter.names.fresh(name), stored))
+        state = given > 0.5 if dtype == BOOL else given
+        self._awaiting_update[state] = name, given.value
+        return state
 
-    def update_state(self, state: Value, value: Value) -> None:
+    def update_state(self, state: Expr, value: Expr) -> None:
         """Output `value` as what `state` will be in the next call."""
         b, (name, given) = self.builder, self._awaiting_update.pop(state)
-        value = b.op("Cast", value, to=FLOAT32) if value.type.dtype == BOOL else value
-        self._states.append(State(name, self._node, given, b.identity(value)))
+        stored = b.cast(value, FLOAT32) if value.dtype == BOOL else value
+        self._states.append(State(name, self._node, given, b.op("Identity", stored).value))
 
-    def size(self, value: Value, axis: int) -> Value:
-        """Return the length of an axis, computed at run time."""
-        return self.builder.take(self.builder.op("Shape", value, to=INT32), axis, shape=())
-
-    def sizes(self, value: Value, axis: int) -> Value:
+    def sizes(self, value: Value, axis: int) -> list[Size]:
         """Return the shape of one of the model's values, with -1 for its time axis."""
-        sizes: list[Value | int] = []
+        source, batch_axis = self._batch_axis
+        sizes: list[Size] = []
         for at, size in enumerate(self._probe.shape(value)):
             if (factor := self._probe.batch_factor(size)) and at != axis:
-                sizes.append(self.builder.op("Mul", self._batch, factor, shape=()))
+                sizes.append(self.builder.wrap(source).size(batch_axis) * factor)
             else:
                 sizes.append(-1 if at == axis else size)
-        return self.builder.vector(sizes)
+        return sizes
 
-    def sliced(self, value: Value, axis: int, start: int, stop: int) -> Value:
-        """Return the steps from `start` to `stop`. A `stop` of 0 means the end."""
-        if not (start or stop):
-            return value
-        bounds, masks = slice_operands([*[slice(None)] * axis, slice(start or None, stop or None)])
-        return self.builder.node("StridedSlice", [value, *bounds], [_bare(value)], **masks).output
-
-    def _with_past(
-        self, value: Value, shape: tuple[int | None, ...], axis: int, role: str
-    ) -> Value:
+    def _with_past(self, value: Expr, shape: tuple[int | None, ...], axis: int, role: str) -> Expr:
         """Return `value` behind its previous steps, which a new state of this shape holds."""
         if not (count := shape[axis]):
             return value
-        b, is_boolean = self.builder, value.type.dtype == BOOL
-        steps = b.op("Cast", value, to=FLOAT32) if is_boolean else value
-        given = self.new_state(steps, shape, role)
-        joined = b.op("ConcatV2", given, steps, axis)
-        self.update_state(given, self.sliced(joined, axis, -count, 0))
-        return b.op("Greater", joined, 0.5, to=BOOL) if is_boolean else joined
+        b, is_boolean = self.builder, value.dtype == BOOL
+        steps = b.cast(value, FLOAT32) if is_boolean else value
+        past = self.new_state(steps.dtype, shape, role)
+        joined = b.concat([past, steps], axis)
+        self.update_state(past, sliced(joined, axis, -count, 0))
+        return joined > 0.5 if is_boolean else joined
 
 
 _NON_LAYER_SCOPE = re.compile(r"(Stateful)?PartitionedCall|Conv2D$|Pad$")
@@ -144,5 +143,6 @@ def placeholder(name: str, type: Type) -> Value:
     return Node("Placeholder", name, (), [type], attrs).output
 
 
-def _bare(value: Value) -> Type:
-    return Type(value.type.dtype)
+def sliced(value: Expr, axis: int, start: int, stop: int) -> Expr:
+    """Return the steps from `start` to `stop`. A `stop` of 0 means the end."""
+    return value.along(axis, slice(start or None, stop or None)) if start or stop else value

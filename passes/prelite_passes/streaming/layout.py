@@ -4,17 +4,17 @@ import math
 from fractions import Fraction
 
 from prelite_passes.streaming.dependence import (
-    LAST_STEP_IS_LATE,
+    Dependence,
+    NotStreamable,
     NotStreamableError,
     PerStep,
     Summary,
 )
-from prelite_passes.streaming.editor import NodeEditor
 from prelite_passes.streaming.site import Site
 from prelite_passes.streaming.windows import MAX_STATE_STEPS
 
 
-def head(site: Site) -> Summary:
+def head(site: Site) -> Summary | NotStreamable:
     """Stream an op that reads all steps at once, by keeping the latest window in a ring buffer."""
     site.require_separate_time_axis()
     site.align()
@@ -29,20 +29,15 @@ def head(site: Site) -> Summary:
             "initial state at the window's edge. That edge moves with each step, so earlier "
             "results cannot be reused"
         )
-    require_no_delay(site)
+    if isinstance(last := site.last_step(), NotStreamable):
+        return last
     length = site.shape[axis]
     site.edits.append(lambda editor: editor.prepend_past(position, axis, length - 1))
     site.edits.append(lambda editor: editor.cut(position, axis, -length, 0))
-    return Summary(slides=True, history=timing.history + (length - 1) / timing.rate)
+    return Summary(slides=True, history=last.history + (length - 1) / timing.rate)
 
 
-def require_no_delay(site: Site) -> None:
-    """Refuse an op that needs the model's last step if the stream produces that step late."""
-    if site.first.timing.delay:
-        raise NotStreamableError(LAST_STEP_IS_LATE)
-
-
-def reshape(site: Site, *, is_flatten: bool) -> PerStep | Summary:
+def reshape(site: Site, *, is_flatten: bool) -> Dependence:
     """Stream a Reshape that flattens the window, merges batch and time, or regroups steps."""
     site.align()
     node, sequence = site.node, site.first
@@ -51,11 +46,7 @@ def reshape(site: Site, *, is_flatten: bool) -> PerStep | Summary:
     if is_flatten and is_one_row and sequence.axis and sequence.merged_from is None:
         return head(site)
     result = _merge_with_batch(site, after) or _regroup(site, after)
-
-    def set_sizes(editor: NodeEditor) -> None:
-        node.inputs[1] = editor.sizes(node.output, result.axis)
-
-    site.edits.append(set_sizes)
+    site.edits.append(lambda editor: editor.set_input(1, editor.sizes(node.output, result.axis)))
     return result
 
 

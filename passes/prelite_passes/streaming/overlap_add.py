@@ -4,12 +4,13 @@ TensorFlow shifts the segments by reshaping a padded tensor into rows that are o
 The time analysis cannot follow that reshape, but it can follow a Pad.
 """
 
+import operator
 from functools import reduce
 
-import numpy as np
-
-from prelite_passes.ir import Builder, Module, Node, Rewriter, Value
+from prelite_passes.ir import Module, Node, Rewriter
 from prelite_passes.ops.evaluation import slice_key
+from prelite_passes.rewrite.builder import Builder
+from prelite_passes.rewrite.expr import Expr
 from prelite_passes.streaming.dependence import NotStreamableError
 from prelite_passes.streaming.probe import Probe
 
@@ -26,8 +27,9 @@ def restore_overlaps(module: Module, probe: Probe) -> bool:
             except NotStreamableError:
                 continue
             shape = probe.shape(frames := chain[0].inputs[0])
-            b = rewriter.before(chain[-1])
-            rewriter.replace(chain[-1], [_shifted_sum(b, frames, shape, segments, hop)])
+            b = Builder.before(chain[-1], rewriter, probe.general_facts)
+            total = _shifted_sum(b, b.wrap(frames), shape, segments, hop)
+            rewriter.replace(chain[-1], [total.value])
             found = True
     return found
 
@@ -67,17 +69,14 @@ def _segments(chain: list[Node], probe: Probe) -> tuple[int, int]:
     return segments, hop
 
 
-def _shifted_sum(
-    b: Builder, frames: Value, shape: tuple[int, ...], segments: int, hop: int
-) -> Value:
+def _shifted_sum(b: Builder, frames: Expr, shape: tuple[int, ...], segments: int, hop: int) -> Expr:
     """Split each frame into segments, delay the nth segment by n frames, and add them up."""
 
-    def padded(value: Value, in_time: list[int], in_frame: int = 0) -> Value:
+    def padded(value: Expr, in_time: list[int], in_frame: int = 0) -> Expr:
         amounts = [*[[0, 0]] * (len(shape) - 2), in_time, [0, in_frame]]
-        return b.op("Pad", value, np.array(amounts, np.int32))
+        return b.op("Pad", value, amounts)
 
     whole = padded(frames, [0, 0], segments * hop - shape[-1])
-    types = [frames.type.with_shape(None)] * segments
-    parts = b.node("Split", [len(shape) - 1, whole], types, num_split=segments).outputs
+    parts = b.split(whole, segments, len(shape) - 1)
     shifted = (padded(part, [at, segments - 1 - at]) for at, part in enumerate(parts))
-    return reduce(lambda total, part: b.op("AddV2", total, part), shifted)
+    return reduce(operator.add, shifted)

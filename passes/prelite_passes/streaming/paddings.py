@@ -3,6 +3,7 @@
 import numpy as np
 
 from prelite_passes.ir import Module, Node, Rewriter
+from prelite_passes.rewrite.builder import Builder
 from prelite_passes.streaming.dependence import NotStreamableError
 from prelite_passes.streaming.probe import Probe
 
@@ -14,8 +15,8 @@ def restore_paddings(module: Module, probe: Probe) -> bool:
         for node in (each for each in module.graph.body.nodes if each.op == "ConcatV2"):
             kept = [at for at, value in enumerate(node.inputs[:-1]) if not probe.is_zero(value)]
             if len(kept) == 1 and (amounts := _amounts(node, kept[0], probe)) is not None:
-                padded = rewriter.before(node).op("Pad", node.inputs[kept[0]], amounts)
-                rewriter.replace(node, [padded])
+                b = Builder.before(node, rewriter, probe.general_facts)
+                rewriter.replace(node, [b.op("Pad", node.inputs[kept[0]], amounts).value])
                 found = True
     return found
 

@@ -5,10 +5,12 @@ Pooling ignores its padding instead of reading it as zeros, so the stream has to
 
 from collections.abc import Sequence
 
-from prelite_passes.ir import Builder, DType, Node, Type, Value
+from prelite_passes.ir import Node
+from prelite_passes.rewrite.builder import Builder
+from prelite_passes.rewrite.expr import Expr
 from prelite_passes.streaming import windows
 from prelite_passes.streaming.dependence import NotStreamableError, PerStep
-from prelite_passes.streaming.editor import NodeEditor
+from prelite_passes.streaming.editor import NodeEditor, sliced
 from prelite_passes.streaming.site import Site
 
 
@@ -24,7 +26,7 @@ def pool(site: Site) -> PerStep:
     sizes, strides = node.attrs["ksize"], node.attrs["strides"]
     amounts, span, stride = windows.padding(site, sizes), sizes[axis], strides[axis]
     before, after = amounts.pop(axis)
-    masks: list[Value] = []
+    masks: list[Expr] = []
     if before:
         site.align()
         site.zero_warm_up()
@@ -32,21 +34,21 @@ def pool(site: Site) -> PerStep:
         past = windows.past_steps(lag, span, stride, before)
 
         def mark_padding(editor: NodeEditor) -> None:
-            is_valid = editor.valid_steps(node.inputs[0], axis, lag, past)
-            read = editor.sliced(is_valid, 0, 0, max(0, span - stride) - past)
+            is_valid = editor.valid_steps(editor.input(0), axis, lag, past)
+            read = sliced(is_valid, 0, 0, max(0, span - stride) - past)
             masks.append(editor.along(read, axis, rank))
 
         site.edits.append(mark_padding)
     timing = windows.sliding_window(site, span, stride, before, after)
 
     def rebuild(editor: NodeEditor) -> None:
-        b, steps = editor.builder, node.inputs[0]
+        b, steps = editor.builder, editor.input(0)
         axes = [axis] if masks or any(map(any, amounts)) else range(rank)
         pooled = _without_padding(b, node, axis, *masks) if masks else _pooled(b, node, steps, axes)
         rest = [at for at in range(rank) if at not in axes and max(sizes[at], strides[at]) > 1]
         if rest:
             pooled = _pooled(b, node, pooled, rest, node.attrs["padding"])
-        editor.rewriter.replace(node, [pooled])
+        editor.replace_node(pooled)
 
     if node.attrs["padding"] == "SAME":
         site.edits.append(rebuild)
@@ -54,24 +56,23 @@ def pool(site: Site) -> PerStep:
 
 
 def _pooled(
-    b: Builder, node: Node, value: Value, axes: Sequence[int], padding: str = "VALID"
-) -> Value:
+    b: Builder, node: Node, value: Expr, axes: Sequence[int], padding: str = "VALID"
+) -> Expr:
     """Apply the node's pooling to `value` along these axes only."""
     attrs = {
         key: tuple(size if at in axes else 1 for at, size in enumerate(node.attrs[key]))
         for key in ("ksize", "strides")
     }
-    return b.node(node.op, [value], [Type(value.type.dtype)], padding=padding, **attrs).output
+    return b.op(node.op, value, padding=padding, **attrs)
 
 
-def _without_padding(b: Builder, node: Node, axis: int, is_valid: Value) -> Value:
+def _without_padding(b: Builder, node: Node, axis: int, is_valid: Expr) -> Expr:
     """Pool along the time axis, and ignore the steps at which `is_valid` is false."""
-    steps, dtype = node.inputs[0], node.output.type.dtype
-    assert isinstance(dtype, DType)
+    steps = b.wrap(node.inputs[0])
     if node.op.startswith("Max"):
         # Padding becomes the minimum, because minus infinity would ruin the quantized range.
-        smallest = b.op("Min", steps, [axis], keep_dims=True)
-        return _pooled(b, node, b.op("SelectV2", is_valid, steps, smallest, to=dtype), [axis])
-    valid_fraction = _pooled(b, node, b.op("Cast", is_valid, to=dtype), [axis])
-    valid_fraction = b.op("Maximum", valid_fraction, 1 / node.attrs["ksize"][axis])
-    return b.op("RealDiv", _pooled(b, node, steps, [axis]), valid_fraction)
+        smallest = b.min(steps, axis, keep=True)
+        return _pooled(b, node, b.where(is_valid, steps, smallest), [axis])
+    valid_fraction = _pooled(b, node, b.cast(is_valid, steps.dtype), [axis])
+    valid_fraction = b.maximum(valid_fraction, 1 / node.attrs["ksize"][axis])
+    return _pooled(b, node, steps, [axis]) / valid_fraction

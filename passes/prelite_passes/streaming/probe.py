@@ -33,7 +33,8 @@ class Probe:
         """This is the number of steps that the model fixes, or None if it leaves that open."""
         self._is_batch_open = any((v.type.shape or ())[1 - a] is None for v, a in axes.items())
         self.length = self.steps or _TRIAL_STEPS * (1 if self._is_batch_open else _HOPS_AT_44_KHZ)
-        self._general_facts = analyze(module, context)
+        self.general_facts = analyze(module, context)
+        """These facts hold for every length and batch, so new nodes take their shapes from them."""
         shapes = {value: value.type.shape for value in axes}
         for value, axis in axes.items():
             shape = list(value.type.shape or ())
@@ -43,6 +44,7 @@ class Probe:
             )
             set_shape(value, tuple(shape))
         self.facts = Analysis(module, context)
+        """These facts hold only at the trial sizes."""
         for value, declared in shapes.items():
             set_shape(value, declared)
 
@@ -61,13 +63,13 @@ class Probe:
 
     def fixed_values(self, value: Value) -> list[int | None]:
         """Return the value's elements, with None for each that may depend on length or batch."""
-        known = self._general_facts[value].partial()
+        known = self.general_facts[value].partial()
         numbers = [None] * len(self.listed(value)) if known is None else known.ravel().tolist()
         return [each if isinstance(each, int) else None for each in numbers]
 
     def fixed_size(self, value: Value, axis: int) -> int | None:
         """Return the length of an axis, or None if it may depend on the length or the batch."""
-        shape = self._general_facts[value].shape
+        shape = self.general_facts[value].shape
         return shape[axis] if shape else None
 
     def is_zero(self, value: Value) -> bool:

@@ -2,19 +2,18 @@
 
 from dataclasses import replace
 
-import numpy as np
-
-from prelite_passes.ir import Node, Uses, Value
+from prelite_passes.ir import Node, Uses
+from prelite_passes.ir.types import BOOL, FLOAT32
 from prelite_passes.recurrent.held_layers import layer_of
+from prelite_passes.rewrite.builder import Builder
 from prelite_passes.streaming.dependence import (
-    LAST_STEP_IS_LATE,
+    BACKWARDS,
     Dependence,
     NotStreamable,
     NotStreamableError,
     PerStep,
-    Summary,
 )
-from prelite_passes.streaming.editor import NodeEditor
+from prelite_passes.streaming.editor import NodeEditor, sliced
 from prelite_passes.streaming.site import Site
 from prelite_passes.streaming.step_loops import (
     INDEXES_BY_STEP,
@@ -35,7 +34,7 @@ def layer(site: Site) -> list[Dependence | None]:
     timing, node = site.first.timing, site.node
     if timing.lag:
         site.edits.append(lambda editor: _pause_during_warm_up(node, timing.lag, editor))
-    return [replace(site.first, timing=timing.with_boundary_op(node)), *[_final_state(site)] * 3]
+    return [replace(site.first, timing=timing.with_boundary_op(node)), *[site.last_step()] * 3]
 
 
 def _layer_within_step(site: Site) -> list[Dependence | None]:
@@ -48,8 +47,8 @@ def _layer_within_step(site: Site) -> list[Dependence | None]:
     site.align()
 
     def zero_initial_states(editor: NodeEditor) -> None:
-        sizes: list[Value | int] = [editor.size(node.inputs[0], 1), layer.cell.units]
-        node.inputs[1:] = [editor.builder.fill(sizes, np.zeros((), np.float32))] * len(states)
+        zeros = editor.builder.zeros([editor.input(0).size(1), layer.cell.units], FLOAT32)
+        node.inputs[1:] = [zeros.value] * len(states)
 
     site.edits.append(zero_initial_states)
     return [site.first, *[replace(site.first, axis=0)] * 3]
@@ -57,41 +56,30 @@ def _layer_within_step(site: Site) -> list[Dependence | None]:
 
 def _pause_during_warm_up(node: Node, lag: int, editor: NodeEditor) -> None:
     """Mask the warm-up steps, so that they do not change the layer's state."""
-    b, steps, mask_position = editor.builder, node.inputs[0], len(layer_of(node).states) + 1
-    keep = b.op("Reshape", editor.valid_steps(steps, 0, lag), [-1, 1, 1])
+    b, steps, mask_position = editor.builder, editor.input(0), len(layer_of(node).states) + 1
+    keep = editor.along(editor.valid_steps(steps, 0, lag), 0, 3)
     if node.inputs[mask_position:]:
-        node.inputs[mask_position] = b.op("LogicalAnd", node.inputs[mask_position], keep)
+        editor.set_input(mask_position, editor.input(mask_position) & keep)
     else:
-        rows = b.fill([1, editor.size(steps, 1), 1], np.ones((), bool))
-        node.inputs.append(b.op("LogicalAnd", keep, rows))
-
-
-def _final_state(site: Site) -> Dependence:
-    """Return how a value that is taken after the last step depends on time."""
-    timing = site.first.timing
-    return (
-        NotStreamable(site.node, LAST_STEP_IS_LATE)
-        if timing.delay
-        else Summary(history=timing.history)
-    )
+        node.inputs.append((keep & b.full([1, steps.size(1), 1], True, BOOL)).value)
 
 
 def running_sum(site: Site) -> PerStep:
     """Stream a Cumsum over time, by keeping the total so far in a state."""
     node, axis = site.node, site.first.axis
     if node.attrs.get("reverse"):
-        raise NotStreamableError("runs backwards in time")
+        raise NotStreamableError(BACKWARDS)
     site.require_separate_time_axis()
     site.align()
     site.zero_warm_up()
 
     def carry_total(editor: NodeEditor) -> None:
-        b = editor.builder
-        total = editor.new_state(node.output, site.probe.open_shape(node.output, axis, 1), "total")
-        sums = b.op("Cumsum", b.op("ConcatV2", total, node.inputs[0], axis), axis)
-        editor.update_state(total, editor.sliced(sums, axis, -1, 0))
+        b, steps = editor.builder, editor.input(0)
+        total = editor.new_state(steps.dtype, site.probe.open_shape(node.output, axis, 1), "total")
+        sums = b.op("Cumsum", b.concat([total, steps], axis), axis)
+        editor.update_state(total, sliced(sums, axis, -1, 0))
         bounds = (0, -1) if node.attrs.get("exclusive") else (1, 0)
-        editor.rewriter.replace(node, [editor.sliced(sums, axis, *bounds)])
+        editor.replace_node(sliced(sums, axis, *bounds))
 
     site.edits.append(carry_total)
     return site.with_timing(site.first.timing.with_boundary_op(node))
@@ -117,13 +105,14 @@ def loop(site: Site) -> list[Dependence | None]:
         _run_for_chunk_length(site, found, editor)
         _initialize_states(site, found, to_initialize, editor)
         for position, shape in shapes.items():
-            node.inputs[position] = editor.new_state(node.inputs[position], shape, "state")
-            editor.update_state(node.inputs[position], node.outputs[position])
+            state = editor.new_state(editor.input(position).dtype, shape, "state")
+            editor.set_input(position, state)
+            editor.update_state(state, editor.builder.wrap(node.outputs[position]))
 
     site.edits.append(carry_states)
     timing = site.first.timing.with_boundary_op(node) if states else site.first.timing
     dependences: dict[int, Dependence] = {
-        **dict.fromkeys((*states, *found.latest), _final_state(site)),
+        **dict.fromkeys((*states, *found.latest), site.last_step()),
         **dict.fromkeys(found.outputs, PerStep(0, timing=timing)),
         **site.sequences,
         found.counter: NotStreamable(node, "counts the steps of the whole sequence"),
@@ -147,10 +136,9 @@ def _require_current_step_only(site: Site, found: StepLoop) -> None:
 def _run_for_chunk_length(site: Site, found: StepLoop, editor: NodeEditor) -> None:
     """Make the loop run once for each step of the chunk."""
     loop, b = found.loop, editor.builder
-    for position, sequence in site.sequences.items():
-        shape = site.probe.open_shape(editor.original_inputs[position], sequence.axis)
-        loop.replace_operand(position, b.op("Identity", loop.node.inputs[position], shape=shape))
-    length = editor.size(loop.node.inputs[site.position], site.first.axis)
+    for position in site.sequences:  # The loop's own types still state the model's length.
+        loop.replace_operand(position, loop.node.inputs[position])
+    length = b.expr(editor.input(site.position).size(site.first.axis)).value
     test: Node = loop.condition.body.results[0].node
     loop.node.inputs[loop.condition.arguments.index(test.inputs[1])] = length
     for position in found.outputs:
@@ -162,15 +150,14 @@ def _initialize_states(site: Site, found: StepLoop, states: list[int], editor: N
     if not states:
         return
     loop, sequence = found.loop, site.first
-    steps = loop.node.inputs[site.position]
-    started = loop.carry(editor.valid_steps(steps, sequence.axis, sequence.timing.lag + 1))
+    steps = editor.input(site.position)
+    started = loop.carry(editor.valid_steps(steps, sequence.axis, sequence.timing.lag + 1).value)
     arguments, results = loop.body.arguments, loop.body.body.results
     readers, current = list(loop.body.body.nodes), {}
-    with loop.in_body() as b:
-        has_started = b.op("GatherV2", arguments[started], arguments[found.counter], 0, shape=())
+    with Builder.at_end(loop.body, editor.builder.analysis) as b:
+        has_started = b.gather(arguments[started], arguments[found.counter])
         for position in states:
             carried, initial = arguments[position], loop.carry(loop.node.inputs[position])
-            operands = has_started, carried, arguments[initial]
-            current[carried] = b.node("SelectV2", operands, [carried.type]).output
+            current[carried] = b.where(has_started, carried, arguments[initial]).value
     for values in results, *(reader.inputs for reader in readers):
         values[:] = [current.get(value, value) for value in values]

@@ -2,7 +2,7 @@
 
 from fractions import Fraction
 
-from prelite_passes.ir import Value
+from prelite_passes.rewrite.expr import Size
 from prelite_passes.streaming.dependence import NotStreamableError, PerStep
 from prelite_passes.streaming.editor import NodeEditor
 from prelite_passes.streaming.site import Site
@@ -25,10 +25,9 @@ def resize(site: Site) -> PerStep:
         raise NotStreamableError("stretches the signal to a fixed length")
 
     def set_size(editor: NodeEditor) -> None:
-        b = editor.builder
-        sizes: list[Value | int] = list(shape)
-        sizes[axis] = b.op("Mul", editor.size(node.inputs[0], axis), factor, shape=())
-        node.inputs[1] = b.vector(sizes[1:3])
+        sizes: list[Size] = list(shape)
+        sizes[axis] = editor.input(0).size(axis) * factor
+        editor.set_input(1, sizes[1:3])
 
     site.edits.append(set_size)
     return site.change_rate(Fraction(factor))

@@ -11,14 +11,16 @@ from collections.abc import Mapping
 from prelite_passes.analysis.inference import analyze
 from prelite_passes.cleanup.simplify import Simplify
 from prelite_passes.errors import PreliteError
-from prelite_passes.ir import Builder, Module, Node, Rewriter, ShapeAttr, Type, Uses, Value
+from prelite_passes.ir import Module, Node, Rewriter, ShapeAttr, Type, Uses, Value
 from prelite_passes.ir.module import Signature, Stream
 from prelite_passes.ir.names import Names
 from prelite_passes.ir.opcodes import HELD_LAYER, WHILES
 from prelite_passes.ir.traversal import ancestors
-from prelite_passes.ir.types import FLOAT32, INT32, VARIANT
+from prelite_passes.ir.types import FLOAT32, VARIANT
+from prelite_passes.ops.facts import Fact, as_dims
 from prelite_passes.pipeline import Context
 from prelite_passes.recurrent.held_layers import layer_of, state_slots
+from prelite_passes.rewrite.builder import Builder
 from prelite_passes.streaming.dependence import NotStreamable, PerStep, Summary
 from prelite_passes.streaming.dilations import restore_dilations
 from prelite_passes.streaming.editor import NodeEditor, State, placeholder
@@ -79,8 +81,8 @@ class Streamer:
                     self._expose_state(
                         node, position, final, f"{layer_of(node).name}_{suffix}", rewriter
                     )
-            self._apply_edits(set().union(*needed_by.values()), rewriter)
             self._open_time_axis()
+            self._apply_edits(set().union(*needed_by.values()), rewriter)
             module.graph.body.nodes += [state.input.node for state in self._states]
         self._check_lengths_unused(original, shape_operands)
         if name := next((s.name for s in self._states if s.owner in with_batch_multiple), None):
@@ -215,9 +217,9 @@ class Streamer:
         """Run the edits that the rules listed, for the nodes that some output needs."""
         for node, edits in self._time.edits.items():
             if edits and node in needed:
-                b, (source, axis) = rewriter.before(node), next(iter(self._axes.items()))
-                batch = b.take(b.op("Shape", source, to=INT32), 1 - axis, shape=())
-                editor = NodeEditor(node, rewriter, self._time.probe, self._states, batch)
+                source, axis = next(iter(self._axes.items()))
+                probe, batch_axis = self._time.probe, (source, 1 - axis)
+                editor = NodeEditor(node, rewriter, probe, self._states, batch_axis)
                 for edit in edits:
                     edit(editor)
 
@@ -253,32 +255,34 @@ class Streamer:
         assignment = self._assignment(initial, final)
         if not assignment and not self._is_streamed(node):
             return
-        builder = rewriter.before(node)
+        b = Builder.before(node, rewriter, self._analysis)
         is_filled = initial.node.op == "Fill"
         constant = self._analysis[initial.node.inputs[1] if is_filled else initial].array
         if assignment:
             rewriter.substitute(assignment, [], [])
             saved = module.variables[initial.node.inputs[0].node.name]
-            constant, initial = saved.array, builder.constant(saved)
+            constant, initial = saved.array, b.from_tensor(saved).value
         shape = self._analysis[final].shape
         given = placeholder(rewriter.names.fresh("state"), Type(FLOAT32, shape))
-        after = Builder(rewriter.names, given.node.name)
-        if initial.node.op == "ZerosLike" or (constant is not None and not constant.any()):
-            node.inputs[position], returned = given, after.identity(final)
-        else:
-            node.inputs[position] = builder.op("AddV2", initial, given, shape=shape)
-            returned = after.op("Sub", final, initial, shape=shape)
-        module.graph.body.nodes += after.nodes
-        self._states.append(State(key, node, given, returned, bool(assignment)))
+        with Builder.at_end(module.graph, self._analysis, rewriter.names) as after:
+            if initial.node.op == "ZerosLike" or (constant is not None and not constant.any()):
+                node.inputs[position], returned = given, after.op("Identity", final)
+            else:
+                node.inputs[position] = (b.wrap(initial) + given).value
+                returned = after.wrap(final) - initial
+        self._states.append(State(key, node, given, returned.value, bool(assignment)))
 
     def _open_time_axis(self) -> None:
-        """Remove the number of steps from every type and attribute that states it."""
+        """Remove the number of steps from every type, attribute and fact that states it.
+
+        This has to precede the edits, or their new nodes would take on the model's fixed length.
+        """
         probe = self._time.probe
         for value, dependence in self._dependences.items():
             if isinstance(dependence, PerStep) and value.type.dtype != VARIANT:
                 node, is_known = value.node, None not in (probe.facts[value].shape or [None])
                 shape = probe.open_shape(value, dependence.axis) if is_known else None
-                value.type = value.type.with_shape(shape)
+                self._analysis.assume(value, Fact(as_dims(shape)))
                 node.attrs = node.attrs.without("_output_shapes")
                 if node.op in ("Placeholder", "EnsureShape"):
                     node.attrs["shape"] = ShapeAttr(shape)

@@ -5,7 +5,13 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 from prelite_passes.ir import Node, Value
-from prelite_passes.streaming.dependence import NotStreamableError, PerStep, Timing
+from prelite_passes.streaming.dependence import (
+    NotStreamable,
+    NotStreamableError,
+    PerStep,
+    Summary,
+    Timing,
+)
 from prelite_passes.streaming.editor import NodeEditor
 from prelite_passes.streaming.probe import Probe
 
@@ -82,6 +88,13 @@ class Site:
         self.delay(self.position, -self.first.timing.lag % factor.denominator)
         return self.with_timing(self.first.timing.scaled(factor), axis)
 
+    def last_step(self) -> Summary | NotStreamable:
+        """Describe a result that needs the model's last step, which must not be delayed."""
+        if self.first.timing.delay:
+            reason = "needs the last step, which is delayed by an earlier op that looks ahead"
+            return NotStreamable(self.node, reason)
+        return Summary(history=self.first.timing.history)
+
     def zero_warm_up(self) -> None:
         """Zero the warm-up steps of the first sequence."""
         position, sequence = self.position, self.first
@@ -92,7 +105,4 @@ class Site:
     def set_input(self, position: int, constant: list[int] | list[list[int]]) -> None:
         """Replace an operand with a constant."""
 
-        def edit(editor: NodeEditor) -> None:
-            self.node.inputs[position] = editor.builder.value(constant)  # type: ignore[arg-type]
-
-        self.edits.append(edit)
+        self.edits.append(lambda editor: editor.set_input(position, constant))

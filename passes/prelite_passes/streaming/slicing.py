@@ -5,10 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from prelite_passes.ir import Value
-from prelite_passes.ops.evaluation import slice_key, slice_operands
-from prelite_passes.streaming.dependence import FirstStepError, NotStreamableError, PerStep, Summary
-from prelite_passes.streaming.editor import NodeEditor
-from prelite_passes.streaming.layout import require_no_delay
+from prelite_passes.ops.evaluation import slice_key
+from prelite_passes.streaming.dependence import (
+    BACKWARDS,
+    Dependence,
+    FirstStepError,
+    NotStreamableError,
+)
 from prelite_passes.streaming.site import Site
 from prelite_passes.streaming.windows import MAX_STATE_STEPS, sliding_window
 
@@ -16,7 +19,7 @@ _SIZE_DEPENDENT = object()
 """This stands for a slice bound that may depend on the length or the batch size."""
 
 
-def cut(site: Site) -> PerStep | Summary:
+def cut(site: Site) -> Dependence:
     """Stream a slice that takes the last step, crops or subsamples, or cuts other axes."""
     sequence = site.first
     key = _full_key(site, site.probe.listed)
@@ -24,8 +27,7 @@ def cut(site: Site) -> PerStep | Summary:
     place = places[sequence.axis]
     site.align()
     if key[place] in (-1, slice(-1, None, 1)) and sequence.merged_from is None:
-        require_no_delay(site)
-        return Summary(history=site.first.timing.history)
+        return site.last_step()
     if not isinstance(key[place], slice):
         raise FirstStepError if key[place] == 0 else NotStreamableError
     stride = _crop(site, key[place])
@@ -41,7 +43,8 @@ def cut(site: Site) -> PerStep | Summary:
             raise NotStreamableError(
                 "cuts another axis at a place that depends on the input's size"
             )
-    _set_key(site, key)
+    # The new slice has constant bounds, so it no longer reads the length.
+    site.edits.append(lambda editor: editor.replace_node(editor.input(0)[tuple(key)]))
     return site.with_timing(timing, sum(not isinstance(item, int) for item in key[:place]))
 
 
@@ -54,7 +57,7 @@ def _crop(site: Site, steps: slice) -> int:
     length = site.shape[site.first.axis]
     start, stop, stride = steps.indices(length)
     if stride < 0:
-        raise NotStreamableError("runs backwards in time")
+        raise NotStreamableError(BACKWARDS)
     is_from_the_end = steps.start is not None and steps.start < 0
     if max(start, length - stop, stride) > MAX_STATE_STEPS or is_from_the_end or stop <= start:
         raise NotStreamableError
@@ -86,15 +89,3 @@ def _full_key(site: Site, numbers: Callable[[Value], list[Any]]) -> list[Any]:
     taken = sum(each not in (None, ...) for each in key)
     key[at : at + 1] = [slice(None, None, 1)] * (len(site.shape) - taken)
     return key
-
-
-def _set_key(site: Site, key: list[Any]) -> None:
-    """Make the node a StridedSlice with constant bounds, so that it no longer reads the length."""
-    node, (bounds, masks) = site.node, slice_operands(key)
-
-    def edit(editor: NodeEditor) -> None:
-        node.op = "StridedSlice"
-        node.inputs[1:] = map(editor.builder.value, bounds)
-        node.attrs.update(masks)
-
-    site.edits.append(edit)

@@ -2,17 +2,16 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from prelite_passes.analysis.counters import counter_starts, picked_step
 from prelite_passes.analysis.inference import Analysis
 from prelite_passes.control_flow.loop_edits import Loop
-from prelite_passes.ir import Attributes, Builder, Module, Node, Rewriter, Uses, Value
+from prelite_passes.ir import Attributes, Module, Node, Rewriter, Uses, Value
 from prelite_passes.ir.opcodes import WHILES
-from prelite_passes.ir.types import BOOL, VARIANT
+from prelite_passes.ir.types import VARIANT
 from prelite_passes.ops.effects import Effect
 from prelite_passes.recurrent.counting import trip_count
 from prelite_passes.recurrent.recurrence import NotRecurrentError
+from prelite_passes.rewrite.builder import Builder
 from prelite_passes.streaming.dependence import NotStreamableError
 from prelite_passes.streaming.probe import Probe
 
@@ -126,13 +125,14 @@ def normalize_loops(module: Module, probe: Probe) -> bool:
     uses = Uses(module.graph)
     with Rewriter(module, module.graph) as rewriter:
         for each in found:
-            b = rewriter.before(each.loop.node)
+            b = Builder.before(each.loop.node, rewriter, probe.general_facts)
             if not each.first_step or _start_at_zero(each, b, probe.facts, uses):
                 _normalize(each, b)
         for node in module.graph.body.nodes if found else ():
             is_row = node.op == "TensorListGetItem" and probe.facts[node.inputs[1]].scalar() == 0
             if is_row and (rows := node.inputs[0].node).op == "TensorListFromTensor":
-                rewriter.replace(node, [rewriter.before(node).take(rows.inputs[0], 0)])
+                b = Builder.before(node, rewriter, probe.general_facts)
+                rewriter.replace(node, [b.wrap(rows.inputs[0])[0].value])
     return bool(found)
 
 
@@ -143,29 +143,29 @@ def _normalize(found: StepLoop, b: Builder) -> None:
         if (operand := loop.node.inputs[position]).type.dtype == VARIANT:
             loop.replace_operand(position, operand.node.inputs[0])
     position, axis = next(iter(found.axes.items()))
-    counter = loop.carry(b.value(0))
-    bound = loop.carry(b.value(b.size(loop.node.inputs[position], axis, None)))
+    counter = loop.carry(b.expr(0).value)
+    bound = loop.carry(b.expr(b.wrap(loop.node.inputs[position]).size(axis)).value)
     arguments, results = loop.body.arguments, loop.body.body.results
-    with loop.in_body() as inner:
-        results[counter] = inner.op("AddV2", arguments[counter], 1, shape=())
+    with Builder.at_end(loop.body, b.analysis) as inner:
+        results[counter] = (inner.wrap(arguments[counter]) + 1).value
         for node, position in found.reads.items():
-            node.inputs = [node.inputs[0], arguments[counter], inner.value(found.axes[position])]
+            node.inputs[1:] = arguments[counter], inner.expr(found.axes[position]).value
             node.op, node.attrs, node.origin = "GatherV2", Attributes(), None
     for position in found.outputs:
         write = results[position].node
         write.inputs[1] = arguments[counter]
         write.attrs = write.attrs.without("resize_if_index_out_of_bounds")
         resize_list(loop, position, loop.node.inputs[bound], b)
-    with loop.in_condition() as inner:
+    with Builder.at_end(loop.condition, b.analysis) as inner:
         tested = loop.condition.arguments
-        loop.condition.body.results[0] = inner.less(tested[counter], tested[bound])
+        loop.condition.body.results[0] = (inner.wrap(tested[counter]) < tested[bound]).value
 
 
 def resize_list(loop: Loop, position: int, length: Value, b: Builder) -> None:
     """Give the loop a new, empty output list of this length in place of its operand."""
     old = loop.node.inputs[position].node
-    new = b.node(old.op, [old.inputs[0], length], [old.output.type], **old.attrs)
-    loop.node.inputs[position] = new.output
+    (new,) = b.unchecked(old.op, [old.inputs[0], length], [old.output.type], **old.attrs)
+    loop.node.inputs[position] = new.value
 
 
 def _start_at_zero(found: StepLoop, b: Builder, facts: Analysis, uses: Uses) -> bool:
@@ -192,15 +192,13 @@ def _start_at_zero(found: StepLoop, b: Builder, facts: Analysis, uses: Uses) -> 
         sources[position] = next((n for n in rows if (node.inputs[n], results[n]) == items), -1)
     if -1 in sources.values() or None in rows.values():
         return False
-    started = loop.carry(b.value(0.0))
-    with loop.in_body() as inner:
-        has_started = inner.op("Greater", loop.body.arguments[started], 0.5, to=BOOL)
-        results[started] = inner.value(np.ones((), np.float32))
+    started = loop.carry(b.expr(0.0).value)
+    with Builder.at_end(loop.body, b.analysis) as inner:
+        has_started = inner.wrap(loop.body.arguments[started]) > 0.5
+        results[started] = inner.expr(1.0).value
         for position, row in rows.items():
-            assert row
-            new = results[position]
-            results[position] = inner.op("SelectV2", has_started, new, row, to=new.type.dtype)  # type: ignore[arg-type]
-            node.inputs[position] = b.op("ZerosLike", node.inputs[position])
+            results[position] = inner.where(has_started, results[position], row).value
+            node.inputs[position] = b.zeros_like(node.inputs[position]).value
     for position, state in sources.items():
         results[position].node.inputs[2] = results[state]
         node.inputs[position] = node.inputs[position].node.inputs[0]

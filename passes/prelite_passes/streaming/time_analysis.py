@@ -16,6 +16,7 @@ from prelite_passes.streaming import (
     windows,
 )
 from prelite_passes.streaming.dependence import (
+    BACKWARDS,
     Dependence,
     FirstStepError,
     NotStreamable,
@@ -127,9 +128,9 @@ class TimeAnalysis:
             return site.first
         if node.op == "Reshape":
             return layout.reshape(site, is_flatten=self._feeds_matmul(node.output))
-        if node.op == "ReverseSequence" and node.attrs.get("seq_dim") == axis:
-            raise NotStreamableError("runs backwards in time")
-        if node.op == "Squeeze":
+        if node.op == "ReverseSequence":
+            acts_on_time = node.attrs.get("seq_dim") == axis
+        elif node.op == "Squeeze":
             dropped = node.attrs.get("squeeze_dims") or ()
             acts_on_time = axis in [each % len(site.shape) for each in dropped]
         else:
@@ -137,8 +138,8 @@ class TimeAnalysis:
             acts_on_time = has_axes and axis in self.probe.axes(node.inputs[-1], len(site.shape))
         if not acts_on_time:
             return None
-        if node.op == "ReverseV2":
-            raise NotStreamableError("runs backwards in time")
+        if node.op in ("ReverseSequence", "ReverseV2"):
+            raise NotStreamableError(BACKWARDS)
         if node.op == "Cumsum":
             return recurrences.running_sum(site)
         return windows.frames(site) if node.op == "GatherV2" else layout.head(site)

@@ -6,10 +6,13 @@ whose batch axis holds all the steps.
 
 import numpy as np
 
-from prelite_passes.ir import Block, Builder, Module, Node, Rewriter, Type, Value
+from prelite_passes.ir import Block, Module, Node, Rewriter, Type, Value
 from prelite_passes.ir.traversal import in_execution_order
 from prelite_passes.ops.evaluation import slice_key
 from prelite_passes.ops.families import BROADCASTING, UNARY
+from prelite_passes.rewrite.builder import Builder
+from prelite_passes.rewrite.emitter import Operand
+from prelite_passes.rewrite.expr import Expr
 from prelite_passes.streaming.dependence import NotStreamableError
 from prelite_passes.streaming.probe import Probe
 
@@ -36,15 +39,16 @@ def merge_time_distributed(module: Module, probe: Probe) -> bool:
     with Rewriter(module, module.graph) as rewriter:
         for node in module.graph.body.nodes:
             if node.op == "Pack" and not node.attrs.get("axis") and len(node.inputs) > 1:
+                b = Builder.before(node, rewriter, probe.general_facts)
                 try:
-                    rewriter.replace(node, [_merged(node, probe, rewriter.before(node))])
+                    rewriter.replace(node, [_merged(node, probe, b).value])
                 except NotStreamableError:
                     continue
                 found = True
     return found
 
 
-def _merged(pack: Node, probe: Probe, b: Builder) -> Value:
+def _merged(pack: Node, probe: Probe, b: Builder) -> Expr:
     """Build one copy that computes all operands of the Pack. Raise if they are not copies."""
     first, *others = pack.inputs
     cut, *nodes = found = _first_step_nodes(first, others[0], 1, probe)
@@ -56,17 +60,17 @@ def _merged(pack: Node, probe: Probe, b: Builder) -> Value:
     shapes = [probe.shape(node.outputs[0]) for node in nodes]
     if steps != len(pack.inputs) or any(shape[:1] != (batch,) for shape in shapes):
         raise NotStreamableError
-    copies = {cut.output: b.op("Reshape", cut.inputs[0], [-1, *rest])}
+    copies = {cut.output: b.reshape(cut.inputs[0], [-1, *rest])}
     for node, (_, *sizes) in zip(nodes, shapes, strict=True):
-        operands = [copies.get(value, value) for value in node.inputs]
+        operands: list[Operand] = [copies.get(value, value) for value in node.inputs]
         if node.op == "Conv2DBackpropInput":
-            operands[0] = b.vector([b.size(operands[2], 0, None), *sizes])
+            operands[0] = [b.expr(operands[2]).size(0), *sizes]
         elif node.op in _SHAPE_OPERAND:
-            operands[1] = b.value([-1, *sizes] if node.op == "Reshape" else sizes[:2])
+            operands[1] = [-1, *sizes] if node.op == "Reshape" else sizes[:2]
         types = [Type(each.type.dtype) for each in node.outputs]
-        copy = b.node(node.op, operands, types, **node.attrs.without("_output_shapes"))
-        copies.update(zip(node.outputs, copy.outputs, strict=True))
-    return b.op("Reshape", copies[first], [steps, -1, *probe.shape(pack.output)[2:]])
+        results = b.unchecked(node.op, operands, types, **node.attrs.without("_output_shapes"))
+        copies.update(zip(node.outputs, results, strict=True))
+    return b.reshape(copies[first], [steps, -1, *probe.shape(pack.output)[2:]])
 
 
 def _first_step_nodes(first: Value, other: Value, step: int, probe: Probe) -> list[Node]:

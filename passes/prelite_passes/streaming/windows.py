@@ -8,8 +8,9 @@ from fractions import Fraction
 import numpy as np
 
 from prelite_passes.ir import Array, Node, Value
+from prelite_passes.rewrite.expr import Size
 from prelite_passes.streaming.dependence import NotStreamableError, PerStep, Timing
-from prelite_passes.streaming.editor import NodeEditor
+from prelite_passes.streaming.editor import NodeEditor, sliced
 from prelite_passes.streaming.probe import Probe
 from prelite_passes.streaming.site import Site
 
@@ -63,7 +64,7 @@ def convolution(site: Site) -> PerStep:
 
     def drop_padding(editor: NodeEditor) -> None:
         if any(map(any, amounts)):
-            node.inputs[0] = editor.builder.op("Pad", node.inputs[0], np.array(amounts, np.int32))
+            editor.set_input(0, editor.builder.op("Pad", editor.input(0), amounts))
         node.attrs = node.attrs.without("explicit_paddings")
         node.attrs["padding"] = "VALID"
 
@@ -137,9 +138,8 @@ def frames(site: Site) -> PerStep:
 
     def select(editor: NodeEditor) -> None:
         b = editor.builder
-        end = b.op("Sub", editor.size(node.inputs[0], axis), span - 1, shape=())
-        starts = b.op("ExpandDims", b.op("Range", 0, end, hop), 1)
-        node.inputs[1] = b.op("AddV2", starts, np.arange(span, dtype=np.int32))
+        starts = b.op("Range", 0, editor.input(0).size(axis) - (span - 1), hop)
+        editor.set_input(1, b.expand(starts, 1) + np.arange(span))
 
     site.edits.append(select)
     return site.with_timing(timing)
@@ -183,15 +183,12 @@ def transposed_convolution(site: Site) -> PerStep:
 
     def rebuild(editor: NodeEditor) -> None:
         editor.prepend_past(2, axis, past)
-        b, steps = editor.builder, node.inputs[2]
-        length = b.op("AddV2", b.op("Mul", editor.size(steps, axis), stride), tail, shape=())
-        sizes: list[Value | int] = [editor.size(steps, 0), *shape[1:]]
-        sizes[axis] = length
+        steps = editor.input(2)
+        sizes: list[Size] = [steps.size(0), *shape[1:]]
+        sizes[axis] = steps.size(axis) * stride + tail
         attrs = {key: node.attrs[key] for key in ("strides", "padding")}
-        operands = b.vector(sizes), node.inputs[1], steps
-        whole = b.node(node.op, operands, [steps.type.with_shape(None)], **attrs).output
-        new = editor.sliced(whole, axis, past * stride - crop, -(tail + crop))
-        editor.rewriter.replace(node, [new])
+        whole = editor.builder.op(node.op, sizes, editor.input(1), steps, **attrs)
+        editor.replace_node(sliced(whole, axis, past * stride - crop, -(tail + crop)))
 
     site.edits.append(rebuild)
     timing = site.first.timing
@@ -202,5 +199,4 @@ def transposed_convolution(site: Site) -> PerStep:
 
 def _size_for_batch(node: Node, probe: Probe, editor: NodeEditor) -> None:
     """Take the result's batch size from the operand, since the batch is the time axis."""
-    rows = editor.size(node.inputs[2], 0)
-    node.inputs[0] = editor.builder.vector([rows, *probe.shape(node.output)[1:]])
+    editor.set_input(0, [editor.input(2).size(0), *probe.shape(node.output)[1:]])
