@@ -7,7 +7,9 @@ import tensorflow as tf
 import prelite
 from fixtures import graphs, loops, oracle, sessions
 from fixtures.modules import save
+from prelite.common.calls import Call
 from prelite.formats import io
+from prelite.runtimes import litert
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Tensor
 
@@ -152,7 +154,7 @@ def test_one_finder_alone(finder, forms):
     ("runtime", "quantize", "steps"),
     [("micro", None, 600), ("micro", "int8", 67), ("compiled", None, 67)],
 )
-def test_loops_in_blocks_run_on_devices(model, runtime, quantize, steps):
+def test_loops_in_blocks_run_on_devices(model, source, runtime, quantize, steps):
     result = prelite.convert(
         model,
         signatures=["textbook_gru"],
@@ -160,6 +162,17 @@ def test_loops_in_blocks_run_on_devices(model, runtime, quantize, steps):
         runtime=runtime,
         quantize=quantize,
         calibration=oracle.normal(8, steps, 3) / 2,
+        verify=False,
     )
     assert oracle.ops(result.content)["WHILE"] > 1
-    assert result.report.verification.status == "passed"
+    signals = [oracle.normal(1, steps, 3, seed=seed) / 2 for seed in range(3)]
+    outcomes = litert.jobs.run(
+        runtime, result.content, [Call("textbook_gru", {"x": x}) for x in signals]
+    )
+    for x, outcome in zip(signals, outcomes, strict=True):
+        expected = source("textbook_gru")(x)
+        assert outcome.keys() == expected.keys()
+        for name, value in expected.items():
+            assert np.ptp(value) > 1
+            atol = 0.1 if quantize else 1e-5
+            np.testing.assert_allclose(outcome[name], value.numpy(), 0, atol, strict=True)
