@@ -57,6 +57,26 @@ def test_other_weights_fail_behind(save, head):
     assert status_of(save(net(head, seed=1)), result.content) == "failed"
 
 
+def test_the_tensor_before_each_lossy_op_is_compared(save):
+    def function(x):
+        small = tf.sin(x) / 4 + 0.25
+        large = small + np.float32([1000] + [0] * 31)
+        return {
+            "Softmax": tf.nn.softmax(large),
+            "Sigmoid": tf.reshape(tf.sigmoid(small + 100), [4, 8]),
+            "Tanh": tf.tanh(small + 100),
+            "ArgMax": tf.cast(tf.argmax(large, -1), tf.float32),
+            "ArgMin": tf.argmin(-large, -1),
+            "Round": tf.round(small / 2),
+            "Floor": tf.floor(small + 0.25),
+        }
+
+    verification, notes = check(save(function))
+    compared = re.findall(r"(\w+) hardly varies [^:]* before its \1 was compared", notes)
+    assert verification.status == "passed"
+    assert compared == ["ArgMax", "ArgMin", "Floor", "Round", "Sigmoid", "Softmax", "Tanh"]
+
+
 def test_an_output_that_shows_nothing_is_partial_and_the_file_is_written(save, tmp_path, capsys):
     model = save(net(lambda y: y > 1e4))
     assert main(["convert", str(model), "-o", str(tmp_path / "m.tflite")]) == 0

@@ -42,3 +42,38 @@ def test_a_lone_float64_array_is_cast_and_batched(tmp_path):
     samples = fit_samples(read_arrays(tmp_path / "data.npy"), SIGNATURES)
     batches = np.array([call.inputs["x"] for (call,) in samples])
     np.testing.assert_array_equal(batches, data[[[0, 1], [2, 0]]].astype(np.float32), strict=True)
+
+
+def fitted(data, dtype="f", index_limit=None):
+    specs = {"x": InputSpec(np.dtype(dtype), (1, 1), index_limit)}
+    return fit_samples(read_arrays(data), {"serve": specs})
+
+
+@pytest.mark.parametrize(
+    ("dtype", "index_limit", "low", "high"), [("i1", None, -128, 127), ("i4", 7, 0, 6)]
+)
+def test_values_may_fill_their_range_but_not_leave_it(dtype, index_limit, low, high):
+    assert len(fitted([[low], [high]], dtype, index_limit)) == 2
+    for value in low - 1, high + 1:
+        with pytest.raises(PreliteError, match=f"expected values from {low} to {high}"):
+            fitted([[value]], dtype, index_limit)
+
+
+def test_floats_are_not_truncated_for_an_integer_input():
+    with pytest.raises(PreliteError, match="the input takes int32"):
+        fitted([[1.5]], "i4")
+
+
+@pytest.mark.parametrize("form", [np.array, iter], ids=["array", "generator"])
+@pytest.mark.parametrize(("count", "picked"), [(3, [0, 4, 8]), (20, list(range(9)))])
+def test_a_selection_spans_all_the_samples(form, count, picked):
+    calls = fitted(form(np.arange(9.0)[:, None])).evenly_spaced(count)["serve"]
+    assert [call.inputs["x"].item() for call in calls] == picked
+
+
+@pytest.mark.parametrize("form", [np.array, iter], ids=["array", "generator"])
+@pytest.mark.parametrize(
+    ("values", "constant"), [([1, 1, 1], ["x"]), ([1, 2, 1], []), ([1, 1, 2], [])]
+)
+def test_an_input_is_constant_only_if_every_sample_is_equal(form, values, constant):
+    assert fitted(form(np.float32(values)[:, None])).constant_inputs() == constant
