@@ -15,7 +15,7 @@ from types import ModuleType
 import pytest
 
 import prelite
-from fixtures import demo, op_reference, rule_examples
+from fixtures import demo, op_reference, oracle, rule_examples
 from fixtures.pass_reference import reference
 from fixtures.shell import run_program, run_script
 from prelite_passes.lowering import lower_ops
@@ -78,15 +78,20 @@ def test_the_list_of_lowered_ops_is_up_to_date():
     assert (DOCS / "ops.md").read_text() == op_reference.reference(), "run `make docs`"
 
 
-def test_the_guides_rule_gives_tensorflows_results(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "new_op"), [("hyperbolic.py", "EXP"), ("swish.py", "LOGISTIC")], ids=["op", "pattern"]
+)
+def test_the_guides_rule_gives_tensorflows_results(name, new_op, tmp_path, monkeypatch):
     blocks = BLOCK.findall((DOCS / "writing-a-rule.md").read_text())
-    (source,) = (body for _, _, title, body in blocks if title)
+    (source,) = (body for _, _, title, body in blocks if title == name)
     exec(source, vars(guide := ModuleType("guide")))
     (rule,) = rules_in(guide)
     families = {"guide": [rule], "block_cells": []}
     monkeypatch.setattr(lower_ops, "families", lambda: families)
     model = rule_examples.Model(cases := rule_examples.cases_of([rule]), tmp_path / "model")
-    signature = rule_examples.runner(prelite.convert(model.folder, verify=False).content)
+    content = prelite.convert(model.folder, verify=False).content
+    assert new_op in oracle.ops(content)
+    signature = rule_examples.runner(content)
     for case in cases:
         model.check(case, signature(case.name))
 

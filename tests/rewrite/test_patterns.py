@@ -158,6 +158,17 @@ def test_equal_small_constants_are_one_capture(second, expected):
     assert matches(X - Y - Y, proto) == expected
 
 
+def test_equal_constants_that_wait_for_different_nodes_are_not_one_capture():
+    proto = graph("m Sub p j; out Sub m k", number("j", 2), number("k", 2, "^q"))
+    assert matches(X - Y - Y, proto) == []
+
+
+def test_two_reads_of_a_reference_variable_are_not_one_capture():
+    variable = node("v", "VariableV2", dtype=FLOAT32, shape=ShapeAttr((3,)))
+    proto = graph("a Identity v; c Identity v; out Sub a c", variable)
+    assert (matches(X - X, proto), matches(X - Y, proto)) == ([], ["a c"])
+
+
 def test_attributes():
     def total(**attrs):
         inner = node("s", "Sum", "p", "k", T=FLOAT32, **attrs)
@@ -219,6 +230,16 @@ def test_uses_follow_earlier_replacements():
     for shared in "ab":
         proto = graph(f"{chain}; other Exp {shared}")
         assert applied(proto, cancel, watch, fetches=["out", "other"])[1] == 1
+
+
+@pytest.mark.parametrize(("write", "count"), [("results", 3), ("final", 1)])
+def test_a_pattern_sees_what_replaced_an_anchor_and_spares_a_final_node(write, count):
+    to_tangent = rule("Exp", lambda b, x: getattr(b, write)("Tan", x))
+    to_sine = rule("Tan", lambda b, x: b.sin(x))
+    watch = rule(-one_of(SIN, op("Tan", X).unshared()), lambda b, x: x)
+    fetches = ["out", "e"] if write == "results" else ["out"]
+    proto = graph("e Exp p; out Neg e")
+    assert applied(proto, to_tangent, to_sine, watch, fetches=fetches)[1] == count
 
 
 def test_the_next_match_is_tried_when_the_function_refuses_one():

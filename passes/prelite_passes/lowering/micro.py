@@ -6,12 +6,17 @@ from functools import partial, reduce
 from prelite_passes.ir.types import BOOL, FLOAT32, INT32
 from prelite_passes.ops.evaluation import slice_key
 from prelite_passes.rewrite.rules import (
+    ANY,
     Builder,
     Expr,
+    capture,
+    constant,
     example,
     fixed,
     integers,
     lowers,
+    many,
+    op,
     require,
 )
 
@@ -74,18 +79,12 @@ def power(b: Builder, x: Expr, y: Expr) -> Expr | None:
 
 
 @_on_micro(
-    "Tanh",
+    op("Tanh", (ANY * constant(_GELU_SLOPE, relative=1e-3)).named("x")),
     because="the converter would make GELU of it, which Micro lacks",
     examples=[example(example(fixed(3, 4), _GELU_SLOPE, op="Mul"), absolute=1e-6)],
 )
 def tanh_in_gelu(b: Builder, x: Expr) -> Expr | None:
-    factors = x.operands_of("Mul") if b.target.lacks("Erf") else []
-    numbers = (each.constant for each in factors if each.fact.sizes == ())
-    if not any(
-        each is not None and math.isclose(each, _GELU_SLOPE, rel_tol=1e-3) for each in numbers
-    ):
-        return None
-    return 2.0 * b.sigmoid(2.0 * x) - 1.0
+    return 2.0 * b.sigmoid(2.0 * x) - 1.0 if b.target.lacks("Erf") else None
 
 
 @_on_micro("Select", examples=[example(fixed(3, dtype="bool"), fixed(3, 2), fixed(3, 2))])
@@ -110,7 +109,13 @@ def row_of_flags(b: Builder, flags: Expr, index: Expr, axis: Expr) -> Expr | Non
 
 
 @_on_micro(
-    "StridedSlice",
+    op(
+        "StridedSlice",
+        capture("x"),
+        op("Pack", many("places")).named("begin"),
+        ANY,
+        capture("strides"),
+    ),
     because="Micro needs constant bounds, and a loop reads `x[:, step]`",
     examples=[
         example(
@@ -123,11 +128,12 @@ def row_of_flags(b: Builder, flags: Expr, index: Expr, axis: Expr) -> Expr | Non
         )
     ],
 )
-def moving_index(b: Builder, x: Expr, begin: Expr, end: Expr, strides: Expr) -> Expr | None:
-    if b.target.runtime != "micro" or not begin.made_by("Pack") or begin.constant is not None:
+def moving_index(
+    b: Builder, x: Expr, begin: Expr, places: list[Expr], strides: Expr
+) -> Expr | None:
+    if b.target.runtime != "micro" or begin.constant is not None:
         return None
     steps = strides.fact.listed() or []
-    places = begin.operands_of("Pack")
     key = list(slice_key(b.node, places, places, steps))
     is_whole = [isinstance(each, slice) and each == slice(None, None, 1) for each in key]
     if not all(whole or isinstance(each, Expr) for whole, each in zip(is_whole, key, strict=True)):

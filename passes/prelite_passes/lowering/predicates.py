@@ -3,13 +3,18 @@
 import numpy as np
 
 from prelite_passes.rewrite.rules import (
+    ANY,
     Builder,
     Expr,
+    capture,
     example,
     floats,
     lowers,
+    op,
     require,
 )
+
+_COMPARISON = op(("Less", "LessEqual", "Greater", "GreaterEqual"), capture("left"), ANY)
 
 
 @lowers(
@@ -23,12 +28,11 @@ def is_inf(b: Builder, x: Expr) -> Expr:
 
 
 @lowers(
-    "LogicalNot",
+    op("LogicalNot", _COMPARISON.named("comparison")),
     because="the converter turns `not x > y` into `x <= y`, which differs for NaN",
     examples=[
-        example(example(floats(4, 16), floats(4, 16), op=op)) for op in ("Greater", "LessEqual")
+        example(example(floats(4, 16), floats(4, 16), op=name)) for name in ("Greater", "LessEqual")
     ],
 )
-def negated_comparison(b: Builder, holds: Expr) -> Expr | None:
-    compared = holds.operands_of("Less", "LessEqual", "Greater", "GreaterEqual")
-    return b.equal(holds, False) if compared and compared[0].dtype.is_floating else None
+def negated_comparison(b: Builder, comparison: Expr, left: Expr) -> Expr | None:
+    return b.equal(comparison, False) if left.dtype.is_floating else None

@@ -6,7 +6,7 @@ import numpy as np
 
 from prelite_passes.ir.types import INT32
 from prelite_passes.ops.evaluation import slice_key
-from prelite_passes.rewrite.rules import Builder, Expr, example, floats, integers, lowers
+from prelite_passes.rewrite.rules import ANY, Builder, Expr, example, floats, integers, lowers, op
 
 _OPEN = floats(2, 3, 4, hidden=True, least=2)
 
@@ -67,7 +67,7 @@ def roll(b: Builder, x: Expr, shift: Expr, axis: Expr) -> Expr | None:
 
 
 @lowers(
-    "Squeeze",
+    op("Squeeze", op("Transpose", ANY, ANY).named("x")),
     because="the converter fails on one behind a transpose, if several sizes are open",
     examples=[
         example(
@@ -77,7 +77,7 @@ def roll(b: Builder, x: Expr, shift: Expr, axis: Expr) -> Expr | None:
     ],
 )
 def squeeze_by_reshape(b: Builder, x: Expr, *, squeeze_dims: Sequence[int]) -> Expr | None:
-    if not (squeeze_dims and x.made_by("Transpose")) or (x.known_shape or ()).count(None) < 2:
+    if not squeeze_dims or (x.known_shape or ()).count(None) < 2:
         return None
     dropped = [axis % x.rank for axis in squeeze_dims]
     return b.reshape(x, [x.size(axis) for axis in range(x.rank) if axis not in dropped])

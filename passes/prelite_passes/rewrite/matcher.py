@@ -108,7 +108,7 @@ class Matcher:
     def _match_operand(self, pattern: Pattern, edge: _Edge, before: Match) -> Iterator[Match]:
         value = self._operand(edge)
         source = self._source(value)
-        captured = source if isinstance(pattern, Op) else value
+        captured = source if isinstance(pattern, Op | OneOf) else value
         if (match := self._capture(pattern.name, captured, before)) is None:
             return
         if isinstance(pattern, OneOf):
@@ -175,7 +175,10 @@ class Matcher:
         node = value.node
         if node.op != "Identity" or node.controls or value in self._feeds:
             return False
-        return len(node.inputs) == 1 and node.inputs[0].type.dtype == value.type.dtype
+        if len(node.inputs) != 1:
+            return False
+        producer = self._analysis.ops.get(node.inputs[0].node.op)
+        return producer is None or not any(port.type.is_ref for port in producer.outputs)
 
     def _source(self, value: Value) -> Value:
         """The value that a chain of plain copies starts from. No chain is walked twice."""
