@@ -1,0 +1,81 @@
+"""The rules by which the search applies remedies and keeps layers in float."""
+
+import numpy as np
+import pytest
+
+from fixtures.quantizing import quantized, searched
+from fixtures.small_files import Graph, exact_weights, read_ops, run, samples_of
+
+
+def branches(exact=True, **layers):
+    """Return a file of dense layers that each have their own input and output, and its samples.
+
+    A layer is given as the size of an input that it ignores, which makes `dynamic` round its
+    other inputs coarsely, and a gain. Outputs stay below 1, so a tolerance is an absolute limit.
+    """
+    graph, stacks, outputs = Graph(), {}, {}
+    for name, (ignored, gain) in layers.items():
+        stacks[f"{name}_x"] = values = graph.random.uniform(-1, 1, (8, 1, 64))
+        values[..., -1] = ignored
+        weights = exact_weights(graph.random, (16, 64))
+        weights += 0 if exact else graph.random.uniform(-0.5, 0.5, weights.shape) / 127
+        weights[:, -1] = 0
+        x = graph.input(f"{name}_x", (1, 64))
+        outputs[name] = graph.dense(x, weights * gain / 20, name=name)
+    return graph.finish(**outputs), samples_of(**stacks)
+
+
+def worst_errors(content, samples, result):
+    expected, actual = run(content, samples), run(result, samples)
+    return {name: float(np.abs(actual[name] - expected[name]).max()) for name in expected}
+
+
+@pytest.mark.parametrize(("fraction", "spared"), [(0.78, set()), (0.82, {"noisy"})])
+def test_a_file_may_use_80_percent_of_its_limit(fraction, spared):
+    content, samples = branches(clean=(1, 1), noisy=(30, 1))
+    error = worst_errors(content, samples, quantized(content, samples, "dynamic"))["noisy"]
+    assert searched(content, samples, "dynamic", error / fraction).float_layers == spared
+
+
+def test_only_the_layers_that_break_the_limit_are_spared():
+    """`faint` has the most noise for its signal, but is too small to break the limit."""
+    clean = {f"clean{n}": (1, 1) for n in range(4)}
+    content, samples = branches(**clean, bad=(30, 1), faint=(200, 0.002), worse=(80, 1))
+    result = searched(content, samples, "dynamic", tolerance=0.005)
+    assert list(result.error_shares)[:3] == ["faint", "worse", "bad"]
+    assert sum(result.error_shares.values()) == pytest.approx(1)
+    assert result.float_layers == {"bad", "worse"}
+    assert max(worst_errors(content, samples, result.content).values()) <= 0.005
+
+
+@pytest.mark.parametrize("exact", [True, False])
+def test_a_spared_layer_keeps_int8_weights_only_if_that_is_enough(exact):
+    content, samples = branches(exact, faint=(1, 0.001), noisy=(30, 1))
+    result = searched(content, samples, "dynamic", tolerance=1e-4)
+    assert result.float_layers == {"noisy"}
+    assert len(read_ops(result.content, "DEQUANTIZE")) == exact
+    assert max(worst_errors(content, samples, result.content).values()) <= 1e-4
+
+
+def offset_file(offset):
+    graph = Graph()
+    samples = samples_of(x=graph.random.uniform(-1, 1, (16, 1, 8)))
+    weights = exact_weights(graph.random, (4, 8))
+    y = graph.dense(graph.input("x", (1, 8)), weights, np.full(4, float(offset)), name="head")
+    return graph.finish(y=y), samples
+
+
+def test_a_file_within_its_limit_gets_no_remedy():
+    result = searched(*offset_file(20), "int8")
+    assert not result.remedies and not result.float_layers
+
+
+def test_a_remedy_is_kept_only_if_it_helps():
+    """The weights are exact in int8, so correcting the biases changes nothing."""
+    result = searched(*offset_file(2000), "int8")
+    assert "offsets moved out of outputs" in result.remedies and not result.float_layers
+    assert "corrected biases" not in result.remedies
+
+
+def test_a_remedy_adds_no_float_op_to_a_file_with_integer_ports():
+    assert searched(*offset_file(2000), "int8", io_type="int8").remedies == []
