@@ -11,7 +11,6 @@ from prelite_passes.analysis.inference import Analysis, analyze
 from prelite_passes.analysis.interfaces import is_tagged_lstm
 from prelite_passes.control_flow.loop_edits import Loop
 from prelite_passes.ir import (
-    Builder,
     DType,
     Function,
     FunctionRef,
@@ -21,12 +20,15 @@ from prelite_passes.ir import (
     Type,
     Uses,
     Value,
-    build_function,
 )
 from prelite_passes.ir.clone import clone_function
 from prelite_passes.ir.opcodes import WHILES
-from prelite_passes.ir.types import BOOL, INT32, VARIANT
+from prelite_passes.ir.types import BOOL, INT32
+from prelite_passes.ops.facts import Fact
 from prelite_passes.pipeline import Context, Pass
+from prelite_passes.rewrite.builder import Builder
+from prelite_passes.rewrite.emitter import Operand
+from prelite_passes.rewrite.expr import Expr, Size
 from prelite_passes.rewrite.unshare import unshare_functions
 
 LONGEST_UNBLOCKED = 64
@@ -37,7 +39,6 @@ _MOST_ITEM_AXES = 4
 _LARGE_ITEM = 1024
 """Elements for each row of a batch, from which a short sequence must not pay for a whole block."""
 _GROWS = "resize_if_index_out_of_bounds"
-_LIST = Type(VARIANT, ())
 
 
 def block_length(steps: int) -> int:
@@ -73,7 +74,7 @@ class BlockLoops(Pass):
             with Rewriter(module, function) as rewriter:
                 for loop, sequences in found:
                     if any(each.is_long for each in sequences):
-                        _block(Loop(module, loop), sequences, rewriter)
+                        _block(Loop(module, loop), sequences, rewriter, analysis)
                         context.remarks.count("loops blocked")
 
 
@@ -96,9 +97,9 @@ class _Sequence:
     def is_long(self) -> bool:
         return self.grows or self.reserved is None or self.reserved > LONGEST_UNBLOCKED
 
-    def length(self) -> Value | int:
+    def length(self, b: Builder) -> Size:
         """Of the list as it is created."""
-        return self.creator.inputs[1] if self.reserved is None else self.reserved
+        return b.wrap(self.creator.inputs[1]) if self.reserved is None else self.reserved
 
 
 def _sequences(loop: Node, uses: Uses, analysis: Analysis) -> list[_Sequence]:
@@ -159,86 +160,74 @@ def _sequence(
     return _Sequence(position, write, creator, stacks, item, known, at, stride, grows)
 
 
-def _block(loop: Loop, sequences: list[_Sequence], rewriter: Rewriter) -> None:
+def _block(loop: Loop, sequences: list[_Sequence], rewriter: Rewriter, analysis: Analysis) -> None:
     """The node becomes the outer loop, and its functions the inner one's."""
-    module, node, b = loop.module, loop.node, rewriter.before(loop.node)
+    module, node, b = loop.module, loop.node, Builder.before(loop.node, rewriter, analysis)
     length = _chosen_length(b, next(each for each in sequences if each.is_long))
     entries = list(node.inputs)
-    steps_at = loop.carry(b.value(0))
-    blocks_at = loop.carry(b.value(0))
-    length_at = loop.carry(b.value(length))
+    steps_at, blocks_at, length_at = (loop.carry(b.expr(each).value) for each in (0, 0, length))
     outer_condition = clone_function(loop.condition, module.functions.fresh_name("blocks_cond"))
     module.functions.add(outer_condition)
 
-    with loop.in_body() as inner:
+    with Builder.at_end(loop.body, analysis) as inner:
         step = loop.body.arguments[steps_at]
-        loop.body.body.results[steps_at] = inner.op("AddV2", step, 1, shape=())
+        loop.body.body.results[steps_at] = (inner.wrap(step) + 1).value
     for each in sequences:
         write = each.write
         write.op, write.inputs = "TensorListSetItem", [write.inputs[0], step, write.inputs[-1]]
         write.attrs = write.attrs.without(_GROWS)
-    with loop.in_condition() as inner:
+    with Builder.at_end(loop.condition, analysis) as inner:
         results, arguments = loop.condition.body.results, loop.condition.arguments
-        has_room = inner.less(arguments[steps_at], arguments[length_at])
-        results[0] = inner.op("LogicalAnd", results[0], has_room, shape=())
+        has_room = inner.wrap(arguments[steps_at]) < arguments[length_at]
+        results[0] = (inner.wrap(results[0]) & has_room).value
 
-    def store_block(inner: Builder, arguments: list[Value]) -> list[Value]:
+    def store_block(inner: Builder, *arguments: Expr) -> list[Expr]:
         operands = list(arguments)
-        size = arguments[length_at] if isinstance(length, Value) else length
-        operands[steps_at] = inner.value(0)
+        size = length if isinstance(length, int) else arguments[length_at]
+        operands[steps_at] = inner.expr(0)
         for each in sequences:
             operands[each.position] = _reserve(inner, each.item, size)
-        filling = inner.node(node.op, operands, [v.type for v in node.outputs], **node.attrs)
-        results = [
-            own if loop.is_invariant(position) else value
-            for position, (own, value) in enumerate(zip(arguments, filling.outputs, strict=True))
-        ]
+        filled = inner.unchecked(node.op, operands, [v.type for v in node.outputs], **node.attrs)
+        results = [arguments[at] if loop.is_invariant(at) else x for at, x in enumerate(filled)]
         index = arguments[blocks_at]
-        results[blocks_at] = inner.op("AddV2", index, 1, shape=())
+        results[blocks_at] = index + 1
         for each in sequences:
             block = _stack(inner, results[each.position], each.item, size)
-            operands = [arguments[each.position], index, block]
-            results[each.position] = inner.node(
-                "TensorListSetItem", operands, [_LIST], resize_if_index_out_of_bounds=each.grows
-            ).output
-        results[steps_at] = inner.op("AddV2", arguments[steps_at], results[steps_at], shape=())
+            results[each.position] = inner.op(
+                "TensorListSetItem", arguments[each.position], index, block, **{_GROWS: each.grows}
+            )
+        results[steps_at] = arguments[steps_at] + results[steps_at]
         return results
 
     types = [value.type for value in loop.body.arguments]
-    outer_body = build_function(module, "blocks_body", types, store_block, types)
-    outer_body.body.control_results = [n for n in outer_body.body.nodes if n.op == "While"]
+    outer_body = Builder.function(analysis, "blocks_body", types, store_block, types)
     node.attrs["cond"] = FunctionRef(outer_condition.name)
     node.attrs["body"] = FunctionRef(outer_body.name)
     for each in sequences:
         block = _rows_of(each.item, length)
-        count = _ceil_divide(b, each.length(), length)
-        node.inputs[each.position] = _reserve(b, block, count)
+        count = (each.length(b) + length - 1) // length
+        node.inputs[each.position] = _reserve(b, block, count).value
+        # The list now holds blocks, so what was known of its items no longer holds.
+        analysis.assume(handle := node.outputs[each.position], Fact(()))
         for stack in each.stacks:
-            after = rewriter.before(stack)
-            blocks = _stack(
-                after, node.outputs[each.position], block, None if each.grows else count
-            )
-            items = _in_place(after, each, _joined(after, blocks), entries, node.outputs[steps_at])
-            rewriter.replace(stack, [items])
+            after = Builder.before(stack, rewriter, analysis)
+            blocks = _stack(after, handle, block, None if each.grows else count)
+            steps = after.wrap(node.outputs[steps_at])
+            items = _in_place(after, each, _joined(after, blocks), entries, steps)
+            rewriter.replace(stack, [items.value])
 
 
-def _chosen_length(b: Builder, sequence: _Sequence) -> Value | int:
+def _chosen_length(b: Builder, sequence: _Sequence) -> Size:
     if sequence.grows:
         return _GROWING_BLOCK_LENGTH
-    if isinstance(length := sequence.length(), int):
+    if isinstance(length := sequence.length(b), int):
         return block_length(length)
     if math.prod(size or _LARGE_ITEM for size in (sequence.item.shape or ())[1:]) < _LARGE_ITEM:
         return OPEN_BLOCK_LENGTH
-    return b.op("Maximum", b.op("Minimum", length, OPEN_BLOCK_LENGTH), 1, shape=())
+    return b.maximum(b.minimum(length, OPEN_BLOCK_LENGTH), 1)
 
 
-def _ceil_divide(b: Builder, total: Value | int, part: Value | int) -> Value | int:
-    if isinstance(total, int) and isinstance(part, int):
-        return math.ceil(total / part)
-    return b.op("FloorDiv", b.op("Sub", b.op("AddV2", total, part), 1), part, shape=())
-
-
-def _rows_of(item: Type, count: Value | int | None) -> Type:
+def _rows_of(item: Type, count: Size | None) -> Type:
     return item.with_shape((count if isinstance(count, int) else None, *(item.shape or ())))
 
 
@@ -246,49 +235,35 @@ def _declared(item: Type) -> list[int]:
     return [-1 if size is None else size for size in item.shape or ()]
 
 
-def _reserve(b: Builder, item: Type, count: Value | int) -> Value:
-    operands = _declared(item), count
-    return b.node("TensorListReserve", operands, [_LIST], element_dtype=item.dtype).output
+def _reserve(b: Builder, item: Type, count: Size) -> Expr:
+    return b.op("TensorListReserve", _declared(item), count, element_dtype=item.dtype)
 
 
-def _stack(b: Builder, handle: Value, item: Type, count: Value | int | None) -> Value:
-    return b.node("TensorListStack", [handle, _declared(item)], [_rows_of(item, count)]).output
+def _stack(b: Builder, handle: Operand, item: Type, count: Size | None) -> Expr:
+    return b.unchecked("TensorListStack", [handle, _declared(item)], [_rows_of(item, count)])[0]
 
 
-def _joined(b: Builder, blocks: Value) -> Value:
+def _joined(b: Builder, blocks: Expr) -> Expr:
     """The items in the order in which they were written, and zeros up to the last block's end."""
-    shape = blocks.type.shape or ()
-    count, length, *item = (b.size(blocks, axis, shape) for axis in range(len(shape)))
-    is_known = isinstance(count, int) and isinstance(length, int)
-    total = math.prod(size or 0 for size in shape[:2]) if is_known else b.op("Mul", count, length)
-    known = total if isinstance(total, int) else None
-    return b.op("Reshape", blocks, b.vector([total, *item]), shape=(known, *shape[2:]))
+    count, length, *item = blocks.sizes
+    return b.reshape(blocks, [count * length, *item])
 
 
 def _in_place(
-    b: Builder, sequence: _Sequence, written: Value, entries: list[Value], steps: Value
-) -> Value:
+    b: Builder, sequence: _Sequence, written: Expr, entries: list[Value], steps: Expr
+) -> Expr:
     """What stacking the original list gives. `entries` are the loop's original operands."""
-    item, length = sequence.item, sequence.length()
-    axes = len(item.shape or ())
-    length = b.op("Maximum", length, steps, shape=()) if sequence.grows else length
-    shape = _rows_of(item, length).shape
+    length = b.maximum(sequence.length(b), steps) if sequence.grows else sequence.length(b)
     if sequence.counter is None:
-        return b.op(
-            "Slice", written, [0] * (1 + axes), b.vector([length, *[-1] * axes]), shape=shape
-        )
-    offsets = b.op("Sub", b.op("Range", 0, length, 1), entries[sequence.counter])
-    turns = b.op("Mul", offsets, sequence.stride)
-    last = b.op("Minimum", b.op("Sub", steps, 1), turns)
-    turn = b.op("Maximum", last, 0)
-    is_written = b.op("LogicalAnd", b.op("Equal", turn, turns, to=BOOL), b.less(0, steps))
+        return b.slice(written, 0, 0, length)
+    iterations = (b.range(length) - entries[sequence.counter]) * sequence.stride
+    clamped = b.maximum(b.minimum(steps - 1, iterations), 0)
+    is_written = b.equal(clamped, iterations) & b.op("Less", 0, steps)
     first = entries[sequence.position]
-    assert isinstance(item.dtype, DType)
     earlier = (
-        np.zeros((), item.dtype.numpy)
+        np.zeros((), written.dtype.numpy)
         if first.node is sequence.creator
-        else _stack(b, first, item, length)
+        else _stack(b, first, sequence.item, length)
     )
-    chosen = b.op("Reshape", is_written, [-1, *[1] * axes])
-    rows = b.op("GatherV2", written, turn, 0)
-    return b.op("SelectV2", chosen, rows, earlier, to=item.dtype, shape=shape)
+    chosen = b.reshape(is_written, [-1, *[1] * (written.rank - 1)])
+    return b.where(chosen, b.gather(written, clamped), earlier)

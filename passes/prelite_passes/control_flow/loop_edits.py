@@ -1,9 +1,6 @@
 """Changing a While whose functions nothing else runs."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-
-from prelite_passes.ir import Builder, Function, Module, Node, Result, ShapeAttr, Value
+from prelite_passes.ir import Function, Module, Node, Result, ShapeAttr, Value
 from prelite_passes.ir.graph import argument
 from prelite_passes.ir.names import Names
 from prelite_passes.ir.opcodes import DERIVED_ATTRIBUTES
@@ -42,12 +39,6 @@ class Loop:
             own.node.attrs = own.node.attrs.without(*_RESTATEMENTS)
         self._restate()
 
-    def in_body(self) -> AbstractContextManager[Builder]:
-        return _appending(self.body)
-
-    def in_condition(self) -> AbstractContextManager[Builder]:
-        return _appending(self.condition)
-
     def _restate(self) -> None:
         self.node.attrs = self.node.attrs.without(*DERIVED_ATTRIBUTES)
         # Without these the converter takes each value to keep the shape that it starts with.
@@ -62,10 +53,3 @@ _RESTATEMENTS = ("_handle_dtypes", "_handle_shapes", "_output_shapes")
 
 def _names(function: Function) -> Names:
     return Names(node.name for node in (*(v.node for v in function.arguments), *walk(function)))
-
-
-@contextmanager
-def _appending(function: Function) -> Iterator[Builder]:
-    builder = Builder(_names(function))
-    yield builder
-    function.body.nodes += builder.nodes

@@ -14,12 +14,14 @@ from prelite_passes.analysis.effects import Effects
 from prelite_passes.analysis.flow import inference_functions, invocations, live_nodes
 from prelite_passes.analysis.inference import Analysis, analyze
 from prelite_passes.control_flow.extraction import forget_colocation
-from prelite_passes.ir import Builder, Function, Module, Node, Rewriter, ShapeAttr, Type, Value
-from prelite_passes.ir.builder import Operand
+from prelite_passes.ir import Function, Module, Node, Rewriter, ShapeAttr, Type, Value
 from prelite_passes.ir.opcodes import CONTROL_FLOW, DERIVED_ATTRIBUTES, IDENTITIES, WHILES
-from prelite_passes.ir.types import INT32, VARIANT
+from prelite_passes.ir.types import INT32, INT64, VARIANT
 from prelite_passes.ops.effects import Effect
 from prelite_passes.pipeline import Context, Pass
+from prelite_passes.rewrite.builder import Builder
+from prelite_passes.rewrite.emitter import Operand
+from prelite_passes.rewrite.expr import Expr
 from prelite_passes.rewrite.retype import restate_results
 from prelite_passes.rewrite.unshare import unshare_functions
 
@@ -67,11 +69,11 @@ class TensorArraysToLists(Pass):
         sites = [(rewriters[f], n) for f in functions for n in live_nodes(module, f) if n in arrays]
         # All are built before any is replaced, since each looks at the others.
         made = [
-            _as_list_op(each.before(node), node, arrays[node], analysis, arrays[node] in only_read)
-            for each, node in sites
+            _as_list_op(Builder.before(n, rewriter, analysis), arrays[n], arrays[n] in only_read)
+            for rewriter, n in sites
         ]
-        for (rewriter, node), values in zip(sites, made, strict=True):
-            rewriter.replace(node, values)
+        for (rewriter, node), results in zip(sites, made, strict=True):
+            rewriter.replace(node, [each.value for each in results])
         for function, rewriter in rewriters.items():
             rewriter.apply()
             forget_colocation(live_nodes(module, function))
@@ -136,20 +138,17 @@ def _fits(node: Node, handles: set[Value], lists: set[Value]) -> bool:
     return node.op == _CLOSE or node.inputs[-1] in lists
 
 
-def _as_list_op(
-    b: Builder, node: Node, array: Node, analysis: Analysis, any_size: bool
-) -> list[Value]:
-    module = analysis.module
+def _as_list_op(b: Builder, array: Node, any_size: bool) -> list[Expr]:
+    node, module = b.node, b.analysis.module
     shape, dtype = _element_shape(node, array), array.attrs["dtype"]
     grows = bool(array.attrs.get("dynamic_size"))
 
-    def op(name: str, *operands: Operand, **attrs: object) -> list[Value]:
-        types = [each.type for each in node.outputs]
-        return b.node(f"TensorList{name}", operands, types, **attrs).outputs
+    def op(name: str, *operands: Operand, **attrs: object) -> list[Expr]:
+        types = [_LIST] if node.op == _CREATE else [each.type for each in node.outputs]
+        return b.unchecked(f"TensorList{name}", operands, types, **attrs)
 
     if node.op == _CREATE:
-        created = b.node("TensorListReserve", [shape, node.inputs[0]], [_LIST], element_dtype=dtype)
-        return [b.value(0), created.output]
+        return [b.expr(0), *op("Reserve", shape, node.inputs[0], element_dtype=dtype)]
     _, *operands, flow = node.inputs if node.op != _CLOSE else node.inputs * 2
     is_new = source_of(flow, module).node is array
     match node.op:
@@ -159,7 +158,7 @@ def _as_list_op(
             return op("GetItem", flow, *operands, shape)
         case "TensorArraySizeV3":
             return op("Length", flow)
-        case "TensorArrayScatterV3" if is_new and _fills(operands, array, analysis, any_size):
+        case "TensorArrayScatterV3" if is_new and _fills(operands, array, b.analysis, any_size):
             return op("FromTensor", operands[1], shape)
         case "TensorArrayScatterV3":
             return op("ScatterIntoExistingList", flow, operands[1], operands[0])
@@ -170,7 +169,7 @@ def _as_list_op(
         case "TensorArrayGatherV3":
             return op("Gather", flow, *operands, shape)
         case "TensorArrayConcatV3":
-            return op("ConcatV2", flow, shape, np.zeros(0, np.int64))
+            return op("ConcatV2", flow, shape, b.expr([], INT64))
     return []
 
 

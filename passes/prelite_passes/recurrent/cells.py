@@ -4,86 +4,63 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from prelite_passes.ir import Array, Builder, Type, Value
-from prelite_passes.ir.builder import Operand
-from prelite_passes.ir.types import FLOAT32
+from prelite_passes.ir import Array
 from prelite_passes.recurrent.recurrence import Cell
+from prelite_passes.rewrite.builder import Builder
+from prelite_passes.rewrite.expr import Expr
 
 SPLIT_PARTS = 4
 
-Product = Callable[[Builder, Value, Array], Value]
+Product = Callable[[Builder, Expr, Array], Expr]
 """A way to multiply a state by a matrix."""
 
 
-def project(builder: Builder, steps: Value, kernel: Operand, bias: Operand) -> Value:
-    """The input's part in the gates, for all steps at once."""
-    return builder.op("BiasAdd", builder.op("BatchMatMulV2", steps, kernel), bias)
+def plain_product(b: Builder, state: Expr, weights: Array) -> Expr:
+    return b.op("MatMul", state, weights) if weights.ndim == 2 else state @ weights
 
 
-def plain_product(builder: Builder, state: Value, weights: Array) -> Value:
-    return builder.op("MatMul" if weights.ndim == 2 else "BatchMatMulV2", state, weights)
-
-
-def split_product(builder: Builder, state: Value, weights: Array) -> Value:
+def split_product(b: Builder, state: Expr, weights: Array) -> Expr:
     """For one row: several short products and their sum, which a CPU can overlap."""
-    parts = builder.op("Reshape", state, [SPLIT_PARTS, 1, -1])
-    products = builder.op(
-        "BatchMatMulV2", parts, weights.reshape(SPLIT_PARTS, -1, weights.shape[1])
-    )
-    return builder.op("Sum", products, [0])
+    parts = b.reshape(state, [SPLIT_PARTS, 1, -1])
+    return b.sum(parts @ weights.reshape(SPLIT_PARTS, -1, weights.shape[1]), 0)
 
 
 def step(
-    builder: Builder, cell: Cell, projected: Value, states: Sequence[Value], times: Product
-) -> list[Value]:
+    b: Builder, cell: Cell, projected: Expr, states: Sequence[Expr], times: Product = plain_product
+) -> list[Expr]:
     """The next states. The first is also the step's output."""
-    if cell.kind == "lstm":
-        total = builder.op("AddV2", projected, times(builder, states[0], cell.recurrent_kernel))
-        return lstm_step(builder, total, states[1], cell.activation, cell.recurrent_kernel.ndim)
-    (hidden,) = states
+    if cell.kind not in ("lstm", "simple"):
+        return [_gru_step(b, cell, projected, states[0], times)]
+    total = projected + times(b, states[0], cell.recurrent_kernel)
     if cell.kind == "simple":
-        total = builder.op("AddV2", projected, times(builder, hidden, cell.recurrent_kernel))
-        return [builder.op(cell.activation, total)]
-    return [_gru_step(builder, cell, projected, hidden, times)]
+        return [b.op(cell.activation, total)]
+    return lstm_step(b, total, states[1], cell.activation)
 
 
-def lstm_step(
-    builder: Builder, total: Value, cell: Value, activation: str = "Tanh", rank: int = 2
-) -> list[Value]:
+def lstm_step(b: Builder, total: Expr, cell_state: Expr, activation: str = "Tanh") -> list[Expr]:
     """`total` is the sum of the input's and the hidden state's parts in the gates."""
-    op = builder.op
-    i, f, candidate, o = builder.node("Split", [rank - 1, total], [Type(FLOAT32)] * 4).outputs
-    kept = op("Mul", op("Sigmoid", f), cell)
-    cell = op("AddV2", kept, op("Mul", op("Sigmoid", i), op(activation, candidate)))
-    return [op("Mul", op("Sigmoid", o), op(activation, cell)), cell]
+    input_gate, forget_gate, candidate, output_gate = b.split(total, 4, total.rank - 1)
+    retained = b.sigmoid(forget_gate) * cell_state
+    cell_state = retained + b.sigmoid(input_gate) * b.op(activation, candidate)
+    return [b.sigmoid(output_gate) * b.op(activation, cell_state), cell_state]
 
 
-def _gru_step(
-    builder: Builder, cell: Cell, projected: Value, hidden: Value, times: Product
-) -> Value:
-    op, units, weights = builder.op, cell.units, cell.recurrent_kernel
+def _gru_step(b: Builder, cell: Cell, projected: Expr, hidden: Expr, times: Product) -> Expr:
+    units, weights = cell.units, cell.recurrent_kernel
 
-    def part(value: Value, index: int, count: int = 1) -> Value:
+    def part(x: Expr, index: int, count: int = 1) -> Expr:
         """XNNPACK takes a slice, but no split into unequal parts."""
-        others = weights.ndim - 1
-        return op("Slice", value, [0] * others + [index * units], [-1] * others + [count * units])
+        return b.slice(x, -1, index * units, count * units)
 
     if cell.reset_bias is None:
-        total = op(
-            "AddV2", part(projected, 0, 2), times(builder, hidden, weights[..., : 2 * units])
-        )
-        gates = op("Sigmoid", total)
-        recalled = times(builder, op("Mul", part(gates, 1), hidden), weights[..., 2 * units :])
+        gates = b.sigmoid(part(projected, 0, 2) + times(b, hidden, weights[..., : 2 * units]))
+        after_reset = times(b, part(gates, 1) * hidden, weights[..., 2 * units :])
     else:
         bias = np.concatenate([np.zeros_like(cell.reset_bias)] * 2 + [cell.reset_bias], -1)
-        recurrent = op(
-            "BiasAdd" if bias.ndim == 1 else "AddV2", times(builder, hidden, weights), bias
-        )
+        recurrent = b.op("BiasAdd" if bias.ndim == 1 else "AddV2", times(b, hidden, weights), bias)
         # The candidate's columns go through it unused, which costs less than cutting them off.
-        gates = op("Sigmoid", op("AddV2", projected, recurrent))
-        recalled = op("Mul", part(gates, 1), part(recurrent, 2))
-    update, candidate = (
-        part(gates, 0),
-        op(cell.activation, op("AddV2", part(projected, 2), recalled)),
-    )
-    return op("AddV2", candidate, op("Mul", update, op("Sub", hidden, candidate)))
+        gates = b.sigmoid(projected + recurrent)
+        after_reset = part(gates, 1) * part(recurrent, 2)
+    update_gate = part(gates, 0)
+    candidate = b.op(cell.activation, part(projected, 2) + after_reset)
+    return candidate + update_gate * (hidden - candidate)

@@ -11,13 +11,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from prelite_passes.analysis.inference import Analysis
-from prelite_passes.ir import Array, Builder, Function, Node, Tensor, Uses, Value
-from prelite_passes.ir.types import BOOL, FLOAT32
+from prelite_passes.ir import Array, Function, Node, Tensor, Uses, Value
+from prelite_passes.ir.types import FLOAT32
 from prelite_passes.recurrent.gate_order import CUDA, gate_order
 from prelite_passes.recurrent.naming import layer_name
-from prelite_passes.recurrent.recurrence import Cell, Mask, NotRecurrentError, Output, Recurrence
+from prelite_passes.recurrent.recurrence import (
+    Cell,
+    Mask,
+    NotRecurrentError,
+    Output,
+    Outputs,
+    Recurrence,
+    length_mask,
+)
+from prelite_passes.rewrite.builder import Builder
+from prelite_passes.rewrite.expr import Expr
 
-Write = Callable[[Recurrence], dict[Output, Value]]
+Write = Callable[[Builder, Recurrence], Outputs]
 
 
 @dataclass(frozen=True)
@@ -76,6 +86,9 @@ class CudnnOp:
         parameters = analysis[node.inputs[3]].array
         if parameters is None or node.inputs[0].type.dtype != FLOAT32:
             raise NotRecurrentError("its parameters are not constant float32")
+        self._states = node.inputs[1 : 3 if self._mode == "lstm" else 2]
+        if any(each.type.dtype != FLOAT32 for each in self._states):
+            raise NotRecurrentError("its state is not float32")
         self._state_axis = 0 if self._time_major else 1
         count = state[self._state_axis] if len(state) == len(shape) == 3 else None
         if not (count and shape[2] and state[2]):
@@ -90,45 +103,38 @@ class CudnnOp:
     def is_packed(self) -> bool:
         return len(self._cells) > 1
 
-    def write(self, builder: Builder, write: Write) -> list[Value]:
+    def write(self, b: Builder, write: Write) -> list[Expr]:
         """Have each layer and direction written, and give a value for each of the op's outputs."""
-        steps, lengths = self._node.inputs[0], self._lengths()
-        if not self._time_major:
-            steps = builder.op("Transpose", steps, [1, 0, 2])
-        mask = self._mask(builder, steps, lengths) if lengths else None
+        steps, lengths = self._swapped(b, b.wrap(self._node.inputs[0])), self._lengths()
+        mask = Mask(length_mask(b, steps.size(0), lengths)) if lengths else None
         directions = self._layout.directions
-        written: list[dict[Output, Value]] = []
+        written: list[Outputs] = []
         for index in range(0, len(self._cells), directions):
-            written.append(write(self._recurrence(builder, index, steps, mask)))
+            written.append(write(b, self._recurrence(b, index, steps, mask)))
             if directions == 2:
-                backwards = self._reversed(builder, steps, lengths)
-                written.append(write(self._recurrence(builder, index + 1, backwards, mask)))
+                backwards = _reversed(b, steps, lengths)
+                written.append(write(b, self._recurrence(b, index + 1, backwards, mask)))
             if Output.SEQUENCE in written[-1]:
-                steps = written[index][Output.SEQUENCE]
-                if directions == 2:
-                    behind = self._reversed(builder, written[-1][Output.SEQUENCE], lengths)
-                    steps = builder.op("ConcatV2", steps, behind, 2)
-        nothing = builder.value(np.zeros((), np.float32))
-        outputs = [nothing] * len(self._node.outputs)
+                forwards, *others = (each[Output.SEQUENCE] for each in written[index:])
+                steps = b.concat([forwards, *(_reversed(b, each, lengths) for each in others)], 2)
+        outputs = [b.expr(0.0)] * len(self._node.outputs)
         if self._used[0]:
-            outputs[0] = steps if self._time_major else builder.op("Transpose", steps, [1, 0, 2])
+            outputs[0] = self._swapped(b, steps)
         for position, role in (1, Output.HIDDEN), (2, Output.CELL):
             if role in written[0]:
-                finals = [each[role] for each in written]
-                outputs[position] = builder.op("Pack", *finals, axis=self._state_axis)
+                outputs[position] = b.stack([each[role] for each in written], self._state_axis)
         return outputs
 
-    def _recurrence(
-        self, builder: Builder, index: int, steps: Value, mask: Mask | None
-    ) -> Recurrence:
+    def _swapped(self, b: Builder, steps: Expr) -> Expr:
+        """From the op's own order of axes to time-major, or back."""
+        return steps if self._time_major else b.transpose(steps, [1, 0, 2])
+
+    def _recurrence(self, b: Builder, index: int, steps: Expr, mask: Mask | None) -> Recurrence:
         cell, layout = self._cells[index], self._layout
-        given = self._node.inputs[1 : 3 if cell.kind == "lstm" else 2]
-        shape = (self._batch, cell.units)
-        states = [builder.take(value, index, self._state_axis, shape) for value in given]
-        arrays = (self._analysis[value].array for value in given)
-        constants = [
-            None if a is None else Tensor.of(a.take(index, self._state_axis)) for a in arrays
-        ]
+        key = (index,) if self._time_major else (slice(None), index)
+        states = [b.wrap(value)[key].value for value in self._states]
+        arrays = (self._analysis[value].array for value in self._states)
+        constants = [None if array is None else Tensor.of(array[key]) for array in arrays]
         feeds_a_layer = index // layout.directions < layout.layers - 1
         wanted = {
             Output.SEQUENCE: self._used[0] or feeds_a_layer,
@@ -139,7 +145,7 @@ class CudnnOp:
         roles = zip(self._node.outputs, wanted.items(), strict=False)
         name = f"{self._name}.{index}" if self.is_packed else self._name
         return Recurrence(
-            *(name, cell, steps, self._steps, self._batch, states, constants),
+            *(name, cell, steps.value, self._steps, self._batch, states, constants),
             {value: role for value, (role, is_wanted) in roles if is_wanted},
             mask=mask,
         )
@@ -155,16 +161,8 @@ class CudnnOp:
         array = analysis[lengths].array
         return None if array is not None and (array == steps).all() else lengths
 
-    def _mask(self, builder: Builder, steps: Value, lengths: Value) -> Mask:
-        times = builder.op("Range", 0, builder.size(steps, 0, (self._steps,)), 1)
-        column, row = (
-            builder.op("Reshape", times, [-1, 1, 1]),
-            builder.op("Reshape", lengths, [1, -1, 1]),
-        )
-        return Mask(builder.op("Less", column, row, to=BOOL))
 
-    @staticmethod
-    def _reversed(builder: Builder, steps: Value, lengths: Value | None) -> Value:
-        if lengths is None:
-            return builder.op("ReverseV2", steps, [0])
-        return builder.op("ReverseSequence", steps, lengths, seq_dim=0, batch_dim=1)
+def _reversed(b: Builder, steps: Expr, lengths: Value | None) -> Expr:
+    if lengths is None:
+        return b.op("ReverseV2", steps, [0])
+    return b.op("ReverseSequence", steps, lengths, seq_dim=0, batch_dim=1)

@@ -4,14 +4,15 @@ from dataclasses import dataclass, replace
 from typing import Final
 
 from prelite_passes.errors import PreliteError, UsageError
-from prelite_passes.ir import Builder, Module, Value
+from prelite_passes.ir import Module
 from prelite_passes.pipeline import Layer, Remarks
 from prelite_passes.pipeline.base import nearest
 from prelite_passes.pipeline.remarks import Form
 from prelite_passes.recurrent.cells import SPLIT_PARTS, split_product
 from prelite_passes.recurrent.fused import FusedWriter, fusion_obstacle
-from prelite_passes.recurrent.recurrence import Output, Recurrence
+from prelite_passes.recurrent.recurrence import Output, Outputs, Recurrence
 from prelite_passes.recurrent.stepwise import MAX_UNROLLED_STEPS, write_loop, write_unrolled
+from prelite_passes.rewrite.builder import Builder
 
 EXACT_FORMS: tuple[Form, ...] = ("fused", "loop", "split", "unrolled")
 """Those that a layer takes by itself."""
@@ -81,11 +82,9 @@ class LayerWriter:
         self.forms = forms
         self.module = module
         self.remarks = remarks
-        self._fused = FusedWriter(module)
+        self._fused = FusedWriter()
 
-    def write(
-        self, layer: Recurrence, builder: Builder, unfusable: str = "", where: str = ""
-    ) -> dict[Output, Value]:
+    def write(self, b: Builder, layer: Recurrence, unfusable: str = "", where: str = "") -> Outputs:
         """Gives the outputs that the layer's readers need. `unfusable` is a reason not to fuse."""
         asked = self.forms.of(layer.name)
         reason, flag = (unfusable, "") if unfusable else fusion_obstacle(layer) or ("", "")
@@ -95,30 +94,30 @@ class LayerWriter:
             raise refusal(layer.name, asked, reason, flag)
         form: Form = "loop" if asked in ("loop", SHARED) or reason else "fused"
         if asked == "unrolled" or (asked == "auto" and reason and layer.steps == 1):
-            form, outputs = "unrolled", self._unroll(layer, builder)
+            form, outputs = "unrolled", self._unroll(b, layer)
         elif asked == "split":
             if layer.batch != 1 or layer.cell.units % SPLIT_PARTS:
                 why = f"it needs a batch of 1, and units that are a multiple of {SPLIT_PARTS}"
                 raise refusal(layer.name, asked, why, "--batch-size 1" if not layer.batch else "")
             form = "split"
-            outputs = write_loop(self.module, layer, builder, split_product, compact=self.compact)
+            outputs = write_loop(b, layer, split_product, compact=self.compact)
         elif form == "loop":
-            outputs = self.write_loop(layer, builder)
+            outputs = self.write_loop(b, layer)
         else:
             cell = layer.cell if self._diagonals else replace(layer.cell, diagonal=None)
-            outputs = self._fused.write(replace(layer, cell=cell), builder)
+            outputs = self._fused.write(b, replace(layer, cell=cell))
         reason = f"{reason}; {flag} would fuse it" if flag else reason
         kind, because = layer.cell.kind, reason if asked == "auto" else ""
         self.record(Layer(layer.name, kind, form, layer.cell.units, layer.steps, because), where)
-        return with_views(layer, builder, outputs)
+        return with_views(b, layer, outputs)
 
-    def write_loop(self, layer: Recurrence, builder: Builder) -> dict[Output, Value]:
-        return write_loop(self.module, layer, builder, compact=self.compact)
+    def write_loop(self, b: Builder, layer: Recurrence) -> Outputs:
+        return write_loop(b, layer, compact=self.compact)
 
     def record(self, layer: Layer, where: str) -> None:
         self.remarks.layers.append(layer)
         because = f": {layer.reason}" if layer.reason else ""
-        self.remarks.remark(f"'{layer.name}' is {_STATES[layer.form]}{because}", where)
+        self.remarks.remark(f"'{layer.name}' is {_PHRASES[layer.form]}{because}", where)
 
     def check_names(self) -> None:
         known = [layer.name for layer in self.remarks.layers]
@@ -126,25 +125,28 @@ class LayerWriter:
             hint = nearest(name, known) or f"the layers are: {', '.join(known) or 'none'}"
             raise PreliteError(f"no recurrent layer is named '{name}'", hint=hint)
 
-    def _unroll(self, layer: Recurrence, builder: Builder) -> dict[Output, Value]:
+    def _unroll(self, b: Builder, layer: Recurrence) -> Outputs:
         if not layer.steps:
             raise refusal(layer.name, "unrolled", "its number of steps is open", "--input-shape")
         if layer.steps > MAX_UNROLLED_STEPS:
             reason = f"it has {layer.steps:,} steps, and the limit is {MAX_UNROLLED_STEPS:,}"
             raise refusal(layer.name, "unrolled", reason)
-        return write_unrolled(layer, builder)
+        return write_unrolled(b, layer)
 
 
-_STATES = {"fused": "fused", "loop": "a loop", "split": "a split loop", "unrolled": "unrolled"}
+_PHRASES = {
+    "fused": "fused",
+    "loop": "a loop",
+    "split": "a split loop",
+    "unrolled": "unrolled",
+}
 
 
-def with_views(
-    layer: Recurrence, builder: Builder, outputs: dict[Output, Value]
-) -> dict[Output, Value]:
+def with_views(b: Builder, layer: Recurrence, outputs: Outputs) -> Outputs:
+    """The outputs that the layer's readers need, some of which only rearrange the given ones."""
     roles = layer.readers.values()
     if Output.BATCH_MAJOR_SEQUENCE in roles:
-        turned = builder.op("Transpose", outputs[Output.SEQUENCE], [1, 0, 2])
-        outputs[Output.BATCH_MAJOR_SEQUENCE] = turned
+        outputs[Output.BATCH_MAJOR_SEQUENCE] = b.transpose(outputs[Output.SEQUENCE], [1, 0, 2])
     if Output.LAST_AS_SEQUENCE in roles:
-        outputs[Output.LAST_AS_SEQUENCE] = builder.op("ExpandDims", outputs[Output.LAST], 0)
+        outputs[Output.LAST_AS_SEQUENCE] = b.expand(outputs[Output.LAST], 0)
     return {role: outputs[role] for role in roles}

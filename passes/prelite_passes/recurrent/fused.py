@@ -1,23 +1,23 @@
 """Writing an LSTM as the function that the converter turns into UNIDIRECTIONAL_SEQUENCE_LSTM."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-
-import numpy as np
 
 from prelite_passes.analysis.flow import invocations
 from prelite_passes.analysis.inference import Analysis, analyze
 from prelite_passes.analysis.interfaces import is_tagged_lstm
 from prelite_passes.control_flow.scan import Scan
 from prelite_passes.errors import PreliteError
-from prelite_passes.ir import Array, Builder, Function, Module, Node, Type, Value, build_function
+from prelite_passes.ir import Array, Function, FunctionRef, Module, Node, Type
 from prelite_passes.ir.calls import callee_name
 from prelite_passes.ir.traversal import ancestors
 from prelite_passes.ir.types import FLOAT32
 from prelite_passes.pipeline import Context
 from prelite_passes.recurrent import cells
 from prelite_passes.recurrent.manifest import FusedLayer, Manifest
-from prelite_passes.recurrent.recurrence import LAYER_NAME, Cell, Output, Recurrence
+from prelite_passes.recurrent.recurrence import LAYER_NAME, Cell, Output, Outputs, Recurrence
+from prelite_passes.rewrite.builder import Builder
+from prelite_passes.rewrite.expr import Expr
 
 
 def fusion_obstacle(layer: Recurrence) -> tuple[str, str] | None:
@@ -41,15 +41,12 @@ def fusion_obstacle(layer: Recurrence) -> tuple[str, str] | None:
 
 
 class FusedWriter:
-    def __init__(self, module: Module) -> None:
-        self._module = module
+    def __init__(self) -> None:
         self._written: list[FusedLayer] = []
         self._computed_states = 0
 
-    def write(self, layer: Recurrence, builder: Builder) -> dict[Output, Value]:
-        cell = layer.cell
-        weights = _weights(cell)
-        steps = layer.steps_in_order(builder)
+    def write(self, b: Builder, layer: Recurrence) -> Outputs:
+        weights, steps = _weights(layer.cell), layer.steps_in_order(b)
         constants = [None if state is None else state.array for state in layer.constant_states]
         entry = FusedLayer.describe(layer.name, *weights, constants[0], constants[1])
         if any(entry.confusable_with(other) for other in self._written):
@@ -57,66 +54,57 @@ class FusedWriter:
         else:
             self._written.append(entry)
         states = [
-            self._computed(builder, layer, state, steps) if constant is None else constant
-            for state, constant in zip(layer.states, constants, strict=True)
+            self._computed(b, state, steps) if constant is None else constant
+            for state, constant in zip(layer.initial_states(b), constants, strict=True)
         ]
-        last, sequence, *_ = builder.call(self._function(layer), [steps, *states, *weights])
-        last.node.attrs[LAYER_NAME] = layer.name
+        function = _function(b.analysis, layer)
+        operands = [steps, *states, *weights]
+        last, sequence, *_ = b.call(FunctionRef(function.name), operands, function.body.results)
+        last.value.node.attrs[LAYER_NAME] = layer.name
         return {Output.SEQUENCE: sequence, Output.LAST: last, Output.HIDDEN: last}
 
-    def _computed(self, builder: Builder, layer: Recurrence, state: Value, steps: Value) -> Value:
+    def _computed(self, b: Builder, state: Expr, steps: Expr) -> Expr:
         """A copy of `state` that the converter can neither fold nor share with another reader.
 
         The fused op overwrites its state tensors. So each is cut from a wider one, which depends
         on the input and has a width of its own.
         """
         self._computed_states += 1
-        batch, units = layer.batch or 0, layer.cell.units
-        column = builder.op(
-            "Reshape", builder.op("Slice", steps, [0] * 3, [1, batch, 1]), [batch, 1]
-        )
-        margin = builder.op("Tile", column, [1, self._computed_states])
-        wide = builder.op("ConcatV2", state, margin, 1)
-        return builder.op("Slice", wide, [0, 0], [batch, units], shape=(batch, units))
+        batch, units = state.shape
+        column = b.reshape(b.op("Slice", steps, [0] * 3, [1, batch, 1]), [batch, 1])
+        wide = b.concat([state, b.tile(column, [1, self._computed_states])], 1)
+        return b.op("Slice", wide, [0, 0], [batch, units])
 
-    def _function(self, layer: Recurrence) -> Function:
-        """The converter never reads the body, but TensorFlow runs it."""
-        cell, module = layer.cell, self._module
-        row = Type(FLOAT32, (layer.batch, cell.units))
-        weights = _weights(cell)
-        types = [Type(FLOAT32, (layer.steps, layer.batch, cell.features)), row, row]
-        types += [Type(FLOAT32, array.shape) for array in weights]
 
-        def step(
-            builder: Builder, rows: list[Value], now: list[Value]
-        ) -> tuple[Value, list[Value]]:
+def _function(analysis: Analysis, layer: Recurrence) -> Function:
+    """The converter never reads the body, but TensorFlow runs it."""
+    cell = layer.cell
+
+    def body(b: Builder, *arguments: Expr) -> list[Expr]:
+        steps, hidden, cell_state, kernel, recurrent_kernel, bias = arguments
+
+        def step(rows: Sequence[Expr], states: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
             if cell.diagonal is None:
-                recalled = builder.op("MatMul", now[0], rows[1])
+                recurrent = b.op("MatMul", states[0], recurrent_kernel)
             else:
-                diagonals = builder.op("Reshape", builder.op("Transpose", rows[1], [1, 0]), [-1])
-                recalled = builder.op("Mul", builder.op("Tile", now[0], [1, 4]), diagonals)
-            total = builder.op("AddV2", rows[0], recalled)
-            after = cells.lstm_step(builder, total, now[1])
+                diagonals = b.reshape(b.transpose(recurrent_kernel, [1, 0]), [-1])
+                recurrent = b.tile(states[0], [1, 4]) * diagonals
+            after = cells.lstm_step(b, rows[0] + recurrent, states[1])
             return after[0], after
 
-        def body(builder: Builder, arguments: list[Value]) -> list[Value]:
-            steps, hidden, state, kernel, recurrent_kernel, bias = arguments
-            projected = cells.project(builder, steps, kernel, bias)
-            projected.type = Type(FLOAT32, (layer.steps, layer.batch, 4 * cell.units))
-            shape = (layer.batch, cell.units)
-            scan = Scan(
-                module, "fused_lstm", step, [projected], [shape] * 2, shape, [recurrent_kernel]
-            )
-            outputs, final = scan.outputs_and_states(builder, [hidden, state])
-            runtime = np.zeros((), np.float32)  # Keras's fifth result, which the converter expects.
-            return [*map(builder.identity, [final[0], outputs, *final]), builder.value(runtime)]
+        scan = Scan(b, "fused_lstm", step, [b.op("BiasAdd", steps @ kernel, bias)], hidden.shape)
+        outputs, finals = scan.outputs_and_states([hidden, cell_state])
+        runtime = b.expr(0.0)  # Keras's fifth result, which the converter expects.
+        return [*(b.op("Identity", each) for each in (finals[0], outputs, *finals)), runtime]
 
-        function = build_function(module, "fused_lstm", types, body)
-        tag = "lstm" if cell.diagonal is None else "indy_lstm"
-        function.attrs.update(
-            api_implements=f"{tag}_{function.name}", time_major=True, go_backwards=False
-        )
-        return function
+    types = [Type(FLOAT32, (layer.steps, layer.batch, cell.features)), *[layer.state_type] * 2]
+    types += [Type(FLOAT32, array.shape) for array in _weights(cell)]
+    function = Builder.function(analysis, "fused_lstm", types, body)
+    tag = "lstm" if cell.diagonal is None else "indy_lstm"
+    function.attrs.update(
+        api_implements=f"{tag}_{function.name}", time_major=True, go_backwards=False
+    )
+    return function
 
 
 def _weights(cell: Cell) -> tuple[Array, Array, Array]:

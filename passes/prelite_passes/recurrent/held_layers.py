@@ -3,24 +3,25 @@
 from dataclasses import replace
 
 from prelite_passes.analysis.inference import Analysis
-from prelite_passes.ir import Builder, Node, Opaque, Type, Uses, Value
+from prelite_passes.ir import Node, Opaque, Type, Uses, Value
 from prelite_passes.ir.opcodes import HELD_LAYER
 from prelite_passes.ir.types import FLOAT32
-from prelite_passes.recurrent.recurrence import Mask, Output, Recurrence
+from prelite_passes.recurrent.recurrence import Mask, Output, Outputs, Recurrence
+from prelite_passes.rewrite.builder import Builder
 
 ROLES = (Output.SEQUENCE, Output.LAST, Output.HIDDEN, Output.CELL)
 """The node's outputs. Its operands are the steps, the states, the mask and the held output."""
 
 
-def hold(layer: Recurrence, builder: Builder) -> dict[Output, Value]:
-    mask = [layer.mask.keep] if layer.mask else []
-    mask += [layer.first_output(builder)] if layer.mask and layer.mask.held else []
-    row = Type(FLOAT32, (layer.batch, layer.cell.units))
-    types = [Type(FLOAT32, (layer.steps, layer.batch, layer.cell.units)), row, row, row]
-    inputs = [layer.steps_in_order(builder), *layer.states, *mask]
-    node = builder.node(HELD_LAYER, inputs, types, layer=Opaque(layer), units=layer.cell.units)
-    node.name = builder.names.fresh(f"{builder.prefix}layer")
-    return dict(zip(ROLES, node.outputs, strict=True))
+def hold(b: Builder, layer: Recurrence) -> Outputs:
+    mask = [b.wrap(layer.mask.keep)] if layer.mask else []
+    mask += [layer.first_output(b)] if layer.mask and layer.mask.held else []
+    types = [Type(FLOAT32, (layer.steps, layer.batch, layer.cell.units)), *[layer.state_type] * 3]
+    inputs = [layer.steps_in_order(b), *layer.states, *mask]
+    results = b.unchecked(HELD_LAYER, inputs, types, layer=Opaque(layer), units=layer.cell.units)
+    # The nodes that replace it are named after it, and the op's name is not valid in a GraphDef.
+    results[0].value.node.name = b.fresh_name("layer")
+    return dict(zip(ROLES, results, strict=True))
 
 
 def layer_of(node: Node) -> Recurrence:

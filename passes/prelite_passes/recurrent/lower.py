@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Literal, TypeVar
 
 from prelite_passes.analysis.flow import live_nodes
@@ -24,6 +23,7 @@ from prelite_passes.recurrent.naming import layer_name
 from prelite_passes.recurrent.recurrence import LAYER_NAME, NotRecurrentError, Recurrence
 from prelite_passes.recurrent.sharing import SharingWriter
 from prelite_passes.recurrent.tagged import WrongTagError, check_tag, from_tagged_call
+from prelite_passes.rewrite.builder import Builder
 from prelite_passes.rewrite.outline import outline_regions
 
 _Writer = TypeVar("_Writer", bound=LayerWriter)
@@ -100,6 +100,9 @@ class _Site:
     def where(self) -> str:
         return self.function.where(self.node)
 
+    def builder(self) -> Builder:
+        return Builder.before(self.node, self.rewriter, self.analysis)
+
 
 class _Lowering:
     def __init__(self, module: Module, context: Context, writer: LayerWriter) -> None:
@@ -140,9 +143,8 @@ class _Lowering:
                     "several layers or directions share one vector, whose layout only cuDNN defines"
                 )
                 self._context.remarks.warn(f"{message}; check the result on a GPU", site.where)
-            builder = site.rewriter.before(site.node)
-            values = op.write(builder, partial(self._writer.write, builder=builder))
-            site.rewriter.replace(site.node, values)
+            results = op.write(site.builder(), self._writer.write)
+            site.rewriter.replace(site.node, [each.value for each in results])
 
     def _sites(self, wanted: Callable[[Node], bool]) -> Iterator[_Site]:
         module = self._module
@@ -190,15 +192,14 @@ class _Lowering:
         self._writer.record(layer, site.where)
 
     def _replace(self, site: _Site, layer: Recurrence, unfusable: str = "") -> None:
-        builder = site.rewriter.before(site.node)
-        outputs = self._writer.write(
-            layer.with_boolean_mask(builder), builder, unfusable, site.where
-        )
+        b = site.builder()
+        outputs = self._writer.write(b, layer.with_boolean_mask(b), unfusable, site.where)
         for value, role in layer.readers.items():
+            new = outputs[role].value
             if value.node is not site.node:
-                site.rewriter.substitute(value.node, [outputs[role]], [outputs[role].node])
+                site.rewriter.substitute(value.node, [new], [new.node])
             else:
-                site.rewriter.redirect(value, outputs[role])
+                site.rewriter.redirect(value, new)
         # It read constants alone, so nothing has to wait for it, and it can go.
         for node in walk(site.function) if site.uses.is_awaited(site.node) else ():
             node.controls = [control for control in node.controls if control is not site.node]

@@ -7,8 +7,10 @@ from typing import Literal
 
 import numpy as np
 
-from prelite_passes.ir import Array, Builder, Shape, Tensor, Value
-from prelite_passes.ir.types import BOOL
+from prelite_passes.ir import Array, Shape, Tensor, Type, Value
+from prelite_passes.ir.types import BOOL, FLOAT32, INT32
+from prelite_passes.rewrite.builder import Builder
+from prelite_passes.rewrite.expr import Expr
 
 LAYER_NAME = "_prelite_layer"
 """On a call or a loop that a writer made: the name of its layer."""
@@ -70,6 +72,12 @@ class Mask:
     """A masked step repeats the output before it, starting with this; if None, it gives zeros."""
 
 
+def length_mask(b: Builder, steps: int | Expr, lengths: Value) -> Value:
+    """`Mask.keep` for rows that have these lengths."""
+    times = b.reshape(b.range(steps), [-1, 1, 1])
+    return (times < b.reshape(b.cast(lengths, INT32), [1, -1, 1])).value
+
+
 class Output(Enum):
     SEQUENCE = "sequence"
     """Every step's output, [steps, batch, units], in the order in which the steps are taken."""
@@ -78,6 +86,9 @@ class Output(Enum):
     LAST_AS_SEQUENCE = "last output, as a sequence of one"
     HIDDEN = "final hidden state"
     CELL = "final cell state"
+
+
+Outputs = dict[Output, Expr]
 
 
 @dataclass(frozen=True)
@@ -106,29 +117,29 @@ class Recurrence:
     def needs_last(self) -> bool:
         return bool({Output.LAST, Output.LAST_AS_SEQUENCE} & {*self.readers.values()})
 
-    def with_boolean_mask(self, builder: Builder) -> "Recurrence":
+    def with_boolean_mask(self, b: Builder) -> "Recurrence":
         """A finder may give the length of each row for a mask."""
         if self.mask is None or self.mask.keep.type.dtype == BOOL:
             return self
-        count = self.steps or builder.size(self.input, int(not self.time_major), None)
-        times = builder.op("Reshape", builder.op("Range", 0, count, 1), [-1, 1, 1])
-        lengths = builder.op("Reshape", self.mask.keep, [1, -1, 1])
-        keep = builder.op("Less", times, lengths, to=BOOL, shape=(self.steps, self.batch, 1))
-        return replace(self, mask=replace(self.mask, keep=keep))
+        steps = b.wrap(self.input).size(int(not self.time_major))
+        return replace(self, mask=replace(self.mask, keep=length_mask(b, steps, self.mask.keep)))
 
-    def first_output(self, builder: Builder) -> Value:
+    @property
+    def state_type(self) -> Type:
+        return Type(FLOAT32, (self.batch, self.cell.units))
+
+    def initial_states(self, b: Builder) -> list[Expr]:
+        return [b.with_type(state, self.state_type) for state in self.states]
+
+    def first_output(self, b: Builder) -> Expr:
         """What a masked first step emits. Keras runs a whole step just to shape its zeros."""
         held = self.mask.held if self.mask else None
-        return (
-            held
-            if held and held.node.op != "ZerosLike"
-            else builder.op("ZerosLike", self.states[0])
-        )
+        if held and held.node.op != "ZerosLike":
+            return b.with_type(held, self.state_type)
+        return b.zeros_like(b.with_type(self.states[0], self.state_type))
 
-    def steps_in_order(self, builder: Builder) -> Value:
+    def steps_in_order(self, b: Builder) -> Expr:
         """The input as [steps, batch, features], in the order in which the steps are taken."""
-        shape = (self.steps, self.batch, self.cell.features)
-        steps = self.input
-        if not self.time_major:
-            steps = builder.op("Transpose", steps, [1, 0, 2], shape=shape)
-        return builder.op("ReverseV2", steps, [0], shape=shape) if self.backwards else steps
+        steps = self.input if self.time_major else b.transpose(self.input, [1, 0, 2])
+        ordered = b.op("ReverseV2", steps, [0]) if self.backwards else steps
+        return b.with_type(ordered, Type(FLOAT32, (self.steps, self.batch, self.cell.features)))

@@ -10,9 +10,9 @@ from dataclasses import replace
 import numpy as np
 
 from prelite_passes.control_flow.scan import Scan
-from prelite_passes.ir import Array, Builder, Module, Value
+from prelite_passes.ir import Array
 from prelite_passes.recurrent import cells
-from prelite_passes.recurrent.recurrence import LAYER_NAME, Cell, Output, Recurrence
+from prelite_passes.recurrent.recurrence import LAYER_NAME, Cell, Output, Outputs, Recurrence
 from prelite_passes.recurrent.stepwise import (
     grouped,
     projection,
@@ -20,6 +20,8 @@ from prelite_passes.recurrent.stepwise import (
     take_steps,
     ungrouped,
 )
+from prelite_passes.rewrite.builder import Builder
+from prelite_passes.rewrite.expr import Expr
 
 _ITERATIONS_PER_DELAY = 4
 """A stack runs on until its top has caught up, which should be a small part of the whole."""
@@ -28,8 +30,10 @@ _ITERATIONS_PER_DELAY = 4
 class SharedLoop:
     """The layers have the same fixed steps and batch, the same kind of cell, and no mask."""
 
-    def __init__(self, layers: Sequence[Recurrence], *, is_stack: bool, compact: bool) -> None:
-        self._layers, first = layers, layers[0]
+    def __init__(
+        self, b: Builder, layers: Sequence[Recurrence], *, is_stack: bool, compact: bool
+    ) -> None:
+        self._b, self._layers, first = b, layers, layers[0]
         self._units = max(layer.cell.units for layer in layers)
         self._cells = [_widened(layer.cell, self._units) for layer in layers]
         self._delay = (len(layers) - 1) * is_stack
@@ -46,95 +50,77 @@ class SharedLoop:
         )
         self._iterations = (first.steps or 0) // self._count
         self._batch = first.batch or 0
-        self._kept = [at for at, layer in enumerate(layers) if layer.needs_sequence]
-        """The layers whose sequences something outside reads."""
+        read = [at for at, layer in enumerate(layers) if layer.needs_sequence]
+        self._stored = range(read[0], read[-1] + 1) if read else range(0)
+        """The run of layers that holds each one whose sequence something outside reads."""
         self._waits_at_zero = _may_wait_at_zero(layers)
 
-    def write(self, module: Module, b: Builder) -> list[dict[Output, Value]]:
-        layers, rows = self._layers, self._count * self._batch
-        states = [
-            b.op(
-                "Pack", *(self._padded(b, *each) for each in zip(layers, own, strict=True)), axis=0
-            )
-            for own in zip(*(layer.states for layer in layers), strict=True)
-        ]
-        shapes = [(len(layers), self._batch, self._units)] * len(states)
+    def write(self) -> list[Outputs]:
+        b, layers, rows = self._b, self._layers, self._count * self._batch
+        states = [b.stack(each) for each in zip(*map(self._padded_states, layers), strict=True)]
         if self._delay:
-            shapes.append((self._delay, rows, self._units))
-            states.append(b.value(np.zeros(shapes[-1], np.float32)))
-        output = (len(self._kept) and self._kept[-1] + 1 - self._kept[0], rows, self._units)
-        scan = Scan(module, self._cell.kind, self._iterate, self._sequences(b), shapes, output)
-        if self._kept:
-            sequences, states = scan.outputs_and_states(b, states)
+            states.append(b.expr(np.zeros((self._delay, rows, self._units), np.float32)))
+        output_shape = (len(self._stored), rows, self._units)
+        scan = Scan(b, self._cell.kind, self._iterate, self._sequences(), output_shape)
+        if self._stored:
+            sequences, states = scan.outputs_and_states(states)
         else:
-            sequences, states = None, scan.final_states(b, states)
-        states[0].node.attrs[LAYER_NAME] = layers[0].name
-        return [self._outputs(b, at, sequences, states) for at in range(len(layers))]
+            sequences, states = None, scan.final_states(states)
+        states[0].value.node.attrs[LAYER_NAME] = layers[0].name
+        return [self._outputs(at, sequences, states) for at in range(len(layers))]
 
-    def _padded(self, b: Builder, layer: Recurrence, state: Value) -> Value:
+    def _padded_states(self, layer: Recurrence) -> list[Expr]:
         extra = self._units - layer.cell.units
-        return b.op("Pad", state, np.array([[0, 0], [0, extra]], np.int32)) if extra else state
+        return [self._b.pad(state, 1, 0, extra) for state in layer.initial_states(self._b)]
 
-    def _sequences(self, b: Builder) -> list[Value]:
-        """The inputs' part in the gates and, for a stack, which layers are at work."""
+    def _sequences(self) -> list[Expr]:
+        """The inputs' part in the gates and, for a stack, which layers are active."""
+        b = self._b
         fed = list(zip(self._layers, self._cells, strict=True))[: 1 if self._delay else None]
-        parts = [
-            grouped(b, projection(b, replace(layer, cell=cell)), self._count) for layer, cell in fed
-        ]
-        _, *row = parts[0].type.shape or ()
-        total = self._iterations + self._delay
-        shape = (total, len(parts), *row)
-        gates = b.op("Pack", *parts, axis=1, shape=(self._iterations, *shape[1:]))
+        parts = [projection(b, replace(layer, cell=cell)) for layer, cell in fed]
+        gates = b.stack([grouped(b, each, self._count) for each in parts], axis=1)
         if not self._delay:
             return [gates]
-        amounts = np.array([[0, self._delay], *[[0, 0]] * 3], np.int32)
-        own = np.arange(total)[:, None] - np.arange(len(self._layers))
-        is_working = ((own >= 0) & (own < self._iterations)).astype(np.float32)
-        return [b.op("Pad", gates, amounts, shape=shape), b.value(is_working[..., None, None])]
+        own = np.arange(self._iterations + self._delay)[:, None] - np.arange(len(self._layers))
+        is_active = ((own >= 0) & (own < self._iterations)).astype(np.float32)
+        return [b.pad(gates, 0, 0, self._delay), b.expr(is_active[..., None, None])]
 
-    def _iterate(
-        self, b: Builder, rows: list[Value], carried: list[Value]
-    ) -> tuple[Value, list[Value]]:
-        def step(b: Builder, row: list[Value], now: list[Value]) -> tuple[Value, list[Value]]:
-            after = cells.step(b, self._cell, row[0], now, cells.plain_product)
+    def _iterate(self, rows: Sequence[Expr], carried: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
+        """In a stack, the last carried value is the lower layers' latest output."""
+
+        def step(row: Sequence[Expr], states: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
+            after = cells.step(b, self._cell, row[0], states)
             return after[0], after
 
-        gates, before = rows[0], carried[: len(self._layers[0].states)]
+        b, gates, before = self._b, rows[0], carried[: len(self._layers[0].states)]
         if self._delay:
             upper = self._cells[1:]
             kernels = np.stack([_with_rows(each.kernel, self._units) for each in upper])
             biases = np.stack([each.bias[None] for each in upper])
-            handed = b.op("AddV2", b.op("BatchMatMulV2", carried[-1], kernels), biases)
-            shape = (len(self._layers), *(gates.type.shape or ())[1:])
-            gates = b.op("ConcatV2", gates, handed, 0, shape=shape)
-        outputs, after = take_steps(step, self._count, 1, b, [gates], before)
+            gates = b.concat([gates, carried[-1] @ kernels + biases], 0)
+        outputs, after = take_steps(b, step, self._count, 1, [gates], before)
         if self._delay:
-            after = [self._chosen(b, rows[1], *pair) for pair in zip(after, before, strict=True)]
-            after.append(b.op("Slice", outputs, [0, 0, 0], [self._delay, -1, -1]))
-        if self._kept:
-            first, last = self._kept[0], self._kept[-1]
-            outputs = b.op("Slice", outputs, [first, 0, 0], [last + 1 - first, -1, -1])
+            after = [self._where_active(rows[1], *pair) for pair in zip(after, before, strict=True)]
+            after.append(b.slice(outputs, 0, 0, self._delay))
+        if self._stored:
+            outputs = b.slice(outputs, 0, self._stored.start, len(self._stored))
         return outputs, after
 
-    def _chosen(self, b: Builder, is_working: Value, new: Value, old: Value) -> Value:
+    def _where_active(self, is_active: Expr, new: Expr, old: Expr) -> Expr:
         """A layer that waits computes bounded values, so a product discards them exactly."""
-        taken = b.op("Mul", new, is_working)
-        if self._waits_at_zero:
-            return taken
-        return b.op("AddV2", taken, b.op("Mul", old, b.op("Sub", 1.0, is_working)))
+        taken = new * is_active
+        return taken if self._waits_at_zero else taken + old * (1.0 - is_active)
 
-    def _outputs(
-        self, b: Builder, at: int, sequences: Value | None, states: list[Value]
-    ) -> dict[Output, Value]:
-        layer = self._layers[at]
-        shape = (self._batch, layer.cell.units)
+    def _outputs(self, at: int, sequences: Expr | None, states: list[Expr]) -> Outputs:
+        b, layer = self._b, self._layers[at]
+        shape = [self._batch, layer.cell.units]
         finals = [
-            b.op("Reshape", b.op("Slice", each, [at, 0, 0], [1, *shape]), shape, shape=shape)
+            b.reshape(b.op("Slice", each, [at, 0, 0], [1, *shape]), shape)
             for each in states[: len(layer.states)]
         ]
         outputs = {Output.LAST: finals[0], Output.HIDDEN: finals[0], Output.CELL: finals[-1]}
-        if sequences and at in self._kept:
-            start = [at if self._delay else 0, at - self._kept[0], 0, 0]
+        if sequences is not None and layer.needs_sequence:
+            start = [at if self._delay else 0, at - self._stored.start, 0, 0]
             own = b.op("Slice", sequences, start, [self._iterations, 1, -1, layer.cell.units])
             outputs[Output.SEQUENCE] = ungrouped(b, own, layer)
         return outputs

@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 
 from prelite_passes.analysis.inference import Analysis, analyze
 from prelite_passes.cleanup.simplify import Simplify, can_simplify
-from prelite_passes.ir import Builder, Function, Node, Rewriter, Uses, Value, walk
+from prelite_passes.ir import Function, Node, Rewriter, Uses, Value, walk
 from prelite_passes.ir.opcodes import HELD_LAYER
 from prelite_passes.ir.traversal import ancestors, in_execution_order
 from prelite_passes.pipeline import Context
 from prelite_passes.recurrent.forms import SHARED, LayerWriter
 from prelite_passes.recurrent.held_layers import ROLES, hold, layer_of, release
-from prelite_passes.recurrent.recurrence import Output, Recurrence
+from prelite_passes.recurrent.recurrence import Output, Outputs, Recurrence
 from prelite_passes.recurrent.shared_loop import SharedLoop
+from prelite_passes.rewrite.builder import Builder
 
 # `auto` shares only at a batch of 1 and within these limits, where it has always been faster.
 _LEAST_STEPS = 16
@@ -29,13 +30,13 @@ class _Group:
 
 
 class SharingWriter(LayerWriter):
-    def write_loop(self, layer: Recurrence, builder: Builder) -> dict[Output, Value]:
+    def write_loop(self, b: Builder, layer: Recurrence) -> Outputs:
         asked = self.forms.of(layer.name)
         is_fixed = layer.steps and layer.batch and not layer.mask
         is_wanted = asked == SHARED or (asked == "auto" and not self.compact and _pays([layer]))
         if is_fixed and is_wanted and layer.cell.activation == "Tanh":
-            return hold(layer, builder)
-        return super().write_loop(layer, builder)
+            return hold(b, layer)
+        return super().write_loop(b, layer)
 
     def write_held(self, context: Context) -> bool:
         """Whether any layer was waiting."""
@@ -84,19 +85,19 @@ class SharingWriter(LayerWriter):
 
     def _write(self, group: _Group, rewriter: Rewriter, analysis: Analysis, uses: Uses) -> None:
         layers = [release(node, analysis, uses) for node in group.nodes]
-        b = rewriter.before(group.nodes[0])
+        b = Builder.before(group.nodes[0], rewriter, analysis)
         if len(layers) == 1:
-            outputs = [super().write_loop(layers[0], b)]
+            outputs = [super().write_loop(b, layers[0])]
         else:
             for at, above in enumerate(group.nodes[1:] if group.is_stack else ()):
                 if not _has_other_readers(above, analysis, uses):
                     del layers[at].readers[group.nodes[at].outputs[0]]
-            loop = SharedLoop(layers, is_stack=group.is_stack, compact=self.compact)
-            outputs = loop.write(self.module, b)
+            outputs = SharedLoop(b, layers, is_stack=group.is_stack, compact=self.compact).write()
             self._note([layer.name for layer in layers])
         for node, own in zip(group.nodes, outputs, strict=True):
             # Nothing needs a result that was not written, so any value can stand for it.
-            rewriter.substitute(node, [own.get(role, own[Output.HIDDEN]) for role in ROLES], [])
+            values = [own.get(role, own[Output.HIDDEN]).value for role in ROLES]
+            rewriter.substitute(node, values, [])
 
     def _note(self, names: list[str]) -> None:
         listed = self.remarks.layers

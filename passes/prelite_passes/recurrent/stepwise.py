@@ -1,14 +1,17 @@
 """Writing a layer as ordinary ops: in a loop, or unrolled."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
 from prelite_passes.control_flow.scan import Scan, Step
-from prelite_passes.ir import Array, Builder, Module, Type, Value
-from prelite_passes.ir.types import BOOL, FLOAT32
+from prelite_passes.ir import Array, Type
+from prelite_passes.ir.types import BOOL
 from prelite_passes.recurrent import cells
-from prelite_passes.recurrent.recurrence import LAYER_NAME, Output, Recurrence
+from prelite_passes.recurrent.recurrence import LAYER_NAME, Output, Outputs, Recurrence
+from prelite_passes.rewrite.builder import Builder
+from prelite_passes.rewrite.expr import Expr
 
 MAX_UNROLLED_STEPS = 1000
 
@@ -20,27 +23,20 @@ _CACHED_BYTES = 288 << 10
 
 
 def write_loop(
-    module: Module,
-    layer: Recurrence,
-    builder: Builder,
-    times: cells.Product = cells.plain_product,
-    *,
-    compact: bool,
-) -> dict[Output, Value]:
-    stepper, units = _Stepper(layer, builder, times), layer.cell.units
-    step, sequences, row = stepper.step, stepper.sequences, (layer.batch, units)
+    b: Builder, layer: Recurrence, times: cells.Product = cells.plain_product, *, compact: bool
+) -> Outputs:
+    stepper, units = _Stepper(b, layer, times), layer.cell.units
     count = 1 if compact or layer.mask else steps_per_iteration(layer, layer.cell.recurrent_kernel)
-    output = row
+    step, sequences, rows = stepper.step, stepper.sequences, layer.batch and count * layer.batch
     if count > 1:
-        step = partial(take_steps, stepper.step, count, 0)
-        sequences, output = [grouped(builder, sequences[0], count)], (count * (row[0] or 0), units)
-    scan = Scan(module, layer.cell.kind, step, sequences, [row] * len(stepper.states), output)
+        step, sequences = partial(take_steps, b, step, count, 0), [grouped(b, sequences[0], count)]
+    scan = Scan(b, layer.cell.kind, step, sequences, (rows, units))
     if layer.needs_sequence:
-        sequence, states = scan.outputs_and_states(builder, stepper.states)
-        sequence = ungrouped(builder, sequence, layer) if count > 1 else sequence
+        sequence, states = scan.outputs_and_states(stepper.states)
+        sequence = ungrouped(b, sequence, layer) if count > 1 else sequence
     else:
-        sequence, states = None, scan.final_states(builder, stepper.states)
-    states[0].node.attrs[LAYER_NAME] = layer.name
+        sequence, states = None, scan.final_states(stepper.states)
+    states[0].value.node.attrs[LAYER_NAME] = layer.name
     return stepper.outputs(sequence, states)
 
 
@@ -57,55 +53,42 @@ def steps_per_iteration(layer: Recurrence, weights: Array, least_iterations: int
     return next((count for count in fitting if count * weights.nbytes <= _CACHED_BYTES), 1)
 
 
-def grouped(builder: Builder, sequence: Value, count: int) -> Value:
+def grouped(b: Builder, sequence: Expr, count: int) -> Expr:
     """With `count` steps in each row, one after another along the batch."""
-    steps, batch, width = (size or 0 for size in sequence.type.shape or ())
-    shape = (steps // count, count * batch, width)
-    return builder.op("Reshape", sequence, shape, shape=shape)
+    steps, batch, width = sequence.sizes
+    return b.reshape(sequence, [steps // count, count * batch, width])
 
 
-def ungrouped(builder: Builder, sequence: Value, layer: Recurrence) -> Value:
-    shape = (layer.steps or 0, layer.batch or 0, layer.cell.units)
-    return builder.op("Reshape", sequence, shape, shape=shape)
+def ungrouped(b: Builder, sequence: Expr, layer: Recurrence) -> Expr:
+    return b.reshape(sequence, [layer.steps, layer.batch, layer.cell.units])
 
 
 def take_steps(
-    step: Step, count: int, axis: int, builder: Builder, rows: list[Value], states: list[Value]
-) -> tuple[Value, list[Value]]:
+    b: Builder, step: Step, count: int, axis: int, rows: Sequence[Expr], states: Sequence[Expr]
+) -> tuple[Expr, list[Expr]]:
     """The steps of one `grouped` row, whose batch is along `axis`."""
-    if count == 1:
-        return step(builder, rows, states)
     outputs = []
-    for row in builder.node("Split", [axis, rows[0]], [Type(FLOAT32)] * count).outputs:
-        output, states = step(builder, [row], states)
+    for row in b.split(rows[0], count, axis):
+        output, states = step([row], states)
         outputs.append(output)
-    return builder.op("ConcatV2", *outputs, axis), states
+    return b.concat(outputs, axis), list(states)
 
 
-def projection(builder: Builder, layer: Recurrence) -> Value:
+def projection(b: Builder, layer: Recurrence) -> Expr:
     """The input's part in the gates, as [steps, batch, gates]."""
-    cell, steps = layer.cell, layer.steps_in_order(builder)
-    if _is_identity(cell.kernel):  # The model has hoisted it already.
-        projected = builder.op("BiasAdd", steps, cell.bias)
-    else:
-        projected = cells.project(builder, steps, cell.kernel, cell.bias)
-    projected.type = Type(FLOAT32, (layer.steps, layer.batch, len(cell.bias)))
-    return projected
+    cell, steps = layer.cell, layer.steps_in_order(b)
+    # With an identity for a kernel, the model has hoisted the product already.
+    return b.op("BiasAdd", steps if _is_identity(cell.kernel) else steps @ cell.kernel, cell.bias)
 
 
-def write_unrolled(layer: Recurrence, builder: Builder) -> dict[Output, Value]:
+def write_unrolled(b: Builder, layer: Recurrence) -> Outputs:
     assert layer.steps
-    stepper = _Stepper(layer, builder, cells.plain_product)
-    rows = [
-        builder.node("Unpack", [each], [Type(each.type.dtype)] * layer.steps, axis=0).outputs
-        for each in stepper.sequences
-    ]
+    stepper = _Stepper(b, layer, cells.plain_product)
     states, outputs = stepper.states, []
-    for inputs in zip(*rows, strict=True):
-        output, states = stepper.step(builder, list(inputs), states)
+    for rows in zip(*(b.unstack(each, layer.steps) for each in stepper.sequences), strict=True):
+        output, states = stepper.step(rows, states)
         outputs.append(output)
-    sequence = builder.op("Pack", *outputs, axis=0) if layer.needs_sequence else None
-    return stepper.outputs(sequence, states)
+    return stepper.outputs(b.stack(outputs) if layer.needs_sequence else None, states)
 
 
 def _is_identity(kernel: Array) -> bool:
@@ -115,37 +98,26 @@ def _is_identity(kernel: Array) -> bool:
 class _Stepper:
     """With a mask, one more state follows the cell's own: the latest output."""
 
-    def __init__(self, layer: Recurrence, builder: Builder, times: cells.Product) -> None:
-        self._times = times
-        self._layer = layer
-        mask = layer.mask
-        self.sequences = [projection(builder, layer)]
-        self.states = list(layer.states)
-        if mask:
-            keep = builder.node(
-                "Identity", [mask.keep], [Type(BOOL, (layer.steps, layer.batch, 1))]
-            )
-            self.sequences.append(keep.output)
+    def __init__(self, b: Builder, layer: Recurrence, times: cells.Product) -> None:
+        self._b, self._layer, self._times = b, layer, times
+        self.sequences = [projection(b, layer)]
+        self.states = layer.initial_states(b)
+        if mask := layer.mask:
+            self.sequences.append(b.with_type(mask.keep, Type(BOOL, (layer.steps, layer.batch, 1))))
             if mask.held or layer.needs_last:
-                self.states.append(layer.first_output(builder))
+                self.states.append(layer.first_output(b))
 
-    def step(
-        self, builder: Builder, rows: list[Value], states: list[Value]
-    ) -> tuple[Value, list[Value]]:
-        layer = self._layer
+    def step(self, rows: Sequence[Expr], states: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
+        b, layer = self._b, self._layer
         own, latest = states[: len(layer.states)], states[len(layer.states) :]
-        after = cells.step(builder, layer.cell, rows[0], own, self._times)
+        after = cells.step(b, layer.cell, rows[0], own, self._times)
         if layer.mask is None:
             return after[0], after
-
-        def choose(taken: Value, skipped: Value) -> Value:
-            return builder.op("SelectV2", rows[1], taken, skipped, to=FLOAT32)
-
-        skipped = latest[0] if layer.mask.held else builder.value(np.zeros((), np.float32))
-        output = choose(after[0], skipped)
+        choose = partial(b.where, rows[1])
+        output = choose(after[0], latest[0] if layer.mask.held else 0.0)
         return output, [*map(choose, after, own), *[output] * len(latest)]
 
-    def outputs(self, sequence: Value | None, states: list[Value]) -> dict[Output, Value]:
+    def outputs(self, sequence: Expr | None, states: list[Expr]) -> Outputs:
         count = len(self._layer.states)
         outputs = dict(zip((Output.HIDDEN, Output.CELL), states[:count], strict=False))
         outputs[Output.LAST] = states[count] if states[count:] else states[0]

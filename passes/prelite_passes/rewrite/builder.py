@@ -34,6 +34,7 @@ from prelite_passes.ir.derived import missing_attributes
 from prelite_passes.ir.graph import argument
 from prelite_passes.ir.names import Names
 from prelite_passes.ir.types import INT32
+from prelite_passes.ops.facts import Fact, as_dims
 from prelite_passes.ops.targets import DEFAULT_TARGET, Target
 from prelite_passes.rewrite.emitter import Emitter, Operand
 from prelite_passes.rewrite.expr import Expr, Size
@@ -91,6 +92,7 @@ class Builder(Emitter):
         name: str,
         types: Sequence[Type],
         body: Callable[..., Sequence[Operand]],
+        result_types: Sequence[Type] | None = None,
     ) -> Function:
         """Add a function under a fresh name. `body` takes a builder, and then the arguments."""
         arguments = [argument(f"arg{position}", type) for position, type in enumerate(types)]
@@ -99,7 +101,8 @@ class Builder(Emitter):
         nodes = plain.Builder(Names(value.node.name for value in arguments))
         b = cls._for_pass(nodes, analysis)
         values = [b.expr(each).value for each in body(b, *map(b.wrap, arguments))]
-        results = [Result(f"result{at}", value.type) for at, value in enumerate(values)]
+        declared = result_types or [value.type for value in values]
+        results = [Result(f"result{position}", type) for position, type in enumerate(declared)]
         effects = list(filter(analysis.effects.of, nodes.nodes))
         library = analysis.module.functions
         block = Block(arguments, nodes.nodes, values, effects)
@@ -118,6 +121,11 @@ class Builder(Emitter):
         if self._node is None:
             raise TypeError("this builder does not stand before a node")
         return self._node
+
+    def fresh_name(self, base: str) -> str:
+        """For a new node that is not to be named after its op."""
+        nodes = self._scope.builder
+        return nodes.names.fresh(nodes.prefix + base)
 
     def final(self, op: str, /, *operands: Operand, **attrs: Any) -> list[Expr]:
         """As `results`, for a node that is just what the runtime needs. No rule will touch it."""
@@ -183,6 +191,14 @@ class Builder(Emitter):
     any = _reduction("Any")
     all = _reduction("All")
 
+    def with_type(self, x: Operand, type: Type) -> Expr:
+        """`x` with the type that the caller knows it to have, even if the analysis does not."""
+        value = self.expr(x)
+        if (value.value.type.dtype, value.known_shape) != (type.dtype, type.shape):
+            (value,) = self.unchecked("Identity", [value], [type])
+            self.analysis.assume(value.value, Fact(as_dims(type.shape)))
+        return value
+
     def cast(self, x: Operand, dtype: DType) -> Expr:
         value = self.expr(x, dtype)
         return value if value.dtype == dtype else self.op("Cast", value, DstT=dtype)
@@ -209,6 +225,13 @@ class Builder(Emitter):
 
     def split(self, x: Expr, count: int, axis: int) -> list[Expr]:
         return self.results("Split", axis, x, num_split=count) if count > 1 else [x]
+
+    def slice(self, x: Expr, axis: int, start: Size, length: Size) -> Expr:
+        """A Slice along one axis. Indexing makes a StridedSlice."""
+        begin: list[Size] = [0] * x.rank
+        sizes: list[Size] = [-1] * x.rank
+        begin[axis], sizes[axis] = start, length
+        return self.op("Slice", x, begin, sizes)
 
     def expand(self, x: Expr, axis: int) -> Expr:
         return self.op("ExpandDims", x, axis)

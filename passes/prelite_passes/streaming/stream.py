@@ -7,13 +7,14 @@ from prelite_passes.cleanup.input_shapes import NO_SHAPES, InputShapes
 from prelite_passes.cleanup.pin_shapes import PinShapes, named_inputs
 from prelite_passes.cleanup.simplify import Simplify
 from prelite_passes.errors import PreliteError
-from prelite_passes.ir import Builder, Module, Rewriter, Uses, Value, walk
+from prelite_passes.ir import Module, Rewriter, Uses, walk
 from prelite_passes.ir.opcodes import HELD_LAYER
 from prelite_passes.pipeline import Context, option
 from prelite_passes.recurrent.forms import LayerWriter, with_views
 from prelite_passes.recurrent.held_layers import hold, release
 from prelite_passes.recurrent.lower import LowerRecurrences
-from prelite_passes.recurrent.recurrence import Output, Recurrence
+from prelite_passes.recurrent.recurrence import Outputs, Recurrence
+from prelite_passes.rewrite.builder import Builder
 from prelite_passes.streaming.rewrite import Streamer
 
 
@@ -48,9 +49,9 @@ class StreamRecurrences(LowerRecurrences):
         with Rewriter(module, module.graph) as rewriter:
             for node in (each for each in module.graph.body.nodes if each.op == HELD_LAYER):
                 layer = release(node, analysis, uses)
-                outputs = writer.write(layer, rewriter.before(node))
+                outputs = writer.write(Builder.before(node, rewriter, analysis), layer)
                 for value, role in layer.readers.items():
-                    rewriter.redirect(value, outputs[role])
+                    rewriter.redirect(value, outputs[role].value)
         writer.check_names()
         Simplify().run(module, context)
 
@@ -75,7 +76,5 @@ class StreamRecurrences(LowerRecurrences):
 class _DeferringWriter(LayerWriter):
     """This writer leaves each layer as a single node, until the graph around it streams."""
 
-    def write(
-        self, layer: Recurrence, builder: Builder, unfusable: str = "", where: str = ""
-    ) -> dict[Output, Value]:
-        return with_views(layer, builder, hold(layer, builder))
+    def write(self, b: Builder, layer: Recurrence, unfusable: str = "", where: str = "") -> Outputs:
+        return with_views(b, layer, hold(b, layer))
