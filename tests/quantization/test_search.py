@@ -77,5 +77,7 @@ def test_a_remedy_is_kept_only_if_it_helps():
     assert "corrected biases" not in result.remedies
 
 
-def test_a_remedy_adds_no_float_op_to_a_file_with_integer_ports():
-    assert searched(*offset_file(2000), "int8", io_type="int8").remedies == []
+def test_a_remedy_adds_no_float_op_to_a_file_that_must_have_none():
+    result = searched(*offset_file(2000), "int8", keep_float="none")
+    kinds = [op.kind for op in read_ops(result.content)]
+    assert kinds == ["QUANTIZE", "FULLY_CONNECTED", "DEQUANTIZE"]
