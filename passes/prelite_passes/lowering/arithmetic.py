@@ -1,4 +1,4 @@
-"""Small pieces of arithmetic."""
+"""Clipping, norms, cumulative ops and simulated quantization."""
 
 from functools import reduce
 
@@ -23,7 +23,7 @@ _ROWS = floats(3, 8)
 
 @lowers(
     "ClipByValue",
-    because="the converter takes it only for some shapes",
+    because="the converter supports it only for some shapes",
     examples=[example(floats(3, 8, nan=False, low=-1e9, high=1e9), -0.5, fixed(low=0))],
 )
 def clip(b: Builder, x: Expr, low: Expr, high: Expr) -> Expr:
@@ -36,7 +36,8 @@ def norm(b: Builder, x: Expr, axes: Expr, *, keep_dims: bool) -> Expr:
     return b.sqrt(b.op("Sum", b.square(x), axes, keep_dims=keep_dims))
 
 
-def _add_logs(b: Builder, x: Expr, y: Expr) -> Expr:
+def _log_add_exp(b: Builder, x: Expr, y: Expr) -> Expr:
+    """Computes log(exp(x) + exp(y)) as max(x, y) + softplus(-|x - y|), which cannot overflow."""
     larger = b.where(x > y, x, y)
     return b.where(b.is_finite(larger), larger + b.op("Softplus", -b.abs(x - y)), larger)
 
@@ -51,34 +52,41 @@ def _add_logs(b: Builder, x: Expr, y: Expr) -> Expr:
     ],
 )
 def cumulative(b: Builder, x: Expr, axis: Expr, *, exclusive: bool, reverse: bool) -> Expr:
-    """Each round joins every item with the one twice as far back as in the round before."""
-    at, is_product = int(axis.need_constant("its axis")) % x.rank, b.node.op == "Cumprod"
-    places = b.range(length := x.size(at))
-    column = b.reshape(places, [length, *[1] * (x.rank - at - 1)])
+    """Computes a parallel prefix scan in log2(length) rounds.
 
-    def earlier(items: Expr, distance: Size) -> Expr:
-        is_there = column + distance < length if reverse else column >= distance
+    Round n combines each element with the one 2**n places before it.
+    """
+    scan_axis, is_product = int(axis.need_constant("its axis")) % x.rank, b.node.op == "Cumprod"
+    positions = b.range(length := x.size(scan_axis))
+    column = b.reshape(positions, [length, *[1] * (x.rank - scan_axis - 1)])
+
+    def shifted(items: Expr, distance: Size) -> Expr:
+        is_in_range = column + distance < length if reverse else column >= distance
         sources = (
-            b.minimum(places + distance, length - 1) if reverse else b.maximum(places - distance, 0)
+            b.minimum(positions + distance, length - 1)
+            if reverse
+            else b.maximum(positions - distance, 0)
         )
-        return b.where(is_there, b.gather(items, sources, at), 1 if is_product else -np.inf)
+        return b.where(
+            is_in_range, b.gather(items, sources, scan_axis), 1 if is_product else -np.inf
+        )
 
-    def joined(items: Expr, distance: Size) -> Expr:
-        other = earlier(items, distance)
-        return items * other if is_product else _add_logs(b, items, other)
+    def combined(items: Expr, distance: Size) -> Expr:
+        other = shifted(items, distance)
+        return items * other if is_product else _log_add_exp(b, items, other)
 
-    x = earlier(x, 1) if exclusive else x
+    x = shifted(x, 1) if exclusive else x
     if isinstance(length, int):
-        return reduce(joined, (2**n for n in range(max(0, length - 1).bit_length())), x)
+        return reduce(combined, (2**n for n in range(max(0, length - 1).bit_length())), x)
     return b.loop(
-        lambda step, _: step < length, lambda step, items: [2 * step, joined(items, step)], [1, x]
+        lambda step, _: step < length, lambda step, items: [2 * step, combined(items, step)], [1, x]
     )[1]
 
 
 @lowers(
     "QuantizeAndDequantizeV2",
     "QuantizeAndDequantizeV4",
-    because="the converter rounds it to other levels",
+    because="the converter quantizes to other levels than TensorFlow does",
     needs="no `axis`",
     examples=[
         example(usual(3, 8), -2.0, 3.0, range_given=True, absolute=1e-6),
@@ -92,7 +100,7 @@ def cumulative(b: Builder, x: Expr, axis: Expr, *, exclusive: bool, reverse: boo
         ),
     ],
 )
-def rounded_to_levels(
+def quantize_and_dequantize(
     b: Builder,
     x: Expr,
     low: Expr,
@@ -105,14 +113,15 @@ def rounded_to_levels(
     narrow_range: bool,
     axis: int,
 ) -> Expr | None:
+    """Computes round(clip(x * scale)) / scale, with the largest scale at which the range fits."""
     if b.target.integers:
         return None
     require(axis == -1, "it has a range for each channel")
     if not range_given:
         low, high = b.min(x, range(x.rank)), b.max(x, range(x.rank))
-    least = float(-(2 ** (num_bits - 1)) + narrow_range if signed_input else 0)
-    most = float(2 ** (num_bits - signed_input) - 1)
-    ends = ((least, low), (most, high))
+    lowest_level = float(-(2 ** (num_bits - 1)) + narrow_range if signed_input else 0)
+    highest_level = float(2 ** (num_bits - signed_input) - 1)
+    ends = ((lowest_level, low), (highest_level, high))
     scale = b.minimum(*(b.where(level * end > 0.0, level / end, 3e38) for level, end in ends))
-    levels = b.clip(x * scale, least, most)
+    levels = b.clip(x * scale, lowest_level, highest_level)
     return (b.floor(levels + 0.5) if round_mode == "HALF_UP" else b.round(levels)) / scale

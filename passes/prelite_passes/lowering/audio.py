@@ -1,4 +1,4 @@
-"""The spectrogram and the cepstrum of TensorFlow's speech examples."""
+"""Audio spectrograms and mel-frequency cepstral coefficients."""
 
 import math
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from prelite_passes.ir import Array
 from prelite_passes.lowering.complex import parts
-from prelite_passes.lowering.windows import Slide
+from prelite_passes.lowering.windows import Window
 from prelite_passes.rewrite.rules import (
     LACKING,
     Builder,
@@ -31,13 +31,14 @@ from prelite_passes.rewrite.rules import (
 def spectrogram(
     b: Builder, audio: Expr, *, window_size: int, stride: int, magnitude_squared: bool
 ) -> Expr:
+    """Applies a Hann window to each frame, pads it to a power of two, and takes its real FFT."""
     channels = audio.size(1)
     signal, count = b.transpose(audio, [1, 0]), (audio.size(0) - window_size + stride) // stride
     # Whole blocks are far quicker to gather than samples.
     block = math.gcd(window_size, stride)
     blocks = audio.size(0) // block
     signal = b.reshape(signal[:, : blocks * block], [channels, blocks, block])
-    frames, _ = Slide(window_size // block, stride // block).gather(b, signal, 1, None)
+    frames, _ = Window(window_size // block, stride // block).gather(b, signal, 1, None)
     hann = 0.5 - 0.5 * np.cos(2 * np.pi * np.arange(window_size) / window_size)
     length = 1 << (window_size - 1).bit_length()
     frames = b.pad(
@@ -49,14 +50,16 @@ def spectrogram(
 
 
 def _filter_bank(bins: int, rate: float, count: int, lowest: float, highest: float) -> Array:
-    """[bins, count]: triangles that are even on the mel scale."""
-    hertz = 0.5 * rate / (bins - 1)
+    """Returns `count` triangular filters, evenly spaced on the mel scale, as [bins, count]."""
+    hertz_per_bin = 0.5 * rate / (bins - 1)
     corners = np.linspace(np.log1p(lowest / 700), np.log1p(highest / 700), count + 2)
-    places = np.arange(bins)
-    mel = np.log1p(places * hertz / 700)[:, None]
-    is_heard = (places >= int(1.5 + lowest / hertz)) & (places <= int(highest / hertz))
+    indices = np.arange(bins)
+    mel = np.log1p(indices * hertz_per_bin / 700)[:, None]
+    is_in_band = (indices >= int(1.5 + lowest / hertz_per_bin)) & (
+        indices <= int(highest / hertz_per_bin)
+    )
     triangles = 1 - np.abs(mel - corners[1:-1]) / (corners[1] - corners[0])
-    return np.asarray(triangles.clip(0) * is_heard[:, None])
+    return np.asarray(triangles.clip(0) * is_in_band[:, None])
 
 
 @lowers(
@@ -85,6 +88,7 @@ def mfcc(
     filterbank_channel_count: int,
     dct_coefficient_count: int,
 ) -> Expr:
+    """Computes the DCT-II of log(sqrt(power) @ filter bank)."""
     bins, count = power.need_size(-1, "the number of bins"), filterbank_channel_count
     ends = lower_frequency_limit, upper_frequency_limit
     bank = _filter_bank(bins, float(rate.need_constant("its sample rate")), count, *ends)

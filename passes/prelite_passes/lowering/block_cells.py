@@ -1,4 +1,7 @@
-"""The fused cells of `tf.contrib.rnn`, as the arithmetic that the recurrent finder reads."""
+"""The fused cells of `tf.contrib.rnn`.
+
+They become plain arithmetic, in which `lower-recurrences` can recognize the cell.
+"""
 
 from typing import Any
 
@@ -15,7 +18,7 @@ _GRU_SHAPES = (2, 3), (2, 4), (7, 8), (7, 4), (8,), (4,)
 _CLOSE: dict[str, Any] = {"absolute": 1e-5}
 
 
-def _step(
+def _lstm_step(
     b: Builder,
     x: Expr,
     states: list[Expr],
@@ -24,20 +27,35 @@ def _step(
     clip: float,
     use_peephole: bool,
 ) -> list[Expr]:
-    """Every gate and state, in the order of the op's results."""
+    """Computes one LSTM step, and returns the gates and states in the order of the op's results."""
     (cell, hidden), (kernel, *peepholes, bias) = states, weights
     total = b.op("MatMul", b.concat([x, hidden], 1), kernel) + bias
-    opened, candidate, kept, shown = b.split(total, 4, 1)
+    input_gate, candidate, forget_gate, output_gate = b.split(total, 4, 1)
     if b.node.op == "BlockLSTMV2":
-        candidate, kept = kept, candidate
+        candidate, forget_gate = forget_gate, candidate
     if use_peephole:
-        opened, kept = opened + cell * peepholes[0], kept + cell * peepholes[1]
-    opened, kept, candidate = b.sigmoid(opened), b.sigmoid(kept + forget_bias), b.tanh(candidate)
-    cell = candidate * opened + cell * kept
+        input_gate, forget_gate = (
+            input_gate + cell * peepholes[0],
+            forget_gate + cell * peepholes[1],
+        )
+    input_gate, forget_gate, candidate = (
+        b.sigmoid(input_gate),
+        b.sigmoid(forget_gate + forget_bias),
+        b.tanh(candidate),
+    )
+    cell = candidate * input_gate + cell * forget_gate
     cell = b.clip(cell, -clip, clip) if clip > 0 else cell
-    shown = b.sigmoid(shown + cell * peepholes[2] if use_peephole else shown)
-    squashed = b.tanh(cell)
-    return [opened, cell, kept, shown, candidate, squashed, squashed * shown]
+    output_gate = b.sigmoid(output_gate + cell * peepholes[2] if use_peephole else output_gate)
+    cell_tanh = b.tanh(cell)
+    return [
+        input_gate,
+        cell,
+        forget_gate,
+        output_gate,
+        candidate,
+        cell_tanh,
+        cell_tanh * output_gate,
+    ]
 
 
 @lowers(
@@ -66,7 +84,7 @@ def lstm_cell(
     cell_clip: float,
     use_peephole: bool,
 ) -> list[Expr]:
-    return _step(b, x, [cell, hidden], weights, forget_bias, cell_clip, use_peephole)
+    return _lstm_step(b, x, [cell, hidden], weights, forget_bias, cell_clip, use_peephole)
 
 
 @lowers(
@@ -92,12 +110,14 @@ def block_lstm(
     cell_clip: float,
     use_peephole: bool,
 ) -> list[Expr]:
-    """Steps past `steps` give zeros."""
+    """Runs the cell in a loop. The results are zero for the time steps from `steps` on."""
     shape = [-1 if size is None else size for size in (cell.known_shape or (None, None))]
 
     def step(time: Expr, cell: Expr, hidden: Expr, *lists: Expr) -> list[Expr]:
         row = b.gather(x, time)
-        values = _step(b, row, [cell, hidden], weights, forget_bias or 0.0, cell_clip, use_peephole)
+        values = _lstm_step(
+            b, row, [cell, hidden], weights, forget_bias or 0.0, cell_clip, use_peephole
+        )
         written = zip(lists, values, strict=True)
         return [values[1], values[6], *(b.op("TensorListSetItem", a, time, v) for a, v in written)]
 

@@ -17,14 +17,14 @@ from prelite_passes.rewrite.rules import (
 @lowers(
     "Case",
     "StatelessCase",
-    because="TFLite branches only two ways",
+    because="TFLite has only a two-way `If`",
     examples=[
         example(integers(low=-2, high=6), [floats(2, 3)], Tout=["float32"], branches=branches)
         for branches in (["Neg", "Abs", "Square"], ["Neg", "Identity", "Abs", "Floor", "ZerosLike"])
     ],
 )
 def case(b: Builder, index: Expr, *operands: Expr, branches: Sequence[FunctionRef]) -> list[Expr]:
-    """A balanced tree of Ifs. An index that is out of range takes the last branch."""
+    """Builds a balanced tree of Ifs. An index that is out of range takes the last branch."""
     require(branches, "it has no branch")
     chosen = b.reshape(index, [])
     chosen = b.where(chosen < 0, len(branches), chosen)

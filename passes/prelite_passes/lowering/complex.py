@@ -1,7 +1,8 @@
 """Complex arithmetic as arithmetic on real and imaginary parts.
 
-Each rule takes its operands apart and joins its result. Taking apart what was just joined costs
-nothing, so no complex tensor is left between two real ones.
+Each rule splits its operands into their parts, and joins its result with a `Complex` node.
+Splitting such a node just reads its operands, so a computation that starts and ends with real
+tensors keeps no complex tensor.
 """
 
 import numpy as np
@@ -17,28 +18,31 @@ from prelite_passes.rewrite.rules import (
 
 Parts = tuple[Expr, Expr]
 
-_ALIGNED = "_prelite_aligned"
-"""On a Complex whose parts have one shape, even if the analysis cannot tell."""
-_LACKING = "TFLite has it for no complex type"
+_SAME_SHAPES = "_prelite_aligned"
+"""Marks a Complex whose two operands have the same shape, even if the analysis cannot tell."""
+_LACKING = "TFLite does not support it for complex types"
 _Z = floats(3, 4, dtype="complex64", edges=False)
 _ROW = floats(4, dtype="complex64", edges=False, batched=False)
 _X = floats(3, 4, edges=False)
 
 
 def join(b: Builder, real: Expr, imaginary: Expr) -> Expr:
+    """Makes a complex tensor from two parts that have the same shape."""
     joined = b.op("Complex", real, imaginary)
-    joined.value.node.attrs[_ALIGNED] = True
+    joined.value.node.attrs[_SAME_SHAPES] = True
     return joined
 
 
 def _joined_parts(b: Builder, z: Expr) -> list[Expr]:
+    """Returns the two parts if a Complex node made z, and otherwise an empty list."""
     if (node := z.made_by("Complex")) is None:
         return []
     joined = z.operands_of("Complex")
-    return joined if _ALIGNED in node.attrs else b.broadcast(*joined)
+    return joined if _SAME_SHAPES in node.attrs else b.broadcast(*joined)
 
 
 def parts(b: Builder, z: Expr) -> Parts:
+    """Returns the real and the imaginary part."""
     if joined := _joined_parts(b, z):
         return joined[0], joined[1]
     if (array := z.constant) is not None:
@@ -51,9 +55,12 @@ def _is_zero(x: Expr) -> bool:
 
 
 def multiply(b: Builder, z: Parts, w: Parts) -> Parts:
-    """No product with zero is made, since many complex tensors are real ones that were cast."""
+    """Computes (a + bi)(c + di) = (ac - bd) + (ad + bc)i.
 
-    def total(first: Parts, second: Parts, sign: int) -> Expr | None:
+    Products with a zero part are left out, since many complex tensors are casts of real ones.
+    """
+
+    def sum_of_products(first: Parts, second: Parts, sign: int) -> Expr | None:
         left, right = (
             None if any(map(_is_zero, pair)) else pair[0] * pair[1] for pair in (first, second)
         )
@@ -61,9 +68,12 @@ def multiply(b: Builder, z: Parts, w: Parts) -> Parts:
             return left if right is None else right if sign > 0 else -right
         return left + right if sign > 0 else left - right
 
-    real, imaginary = total((z[0], w[0]), (z[1], w[1]), -1), total((z[0], w[1]), (z[1], w[0]), 1)
-    some = next((each for each in (real, imaginary) if each is not None), None)
-    zeros = b.zeros_like(z[0] + w[0] if some is None else some)
+    real, imaginary = (
+        sum_of_products((z[0], w[0]), (z[1], w[1]), -1),
+        sum_of_products((z[0], w[1]), (z[1], w[0]), 1),
+    )
+    nonzero_part = next((each for each in (real, imaginary) if each is not None), None)
+    zeros = b.zeros_like(z[0] + w[0] if nonzero_part is None else nonzero_part)
     return zeros if real is None else real, zeros if imaginary is None else imaginary
 
 
@@ -74,19 +84,20 @@ def multiply(b: Builder, z: Parts, w: Parts) -> Parts:
     last=True,
 )
 def from_parts(b: Builder, real: Expr, imaginary: Expr) -> Expr | None:
-    """For a complex value that is needed whole, as an output is."""
+    """Bitcasts pairs of floats, where the complex tensor itself is needed, as for an output."""
     if real.dtype != FLOAT32:
         return None
     real, imaginary = b.broadcast(real, imaginary)
     pairs = b.reshape(b.stack([real, imaginary], -1), [-1, 2])
-    # The converter refuses this Bitcast if it knows the shape, so the length adds an opaque zero.
+    # The converter refuses this Bitcast if it knows the shape. Adding a zero that it cannot fold
+    # hides the length from it.
     zero = b.cast(b.any(pairs[:1] < pairs[:1], [0, 1]), INT32)
     return b.reshape(b.op("Bitcast", pairs[: pairs.size(0) + zero], type=COMPLEX64), b.shape(real))
 
 
 @lowers(
     "Cast",
-    because="the ops around it need the parts",
+    because="the ops around it work on real and imaginary parts",
     examples=[example(_X, DstT="complex64"), example(_Z, DstT="float32")],
 )
 def cast(b: Builder, x: Expr) -> Expr | None:
@@ -100,6 +111,7 @@ def cast(b: Builder, x: Expr) -> Expr | None:
 
 @lowers("Mul", "RealDiv", because=_LACKING, examples=[example(_Z, _ROW, absolute=1e-6)])
 def product(b: Builder, z: Expr, w: Expr) -> Expr | None:
+    """Multiplies, or divides by the formula z / w = z * conj(w) / |w|**2."""
     if z.dtype != COMPLEX64:
         return None
     real, imaginary = parts(b, w)
@@ -107,8 +119,8 @@ def product(b: Builder, z: Expr, w: Expr) -> Expr | None:
         return join(b, *multiply(b, parts(b, z), (real, imaginary)))
     if _is_zero(imaginary):
         return join(b, *(part / real for part in parts(b, z)))
-    size = b.square(real) + b.square(imaginary)
-    return join(b, *(part / size for part in multiply(b, parts(b, z), (real, -imaginary))))
+    squared_norm = b.square(real) + b.square(imaginary)
+    return join(b, *(part / squared_norm for part in multiply(b, parts(b, z), (real, -imaginary))))
 
 
 @lowers("Conj", "Exp", "Square", because=_LACKING, examples=[example(_Z, absolute=1e-6)])
@@ -120,8 +132,8 @@ def unary(b: Builder, z: Expr) -> Expr | None:
         return join(b, real, -imaginary)
     if b.node.op == "Square":
         return join(b, *multiply(b, both, both))
-    turn = b.cos(imaginary), b.sin(imaginary)
-    return join(b, *turn) if _is_zero(real) else join(b, *(b.exp(real) * part for part in turn))
+    phase = b.cos(imaginary), b.sin(imaginary)
+    return join(b, *phase) if _is_zero(real) else join(b, *(b.exp(real) * part for part in phase))
 
 
 @lowers("Angle", because="TFLite has no such op", examples=[example(_Z)])
@@ -134,7 +146,7 @@ def angle(b: Builder, z: Expr) -> Expr | None:
     "Imag",
     "ComplexAbs",
     "Shape",
-    because="reading the parts spares joining them",
+    because="reading the parts directly avoids building the complex tensor",
     examples=[example(example(_X, _X, op="Complex"))],
 )
 def to_real(b: Builder, z: Expr) -> Expr | None:
@@ -166,7 +178,7 @@ _RESHAPES = ("Reshape", "ExpandDims", "Squeeze", "EnsureShape")
     ],
 )
 def linear(b: Builder, *operands: Expr) -> list[Expr] | None:
-    """The same op on each part gives that part of the result."""
+    """Applies the op to each part separately, which is right because the op is linear."""
     if not b.node.outputs or b.result_type() != COMPLEX64:
         return None
     if b.node.op in _RESHAPES and not operands[0].made_by("Complex"):

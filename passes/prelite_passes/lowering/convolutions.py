@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from prelite_passes.lowering.windows import Slide, patches, slides
+from prelite_passes.lowering.windows import Window, patches, spatial_windows
 from prelite_passes.rewrite.rules import (
     LACKING,
     Builder,
@@ -21,17 +21,18 @@ from prelite_passes.rewrite.rules import (
 
 _CLOSE: dict[str, Any] = {"absolute": 2e-5}
 _LOWEST = float(np.finfo(np.float32).min)
-_STILL, _STILL_3D = [1] * 4, [1] * 5
+_ONES_2D, _ONES_3D = [1] * 4, [1] * 5
 
 
-def _to_last(values: Sequence[int]) -> list[int]:
+def _to_channels_last(values: Sequence[int]) -> list[int]:
+    """Reorders an attribute with one value per axis from channels first to channels last."""
     return [values[0], *values[2:], values[1]]
 
 
 @lowers(
     *("DepthwiseConv2dNative", "Conv3D", "BiasAdd", "DepthToSpace", "SpaceToDepth"),
     *("MaxPool3D", "AvgPool3D", "Conv2DBackpropInput"),
-    because="TFLite has its channels last",
+    because="TFLite supports only the layout with channels last",
     examples=[
         example(usual(2, 3, 5), fixed(3), op="BiasAdd", data_format="NCHW"),
         example(
@@ -58,13 +59,13 @@ def channels_last(b: Builder, *operands: Expr, data_format: str) -> Expr | None:
         return None
     attrs, moved = b.node.attrs, list(operands)
     changes: dict[str, Any] = {
-        k: _to_last(attrs[k]) for k in ("strides", "dilations", "ksize") if k in attrs
+        k: _to_channels_last(attrs[k]) for k in ("strides", "dilations", "ksize") if k in attrs
     }
     if pads := attrs.get("explicit_paddings"):
         changes["explicit_paddings"] = [*pads[:2], *pads[4:], *pads[2:4]]
-    picture = 2 if b.node.op == "Conv2DBackpropInput" else 0
-    moved[picture] = b.move_axis(operands[picture], 1, -1)
-    if picture:
+    image_index = 2 if b.node.op == "Conv2DBackpropInput" else 0
+    moved[image_index] = b.move_axis(operands[image_index], 1, -1)
+    if image_index:
         moved[0] = b.gather(operands[0], [0, 2, 3, 1])
     order = "NHWC" if data_format == "NCHW" else "NDHWC"
     return b.move_axis(b.same_op(*moved, **changes, data_format=order)[0], -1, 1)
@@ -74,12 +75,12 @@ def channels_last(b: Builder, *operands: Expr, data_format: str) -> Expr | None:
     "Conv2D",
     "DepthwiseConv2dNative",
     because="the converter has to know the number of channels",
-    needs="an open number of channels is taken to be the filter's, so in one group",
+    needs="if the number of channels is open, the convolution is assumed to have one group",
     examples=[
         example(
             fixed(2, 5, 5, 3, hidden=True),
             np.ones((2, 2, 3, 2), "f"),
-            strides=_STILL,
+            strides=_ONES_2D,
             padding="SAME",
             **_CLOSE,
         )
@@ -96,10 +97,11 @@ def known_channels(b: Builder, x: Expr, kernel: Expr, *, data_format: str) -> Ex
 
 @lowers(
     "Reshape",
-    because="the converter does not work out the channels that a convolution will need",
+    because="the converter does not infer the number of channels, which a later convolution needs",
     examples=[example(floats(2, 12), example(floats(2, 2, 2, 3), op="Shape"))],
 )
-def stated_channels(b: Builder, x: Expr, shape: Expr) -> Expr | None:
+def constant_channels(b: Builder, x: Expr, shape: Expr) -> Expr | None:
+    """Writes the last size of the new shape as a constant, where the analysis knows it."""
     sizes = b.analysis[b.node.output].shape or ()
     if len(sizes) not in (4, 5) or sizes[-1] is None or shape.made_by("Const"):
         return None
@@ -110,19 +112,19 @@ def stated_channels(b: Builder, x: Expr, shape: Expr) -> Expr | None:
 
 @lowers(
     "Conv3D",
-    because="LiteRT's has no groups, and the converter has to know the number of channels",
+    because="LiteRT's kernel has no groups, and the converter has to know the number of channels",
     examples=[
         example(
             usual(2, 4, 4, 3, 4, least=1),
             fixed(2, 2, 1, 2, 6),
-            strides=_STILL_3D,
+            strides=_ONES_3D,
             padding="SAME",
             xla=True,
             **_CLOSE,
         )
     ],
 )
-def in_groups(b: Builder, x: Expr, kernel: Expr, *, data_format: str) -> Expr | None:
+def grouped_conv_3d(b: Builder, x: Expr, kernel: Expr, *, data_format: str) -> Expr | None:
     width = kernel.need_size(3, "the filter's number of channels")
     if data_format != "NDHWC" or (channels := (x.known_shape or [None])[-1]) == width:
         return None
@@ -134,14 +136,14 @@ def in_groups(b: Builder, x: Expr, kernel: Expr, *, data_format: str) -> Expr | 
 
 
 def _blocks(block_shape: Expr, x: Expr) -> list[int] | None:
-    """None where LiteRT's own op will do."""
+    """Returns the block sizes, or None if LiteRT's own kernel supports them."""
     sizes: list[int] = block_shape.need_constant("its block shape").tolist()
     return None if len(sizes) == x.rank - 2 <= 2 else sizes
 
 
 @lowers(
     "SpaceToBatchND",
-    because="LiteRT's takes at most two spatial axes, so no dilated `Conv3D` converts",
+    because="LiteRT's kernel takes at most two spatial axes, and a dilated `Conv3D` needs three",
     examples=[example(usual(2, 3, 4, 5, 2), [2, 1, 3], [[1, 0], [0, 0], [0, 1]])],
 )
 def space_to_batch(b: Builder, x: Expr, block_shape: Expr, paddings: Expr) -> Expr | None:
@@ -158,7 +160,7 @@ def space_to_batch(b: Builder, x: Expr, block_shape: Expr, paddings: Expr) -> Ex
 
 @lowers(
     "BatchToSpaceND",
-    because="likewise",
+    because="LiteRT's kernel takes at most two spatial axes",
     examples=[example(fixed(12, 2, 4, 2, 2), [2, 1, 3], [[1, 0], [0, 0], [0, 1]])],
 )
 def batch_to_space(b: Builder, x: Expr, block_shape: Expr, crops: Expr) -> Expr | None:
@@ -182,7 +184,7 @@ def batch_to_space(b: Builder, x: Expr, block_shape: Expr, crops: Expr) -> Expr 
             floats(2, 4, 6, 2),
             ksizes=[1, 2, 3, 1],
             strides=[1, 2, 3, 1],
-            rates=_STILL,
+            rates=_ONES_2D,
             padding="VALID",
         ),
         *(
@@ -206,7 +208,7 @@ def image_patches(
     padding: str,
 ) -> Expr:
     *outer, pixels, channels = (
-        found := patches(b, x, slides(ksizes[1:3], strides, padding, rates))
+        found := patches(b, x, spatial_windows(ksizes[1:3], strides, padding, rates))
     ).sizes
     return b.reshape(found, [*outer, b.product([pixels, channels])])
 
@@ -224,13 +226,14 @@ def image_patches(
 def volume_patches(
     b: Builder, x: Expr, *, ksizes: Sequence[int], strides: Sequence[int], padding: str
 ) -> Expr:
-    deep, *flat = slides(ksizes[1:4], strides, padding)
+    """Extracts the 2D patches of each depth slice, and then patches along the depth."""
+    depth_window, *plane_windows = spatial_windows(ksizes[1:4], strides, padding)
     batch, depth, *rest = x.sizes
-    found = patches(b, b.reshape(x, [b.product([batch, depth]), *rest]), flat)
+    found = patches(b, b.reshape(x, [b.product([batch, depth]), *rest]), plane_windows)
     rows, columns, width = found.size(1), found.size(2), b.product(found.sizes[3:])
     found = b.reshape(found, [batch, depth, b.product([rows, columns]), width])
-    found = patches(b, found, [deep, Slide(1, 1)])
-    return b.reshape(found, [batch, found.size(1), rows, columns, width * deep.size])
+    found = patches(b, found, [depth_window, Window(1, 1)])
+    return b.reshape(found, [batch, found.size(1), rows, columns, width * depth_window.size])
 
 
 @lowers(
@@ -250,6 +253,7 @@ def volume_patches(
 def dilation(
     b: Builder, x: Expr, kernel: Expr, *, strides: Sequence[int], rates: Sequence[int], padding: str
 ) -> Expr:
+    """Computes the maximum of x + kernel over each window."""
     sizes = [kernel.need_size(axis, "the filter's size") for axis in (0, 1)]
-    found = patches(b, x, slides(sizes, strides, padding, rates), _LOWEST)
+    found = patches(b, x, spatial_windows(sizes, strides, padding, rates), _LOWEST)
     return b.max(found + b.reshape(kernel, [math.prod(sizes), kernel.size(2)]), 3)

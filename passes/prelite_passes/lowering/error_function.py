@@ -20,33 +20,37 @@ from prelite_passes.rewrite.rules import (
 _ANY = floats(4, 16)
 _X = usual(4, 16, shared=True)
 _SATURATED = 4.0
-_ROOT_OF_HALF = math.sqrt(0.5)
+"""From this x on, erf(x) is 1 in float32."""
+_SQRT_HALF = math.sqrt(0.5)
 _TAIL = 5.0
-"""In -log(1 - x * x), where the inverse changes from one polynomial to the other."""
+"""The value of -log(1 - x * x) at which erfinv changes from one polynomial to the other."""
 
 
-def _slope(square: float) -> float:
-    """atanh(erf(x)) / x, which is nearly a polynomial in the square of x."""
-    rest = math.erfc(x := math.sqrt(square))
-    return 0.5 * math.log((2 - rest) / rest) / x
+def _atanh_erf_over_x(square: float) -> float:
+    """Returns atanh(erf(x)) / x, given x * x. It is nearly a polynomial in that square."""
+    complement = math.erfc(x := math.sqrt(square))
+    return 0.5 * math.log((2 - complement) / complement) / x
 
 
-def _scaled_tail(t: float) -> float:
+def _scaled_erfc(t: float) -> float:
+    """Returns erfc(x) * exp(x * x) / t, where t = 2 / (2 + x)."""
     x = 2 / t - 2
     return math.erfc(x) * math.exp(x * x) / t
 
 
-def _inverse_slope(depth: float) -> float:
-    x = math.sqrt(-math.expm1(-depth))
-    return -NormalDist().inv_cdf(math.exp(-depth) / (1 + x) / 2) * _ROOT_OF_HALF / x
+def _erfinv_over_x(w: float) -> float:
+    """Returns erfinv(x) / x, where w = -log(1 - x * x)."""
+    x = math.sqrt(-math.expm1(-w))
+    return -NormalDist().inv_cdf(math.exp(-w) / (1 + x) / 2) * _SQRT_HALF / x
 
 
-def _inverse_tail(root: float) -> float:
-    return _inverse_slope(root * root)
+def _erfinv_over_x_in_tail(root: float) -> float:
+    """Returns erfinv(x) / x, given the square root of -log(1 - x * x)."""
+    return _erfinv_over_x(root * root)
 
 
 def _factors(x: Expr) -> tuple[float, list[Expr]]:
-    """A product as one number, and the operands that are no single numbers."""
+    """Splits a product, however it is grouped, into one number and the other factors."""
     number, others, pending = 1.0, list[Expr](), [x]
     while pending and len(pending) + len(others) < 8:
         each = pending.pop()
@@ -65,8 +69,8 @@ def _factors(x: Expr) -> tuple[float, list[Expr]]:
     return number, [*others, *pending]
 
 
-def _gate_of(factor: Expr) -> Expr | None:
-    """The x for which this is 1 + erf(x / sqrt(2)), however that is spelled."""
+def _gelu_input(factor: Expr) -> Expr | None:
+    """Returns the x for which the factor equals 1 + erf(x / sqrt(2)), or None if there is none."""
     terms = factor.operands_of("AddV2", "Add")
     ones = [each for each in terms if _factors(each) == (1.0, [])]
     inner = [x for each in terms for x in each.operands_of("Erf")] if len(ones) == 1 else []
@@ -74,30 +78,31 @@ def _gate_of(factor: Expr) -> Expr | None:
     scale, others = _factors(argument[0]) if argument else (0, [])
     return (
         others[0]
-        if len(others) == 1 and math.isclose(scale, sign * _ROOT_OF_HALF, rel_tol=1e-6)
+        if len(others) == 1 and math.isclose(scale, sign * _SQRT_HALF, rel_tol=1e-6)
         else None
     )
 
 
 @lowers(
     "Mul",
-    because="GELU that is spelled with `Erf` or `Erfc` becomes the builtin",
+    because="GELU that is written with `Erf` or `Erfc` should become TFLite's `GELU`",
     examples=[
         example(
             _X,
-            example(example(example(_X, _ROOT_OF_HALF, op="Mul"), op="Erf"), 1.0, op="AddV2"),
+            example(example(example(_X, _SQRT_HALF, op="Mul"), op="Erf"), 1.0, op="AddV2"),
             absolute=1e-6,
         )
     ],
 )
 def gelu(b: Builder, first: Expr, second: Expr) -> Expr | None:
+    """Finds a multiple of x * (1 + erf(x / sqrt(2))), which is twice GELU."""
     if b.target.lacks("Erf") or first.dtype != FLOAT32:
         return None
     scale, factors = _factors(b.wrap(b.node.output))
     for x, gate in (factors, factors[::-1]) if len(factors) == 2 else ():
-        if (gated := _gate_of(gate)) is not None and gated.value is x.value:
-            # The one spelling that the converter is sure to know.
-            (erf,) = b.final("Erf", b.final("Mul", x, _ROOT_OF_HALF)[0])
+        if (gated := _gelu_input(gate)) is not None and gated.value is x.value:
+            # The converter always recognizes this form of GELU.
+            (erf,) = b.final("Erf", b.final("Mul", x, _SQRT_HALF)[0])
             (result,) = b.final("Mul", b.final("Mul", x, 0.5)[0], erf + 1.0)
             return result if scale == 0.5 else result * (2 * scale)
     return None
@@ -105,24 +110,26 @@ def gelu(b: Builder, first: Expr, second: Expr) -> Expr | None:
 
 @lowers("Erf", because=LACKING, examples=[example(_ANY)], last=True)
 def erf(b: Builder, x: Expr) -> Expr:
+    """Computes tanh(x * p(x * x)), where p is a fitted polynomial."""
     square = b.minimum(b.square(x), _SATURATED**2)
-    return b.tanh(x * approximate(square, _slope, 0, _SATURATED**2, 9))
+    return b.tanh(x * approximate(square, _atanh_erf_over_x, 0, _SATURATED**2, 9))
 
 
 @lowers("Erfc", because=LACKING, examples=[example(_ANY, relative=3e-5)], last=True)
 def erfc(b: Builder, x: Expr) -> Expr:
-    size = b.minimum(b.abs(x), 11.0)
-    t = 2.0 / (2.0 + size)
-    tail = b.exp(-b.square(size)) * t * approximate(t, _scaled_tail, 2 / 13, 1, 9)
+    """Computes exp(-x * x) * t * p(t) with t = 2 / (2 + |x|), and 2 minus that for negative x."""
+    magnitude = b.minimum(b.abs(x), 11.0)
+    t = 2.0 / (2.0 + magnitude)
+    tail = b.exp(-b.square(magnitude)) * t * approximate(t, _scaled_erfc, 2 / 13, 1, 9)
     return keeping_nan(b, x, b.where(x < 0.0, 2.0 - tail, tail))
 
 
-def _inverse(b: Builder, x: Expr, product: Expr) -> Expr:
-    """`product` is 1 - x * x, which the caller can give without cancelling."""
-    depth = -b.log(product)
-    near = approximate(depth, _inverse_slope, 0, _TAIL, 8)
-    far = approximate(b.sqrt(depth), _inverse_tail, _TAIL**0.5, 9.4, 12)
-    inside = x * b.where(depth < _TAIL, near, far)
+def _erfinv(b: Builder, x: Expr, product: Expr) -> Expr:
+    """Computes erfinv(x). `product` is 1 - x * x, computed by the caller without cancellation."""
+    w = -b.log(product)
+    near = approximate(w, _erfinv_over_x, 0, _TAIL, 8)
+    far = approximate(b.sqrt(w), _erfinv_over_x_in_tail, _TAIL**0.5, 9.4, 12)
+    inside = x * b.where(w < _TAIL, near, far)
     edge = b.where(x < 0.0, -np.inf, b.expr(np.inf))
     return b.where(product > 0.0, inside, b.where(b.equal(product, 0.0), edge, np.nan))
 
@@ -133,7 +140,7 @@ def _inverse(b: Builder, x: Expr, product: Expr) -> Expr:
     examples=[example(floats(4, 16, low=-1, high=1), relative=3e-5, absolute=1e-7)],
 )
 def erfinv(b: Builder, x: Expr) -> Expr:
-    return _inverse(b, x, (1.0 - x) * (1.0 + x))
+    return _erfinv(b, x, (1.0 - x) * (1.0 + x))
 
 
 @lowers(
@@ -142,4 +149,5 @@ def erfinv(b: Builder, x: Expr) -> Expr:
     examples=[example(floats(4, 16, low=0, high=1), relative=3e-5, absolute=1e-6)],
 )
 def ndtri(b: Builder, p: Expr) -> Expr:
-    return _inverse(b, 2.0 * p - 1.0, 4.0 * p * (1.0 - p)) * math.sqrt(2)
+    """Computes sqrt(2) * erfinv(2 * p - 1)."""
+    return _erfinv(b, 2.0 * p - 1.0, 4.0 * p * (1.0 - p)) * math.sqrt(2)

@@ -15,7 +15,10 @@ _TWICE_ATANH = fit(lambda square: 2 * math.atanh(square**0.5) / square**0.5, 0, 
 
 
 def _log1p_near_zero(b: Builder, x: Expr) -> Expr:
-    """For x from -1/2 to 1. XNNPACK's `log` is off by 1e-7 even where its result is smaller."""
+    """Computes log(1 + x) as 2 * atanh(x / (x + 2)), for x from -1/2 to 1.
+
+    XNNPACK's `log` is not used, since it is off by 1e-7 even where its result is smaller.
+    """
     ratio = x / (x + 2.0)
     return ratio * polynomial(b.square(ratio), _TWICE_ATANH)
 
@@ -26,17 +29,19 @@ def _log1p_near_zero(b: Builder, x: Expr) -> Expr:
     examples=[example(floats(4, 16))],
 )
 def softplus(b: Builder, x: Expr) -> Expr:
-    size = b.abs(x)
-    small = b.exp(-size)
+    """Computes relu(x) + log(1 + exp(-|x|))."""
+    magnitude = b.abs(x)
+    small = b.exp(-magnitude)
     if b.target.integers:
         return b.relu(x) + b.log(1.0 + small)
-    one = b.tanh(size + 20.0)  # It carries a NaN, which XNNPACK's `relu` and `exp` turn into 0.
+    # This is 1, or NaN where x is NaN. XNNPACK's `relu` and `exp` turn a NaN into 0.
+    one = b.tanh(magnitude + 20.0)
     return (b.relu(x) + _log1p_near_zero(b, small)) * one
 
 
 @lowers(
     "Log1p",
-    because="LiteRT computes log(1 + x), which loses a small x",
+    because="LiteRT computes log(1 + x), which is inexact for small x",
     examples=[example(floats(4, 16)), example(floats(4, 16, low=-1, high=1))],
 )
 def log1p(b: Builder, x: Expr) -> Expr | None:
@@ -49,10 +54,11 @@ def log1p(b: Builder, x: Expr) -> Expr | None:
 
 @lowers(
     "Expm1",
-    because="LiteRT computes exp(x) - 1, which loses a small x",
+    because="LiteRT computes exp(x) - 1, which is inexact for small x",
     examples=[example(floats(4, 16, high=88)), example(floats(4, 16, low=89))],
 )
 def expm1(b: Builder, x: Expr) -> Expr | None:
+    """Computes exp(x) - 1 as tanh(x / 2) * (exp(x) + 1), which has no cancellation."""
     if b.target.integers or not x.dtype.is_floating:
         return None
     return b.tanh(0.5 * x) * (b.exp(x) + 1.0)
@@ -60,7 +66,7 @@ def expm1(b: Builder, x: Expr) -> Expr | None:
 
 @lowers(
     "Xlog1py",
-    because="it is built on log(1 + y), which loses a small y",
+    because="the converter uses log(1 + y), which is inexact for small y",
     examples=[example(floats(4, 16), floats(4, 16)), example(floats(4, 1), floats(4, 5, low=-1))],
 )
 def xlog1py(b: Builder, x: Expr, y: Expr) -> Expr:

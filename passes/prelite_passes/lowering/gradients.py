@@ -9,7 +9,13 @@ from prelite_passes.ir import DType
 from prelite_passes.ir.types import FLOAT32, INT32
 from prelite_passes.lowering.pooling import first_maxima
 from prelite_passes.lowering.scatter import slice_masks
-from prelite_passes.lowering.windows import Slide, patches, pixel_numbers, slides, spread
+from prelite_passes.lowering.windows import (
+    Window,
+    patches,
+    pixel_indices,
+    spatial_windows,
+    sum_patches,
+)
 from prelite_passes.rewrite.rules import (
     LACKING,
     Builder,
@@ -24,10 +30,10 @@ from prelite_passes.rewrite.rules import (
     usual,
 )
 
-_X, _PICTURE = usual(3, 8), fixed(2, 5, 6, 2)
+_X, _IMAGE = usual(3, 8), fixed(2, 5, 6, 2)
 _CLOSE: dict[str, Any] = {"absolute": 2e-5}
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
-_SLOPES: dict[str, Callable[[Builder, Expr, Expr], Expr]] = {
+_POINTWISE_GRADIENTS: dict[str, Callable[[Builder, Expr, Expr], Expr]] = {
     "ReluGrad": lambda b, grad, x: b.where(x > 0.0, grad, 0.0),
     "Relu6Grad": lambda b, grad, x: b.where((x > 0.0) & (x < 6.0), grad, 0.0),
     "LeakyReluGrad": lambda b, grad, x: b.where(
@@ -45,17 +51,17 @@ _SLOPES: dict[str, Callable[[Builder, Expr, Expr], Expr]] = {
 }
 
 
-@lowers(*_SLOPES, because=LACKING, examples=[example(_X, _X, absolute=1e-6)])
+@lowers(*_POINTWISE_GRADIENTS, because=LACKING, examples=[example(_X, _X, absolute=1e-6)])
 def pointwise(b: Builder, first: Expr, second: Expr) -> Expr:
-    return _SLOPES[b.node.op](b, first, second)
+    return _POINTWISE_GRADIENTS[b.node.op](b, first, second)
 
 
-def _windows(b: Builder, sizes: Sequence[Size]) -> list[Slide]:
+def _windows(b: Builder, sizes: Sequence[Size]) -> list[Window]:
     attrs = b.node.attrs
-    require(attrs.get("data_format", "NHWC") == "NHWC", "its channels come first")
+    require(attrs.get("data_format", "NHWC") == "NHWC", "its data format is not NHWC")
     known = [each for each in sizes if isinstance(each, int)]
     require(len(known) == 2, "its window's size is open")
-    return slides(
+    return spatial_windows(
         known,
         attrs["strides"],
         attrs["padding"],
@@ -73,9 +79,9 @@ _POOLED = fixed(2, 3, 3, 2)
     "DepthwiseConv2dNativeBackpropFilter",
     because=LACKING,
     examples=[
-        example(_PICTURE, [3, 2, 2, 4], fixed(2, 3, 3, 4), op="Conv2DBackpropFilter", **_STRIDED),
+        example(_IMAGE, [3, 2, 2, 4], fixed(2, 3, 3, 4), op="Conv2DBackpropFilter", **_STRIDED),
         example(
-            _PICTURE,
+            _IMAGE,
             [3, 2, 2, 2],
             fixed(2, 3, 3, 4),
             op="DepthwiseConv2dNativeBackpropFilter",
@@ -84,15 +90,16 @@ _POOLED = fixed(2, 3, 3, 2)
     ],
 )
 def filter_gradient(b: Builder, x: Expr, filter_sizes: Expr, grad: Expr) -> Expr:
+    """Multiplies the transposed patches of the input with the gradient of the output."""
     sizes = b.elements(filter_sizes, 4)
-    found = patches(b, x, _windows(b, sizes[:2]))
-    places, (pixels, channels) = b.product(grad.sizes[:3]), found.sizes[3:]
+    input_patches = patches(b, x, _windows(b, sizes[:2]))
+    positions, (pixels, channels) = b.product(grad.sizes[:3]), input_patches.sizes[3:]
     if b.node.op == "Conv2DBackpropFilter":
         require(x.shape[3] in (None, sizes[2]), "it has groups")
-        rows = b.reshape(found, [places, b.product([pixels, channels])])
-        return b.reshape(b.transpose(rows, [1, 0]) @ b.reshape(grad, [places, sizes[3]]), sizes)
-    rows = b.transpose(b.reshape(found, [places, pixels, channels]), [2, 1, 0])
-    columns = b.transpose(b.reshape(grad, [places, channels, sizes[3]]), [1, 0, 2])
+        rows = b.reshape(input_patches, [positions, b.product([pixels, channels])])
+        return b.reshape(b.transpose(rows, [1, 0]) @ b.reshape(grad, [positions, sizes[3]]), sizes)
+    rows = b.transpose(b.reshape(input_patches, [positions, pixels, channels]), [2, 1, 0])
+    columns = b.transpose(b.reshape(grad, [positions, channels, sizes[3]]), [1, 0, 2])
     return b.reshape(b.transpose(rows @ columns, [1, 0, 2]), sizes)
 
 
@@ -102,40 +109,44 @@ def filter_gradient(b: Builder, x: Expr, filter_sizes: Expr, grad: Expr) -> Expr
     examples=[example([2, 5, 6, 2], fixed(3, 2, 2, 2), fixed(2, 3, 3, 4), **_STRIDED)],
 )
 def depthwise_input_gradient(b: Builder, input_sizes: Expr, kernel: Expr, grad: Expr) -> Expr:
-    *window, channels, copies = kernel.sizes
-    places, pixels = b.product(grad.sizes[:3]), b.product(window)
-    shares = b.reshape(grad, [places, 1, channels, copies]) * b.reshape(
-        kernel, [pixels, channels, copies]
+    *window, channels, multiplier = kernel.sizes
+    positions, pixels = b.product(grad.sizes[:3]), b.product(window)
+    products = b.reshape(grad, [positions, 1, channels, multiplier]) * b.reshape(
+        kernel, [pixels, channels, multiplier]
     )
-    values = b.reshape(b.sum(shares, 3), [*grad.sizes[:3], pixels, channels])
-    return spread(b, values, b.elements(input_sizes, 4), _windows(b, window))
+    values = b.reshape(b.sum(products, 3), [*grad.sizes[:3], pixels, channels])
+    return sum_patches(b, values, b.elements(input_sizes, 4), _windows(b, window))
 
 
-_ROUGH = floats(2, 5, 6, 2, low=-2, high=2, batched=False, shared=True)
+_SHARED_IMAGE = floats(2, 5, 6, 2, low=-2, high=2, batched=False, shared=True)
 _POOL: dict[str, Any] = {"ksize": [1, 3, 2, 1], **_STRIDED}
 
 
 @lowers(
     "MaxPoolGrad",
     because=LACKING,
-    examples=[example(_ROUGH, example(_ROUGH, op="MaxPool", **_POOL), _POOLED, **_POOL)],
+    examples=[
+        example(_SHARED_IMAGE, example(_SHARED_IMAGE, op="MaxPool", **_POOL), _POOLED, **_POOL)
+    ],
 )
 def max_pool_gradient(
     b: Builder, x: Expr, pooled: Expr, grad: Expr, *, ksize: Sequence[int]
 ) -> Expr:
+    """Sends each window's gradient to the first of its largest elements."""
     _, best = first_maxima(b, x, windows := _windows(b, ksize[1:3]))
     is_best = b.equal(b.expand(best, 3), np.arange(ksize[1] * ksize[2])[:, None])
-    return spread(b, b.cast(is_best, FLOAT32) * b.expand(grad, 3), x.sizes, windows)
+    return sum_patches(b, b.cast(is_best, FLOAT32) * b.expand(grad, 3), x.sizes, windows)
 
 
 @lowers("AvgPoolGrad", because=LACKING, examples=[example([2, 5, 6, 2], _POOLED, **_POOL)])
 def average_pool_gradient(
     b: Builder, input_sizes: Expr, grad: Expr, *, ksize: Sequence[int]
 ) -> Expr:
+    """Divides each window's gradient evenly among its elements that are not padding."""
     sizes, windows = b.elements(input_sizes, 4), _windows(b, ksize[1:3])
-    counted = b.cast(pixel_numbers(b, sizes[1], sizes[2], windows) >= 0, FLOAT32)
-    shares = counted / b.sum(counted, 2, keep=True)
-    return spread(b, b.expand(grad, 3) * b.expand(shares, 3), sizes, windows)
+    is_inside = b.cast(pixel_indices(b, sizes[1], sizes[2], windows) >= 0, FLOAT32)
+    weights = is_inside / b.sum(is_inside, 2, keep=True)
+    return sum_patches(b, b.expand(grad, 3) * b.expand(weights, 3), sizes, windows)
 
 
 def _shape_of(*shape: int) -> Any:
@@ -144,7 +155,7 @@ def _shape_of(*shape: int) -> Any:
 
 @lowers(
     "ShapeN",
-    because="other rules have to see the sizes",
+    because="other rules need to know each shape separately",
     examples=[example([usual(3, 2), fixed(4)])],
 )
 def shapes(b: Builder, *xs: Expr, out_type: DType) -> list[Expr]:
@@ -153,10 +164,11 @@ def shapes(b: Builder, *xs: Expr, out_type: DType) -> list[Expr]:
 
 @lowers(
     "BroadcastGradientArgs",
-    because="the converter takes it only for static shapes",
+    because="the converter supports it only for static shapes",
     examples=[example(_shape_of(3, 1, 4), [2, 1]), example(_shape_of(3, 4, 1), _shape_of(3, 1, 2))],
 )
 def reduction_axes(b: Builder, first: Expr, second: Expr) -> list[Expr]:
+    """Returns, for each of two shapes, the axes along which it is broadcast."""
     rank = max(lengths := [each.need_size(0, "a rank") for each in (first, second)])
     shapes = [
         b.concat([np.ones(rank - n, "i"), each], 0)
@@ -168,7 +180,7 @@ def reduction_axes(b: Builder, first: Expr, second: Expr) -> list[Expr]:
 
 @lowers(
     "ConcatOffset",
-    because="the converter takes it only for static shapes",
+    because="the converter supports it only for static shapes",
     examples=[example(1, [_shape_of(3, 4), _shape_of(3, 2), _shape_of(3, 1)])],
 )
 def concat_offsets(b: Builder, axis: Expr, *shapes: Expr) -> list[Expr]:
@@ -193,8 +205,8 @@ def slice_gradient(
 
 
 _CHANNELS = fixed(2)
-_MEAN = example(_ROUGH, [0, 1, 2], op="Mean")
-_VARIANCE = example(example(_ROUGH, _MEAN, op="SquaredDifference"), [0, 1, 2], op="Mean")
+_MEAN = example(_SHARED_IMAGE, [0, 1, 2], op="Mean")
+_VARIANCE = example(example(_SHARED_IMAGE, _MEAN, op="SquaredDifference"), [0, 1, 2], op="Mean")
 
 
 @lowers(
@@ -202,8 +214,8 @@ _VARIANCE = example(example(_ROUGH, _MEAN, op="SquaredDifference"), [0, 1, 2], o
     because=LACKING,
     examples=[
         example(
-            _PICTURE,
-            _ROUGH,
+            _IMAGE,
+            _SHARED_IMAGE,
             _CHANNELS,
             _MEAN,
             _VARIANCE,
@@ -222,44 +234,52 @@ def batch_norm_gradient(
     scale: Expr,
     mean: Expr,
     variance: Expr,
-    spare: Expr,
+    reserve_space: Expr,
     *,
     epsilon: float,
     is_training: bool,
     data_format: str,
 ) -> list[Expr]:
+    """Computes the gradients of x, the scale and the offset.
+
+    With the normalized input n = (x - mean) / sqrt(variance + epsilon), the gradient of x is g *
+    scale / sqrt(variance + epsilon). In inference g is `grad`, and in training it is grad -
+    mean(grad) - n * mean(grad * n).
+    """
     axes = [
         axis
         for axis in range(x.rank)
         if axis != (1 if data_format.startswith("NC") else x.rank - 1)
     ]
-    column = [1 if axis in axes else -1 for axis in range(x.rank)]
-    centered = x - (b.mean(x, axes, keep=True) if is_training else b.reshape(mean, column))
-    spread_out = (
-        b.mean(b.square(centered), axes, keep=True) if is_training else b.reshape(variance, column)
+    channel_shape = [1 if axis in axes else -1 for axis in range(x.rank)]
+    centered = x - (b.mean(x, axes, keep=True) if is_training else b.reshape(mean, channel_shape))
+    used_variance = (
+        b.mean(b.square(centered), axes, keep=True)
+        if is_training
+        else b.reshape(variance, channel_shape)
     )
-    inverse = 1.0 / b.sqrt(spread_out + epsilon)
-    weighted, direct = grad * centered * inverse, grad
+    inverse_std = 1.0 / b.sqrt(used_variance + epsilon)
+    weighted, adjusted_grad = grad * centered * inverse_std, grad
     if is_training:
-        direct = (
+        adjusted_grad = (
             grad
             - b.mean(grad, axes, keep=True)
-            - centered * inverse * b.mean(weighted, axes, keep=True)
+            - centered * inverse_std * b.mean(weighted, axes, keep=True)
         )
-    nothing = b.zeros([0], FLOAT32)
+    empty = b.zeros([0], FLOAT32)
     return [
-        direct * inverse * b.reshape(scale, column),
+        adjusted_grad * inverse_std * b.reshape(scale, channel_shape),
         b.sum(weighted, axes),
         b.sum(grad, axes),
-        nothing,
-        nothing,
+        empty,
+        empty,
     ]
 
 
 @lowers(
     "SoftmaxCrossEntropyWithLogits",
     "SparseSoftmaxCrossEntropyWithLogits",
-    because="the converter takes them only for static shapes",
+    because="the converter supports them only for static shapes",
     examples=[
         example(
             usual(3, 5, least=1),
@@ -276,6 +296,7 @@ def batch_norm_gradient(
     ],
 )
 def cross_entropy(b: Builder, logits: Expr, labels: Expr) -> list[Expr]:
+    """Returns the loss, and its gradient softmax(logits) - labels."""
     logs = b.op("LogSoftmax", logits)
     if not labels.dtype.is_integer:
         return [-b.sum(labels * logs, 1), b.op("Softmax", logits) - labels]

@@ -15,7 +15,7 @@ from prelite_passes.rewrite.rule import Rule, rules_in
 
 @cache
 def families() -> dict[str, list[Rule]]:
-    """The rules of each file here, so that a new rule needs no entry anywhere else."""
+    """Returns the rules of each file in this package, so that a new rule needs no registration."""
     names = sorted(each.name for each in pkgutil.iter_modules(lowering.__path__))
     modules = {name: importlib.import_module(f"{lowering.__name__}.{name}") for name in names}
     return {name: rules for name, module in modules.items() if (rules := rules_in(module))}

@@ -1,4 +1,4 @@
-"""What only Micro lacks."""
+"""Ops that only TFLite Micro lacks."""
 
 import math
 from functools import partial, reduce
@@ -20,25 +20,26 @@ from prelite_passes.rewrite.rules import (
     require,
 )
 
-_GELU_SLOPE = math.sqrt(2 / math.pi)
+_GELU_FACTOR = math.sqrt(2 / math.pi)
 
 
 _on_micro = partial(lowers, because="Micro has no such op", runtime="micro")
 
 
 @_on_micro("Any", examples=[example(fixed(3, 2, dtype="bool"), [1], keep_dims=True)])
-def any_by_counting(b: Builder, flags: Expr, axes: Expr, *, keep_dims: bool) -> Expr | None:
+def any_by_counting(b: Builder, booleans: Expr, axes: Expr, *, keep_dims: bool) -> Expr | None:
     if not b.target.lacks("Any"):
         return None
-    return b.op("Sum", b.cast(flags, FLOAT32), axes, keep_dims=keep_dims) > 0.5
+    return b.op("Sum", b.cast(booleans, FLOAT32), axes, keep_dims=keep_dims) > 0.5
 
 
 @_on_micro("Tile", examples=[example(fixed(2, 1, 3), [2, 3, 1])], needs="constant multiples")
 def tile(b: Builder, x: Expr, multiples: Expr) -> Expr | None:
+    """Doubles each axis until it is long enough, and then slices off the excess."""
     if not b.target.lacks("Tile") or x.constant is not None:
         return None
     for axis, count in enumerate(multiples.need_constant("its multiples").tolist()):
-        while count > 1:  # Micro joins at most ten tensors.
+        while count > 1:  # Micro concatenates at most ten tensors.
             x, count = b.concat([x, x], axis), (count + 1) // 2
     wanted = b.wrap(b.node.output)
     return b.op(
@@ -51,12 +52,12 @@ def tile(b: Builder, x: Expr, multiples: Expr) -> Expr | None:
     examples=[example(integers(2, 3, low=-1, high=5, batched=False), 4, 2.0, -1.0, axis=1)],
 )
 def one_hot(
-    b: Builder, places: Expr, depth: Expr, on: Expr, off: Expr, *, axis: int
+    b: Builder, indices: Expr, depth: Expr, on: Expr, off: Expr, *, axis: int
 ) -> Expr | None:
     if not b.target.lacks("OneHot"):
         return None
-    # The converter would turn a test for equality back into the op.
-    is_hot = b.abs(b.expand(b.cast(places, FLOAT32), -1) - b.cast(b.range(depth), FLOAT32)) < 0.5
+    # The converter would turn a test for equality back into OneHot.
+    is_hot = b.abs(b.expand(b.cast(indices, FLOAT32), -1) - b.cast(b.range(depth), FLOAT32)) < 0.5
     return b.move_axis(b.where(is_hot, on, off), -1, axis)
 
 
@@ -66,6 +67,7 @@ def one_hot(
     needs="a base above 0, or a small whole exponent",
 )
 def power(b: Builder, x: Expr, y: Expr) -> Expr | None:
+    """Multiplies repeatedly for an exponent from 1 to 8, and otherwise computes exp(y * log(x))."""
     if not b.target.lacks("Pow"):
         return None
     if (
@@ -79,40 +81,43 @@ def power(b: Builder, x: Expr, y: Expr) -> Expr | None:
 
 
 @_on_micro(
-    op("Tanh", (ANY * constant(_GELU_SLOPE, relative=1e-3)).named("x")),
-    because="the converter would make GELU of it, which Micro lacks",
-    examples=[example(example(fixed(3, 4), _GELU_SLOPE, op="Mul"), absolute=1e-6)],
+    op("Tanh", (ANY * constant(_GELU_FACTOR, relative=1e-3)).named("x")),
+    because="the converter would fuse it into `GELU`, which Micro lacks",
+    examples=[example(example(fixed(3, 4), _GELU_FACTOR, op="Mul"), absolute=1e-6)],
 )
 def tanh_in_gelu(b: Builder, x: Expr) -> Expr | None:
+    """Computes tanh(x) as 2 * sigmoid(2 * x) - 1, in which the converter does not see GELU."""
     return 2.0 * b.sigmoid(2.0 * x) - 1.0 if b.target.lacks("Erf") else None
 
 
 @_on_micro("Select", examples=[example(fixed(3, dtype="bool"), fixed(3, 2), fixed(3, 2))])
-def select_rows(b: Builder, flags: Expr, first: Expr, second: Expr) -> Expr | None:
+def select_rows(b: Builder, condition: Expr, first: Expr, second: Expr) -> Expr | None:
     if not b.target.lacks("Select"):
         return None
     return b.where(
-        b.reshape(flags, [*flags.sizes, *[1] * (first.rank - flags.rank)]), first, second
+        b.reshape(condition, [*condition.sizes, *[1] * (first.rank - condition.rank)]),
+        first,
+        second,
     )
 
 
 @_on_micro(
     "GatherV2",
-    because="Micro gathers no flags, and a masked loop reads one at each step",
+    because="Micro cannot gather Booleans, which a masked loop does at each step",
     examples=[example(fixed(4, 2, dtype="bool"), integers(high=4), 0)],
 )
-def row_of_flags(b: Builder, flags: Expr, index: Expr, axis: Expr) -> Expr | None:
-    if not b.target.lacks("GatherV2", flags.dtype) or index.shape or axis.fact.scalar() != 0:
+def gather_booleans(b: Builder, booleans: Expr, index: Expr, axis: Expr) -> Expr | None:
+    if not b.target.lacks("GatherV2", booleans.dtype) or index.shape or axis.fact.scalar() != 0:
         return None
-    rest = flags.sizes[1:]
-    return b.reshape(b.op("Slice", flags, [index, *[0] * len(rest)], [1, *rest]), rest)
+    rest = booleans.sizes[1:]
+    return b.reshape(b.op("Slice", booleans, [index, *[0] * len(rest)], [1, *rest]), rest)
 
 
 @_on_micro(
     op(
         "StridedSlice",
         capture("x"),
-        op("Pack", many("places")).named("begin"),
+        op("Pack", many("indices")).named("begin"),
         ANY,
         capture("strides"),
     ),
@@ -128,13 +133,14 @@ def row_of_flags(b: Builder, flags: Expr, index: Expr, axis: Expr) -> Expr | Non
         )
     ],
 )
-def moving_index(
-    b: Builder, x: Expr, begin: Expr, places: list[Expr], strides: Expr
+def computed_index(
+    b: Builder, x: Expr, begin: Expr, indices: list[Expr], strides: Expr
 ) -> Expr | None:
+    """Gathers along each axis that is indexed by a computed value."""
     if b.target.runtime != "micro" or begin.constant is not None:
         return None
     steps = strides.fact.listed() or []
-    key = list(slice_key(b.node, places, places, steps))
+    key = list(slice_key(b.node, indices, indices, steps))
     is_whole = [isinstance(each, slice) and each == slice(None, None, 1) for each in key]
     if not all(whole or isinstance(each, Expr) for whole, each in zip(is_whole, key, strict=True)):
         return None
@@ -146,28 +152,28 @@ def moving_index(
 
 @_on_micro(
     "Unpack",
-    because="Micro unpacks no flags, and a masked layer that is unrolled reads one at each step",
+    because="Micro cannot unpack Booleans, which an unrolled layer does with its mask",
     examples=[example(fixed(2, 3, dtype="bool"), num=2, axis=0)],
 )
-def rows_of_flags(b: Builder, flags: Expr, *, axis: int) -> list[Expr] | None:
-    if not b.target.lacks("Unpack", flags.dtype):
+def unpack_booleans(b: Builder, booleans: Expr, *, axis: int) -> list[Expr] | None:
+    if not b.target.lacks("Unpack", booleans.dtype):
         return None
-    return [row > 0.5 for row in b.unstack(b.cast(flags, FLOAT32), len(b.node.outputs), axis)]
+    return [row > 0.5 for row in b.unstack(b.cast(booleans, FLOAT32), len(b.node.outputs), axis)]
 
 
 @_on_micro(
     "SelectV2",
-    because="Micro selects no int32 or flags",
+    because="Micro cannot select int32 or Boolean values",
     examples=[
         example(
             fixed(3, 2, dtype="bool"), integers(3, 2, low=-(2**31), high=2**31, batched=False), 7
         )
     ],
 )
-def select_by_arithmetic(b: Builder, flags: Expr, first: Expr, second: Expr) -> Expr | None:
+def select_by_arithmetic(b: Builder, condition: Expr, first: Expr, second: Expr) -> Expr | None:
     if not b.target.lacks("SelectV2", first.dtype):
         return None
     if first.dtype == BOOL:
-        return (flags & first) | (~flags & second)
-    taken = b.cast(flags, INT32)
-    return taken * first + (1 - taken) * second
+        return (condition & first) | (~condition & second)
+    mask = b.cast(condition, INT32)
+    return mask * first + (1 - mask) * second

@@ -12,42 +12,45 @@ _ROUNDS = 10
 
 
 def unsigned(b: Builder, words: Expr) -> Expr:
+    """Reads int32 words as unsigned numbers, in int64."""
     return b.cast(words, INT64) % 2**32
 
 
 def _words(b: Builder, longs: Expr) -> Expr:
-    """A last axis of the low and the high half."""
+    """Splits each int64 into its low and its high int32, along a new last axis."""
     return b.op("Bitcast", longs, type=INT32)
 
 
-def _scramble(b: Builder, counters: Expr, key: Expr) -> Expr:
-    """[count, 4] words from as many counters."""
+def _apply_rounds(b: Builder, counters: Expr, key: Expr) -> Expr:
+    """Applies the ten Philox rounds to counters of shape [count, 4]."""
 
     def one_round(number: Expr, state: Expr) -> list[Expr]:
         products = b.op("ReverseV2", _words(b, unsigned(b, state[:, ::2]) * _MULTIPLIERS), [1])
-        now = b.cast(b.cast(key, INT64) + b.cast(number, INT64) * _KEY_STEPS, INT32)
-        mixed = b.xor(b.xor(products[..., 1], state[:, 1::2]), now)
+        round_key = b.cast(b.cast(key, INT64) + b.cast(number, INT64) * _KEY_STEPS, INT32)
+        mixed = b.xor(b.xor(products[..., 1], state[:, 1::2]), round_key)
         return [b.reshape(b.stack([mixed, products[..., 0]], 2), state.sizes)]
 
     return b.repeat(_ROUNDS, one_round, counters)[0]
 
 
 def bits(b: Builder, seed: Expr, numbers: Expr) -> Expr:
-    """[count, 4]: the blocks with these numbers, of a stateless op's stream for a seed."""
-    mixed = _scramble(b, b.reshape(_words(b, b.cast(seed, INT64)), [1, 4]), b.expr(_SEEDING_KEY))[0]
+    """Returns the blocks with these numbers from a seed's random stream, as [count, 4] words."""
+    mixed = _apply_rounds(
+        b, b.reshape(_words(b, b.cast(seed, INT64)), [1, 4]), b.expr(_SEEDING_KEY)
+    )[0]
     counters = numbers[:, None] * np.array([1, 0, 0, 0], np.int32) + mixed * np.array(
         [0, 0, 1, 1], np.int32
     )
-    return _scramble(b, counters, mixed[:2])
+    return _apply_rounds(b, counters, mixed[:2])
 
 
 def fractions(b: Builder, words: Expr, width: int = 23) -> Expr:
-    """From 0 up to 1, from the low bits."""
+    """Turns the low `width` bits of each word into a float in [0, 1)."""
     return b.cast(words % 2**width, FLOAT32) * 2.0**-width
 
 
 def normals(b: Builder, words: Expr) -> Expr:
-    """Box and Muller's pairs, flat."""
+    """Turns pairs of words into a vector of normal samples, by the Box-Muller transform."""
     pairs = b.reshape(fractions(b, words), [-1, 2])
     radius, angle = b.sqrt(-2.0 * b.log(b.maximum(pairs[:, :1], 1e-7))), 2 * np.pi * pairs[:, 1:]
     return b.reshape(b.concat([b.sin(angle), b.cos(angle)], 1) * radius, [-1])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from prelite_passes.ir.types import INT32
-from prelite_passes.lowering.windows import Slide, patches, pixel_numbers, slides
+from prelite_passes.lowering.windows import Window, patches, pixel_indices, spatial_windows
 from prelite_passes.rewrite.rules import (
     LACKING,
     Builder,
@@ -40,7 +40,7 @@ _PADDINGS = "SAME", "VALID"
 def pool_3d(
     b: Builder, x: Expr, *, ksize: Sequence[int], strides: Sequence[int], padding: str
 ) -> Expr:
-    """Each frame is pooled, and then the frames are."""
+    """Pools each depth slice in 2D, and then pools along the depth."""
     require(ksize[0] == ksize[4] == 1, "it pools over the batch or the channels")
     op, (batch, depth, height, width, channels) = b.node.op.removesuffix("3D"), x.sizes
 
@@ -58,7 +58,7 @@ def pool_3d(
 
 @lowers(
     "MaxPool",
-    because="LiteRT's does not pool over channels, or take explicit padding",
+    because="LiteRT's kernel does not pool over channels, or take explicit padding",
     examples=[
         example(
             usual(2, 3, 3, 6, least=1), ksize=[1, 1, 1, 3], strides=[1, 1, 1, 3], padding="VALID"
@@ -72,7 +72,7 @@ def pool_3d(
         ),
     ],
 )
-def other_max_pool(
+def padded_or_channel_max_pool(
     b: Builder,
     x: Expr,
     *,
@@ -91,10 +91,10 @@ def other_max_pool(
     return b.max(b.reshape(x, [*x.sizes[:3], x.size(3) // ksize[3], ksize[3]]), 4)
 
 
-def first_maxima(b: Builder, x: Expr, windows: Sequence[Slide]) -> tuple[Expr, Expr]:
-    """Each window's pixels, and which of them is the first largest."""
-    found = patches(b, x, windows, _LOWEST)
-    return found, b.op("ArgMax", found, 3, output_type=INT32)
+def first_maxima(b: Builder, x: Expr, windows: Sequence[Window]) -> tuple[Expr, Expr]:
+    """Returns each window's pixels, and the position of the first maximum among them."""
+    window_pixels = patches(b, x, windows, _LOWEST)
+    return window_pixels, b.op("ArgMax", window_pixels, 3, output_type=INT32)
 
 
 @lowers(
@@ -120,12 +120,15 @@ def with_argmax(
     padding: str,
     include_batch_in_index: bool,
 ) -> list[Expr]:
-    (batch, height, width, channels), windows = x.sizes, slides(ksize[1:3], strides, padding)
-    found, best = first_maxima(b, x, windows)
-    numbers = pixel_numbers(b, height, width, windows)
+    (batch, height, width, channels), windows = (
+        x.sizes,
+        spatial_windows(ksize[1:3], strides, padding),
+    )
+    window_pixels, best = first_maxima(b, x, windows)
+    numbers = pixel_indices(b, height, width, windows)
     rows, columns, pixels = numbers.sizes
     starts = b.reshape(b.range(b.product([rows, columns])) * pixels, [rows, columns, 1])
     pixel = b.gather(b.reshape(numbers, [-1]), best + starts)
     if include_batch_in_index:
         pixel = pixel + b.reshape(b.range(batch) * b.product([height, width]), [batch, 1, 1, 1])
-    return [b.max(found, 3), b.cast(pixel * channels + b.range(channels), b.result_type(1))]
+    return [b.max(window_pixels, 3), b.cast(pixel * channels + b.range(channels), b.result_type(1))]

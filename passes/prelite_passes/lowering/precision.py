@@ -17,24 +17,27 @@ from prelite_passes.rewrite.rules import (
     usual,
 )
 
-_STAND_INS = {
+_COMPUTE_TYPES = {
     **{DType.named(name): FLOAT32 for name in ("float16", "bfloat16", "float64")},
     DType.named("complex128"): COMPLEX64,
 }
-_ONLY_HOLD = {*CONSTANTS, *IDENTITIES, *PLACEHOLDERS, "PlaceholderWithDefault", "Bitcast"}
-_OURS = "_prelite_stands_in"
-"""On a Cast that only restores a value's type. The next op reads past it."""
+_NO_ARITHMETIC = {*CONSTANTS, *IDENTITIES, *PLACEHOLDERS, "PlaceholderWithDefault", "Bitcast"}
+_RESTORES_TYPE = "_prelite_stands_in"
+"""Marks a Cast that only restores a value's original type. The next op reads its operand."""
 
 
 def _applies(node: Node) -> bool:
-    if not any(value.type.dtype in _STAND_INS for value in (*node.inputs, *node.outputs)):
+    """Whether the node computes with one of the types that are replaced."""
+    if not any(value.type.dtype in _COMPUTE_TYPES for value in (*node.inputs, *node.outputs)):
         return False
     is_state = "Variable" in node.op or node.op.startswith(("TensorList", "Resource", "Restore"))
-    return not (node.op in _ONLY_HOLD or is_state or node.regions or named_functions(node.attrs))
+    return not (
+        node.op in _NO_ARITHMETIC or is_state or node.regions or named_functions(node.attrs)
+    )
 
 
 def _in_32_bits(b: Builder, x: Expr) -> Expr:
-    if (dtype := _STAND_INS.get(x.dtype)) is None:
+    if (dtype := _COMPUTE_TYPES.get(x.dtype)) is None:
         return x
     if (source := x.operands_of("Cast")) and source[0].dtype == dtype:
         return source[0]
@@ -45,9 +48,10 @@ def _in_32_bits(b: Builder, x: Expr) -> Expr:
 
 
 def _restored(b: Builder, x: Expr, dtype: DType) -> Expr:
+    """Casts a 32-bit result back to the type that the original node had."""
     if x.dtype != dtype:
         (x,) = b.final("Cast", x, DstT=dtype)
-        x.value.node.attrs[_OURS] = True
+        x.value.node.attrs[_RESTORES_TYPE] = True
     return x
 
 
@@ -64,27 +68,28 @@ def _examples(dtype: str, error: float) -> list[Any]:
 
 @lowers(
     ANY_OP,
-    because="TFLite computes in no float16, bfloat16 or float64; the ports keep their types",
+    because="TFLite cannot compute in float16, bfloat16 or float64; the ports keep their types",
     examples=[*_examples("float16", 1e-2), *_examples("float64", 1e-6)],
     when=_applies,
 )
 def in_float32(b: Builder, *operands: Expr) -> list[Expr] | None:
     node, wanted = b.node, [b.result_type(index) for index in range(len(b.node.outputs))]
     if node.op == "Cast":
-        maker = operands[0].made_by("Cast")
-        is_computed = (maker is not None and _OURS in maker.attrs) or operands[
-            0
-        ].constant is not None
+        producer = operands[0].made_by("Cast")
+        is_restored = producer is not None and _RESTORES_TYPE in producer.attrs
+        is_computed = is_restored or operands[0].constant is not None
         if FLOAT32 in (operands[0].dtype, wanted[0]) and not is_computed:
             return None
-        results = [b.cast(_in_32_bits(b, operands[0]), _STAND_INS.get(wanted[0], wanted[0]))]
+        results = [b.cast(_in_32_bits(b, operands[0]), _COMPUTE_TYPES.get(wanted[0], wanted[0]))]
     else:
         own = {key: node.attrs[key] for key in node.attrs if not key.startswith("_")}
         types = {
-            k: _STAND_INS[v] for k, v in own.items() if isinstance(v, DType) and v in _STAND_INS
+            k: _COMPUTE_TYPES[v]
+            for k, v in own.items()
+            if isinstance(v, DType) and v in _COMPUTE_TYPES
         }
         results = b.same_op(*(_in_32_bits(b, each) for each in operands), **types)
-    dtypes = {*wanted, *(each.dtype for each in operands)} & _STAND_INS.keys()
+    dtypes = {*wanted, *(each.dtype for each in operands)} & _COMPUTE_TYPES.keys()
     b.warnings += [
         f"the model's {dtype} is computed in 32 bits" for dtype in sorted(map(str, dtypes))
     ]

@@ -1,4 +1,4 @@
-"""Tests that meet infinity or NaN."""
+"""Comparisons with infinity or NaN."""
 
 import numpy as np
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from prelite_passes.ir.types import INT32, INT64
 from prelite_passes.lowering.searching import search
-from prelite_passes.lowering.segments import tally
+from prelite_passes.lowering.segments import sum_by_index
 from prelite_passes.rewrite.rules import (
     LACKING,
     Builder,
@@ -21,20 +21,22 @@ from prelite_passes.rewrite.rules import (
 )
 
 
-def _owners(b: Builder, splits: Expr, count: Size) -> Expr:
-    """The row of each of `count` items."""
+def _row_ids(b: Builder, splits: Expr, count: Size) -> Expr:
+    """Returns the row that each of `count` values belongs to."""
     return search(b, splits[None], b.range(count)[None], past_equals=True)[0] - 1
 
 
-def _starts(b: Builder, lengths: Expr) -> Expr:
+def _row_splits(b: Builder, lengths: Expr) -> Expr:
+    """Turns row lengths into row splits."""
     return b.concat([[0], b.op("Cumsum", lengths, 0)], 0)
 
 
 def _largest(b: Builder, counts: Expr) -> Expr:
+    """Returns the largest count, or 0 if there are none."""
     return b.max(b.concat([counts, [0]], 0), 0)
 
 
-def _splits(*lengths: int) -> Any:
+def _splits_input(*lengths: int) -> Any:
     return integers(
         len(lengths) + 1,
         high=9,
@@ -50,13 +52,17 @@ def _splits(*lengths: int) -> Any:
     needs="a scalar default",
     examples=[
         example(
-            np.int64(-1), fixed(6, 2), 0.5, [_splits(2, 0, 4)], row_partition_types=["ROW_SPLITS"]
+            np.int64(-1),
+            fixed(6, 2),
+            0.5,
+            [_splits_input(2, 0, 4)],
+            row_partition_types=["ROW_SPLITS"],
         ),
         example(
             np.array([3, 2, -1], np.int64),
             fixed(6),
             0.0,
-            [_splits(3, 1), _splits(1, 2, 0, 3)],
+            [_splits_input(3, 1), _splits_input(1, 2, 0, 3)],
             row_partition_types=["ROW_SPLITS"] * 2,
         ),
         example(
@@ -76,42 +82,48 @@ def to_dense(
     *partitions: Expr,
     row_partition_types: Sequence[str],
 ) -> Expr:
-    """Going down the levels, each dense place keeps the number of its item, or -1."""
-    require(default.shape == (), "its default is no scalar")
+    """Gathers the values into a dense tensor.
+
+    It builds the indices one ragged level at a time. An index of -1 stands for the default value.
+    """
+    require(default.shape == (), "its default value is not a scalar")
     levels = [
         (kind, b.cast(each, INT32))
         for kind, each in zip(row_partition_types, partitions, strict=True)
     ]
     rows: Size = levels.pop(0)[1] if levels[0][0] == "FIRST_DIM_SIZE" else levels[0][1].size(0) - 1
     rank = len(levels) + values.rank
-    asked: list[Size] = b.elements(shape, rank) if shape.rank else [-1] * rank
+    requested: list[Size] = b.elements(shape, rank) if shape.rank else [-1] * rank
 
-    def sized(axis: int, found: Size) -> Size:
-        size = asked[axis]
+    def dense_size(axis: int, actual: Size) -> Size:
+        size = requested[axis]
         return (
-            (found if size < 0 else size)
+            (actual if size < 0 else size)
             if isinstance(size, int)
-            else b.where(size < 0, found, size)
+            else b.where(size < 0, actual, size)
         )
 
-    items = b.range(sized(0, rows))
+    items = b.range(dense_size(0, rows))
     items = b.where(items < rows, items, -1)
     for axis, (kind, splits) in enumerate(levels, 1):
         if kind == "VALUE_ROWIDS":
-            splits, rows = _starts(b, tally(b, splits, b.ones_like(splits), rows)), splits.size(0)
+            splits, rows = (
+                _row_splits(b, sum_by_index(b, splits, b.ones_like(splits), rows)),
+                splits.size(0),
+            )
         else:
             rows = splits[-1]
         padded = b.concat([[0], splits], 0)
-        places = b.gather(padded, items + 1)[..., None] + b.range(
-            sized(axis, _largest(b, splits[1:] - splits[:-1]))
+        indices = b.gather(padded, items + 1)[..., None] + b.range(
+            dense_size(axis, _largest(b, splits[1:] - splits[:-1]))
         )
-        items = b.where(places < b.gather(padded, items + 2)[..., None], places, -1)
-    for axis, size in enumerate(asked[len(levels) + 1 :], 1):
+        items = b.where(indices < b.gather(padded, items + 2)[..., None], indices, -1)
+    for axis, size in enumerate(requested[len(levels) + 1 :], 1):
         require(
             isinstance(size, int) and size in (-1, values.shape[axis]), "it resizes its dense axes"
         )
-    blank = b.broadcast_to(default, [1, *values.sizes[1:]])
-    return b.gather(b.concat([blank, values], 0), items + 1)
+    default_row = b.broadcast_to(default, [1, *values.sizes[1:]])
+    return b.gather(b.concat([default_row, values], 0), items + 1)
 
 
 @lowers(
@@ -126,16 +138,16 @@ def ragged_range(b: Builder, *bounds: Expr) -> list[Expr]:
         if starts.dtype.is_floating
         else 0 - (starts - limits) // steps
     )
-    splits = _starts(b, b.maximum(b.cast(counts, INT32), 0))
-    owners = _owners(b, splits, splits[-1])
-    offsets = b.cast(b.range(splits[-1]) - b.gather(splits, owners), starts.dtype)
+    splits = _row_splits(b, b.maximum(b.cast(counts, INT32), 0))
+    row_ids = _row_ids(b, splits, splits[-1])
+    offsets = b.cast(b.range(splits[-1]) - b.gather(splits, row_ids), starts.dtype)
     return [
         b.cast(splits, b.result_type()),
-        b.gather(starts, owners) + offsets * b.gather(steps, owners),
+        b.gather(starts, row_ids) + offsets * b.gather(steps, row_ids),
     ]
 
 
-_PLACES = integers(5, 2, high=3, dtype="int64", batched=False)
+_INDICES = integers(5, 2, high=3, dtype="int64", batched=False)
 
 
 @lowers(
@@ -143,7 +155,7 @@ _PLACES = integers(5, 2, high=3, dtype="int64", batched=False)
     because=LACKING,
     examples=[
         example(
-            _PLACES,
+            _INDICES,
             fixed(5),
             np.array([3, 3], np.int64),
             fixed(3, 3),
@@ -156,7 +168,7 @@ _PLACES = integers(5, 2, high=3, dtype="int64", batched=False)
 )
 def sparse_product(
     b: Builder,
-    places: Expr,
+    indices: Expr,
     values: Expr,
     shape: Expr,
     dense: Expr,
@@ -164,46 +176,48 @@ def sparse_product(
     adjoint_a: bool,
     adjoint_b: bool,
 ) -> Expr:
-    places, dense = b.cast(places, INT32), b.transpose(dense, [1, 0]) if adjoint_b else dense
-    terms = b.gather(dense, places[:, int(not adjoint_a)]) * values[:, None]
+    indices, dense = b.cast(indices, INT32), b.transpose(dense, [1, 0]) if adjoint_b else dense
+    terms = b.gather(dense, indices[:, int(not adjoint_a)]) * values[:, None]
     return b.op(
-        "UnsortedSegmentSum", terms, places[:, int(adjoint_a)], b.elements(shape, 2)[adjoint_a]
+        "UnsortedSegmentSum", terms, indices[:, int(adjoint_a)], b.elements(shape, 2)[adjoint_a]
     )
 
 
 @lowers(
     "SparseReshape",
     because=LACKING,
-    examples=[example(_PLACES, np.array([4, 3], np.int64), np.array([2, -1, 2], np.int64))],
+    examples=[example(_INDICES, np.array([4, 3], np.int64), np.array([2, -1, 2], np.int64))],
 )
-def sparse_reshape(b: Builder, places: Expr, shape: Expr, new_shape: Expr) -> list[Expr]:
+def sparse_reshape(b: Builder, indices: Expr, shape: Expr, new_shape: Expr) -> list[Expr]:
+    """Turns each index into a flat offset, and that into an index of the new shape."""
+
     def strides(sizes: Expr) -> Expr:
         return b.op("Cumprod", sizes, 0, exclusive=True, reverse=True)
 
     rest = b.op("Prod", shape, [0]) // b.maximum(b.abs(b.op("Prod", new_shape, [0])), 1)
     sizes = b.where(new_shape < 0, rest, new_shape)
-    return [b.sum(places * strides(shape), 1, keep=True) // strides(sizes) % sizes, sizes]
+    return [b.sum(indices * strides(shape), 1, keep=True) // strides(sizes) % sizes, sizes]
 
 
 @lowers(
     "SparseFillEmptyRows",
     because=LACKING,
-    examples=[example(_PLACES, fixed(5), np.array([6, 3], np.int64), 0.5)],
+    examples=[example(_INDICES, fixed(5), np.array([6, 3], np.int64), 0.5)],
 )
 def fill_empty_rows(
-    b: Builder, places: Expr, values: Expr, shape: Expr, default: Expr
+    b: Builder, indices: Expr, values: Expr, shape: Expr, default: Expr
 ) -> list[Expr]:
-    width, rows = places.need_size(1, "the rank"), b.cast(places[:, 0], INT32)
-    is_empty = b.equal(tally(b, rows, b.ones_like(rows), b.elements(shape, width)[0]), 0)
+    width, rows = indices.need_size(1, "the rank"), b.cast(indices[:, 0], INT32)
+    is_empty = b.equal(sum_by_index(b, rows, b.ones_like(rows), b.elements(shape, width)[0]), 0)
     empty = b.indices(is_empty)
     keys = b.concat([rows, empty], 0)
-    order = b.results("TopKV2", 0 - keys, keys.size(0))[1]  # It keeps equals in order.
+    order = b.results("TopKV2", 0 - keys, keys.size(0))[1]  # TopKV2 is a stable sort.
     added = b.pad(b.cast(empty, INT64)[:, None], 1, 0, width - 1)
     joined = (
-        b.concat([places, added], 0),
+        b.concat([indices, added], 0),
         b.concat([values, b.broadcast_to(default, [empty.size(0)])], 0),
     )
-    moved_to = tally(b, order, b.range(keys.size(0)), keys.size(0))[: rows.size(0)]
+    moved_to = sum_by_index(b, order, b.range(keys.size(0)), keys.size(0))[: rows.size(0)]
     return [*(b.gather(each, order) for each in joined), is_empty, b.cast(moved_to, INT64)]
 
 
@@ -221,9 +235,10 @@ def fill_empty_rows(
         for each in (False, True)
     ],
 )
-def greedy(
+def ctc_greedy_decoder(
     b: Builder, scores: Expr, lengths: Expr, *, merge_repeated: bool, blank_index: int
 ) -> list[Expr]:
+    """Takes the best class of each step, and drops blanks and, if asked to, repeats."""
     steps, batch, classes = scores.sizes
     best = b.transpose(b.op("ArgMax", scores, 2, output_type=INT32), [1, 0])
     is_inside = b.range(steps) < lengths[:, None]
@@ -234,9 +249,9 @@ def greedy(
         is_kept = is_kept & b.not_equal(best, b.pad(best + 1, 1, 1, 0)[:, :-1] - 1)
     counts = b.op("Cumsum", b.cast(is_kept, INT32), 1)
     kept = b.indices(b.reshape(is_kept, [-1]))
-    places = b.stack([kept // steps, b.gather(b.reshape(counts, [-1]), kept) - 1], 1)
+    indices = b.stack([kept // steps, b.gather(b.reshape(counts, [-1]), kept) - 1], 1)
     results = (
-        places,
+        indices,
         b.gather(b.reshape(best, [-1]), kept),
         b.expr([batch, _largest(b, counts[:, -1])]),
     )

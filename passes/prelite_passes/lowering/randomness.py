@@ -1,4 +1,7 @@
-"""Random numbers. Stateless ops give TensorFlow's own, and others the same distribution."""
+"""Random numbers.
+
+A stateless op gives the same numbers as in TensorFlow. The others give the same distribution.
+"""
 
 import math
 from collections.abc import Sequence
@@ -22,28 +25,36 @@ from prelite_passes.rewrite.rules import (
 
 _SEED = integers(2, low=-(2**31), high=2**31, batched=False)
 _CLOSE: dict[str, Any] = {"absolute": 1e-5}
-_ALIKE: dict[str, Any] = {"random": True, "absolute": 0.1, "relative": 0.05}
-_PHILOX = (1, 3)  # By name, or as the CPU's default.
-_BLOCKS_FOR_A_GROUP, _BLOCKS_TRIED = 256, 5
-"""Four truncated normals have this many blocks to themselves. Five hold them but once in 1e19."""
+_SAME_DISTRIBUTION: dict[str, Any] = {"random": True, "absolute": 0.1, "relative": 0.05}
+_PHILOX = (1, 3)  # These select Philox by name, and as the CPU's default algorithm.
+_BLOCKS_PER_GROUP, _BLOCKS_TRIED = 256, 5
+"""TensorFlow reserves 256 blocks for each group of four truncated normals.
+
+Only the first five are computed. The chance that they hold too few samples is about 1e-19.
+"""
 
 
 def _seed_and_rest(b: Builder, operands: Sequence[Expr]) -> tuple[Expr, Sequence[Expr]]:
+    """Returns the seed and the operands after it. A V2 op has a key and a counter in its place."""
     if not b.node.op.endswith("V2"):
         return operands[0], operands[1:]
     key, counter, algorithm, *rest = operands
-    maker = key.made_by("StatelessRandomGetKeyCounter", "StatelessRandomGetKeyCounterAlg")
-    require(maker and maker is counter.made_by(maker.op), "its key does not come from a seed")
+    producer = key.made_by("StatelessRandomGetKeyCounter", "StatelessRandomGetKeyCounterAlg")
+    require(
+        producer and producer is counter.made_by(producer.op), "its key does not come from a seed"
+    )
     is_default = algorithm.made_by("StatelessRandomGetAlg", "StatelessRandomGetKeyCounterAlg")
     require(
-        is_default or int(algorithm.need_constant("its algorithm")) in _PHILOX, "it is no Philox"
+        is_default or int(algorithm.need_constant("its algorithm")) in _PHILOX,
+        "its algorithm is not Philox",
     )
-    assert maker
-    return b.wrap(maker.inputs[0]), rest
+    assert producer
+    return b.wrap(producer.inputs[0]), rest
 
 
 def _truncated(b: Builder, seed: Expr, groups: Expr) -> Expr:
-    numbers = groups[:, None] * _BLOCKS_FOR_A_GROUP + np.arange(_BLOCKS_TRIED)
+    """Takes, for each group, the first four normal samples that lie between -2 and 2."""
+    numbers = groups[:, None] * _BLOCKS_PER_GROUP + np.arange(_BLOCKS_TRIED)
     drawn = philox.normals(b, philox.bits(b, seed, b.reshape(numbers, [-1])))
     drawn = b.reshape(drawn, [groups.size(0), 4 * _BLOCKS_TRIED])
     first = b.results("TopKV2", b.cast(b.abs(drawn) < 2.0, FLOAT32), 4)[1]
@@ -56,7 +67,7 @@ _KINDS = "RandomUniform", "RandomNormal", "TruncatedNormal", "RandomUniformInt"
 @lowers(
     *(f"Stateless{kind}{version}" for kind in _KINDS for version in ("", "V2")),
     because=LACKING,
-    needs="float32 or int32, and Philox",
+    needs="float32 or int32 results, the Philox algorithm; the numbers equal TensorFlow's",
     examples=[
         *(example([3, 7], _SEED, op=f"Stateless{kind}", **_CLOSE) for kind in _KINDS[:3]),
         example([9], _SEED, -5, 1000, op="StatelessRandomUniformInt"),
@@ -82,10 +93,11 @@ def stateless(b: Builder, shape: Expr, *operands: Expr) -> Expr:
 @lowers(
     "StatelessMultinomial",
     because=LACKING,
-    needs="TensorFlow's own numbers if it takes the whole batch in one thread",
+    needs="the numbers equal TensorFlow's if TensorFlow runs the whole batch in one thread",
     examples=[example(fixed(2, 5), 7, _SEED)],
 )
 def stateless_categories(b: Builder, logits: Expr, samples: Expr, seed: Expr) -> Expr:
+    """Looks up uniform samples in the cumulative sum of the unnormalized probabilities."""
     batch, (count,) = logits.size(0), b.elements(b.reshape(samples, [1]), 1)
     total = b.product([batch, count])
     pairs = b.reshape(philox.bits(b, seed, b.range((total + 1) // 2)), [-1, 2])[:total]
@@ -93,8 +105,8 @@ def stateless_categories(b: Builder, logits: Expr, samples: Expr, seed: Expr) ->
         philox.fractions(b, pairs[:, 0], 20)
         + b.cast(philox.unsigned(b, pairs[:, 1]), FLOAT32) * 2.0**-52
     )
-    running = b.op("Cumsum", b.exp(logits - b.max(logits, 1, keep=True)), 1)
-    found = b.op("UpperBound", running, b.reshape(drawn, [batch, count]) * running[:, -1:])
+    cumulative = b.op("Cumsum", b.exp(logits - b.max(logits, 1, keep=True)), 1)
+    found = b.op("UpperBound", cumulative, b.reshape(drawn, [batch, count]) * cumulative[:, -1:])
     return b.cast(b.minimum(found, logits.size(1) - 1), b.result_type())
 
 
@@ -110,18 +122,24 @@ def _uniform(b: Builder, shape: Any) -> Expr:
     examples=[example([9999], -50, 50, random=True, absolute=4)],
 )
 def uniform_integers(b: Builder, shape: Expr, low: Expr, high: Expr) -> Expr:
-    """Two draws of 23 bits, so that the remainder favours no value."""
+    """Combines two samples of 23 bits, so that taking the remainder adds almost no bias."""
     parts = b.cast(_uniform(b, b.concat([[2], shape], 0)) * 2.0**23, INT64)
     return low + b.cast(
         (parts[0] * 2**23 + parts[1]) % (b.cast(high, INT64) - b.cast(low, INT64)), low.dtype
     )
 
 
-@lowers("TruncatedNormal", because=LACKING, examples=[example([9999], dtype="float32", **_ALIKE)])
+@lowers(
+    "TruncatedNormal",
+    because=LACKING,
+    examples=[example([9999], dtype="float32", **_SAME_DISTRIBUTION)],
+)
 def truncated_normal(b: Builder, shape: Expr) -> Expr:
+    """Applies the inverse distribution function of a normal that is truncated at -2 and 2."""
     return b.op("Erfinv", (2.0 * _uniform(b, shape) - 1.0) * math.erf(math.sqrt(2))) * math.sqrt(2)
 
 
 @lowers("RandomShuffle", because=LACKING, examples=[example(usual(9, 2, least=1), random=True)])
 def shuffle(b: Builder, x: Expr) -> Expr:
+    """Sorts the rows by random keys."""
     return b.gather(x, b.results("TopKV2", _uniform(b, [x.size(0)]), x.size(0))[1])

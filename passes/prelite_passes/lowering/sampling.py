@@ -1,4 +1,4 @@
-"""Reading pictures at computed places."""
+"""Sampling images at computed coordinates."""
 
 from itertools import product
 from typing import Any
@@ -26,19 +26,20 @@ def _float(b: Builder, size: Size) -> Expr:
 
 
 def _pixels(b: Builder, x: Expr) -> Expr:
+    """Flattens the images into a table with one row of floats for each pixel."""
     return b.reshape(b.cast(x, FLOAT32), [b.product(x.sizes[:3]), x.size(3)])
 
 
-def _neighbours(b: Builder, place: Expr) -> list[tuple[Expr, Expr]]:
-    """The whole places on either side, with their weights."""
-    low = b.floor(place)
-    return [(low, 1.0 - (place - low)), (low + 1.0, place - low)]
+def _neighbours(b: Builder, position: Expr) -> list[tuple[Expr, Expr]]:
+    """Returns the whole coordinates on either side, with their weights for linear interpolation."""
+    low = b.floor(position)
+    return [(low, 1.0 - (position - low)), (low + 1.0, position - low)]
 
 
 @lowers(
     "CropAndResize",
     because=LACKING,
-    needs="a constant size of the crops",
+    needs="a constant crop size",
     examples=[
         example(
             fixed(2, 6, 7, 3),
@@ -63,16 +64,16 @@ def _neighbours(b: Builder, place: Expr) -> list[tuple[Expr, Expr]]:
 )
 def crop_and_resize(
     b: Builder,
-    pictures: Expr,
+    images: Expr,
     boxes: Expr,
-    owners: Expr,
+    image_indices: Expr,
     size: Expr,
     *,
     method: str,
     extrapolation_value: float,
 ) -> Expr:
-    table, (_, height, width, _) = _pixels(b, pictures), pictures.sizes
-    ends, places = [_float(b, each) - 1.0 for each in (height, width)], []
+    table, (_, height, width, _) = _pixels(b, images), images.sizes
+    ends, positions = [_float(b, each) - 1.0 for each in (height, width)], []
     for axis, count in enumerate(size.need_constant("the size of its crops").tolist()):
         start, stop = boxes[:, axis, None], boxes[:, axis + 2, None]
         # Rounding decides whether an edge is inside, so the converter must not fold this divisor.
@@ -80,8 +81,8 @@ def crop_and_resize(
             (stop - start) * ends[axis] / (b.cast(start < start, FLOAT32) + max(1.0, count - 1.0))
         )
         along = start * ends[axis] + np.arange(count, dtype="f") * step
-        places.append(along if count > 1 else 0.5 * (start + stop) * ends[axis])
-    y, x = places[0][:, :, None], places[1][:, None, :]
+        positions.append(along if count > 1 else 0.5 * (start + stop) * ends[axis])
+    y, x = positions[0][:, :, None], positions[1][:, None, :]
 
     is_inside = b.cast((y >= 0.0) & (y <= ends[0]), FLOAT32) * b.cast(
         (x >= 0.0) & (x <= ends[1]), FLOAT32
@@ -91,14 +92,15 @@ def crop_and_resize(
         row, column = (
             b.cast(b.clip(v, 0.0, end), INT32) for v, end in zip((row, column), ends, strict=True)
         )
-        found = b.gather(table, (owners[:, None, None] * height + row) * width + column)
+        found = b.gather(table, (image_indices[:, None, None] * height + row) * width + column)
         return found * (weight * is_inside)[..., None]
 
-    if method == "bilinear":  # Weights are small, so they take all the work but one product.
+    if method == "bilinear":
+        # The weights have no channel axis, so multiplying them together first saves work.
         rows, columns = (_neighbours(b, each) for each in (y, x))
         terms = [
-            read(row, column, down * across)
-            for (row, down), (column, across) in product(rows, columns)
+            read(row, column, row_weight * column_weight)
+            for (row, row_weight), (column, column_weight) in product(rows, columns)
         ]
         values = (terms[0] + terms[1]) + (terms[2] + terms[3])
     else:
@@ -110,27 +112,27 @@ def crop_and_resize(
     )
 
 
-def _folded(b: Builder, place: Expr, length: Expr, mode: str) -> Expr:
-    """A place outside the picture as the one inside that stands for it."""
+def _apply_fill_mode(b: Builder, position: Expr, length: Expr, mode: str) -> Expr:
+    """Maps a coordinate outside the image to the one inside that the fill mode reads."""
     last = length - 1.0
     if mode == "REFLECT":
-        turned = place % (2.0 * length)
-        beyond = b.where(turned >= length, 2.0 * length - turned - 1.0, turned)
-        mirrored = -place % (2.0 * length)
+        in_period = position % (2.0 * length)
+        beyond = b.where(in_period >= length, 2.0 * length - in_period - 1.0, in_period)
+        mirrored = -position % (2.0 * length)
         before = b.where(mirrored > length, 2.0 * length - mirrored, mirrored - 1.0)
-        place = b.where(place < 0.0, before, b.where(place > last, beyond, place))
+        position = b.where(position < 0.0, before, b.where(position > last, beyond, position))
     if mode == "WRAP":
         period = b.maximum(last, 1.0)
-        before = place + length * (b.floor(-place / period) + 1.0)
-        place = b.where(
-            place < 0.0,
+        before = position + length * (b.floor(-position / period) + 1.0)
+        position = b.where(
+            position < 0.0,
             before,
-            b.where(place > last, place - length * b.floor(place / period), place),
+            b.where(position > last, position - length * b.floor(position / period), position),
         )
-    return place if mode == "CONSTANT" else b.clip(place, 0.0, last)
+    return position if mode == "CONSTANT" else b.clip(position, 0.0, last)
 
 
-_TURN = np.array([[0.9, 0.3, -2.2, -0.4, 1.1, 1.7, 0.01, -0.02]], np.float32)
+_TRANSFORM = np.array([[0.9, 0.3, -2.2, -0.4, 1.1, 1.7, 0.01, -0.02]], np.float32)
 
 
 @lowers(
@@ -140,7 +142,7 @@ _TURN = np.array([[0.9, 0.3, -2.2, -0.4, 1.1, 1.7, 0.01, -0.02]], np.float32)
     examples=[
         example(
             usual(2, 5, 6, 2, least=1),
-            _TURN,
+            _TRANSFORM,
             [7, 8],
             0.5,
             op="ImageProjectiveTransformV3",
@@ -154,7 +156,7 @@ _TURN = np.array([[0.9, 0.3, -2.2, -0.4, 1.1, 1.7, 0.01, -0.02]], np.float32)
 )
 def projective(
     b: Builder,
-    pictures: Expr,
+    images: Expr,
     transforms: Expr,
     size: Expr,
     fill: Expr | None = None,
@@ -162,16 +164,23 @@ def projective(
     interpolation: str,
     fill_mode: str,
 ) -> Expr:
-    table, (batch, height, width, _) = _pixels(b, pictures), pictures.sizes
+    """Samples the input at ((a0 x + a1 y + a2) / k, (a3 x + a4 y + a5) / k).
+
+    Here (x, y) is the output pixel, a0 to a7 are the transform, and k = a6 x + a7 y + 1.
+    """
+    table, (batch, height, width, _) = _pixels(b, images), images.sizes
     rows, columns = (b.cast(b.range(count), FLOAT32) for count in b.elements(size, 2))
     factors = [transforms[:, n, None, None] for n in range(8)]
-    depth = factors[6] * columns + factors[7] * rows[:, None] + 1.0
+    divisor = factors[6] * columns + factors[7] * rows[:, None] + 1.0
     x, y = (
-        (factors[n] * columns + factors[n + 1] * rows[:, None] + factors[n + 2]) / depth
+        (factors[n] * columns + factors[n + 1] * rows[:, None] + factors[n + 2]) / divisor
         for n in (0, 3)
     )
     lengths = _float(b, height), _float(b, width)
-    y, x = _folded(b, y, lengths[0], fill_mode), _folded(b, x, lengths[1], fill_mode)
+    y, x = (
+        _apply_fill_mode(b, y, lengths[0], fill_mode),
+        _apply_fill_mode(b, x, lengths[1], fill_mode),
+    )
 
     def read(row: Expr, column: Expr) -> Expr:
         is_inside = (row >= 0.0) & (row < lengths[0]) & (column >= 0.0) & (column < lengths[1])
@@ -182,10 +191,10 @@ def projective(
     if interpolation == "BILINEAR":
         corners = product(_neighbours(b, y), _neighbours(b, x))
         terms = [
-            read(row, column) * (down * across)[..., None]
-            for (row, down), (column, across) in corners
+            read(row, column) * (row_weight * column_weight)[..., None]
+            for (row, row_weight), (column, column_weight) in corners
         ]
-        return b.cast((terms[0] + terms[1]) + (terms[2] + terms[3]), pictures.dtype)
+        return b.cast((terms[0] + terms[1]) + (terms[2] + terms[3]), images.dtype)
     return b.cast(
-        read(*(b.sign(each) * b.floor(b.abs(each) + 0.5) for each in (y, x))), pictures.dtype
+        read(*(b.sign(each) * b.floor(b.abs(each) + 0.5) for each in (y, x))), images.dtype
     )

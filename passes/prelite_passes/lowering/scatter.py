@@ -1,4 +1,4 @@
-"""Writing to places that a tensor of indices names."""
+"""Scattering, and updating slices."""
 
 import numpy as np
 
@@ -18,21 +18,21 @@ from prelite_passes.rewrite.rules import (
 
 
 def as_rows(b: Builder, x: Expr, indices: Expr, updates: Expr) -> tuple[Expr, Expr, Expr]:
-    """`x` as a table with a row for each place, the row of each update, and the updates as rows."""
+    """Flattens a scatter. Returns x as rows, the row that each update goes to, and the updates."""
     depth = indices.need_size(-1, "the length of an index")
     outer, width = x.sizes[:depth], b.product(x.sizes[depth:])
     count = b.product(indices.sizes[:-1])
     strides = [b.product(outer[axis + 1 :]) for axis in range(depth)]
-    places = b.cast(indices, INT32)
+    positions = b.cast(indices, INT32)
     if depth != 1:
-        places = b.sum(b.reshape(places, [count, depth]) * b.expr(strides, INT32), 1)
+        positions = b.sum(b.reshape(positions, [count, depth]) * b.expr(strides, INT32), 1)
     rows = b.reshape(x, [b.product(outer), width])
-    return rows, b.reshape(places, [count]), b.reshape(updates, [count, width])
+    return rows, b.reshape(positions, [count]), b.reshape(updates, [count, width])
 
 
 @lowers(
     "TensorScatterUpdate",
-    because="the converter makes it arithmetic: an infinity survives, and duplicates add up",
+    because="the converter uses arithmetic, so an old infinity stays and duplicates add up",
     examples=[
         example(
             floats(5, 2, least=2),
@@ -55,12 +55,12 @@ def as_rows(b: Builder, x: Expr, indices: Expr, updates: Expr) -> tuple[Expr, Ex
     ],
 )
 def tensor_scatter_update(b: Builder, x: Expr, indices: Expr, updates: Expr) -> Expr:
-    rows, places, new = as_rows(b, x, indices, updates)
-    if places.shape == (1,) and not b.target.integers:
-        return b.reshape(b.op("XlaDynamicUpdateSlice", rows, new, [places[0], 0]), x.sizes)
+    rows, positions, new = as_rows(b, x, indices, updates)
+    if positions.shape == (1,) and not b.target.integers:
+        return b.reshape(b.op("XlaDynamicUpdateSlice", rows, new, [positions[0], 0]), x.sizes)
     # Each row comes from its last update, or else from `x`. An empty segment gives the least int32.
     count = rows.size(0)
-    last = b.op("UnsortedSegmentMax", b.range(new.size(0)) + count, places, count)
+    last = b.op("UnsortedSegmentMax", b.range(new.size(0)) + count, positions, count)
     sources = b.maximum(last, b.range(count))
     return b.reshape(b.gather(b.concat([rows, new], 0), sources), x.sizes)
 
@@ -72,16 +72,16 @@ def tensor_scatter_update(b: Builder, x: Expr, indices: Expr, updates: Expr) -> 
     examples=[example(fixed(5, 2), integers(7, 1, high=5), usual(7, 2))],
 )
 def scatter_extreme(b: Builder, x: Expr, indices: Expr, updates: Expr) -> Expr:
-    rows, places, new = as_rows(b, x, indices, updates)
+    rows, positions, new = as_rows(b, x, indices, updates)
     op, count = f"UnsortedSegment{b.node.op[-3:]}", rows.size(0)
-    joined = b.op(op, b.concat([rows, new], 0), b.concat([b.range(count), places], 0), count)
+    joined = b.op(op, b.concat([rows, new], 0), b.concat([b.range(count), positions], 0), count)
     return b.reshape(joined, x.sizes)
 
 
 @lowers(
     "TensorScatterAdd",
     "TensorScatterSub",
-    because="the converter takes them only for some shapes",
+    because="the converter supports them only for some shapes",
     examples=[
         example(
             usual(5, 2, least=3), integers(4, 1, high=3, batched=False), fixed(4, 2), absolute=1e-6
@@ -94,6 +94,7 @@ def scatter_sum(b: Builder, x: Expr, indices: Expr, updates: Expr) -> Expr:
 
 
 def slice_masks(b: Builder) -> dict[str, int]:
+    """Returns the mask attributes of the strided slice that is being replaced."""
     return {key: b.node.attrs[key] for key in b.node.attrs if key.endswith("_mask")}
 
 
@@ -121,17 +122,17 @@ def slice_update(b: Builder, x: Expr, begin: Expr, end: Expr, strides: Expr, val
         and (steps == 1).all()
         and not (masks.get("ellipsis_mask") or masks.get("new_axis_mask"))
     ):
-        # One block, as in `cache[position]`, is written in place.
+        # The slice is one contiguous block, as in `cache[position]`, so one op can write it.
         bounds = (b.elements(each, count) for each in (begin, end))
         corner: list[Size] = [0] * x.rank
         sizes = x.sizes
         for axis, (start, stop) in enumerate(zip(*bounds, strict=True)):
-            start, stop = (_within(b, each, sizes[axis]) for each in (start, stop))
+            start, stop = (_clipped_bound(b, each, sizes[axis]) for each in (start, stop))
             is_index = masks.get("shrink_axis_mask", 0) >> axis & 1
             corner[axis] = 0 if masks.get("begin_mask", 0) >> axis & 1 and not is_index else start
             stop = sizes[axis] if masks.get("end_mask", 0) >> axis & 1 else stop
             sizes[axis] = (
-                1 if is_index else _within(b, stop - corner[axis], sizes[axis], wrap=False)
+                1 if is_index else _clipped_bound(b, stop - corner[axis], sizes[axis], wrap=False)
             )
         kept = [
             size
@@ -141,19 +142,22 @@ def slice_update(b: Builder, x: Expr, begin: Expr, end: Expr, strides: Expr, val
         block = b.reshape(b.broadcast_to(value, kept), sizes)
         return b.op("XlaDynamicUpdateSlice", x, block, corner)
     numbers = b.reshape(b.range(b.product(x.sizes)), x.sizes)
-    places = b.op("StridedSlice", numbers, begin, end, strides, **masks)
-    updates = b.reshape(b.broadcast_to(value, b.shape(places)), [-1])
+    positions = b.op("StridedSlice", numbers, begin, end, strides, **masks)
+    updates = b.reshape(b.broadcast_to(value, b.shape(positions)), [-1])
     return b.reshape(
-        b.op("TensorScatterUpdate", b.reshape(x, [-1]), b.reshape(places, [-1, 1]), updates),
+        b.op("TensorScatterUpdate", b.reshape(x, [-1]), b.reshape(positions, [-1, 1]), updates),
         x.sizes,
     )
 
 
-def _within(b: Builder, bound: Size, length: Size, *, wrap: bool = True) -> Size:
+def _clipped_bound(b: Builder, bound: Size, length: Size, *, wrap: bool = True) -> Size:
+    """Clips a slice bound to [0, length]. With `wrap`, a negative bound counts from the end."""
     if isinstance(bound, int) and isinstance(length, int):
         return min(max(bound + length * (wrap and bound < 0), 0), length)
-    place = b.expr(bound)
-    return b.clip(b.where(place < 0, place + length, place) if wrap else place, 0, length)
+    position = b.expr(bound)
+    return b.clip(
+        b.where(position < 0, position + length, position) if wrap else position, 0, length
+    )
 
 
 @lowers(
@@ -178,7 +182,9 @@ def stitch(b: Builder, *operands: Expr) -> Expr | None:
     if b.node.op == "DynamicStitch" and is_fixed and all(None not in x.shape for x in parts):
         return None
     counts, row = [b.product(each.sizes) for each in indices], parts[0].sizes[indices[0].rank :]
-    places = b.concat([b.reshape(each, [n]) for each, n in zip(indices, counts, strict=True)], 0)
+    positions = b.concat([b.reshape(each, [n]) for each, n in zip(indices, counts, strict=True)], 0)
     rows = b.concat([b.reshape(x, [n, *row]) for x, n in zip(parts, counts, strict=True)], 0)
-    length = b.maximum(b.max(places, 0) + 1, 0)
-    return b.op("TensorScatterUpdate", b.zeros([length, *row], rows.dtype), places[:, None], rows)
+    length = b.maximum(b.max(positions, 0) + 1, 0)
+    return b.op(
+        "TensorScatterUpdate", b.zeros([length, *row], rows.dtype), positions[:, None], rows
+    )

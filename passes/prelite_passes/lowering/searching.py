@@ -1,4 +1,4 @@
-"""Searching, and looking up."""
+"""Searches and table lookups."""
 
 import numpy as np
 
@@ -18,11 +18,14 @@ from prelite_passes.rewrite.rules import (
     usual,
 )
 
-_FILLS = ("LookupTableImportV2", "InitializeTableV2")
+_INITIALIZERS = ("LookupTableImportV2", "InitializeTableV2")
 
 
 def search(b: Builder, rows: Expr, values: Expr, *, past_equals: bool) -> Expr:
-    """How many items of each sorted row come before each of its values. It halves."""
+    """Counts, by binary search, the items of each sorted row that come before each value.
+
+    With `past_equals`, the items that equal the value are counted too.
+    """
     length, flat = rows.size(1), b.concat([b.reshape(rows, [-1]), b.zeros([1], rows.dtype)], 0)
     starts = b.range(rows.size(0))[:, None] * length
 
@@ -38,7 +41,9 @@ def search(b: Builder, rows: Expr, values: Expr, *, past_equals: bool) -> Expr:
     state = [first := b.zeros(b.shape(values), INT32), first + length]
     if not isinstance(length, int):
         return b.loop(
-            lambda left, *_: left > 0, lambda left, *now: [left // 2, *step(*now)], [length, *state]
+            lambda remaining, *_: remaining > 0,
+            lambda remaining, *bounds: [remaining // 2, *step(*bounds)],
+            [length, *state],
         )[1]
     for _ in range(length.bit_length()):
         state = step(*state)
@@ -69,10 +74,11 @@ def bound(b: Builder, rows: Expr, values: Expr, *, out_type: DType) -> Expr:
     examples=[example(integers(8, high=9), integers(4, high=9, batched=False))],
 )
 def list_difference(b: Builder, x: Expr, y: Expr, *, out_idx: DType) -> list[Expr]:
+    """Keeps the items of x whose lower and upper bound in the sorted y are equal."""
     ordered = b.op("ReverseV2", b.op("TopKV2", y, y.size(0)), [0])[None]
     first, past = (search(b, ordered, x[None], past_equals=each)[0] for each in (False, True))
-    places = b.indices(b.equal(first, past))
-    return [b.gather(x, places), b.cast(places, out_idx)]
+    positions = b.indices(b.equal(first, past))
+    return [b.gather(x, positions), b.cast(positions, out_idx)]
 
 
 @lowers(
@@ -82,8 +88,8 @@ def list_difference(b: Builder, x: Expr, y: Expr, *, out_idx: DType) -> list[Exp
 )
 def in_top_k(b: Builder, scores: Expr, targets: Expr, count: Expr) -> Expr:
     targets, classes = b.cast(targets, INT32), scores.size(1)
-    own = b.gather(scores, b.clip(targets, 0, classes - 1)[:, None], 1, batch_dims=1)
-    better = b.sum(b.cast(scores > own, INT32), 1)
+    target_score = b.gather(scores, b.clip(targets, 0, classes - 1)[:, None], 1, batch_dims=1)
+    better = b.sum(b.cast(scores > target_score, INT32), 1)
     is_finite = b.equal(b.sum(b.cast(b.abs(scores) <= 3.4028235e38, INT32), 1), classes)
     return (better < b.cast(count, INT32)) & (targets >= 0) & (targets < classes) & is_finite
 
@@ -102,16 +108,19 @@ def unravel(b: Builder, flat: Expr, sizes: Expr) -> Expr:
     return flat // b.reshape(strides, column) % b.reshape(sizes, column)
 
 
-def _contents(b: Builder, table: Expr) -> list[Array]:
-    """The keys and values of a table that is filled once, from constants."""
+def _table_contents(b: Builder, table: Expr) -> list[Array]:
+    """Returns the keys and values of a table that is initialized once, from constants."""
     module = b.analysis.module
-    made = source_of(table.value, module).node
-    fills = [n for n in live_nodes(module, module.graph) if n.op in _FILLS]
-    fills = [n for n in fills if source_of(n.inputs[0], module).node is made]
+    table_node = source_of(table.value, module).node
+    initializers = [n for n in live_nodes(module, module.graph) if n.op in _INITIALIZERS]
+    initializers = [n for n in initializers if source_of(n.inputs[0], module).node is table_node]
     require(
-        made.op == "HashTableV2" and len(fills) == 1, "its table is not filled once, at the start"
+        table_node.op == "HashTableV2" and len(initializers) == 1,
+        "its table is not initialized exactly once",
     )
-    return [b.wrap(value).need_constant("what fills its table") for value in fills[0].inputs[1:]]
+    return [
+        b.wrap(value).need_constant("the data in its table") for value in initializers[0].inputs[1:]
+    ]
 
 
 @lowers(
@@ -121,15 +130,16 @@ def _contents(b: Builder, table: Expr) -> list[Array]:
     examples=[],
 )
 def look_up(b: Builder, table: Expr, wanted: Expr, default: Expr) -> Expr | None:
+    """Searches the sorted keys, and returns the default where a key is missing."""
     if not wanted.dtype.is_integer or str(default.dtype) == "string":
         return None
-    keys, values = _contents(b, table)
+    keys, values = _table_contents(b, table)
     if not keys.size:
         return b.broadcast_to(default, b.shape(wanted))
     order, flat = np.argsort(keys), b.reshape(wanted, [1, -1])
     ordered = b.expr(keys[order], wanted.dtype)
-    places = b.minimum(search(b, ordered[None], flat, past_equals=False), len(keys) - 1)
-    found = b.gather(b.expr(values[order], default.dtype), places)
+    positions = b.minimum(search(b, ordered[None], flat, past_equals=False), len(keys) - 1)
+    found = b.gather(b.expr(values[order], default.dtype), positions)
     return b.reshape(
-        b.where(b.equal(b.gather(ordered, places), flat), found, default), b.shape(wanted)
+        b.where(b.equal(b.gather(ordered, positions), flat), found, default), b.shape(wanted)
     )

@@ -1,4 +1,4 @@
-"""Segments, and counting."""
+"""Segment reductions and counting."""
 
 from typing import Any
 
@@ -24,12 +24,13 @@ _CLOSE: dict[str, Any] = {"absolute": 1e-6}
 
 
 def _counts(b: Builder, ids: Expr, count: Size, like: Expr) -> Expr:
-    """How many rows each segment has, shaped to divide `like` by."""
+    """Counts the rows of each segment, in a shape that broadcasts against `like`."""
     found = b.op("UnsortedSegmentSum", b.ones_like(ids), ids, count)
     return b.cast(b.reshape(found, [count, *[1] * (like.rank - 1)]), like.dtype)
 
 
-def _segments(b: Builder, kind: str, x: Expr, ids: Expr, count: Size | None) -> Expr:
+def _reduce_segments(b: Builder, kind: str, x: Expr, ids: Expr, count: Size | None) -> Expr:
+    """Reduces each segment. Without a `count`, the largest id gives the number of segments."""
     ids = b.cast(ids, INT32)
     count = b.max(b.concat([ids, [-1]], 0), 0) + 1 if count is None else count
     result = b.op(f"UnsortedSegment{'Sum' if kind in ('Mean', 'SqrtN') else kind}", x, ids, count)
@@ -43,11 +44,11 @@ def _segments(b: Builder, kind: str, x: Expr, ids: Expr, count: Size | None) -> 
 
 @lowers(
     *(f"Segment{kind}" for kind in ("Sum", "Mean", "Max", "Min", "Prod")),
-    because="TFLite has only the sum, and refuses an empty segment",
+    because="TFLite has only `SegmentSum`, which refuses an empty segment",
     examples=[example(usual(6, 2, least=1), _IDS, **_CLOSE)],
 )
 def sorted_segments(b: Builder, x: Expr, ids: Expr) -> Expr:
-    return _segments(b, b.node.op.removeprefix("Segment"), x, ids, None)
+    return _reduce_segments(b, b.node.op.removeprefix("Segment"), x, ids, None)
 
 
 _KINDS = "Sum", "Mean", "SqrtN"
@@ -71,16 +72,16 @@ _KINDS = "Sum", "Mean", "SqrtN"
         ),
     ],
 )
-def picked_segments(b: Builder, x: Expr, rows: Expr, ids: Expr, count: Expr | None = None) -> Expr:
+def sparse_segments(b: Builder, x: Expr, rows: Expr, ids: Expr, count: Expr | None = None) -> Expr:
     kind = b.node.op.removeprefix("SparseSegment").removesuffix("WithNumSegments")
-    return _segments(
+    return _reduce_segments(
         b, kind, b.gather(x, rows), ids, None if count is None else b.cast(count, INT32)
     )
 
 
-def tally(b: Builder, places: Expr, weights: Expr, count: Size) -> Expr:
-    """The sum of the weights at each place. A place of -1 counts nowhere."""
-    sums = b.op("ScatterNd", b.reshape(places, [-1, 1]) + 1, b.reshape(weights, [-1]), [count + 1])
+def sum_by_index(b: Builder, indices: Expr, weights: Expr, count: Size) -> Expr:
+    """Sums the weights at each of `count` indices. A weight at index -1 is dropped."""
+    sums = b.op("ScatterNd", b.reshape(indices, [-1, 1]) + 1, b.reshape(weights, [-1]), [count + 1])
     return sums[1:]
 
 
@@ -105,11 +106,11 @@ def bincount(
 ) -> Expr:
     (count,), dtype = b.elements(b.reshape(size, [1]), 1), weights.dtype
     rows = values.sizes[:-1] if b.node.op == "DenseBincount" else []
-    is_counted, places = values < b.cast(size, values.dtype), b.cast(values, INT32)
-    places = places + b.range(rows[0])[:, None] * count if rows else places
+    is_counted, indices = values < b.cast(size, values.dtype), b.cast(values, INT32)
+    indices = indices + b.range(rows[0])[:, None] * count if rows else indices
     if binary_output or 0 in weights.shape:
         weights = b.cast(is_counted, dtype)
-    sums = tally(b, b.where(is_counted, places, -1), weights, b.product([*rows, count]))
+    sums = sum_by_index(b, b.where(is_counted, indices, -1), weights, b.product([*rows, count]))
     return b.reshape(b.minimum(sums, 1) if binary_output else sums, [*rows, count])
 
 
@@ -121,19 +122,21 @@ def bincount(
         example(usual(4, 9), [-1.0, 2.0], 6),
     ],
 )
-def histogram(b: Builder, values: Expr, ends: Expr, bins: Expr) -> Expr:
-    (count,), ends = b.elements(b.reshape(bins, [1]), 1), b.cast(ends, FLOAT32)
+def histogram(b: Builder, values: Expr, value_range: Expr, bins: Expr) -> Expr:
+    (count,), value_range = b.elements(b.reshape(bins, [1]), 1), b.cast(value_range, FLOAT32)
     total = b.cast(bins, FLOAT32)
-    scaled = (b.cast(values, FLOAT32) - ends[0]) / ((ends[1] - ends[0]) / total)
-    places = b.cast(b.clip(scaled, 0.0, total - 1.0), INT32)
-    return b.cast(tally(b, places, b.ones_like(places), count), b.result_type())
+    scaled = (b.cast(values, FLOAT32) - value_range[0]) / (
+        (value_range[1] - value_range[0]) / total
+    )
+    indices = b.cast(b.clip(scaled, 0.0, total - 1.0), INT32)
+    return b.cast(sum_by_index(b, indices, b.ones_like(indices), count), b.result_type())
 
 
 @lowers("UniqueWithCounts", because=LACKING, examples=[example(integers(9, high=5, least=1))])
 def unique_with_counts(b: Builder, x: Expr, *, out_idx: DType) -> list[Expr]:
-    found, places = b.results("Unique", x, out_idx=INT32)
-    counts = tally(b, places, b.ones_like(places), found.size(0))
-    return [found, b.cast(places, out_idx), b.cast(counts, out_idx)]
+    unique, indices = b.results("Unique", x, out_idx=INT32)
+    counts = sum_by_index(b, indices, b.ones_like(indices), unique.size(0))
+    return [unique, b.cast(indices, out_idx), b.cast(counts, out_idx)]
 
 
 @lowers(
@@ -141,7 +144,7 @@ def unique_with_counts(b: Builder, x: Expr, *, out_idx: DType) -> list[Expr]:
     because=LACKING,
     examples=[example(floats(6, 2, 3), integers(6, 2, high=3), num_partitions=3)],
 )
-def partition(b: Builder, x: Expr, owners: Expr, *, num_partitions: int) -> list[Expr]:
-    rows = b.reshape(x, [b.product(owners.sizes), *x.sizes[owners.rank :]])
-    flat = b.reshape(owners, [rows.size(0)])
+def partition(b: Builder, x: Expr, partitions: Expr, *, num_partitions: int) -> list[Expr]:
+    rows = b.reshape(x, [b.product(partitions.sizes), *x.sizes[partitions.rank :]])
+    flat = b.reshape(partitions, [rows.size(0)])
     return [b.gather(rows, b.indices(b.equal(flat, n))) for n in range(num_partitions)]

@@ -27,6 +27,7 @@ _OPEN = floats(2, 3, 4, hidden=True, least=2)
 def new_axes(
     b: Builder, x: Expr, begin: Expr, end: Expr, strides: Expr, *, new_axis_mask: int
 ) -> Expr | None:
+    """Slices without the new axes, and then adds each of them with ExpandDims."""
     if not new_axis_mask or (x.known_shape is not None and x.shape.count(None) < 2):
         return None
     count = begin.need_size(0, "the number of its bounds")
@@ -68,7 +69,7 @@ def roll(b: Builder, x: Expr, shift: Expr, axis: Expr) -> Expr | None:
 
 @lowers(
     op("Squeeze", op("Transpose", ANY, ANY).named("x")),
-    because="the converter fails on one behind a transpose, if several sizes are open",
+    because="the converter fails on a squeeze that follows a transpose, if several sizes are open",
     examples=[
         example(
             example(floats(1, 2, 3, 4, hidden=True, batched=False), [1, 0, 2, 3], op="Transpose"),

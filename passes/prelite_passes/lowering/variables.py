@@ -80,7 +80,7 @@ def scatter_into(b: Builder, handle: Expr, indices: Expr, updates: Expr) -> list
     because=LACKING,
     examples=[example(_WEIGHTS, 0.1, _GRAD, **_CLOSE)],
 )
-def descend(b: Builder, weights: Expr, rate: Expr, grad: Expr) -> list[Expr]:
+def gradient_descent(b: Builder, weights: Expr, rate: Expr, grad: Expr) -> list[Expr]:
     return _write(b, (weights, _read(b, weights, grad) - rate * grad))
 
 
@@ -96,20 +96,20 @@ def descend(b: Builder, weights: Expr, rate: Expr, grad: Expr) -> list[Expr]:
 def with_momentum(
     b: Builder,
     weights: Expr,
-    speeds: Expr,
+    velocity_handle: Expr,
     rate: Expr,
     grad: Expr,
     momentum: Expr,
     *,
     use_nesterov: bool,
 ) -> list[Expr]:
-    is_keras = "Keras" in b.node.op  # Its speed includes the rate.
-    push = -rate * grad if is_keras else grad
-    speed = _read(b, speeds, grad) * momentum + push
-    step = speed * momentum + push if use_nesterov else speed
+    is_keras = "Keras" in b.node.op  # Keras includes the learning rate in the velocity.
+    increment = -rate * grad if is_keras else grad
+    velocity = _read(b, velocity_handle, grad) * momentum + increment
+    step = velocity * momentum + increment if use_nesterov else velocity
     return _write(
         b,
-        (speeds, speed),
+        (velocity_handle, velocity),
         (weights, _read(b, weights, grad) + (step if is_keras else -rate * step)),
     )
 
@@ -136,18 +136,23 @@ def with_momentum(
     ],
 )
 def adam(
-    b: Builder, weights: Expr, means: Expr, squares: Expr, *numbers: Expr, use_nesterov: bool
+    b: Builder,
+    weights: Expr,
+    mean_handle: Expr,
+    square_handle: Expr,
+    *operands: Expr,
+    use_nesterov: bool,
 ) -> list[Expr]:
-    first_power, second_power, rate, first, second, epsilon, grad = numbers
-    mean, square = _read(b, means, grad), _read(b, squares, grad)
+    beta1_power, beta2_power, rate, beta1, beta2, epsilon, grad = operands
+    mean, square = _read(b, mean_handle, grad), _read(b, square_handle, grad)
     mean, square = (
-        mean + (grad - mean) * (1.0 - first),
-        square + (b.square(grad) - square) * (1.0 - second),
+        mean + (grad - mean) * (1.0 - beta1),
+        square + (b.square(grad) - square) * (1.0 - beta2),
     )
-    step = mean * first + (1.0 - first) * grad if use_nesterov else mean
+    step = mean * beta1 + (1.0 - beta1) * grad if use_nesterov else mean
     step = (
-        step
-        * (rate * b.sqrt(1.0 - second_power) / (1.0 - first_power))
-        / (b.sqrt(square) + epsilon)
+        step * (rate * b.sqrt(1.0 - beta2_power) / (1.0 - beta1_power)) / (b.sqrt(square) + epsilon)
     )
-    return _write(b, (means, mean), (squares, square), (weights, _read(b, weights, grad) - step))
+    return _write(
+        b, (mean_handle, mean), (square_handle, square), (weights, _read(b, weights, grad) - step)
+    )

@@ -1,4 +1,7 @@
-"""Integer arithmetic. Nothing is narrowed."""
+"""Integer arithmetic.
+
+No rule here computes in a narrower type than the model does.
+"""
 
 from functools import reduce
 from typing import Any
@@ -31,7 +34,7 @@ def _divisors(dtype: str, high: int) -> Any:
 
 @lowers(
     *LACKING_TYPES,
-    because="LiteRT has no 8-bit or 16-bit integers but quantized ones",
+    because="LiteRT treats 8-bit and 16-bit integers only as quantized values",
     examples=[
         *(example(x, x, op=op) for op in ("AddV2", "Mul", "Less") for x in (_BYTES, _SHORTS)),
         example(_BYTES, np.uint8(7), op="FloorDiv"),
@@ -42,11 +45,11 @@ def in_int32(b: Builder, *operands: Expr) -> Expr | None:
     if not b.target.lacks(b.node.op, dtype := operands[0].dtype) or not dtype.is_integer:
         return None
     (result,) = b.same_op(*(b.cast(x, INT32) if x.dtype == dtype else x for x in operands))
-    return b.cast(result, b.result_type())  # It wraps round, as the narrow op does.
+    return b.cast(result, b.result_type())  # The cast wraps around, as the original op does.
 
 
-@lowers("Abs", "Sign", because="TFLite has it for no int64", examples=[example(_LONGS)])
-def by_sign(b: Builder, x: Expr) -> Expr | None:
+@lowers("Abs", "Sign", because="TFLite does not support it for int64", examples=[example(_LONGS)])
+def abs_or_sign(b: Builder, x: Expr) -> Expr | None:
     if x.dtype != INT64 and not (b.node.op == "Sign" and b.target.lacks("Sign")):
         return None
     if b.node.op == "Abs":
@@ -56,7 +59,7 @@ def by_sign(b: Builder, x: Expr) -> Expr | None:
 
 @lowers(
     "FloorDiv",
-    because="TFLite has it for no int64, and refuses to divide a float by zero",
+    because="TFLite does not support it for int64, and refuses to divide a float by zero",
     examples=[
         *(example(_LONGS, _divisors("int64", high)) for high in (9, 2**40)),
         example(floats(4, 8, low=-1e4, high=1e4), floats(4, 8, low=-20, high=20)),
@@ -67,11 +70,12 @@ def floor_division(b: Builder, x: Expr, y: Expr) -> Expr | None:
         return b.floor(x / y)
     if x.dtype != INT64:
         return None
-    # Each estimate in floats is right to 22 bits, and what it misses is known exactly.
-    rest, divisor, steps = x - x % y, b.cast(y, FLOAT32), []
+    # Each division in float32 gives 22 more bits of the quotient. The remainder is kept exactly in
+    # int64, and the next round divides that.
+    remainder, divisor, steps = x - x % y, b.cast(y, FLOAT32), []
     for _ in range(4):
-        steps.append(b.cast(b.round(b.cast(rest, FLOAT32) / divisor), INT64))
-        rest = rest - steps[-1] * y
+        steps.append(b.cast(b.round(b.cast(remainder, FLOAT32) / divisor), INT64))
+        remainder = remainder - steps[-1] * y
     return reduce(lambda total, step: total + step, steps)
 
 
@@ -80,7 +84,7 @@ def floor_division(b: Builder, x: Expr, y: Expr) -> Expr | None:
     "Mod",
     "TruncateDiv",
     "Div",
-    because="TFLite rounds only downwards",
+    because="TFLite's division rounds down, and not towards zero",
     examples=[
         example(_LONGS, _divisors("int64", 99)),
         example(integers(3, 8, low=-99, high=99), _divisors("int32", 9), op="TruncateMod"),
@@ -92,14 +96,18 @@ def towards_zero(b: Builder, x: Expr, y: Expr) -> Expr | None:
     if op.endswith("Div") and x.dtype != INT64 and (op == "Div" or x.dtype == INT32):
         return None
     if op.endswith("Mod"):
-        size = b.abs(x) % b.abs(y)
-        return b.where(x < 0, 0 - size, size)
-    size = b.abs(x) // b.abs(y)
-    return b.where(b.not_equal(x < 0, y < 0), 0 - size, size)
+        magnitude = b.abs(x) % b.abs(y)
+        return b.where(x < 0, 0 - magnitude, magnitude)
+    magnitude = b.abs(x) // b.abs(y)
+    return b.where(b.not_equal(x < 0, y < 0), 0 - magnitude, magnitude)
 
 
-def _both_set(b: Builder, x: Expr, y: Expr) -> Expr:
-    """x + y = (x xor y) + 2 (x and y), taken on the halves so that no sum overflows."""
+def _bitwise_and(b: Builder, x: Expr, y: Expr) -> Expr:
+    """Computes the bitwise and, from the identity x + y = (x xor y) + 2 * (x and y).
+
+    The identity is applied to x >> 1 and y >> 1, so that no sum overflows. The product of the
+    lowest bits is added at the end.
+    """
     halves = [b.op("RightShift", each, 1) for each in (x, y)]
     return halves[0] + halves[1] - b.xor(*halves) + (x - 2 * halves[0]) * (y - 2 * halves[1])
 
@@ -115,15 +123,17 @@ def _as_words(b: Builder, x: Expr) -> Expr:
     examples=[example(each, each) for each in (_INTS, _BYTES, _LONGS)],
 )
 def bitwise(b: Builder, x: Expr, y: Expr) -> Expr:
+    """Computes `x or y` as (x xor y) xor (x and y)."""
     require(str(x.dtype) not in ("uint32", "uint64"), f"its operands are {x.dtype}")
     first, second = _as_words(b, x), _as_words(b, y)
-    both = _both_set(b, first, second)
+    both = _bitwise_and(b, first, second)
     result = both if b.node.op == "BitwiseAnd" else b.xor(b.xor(first, second), both)
     return b.op("Bitcast", result, type=INT64) if x.dtype == INT64 else b.cast(result, x.dtype)
 
 
 @lowers("Invert", because=LACKING, examples=[example(_INTS), example(_BYTES), example(_LONGS)])
 def invert(b: Builder, x: Expr) -> Expr:
+    """Computes ~x as -1 - x."""
     return b.cast(-1 - (x if x.dtype == INT64 else b.cast(x, INT32)), x.dtype)
 
 
@@ -133,6 +143,7 @@ def invert(b: Builder, x: Expr) -> Expr:
     examples=[example(_INTS, integers(3, 8, high=32)), example(_BYTES, np.uint8(3))],
 )
 def left_shift(b: Builder, x: Expr, count: Expr) -> Expr:
+    """Multiplies by 2**count in int64."""
     bits = 8 * np.dtype(x.dtype.numpy).itemsize
     powers = b.expr(np.left_shift(1, np.arange(bits)), INT64)
     factor = b.gather(powers, b.clip(b.cast(count, INT32), 0, bits - 1))
@@ -141,7 +152,7 @@ def left_shift(b: Builder, x: Expr, count: Expr) -> Expr:
 
 @lowers(
     "MatMul",
-    because="TFLite multiplies no matrices of int32 or int64",
+    because="TFLite cannot multiply matrices of int32 or int64",
     examples=[
         example(
             integers(3, 4, low=-999, high=999),
@@ -153,6 +164,7 @@ def left_shift(b: Builder, x: Expr, count: Expr) -> Expr:
 def integer_product(
     b: Builder, x: Expr, y: Expr, *, transpose_a: bool, transpose_b: bool
 ) -> Expr | None:
+    """Sums the outer products of the columns of x and the rows of y, in a loop."""
     if x.dtype not in (INT32, INT64):
         return None
     x, y = (

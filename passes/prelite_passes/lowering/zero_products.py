@@ -26,7 +26,7 @@ def zero_product(b: Builder, x: Expr, y: Expr) -> Expr | None:
     for factor, other in (x, y), (y, x):
         if _is_zero(factor):
             zeros = b.zeros_like(other)
-            return zeros + factor if factor.known_shape else zeros  # It may broadcast `other`.
+            return zeros + factor if factor.known_shape else zeros  # The factor may add axes.
     return None
 
 

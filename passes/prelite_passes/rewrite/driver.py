@@ -1,8 +1,8 @@
 """Applying rules until none fits.
 
-The driver alone deals with names, control edges, nested functions, composites and remarks. It
-visits each node once, operands first, and then the nodes that replaced it. A rule is never applied
-to what it wrote itself, however indirectly, so the work ends.
+The driver deals with names, control edges, nested functions, composites and remarks, so that rules
+need not. It visits each node once, operands first, and then visits the nodes that replaced it. A
+rule is never applied to nodes that descend from its own output, so the process always ends.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

@@ -14,8 +14,9 @@ class Input:
     dtype: str = "float32"
     low: float = -math.inf
     high: float = math.inf
-    """Values are drawn from between these, and so are the edge values that are tried."""
+    """Random values, and the edge values that are tried, lie between `low` and `high`."""
     edges: bool = True
+    """Whether edge values such as 0 and infinity are tried."""
     nan: bool = True
     """Whether NaN is among the edge values of an input that has no bounds."""
     batched: bool = True
@@ -23,50 +24,53 @@ class Input:
     least: int = 0
     """The smallest that an open first dimension may be."""
     hidden: bool = False
-    """The model does not say what its sizes are."""
+    """Whether the model declares every dimension as open."""
     shared: bool = False
-    """Each use of this object in an example is the same tensor."""
+    """Whether all uses of this object in an example are one tensor."""
     variable: bool = False
-    """The op gets a variable with this value, whose value afterwards is compared."""
+    """Whether the op gets a variable with this value. Its final value is then compared."""
     adjust: Callable[[Any], Any] | None = None
-    """Turns the drawn array into one that the op accepts, by sorting it, say."""
+    """Turns the random array into one that the op accepts, for example by sorting it."""
 
 
 def floats(*shape: int, **more: Any) -> Input:
+    """Describes an input that is tried on random values and on edge values."""
     return Input(shape, **more)
 
 
 def usual(*shape: int, **more: Any) -> Input:
-    """With no edge values, for an op that sums and so has no one answer to an infinity."""
+    """Describes an input without edge values, for an op whose result on them is not defined."""
     return Input(shape, edges=False, **more)
 
 
 def fixed(*shape: int, **more: Any) -> Input:
-    """As `usual`, and with no batch, as weights have none."""
+    """Describes an input without edge values whose first dimension is never open, like weights."""
     return Input(shape, edges=False, batched=False, **more)
 
 
 def integers(*shape: int, low: int = 0, high: int, dtype: str = "int32", **more: Any) -> Input:
-    """From `low` up to, but not including, `high`."""
+    """Describes an input of integers from `low` up to, but not including, `high`."""
     return Input(shape, dtype, low, high, **more)
 
 
 @dataclass(frozen=True)
 class Example:
+    """One call of an op, which the tests run in TensorFlow and in LiteRT."""
+
     operands: tuple[Any, ...]
     """Each is an `Input`, a constant, an `Example` whose result it is, or a list of those."""
     attrs: dict[str, Any] = field(default_factory=dict)
     op: str = ""
-    """Empty for each of the rule's ops."""
+    """The op to run. If it is empty, the example runs once for each of the rule's ops."""
     relative: float = 1e-5
     absolute: float = 1e-30
-    """The error that each value may have."""
+    """Each value may be off by the relative error plus the absolute error."""
     xla: bool = False
-    """TensorFlow has only a compiled kernel for it on a CPU."""
+    """Whether to run the op with XLA, because TensorFlow has no other CPU kernel for it."""
     random: bool = False
-    """Only the distribution of the results can match."""
+    """Whether the results are random, so that only their distribution is compared."""
     results: int | None = None
-    """How many of the results mean something, if not all do."""
+    """How many of the first results are compared. None stands for all of them."""
 
 
 def example(
@@ -79,4 +83,5 @@ def example(
     results: int | None = None,
     **attrs: Any,
 ) -> Example:
+    """Describes one call of an op. Keywords that `Example` lacks are the op's attributes."""
     return Example(operands, attrs, op, relative, absolute, xla, random, results)

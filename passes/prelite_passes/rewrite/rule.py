@@ -17,7 +17,7 @@ LACKING = "TFLite has no such op"
 
 
 class DeclinedError(Exception):
-    """The rule is needed and cannot be applied. The reason reaches the user's error."""
+    """The rule is needed but cannot be applied. The user's error message shows the reason."""
 
 
 def require(holds: object, reason: str) -> None:
@@ -96,5 +96,6 @@ def lowers(
 
 
 def rules_in(module: ModuleType) -> list[Rule]:
+    """Returns the rules that a Python module defines, without those that it imports."""
     rules = (each for each in vars(module).values() if isinstance(each, Rule))
     return [rule for rule in rules if rule.function.__module__ == module.__name__]
