@@ -35,8 +35,9 @@ class SelectImplementation(Pass):
     several twins of one interface, and so chooses between them itself. Each resolved call is
     marked `_selected_for`; the twins that were passed over stay until `trim-library`.
 
-    A forward call and its backward call swap together, with the intermediates between them. A pair
-    stays, with a remark, if its halves are in different functions or others read the intermediates.
+    A forward call and the backward calls in its function swap together, with the intermediates
+    between them. They stay, with a remark, if others read the intermediates. A backward call whose
+    forward call is in another function always stays, with a remark, even if that call swaps.
 
     A `DeviceIndex` becomes the position of its Case's device in `device_names`, or the last branch.
     """
