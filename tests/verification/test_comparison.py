@@ -25,6 +25,7 @@ def judge(expected, actual, tolerance=None, mode=None):
         ([nan, 1.0], [0.0, 1.0], "NaN"),
         ([inf, 1.0], [-inf, 1.0], "NaN"),
         ([-inf, 1.0], [-inf, 1.0], None),
+        ([nan, 1.0], [nan, 1.0], None),
         ([inf, 1.0], [inf, 2.0], "is off by"),
         ([1.0, 1.0], [1.0], "has shape"),
         ([1.0], [1], "has type"),
@@ -36,7 +37,7 @@ def judge(expected, actual, tolerance=None, mode=None):
         ([3.0, 1.0], [-3.0, 1.0], "is off by"),
     ],
 )
-def test_a_tolerance_is_a_share_of_the_largest_value(expected, actual, problem):
+def test_a_tolerance_is_a_fraction_of_the_largest_value(expected, actual, problem):
     found = judge([np.array(expected)], [np.array(actual)], 1e-4).comparisons[0].problem
     assert problem in found if problem else found is None
 
@@ -46,23 +47,23 @@ def test_a_missing_output_is_a_mismatch():
 
 
 FIRST = np.arange(16) == 0
-DISGUISES = {
+TRANSFORMS = {
     "plain": lambda y: y,
     "masked": lambda y: y - 1e9 * FIRST,
     "offset": lambda y: y + 3000,
-    "loud neighbour": lambda y: y * (1 + 1e4 * FIRST),
+    "large neighbour": lambda y: y * (1 + 1e4 * FIRST),
     "channels first": lambda y: np.tile((y * (1 + 1e4 * FIRST))[..., None], 300),
     "tiny": lambda y: y * 1e-12,
 }
 
 
 @pytest.mark.parametrize("mode", [None, "int8"])
-@pytest.mark.parametrize("disguise", DISGUISES.values(), ids=DISGUISES)
-def test_nothing_buys_a_channel_slack(disguise, mode):
+@pytest.mark.parametrize("transform", TRANSFORMS.values(), ids=TRANSFORMS)
+def test_offsets_and_large_neighbours_do_not_widen_a_limit(transform, mode):
     def fails(noise):
         rows = ROWS[: 40 if mode else 5]
         moved = rows + noise * RANDOM.normal(size=rows.shape) * ~FIRST
-        sides = ([np.float32(disguise(row)) for row in side] for side in (rows, moved))
+        sides = ([np.float32(transform(row)) for row in side] for side in (rows, moved))
         return judge(*sides, mode=mode).fails
 
     assert (fails(0.1 if mode else 1e-6), fails(1 if mode else 0.03)) == (False, True)
@@ -100,12 +101,13 @@ def test_a_classifier_is_judged_by_its_decisions():
     assert judge(scores, np.roll(scores, 1, -1), mode="int8").fails
 
 
-def test_a_quiet_channel_that_is_lost_among_many_is_counted():
+def test_a_weak_channel_that_is_lost_among_many_is_counted():
     values = np.float32(ROWS * (1 - 0.999 * FIRST))
     found = judge(values, np.round(values * 20) / 20, mode="int8")
     assert (found.fails, found.low_snr_channels) == (False, 1)
 
 
-def test_a_figure_is_never_rounded_down():
+def test_a_reported_error_is_never_rounded_down():
+    assert [rounded_up(number) for number in (0.121, 9.0, 12.1)] == ["0.13", "9.0", "13"]
     for number in 10 ** RANDOM.uniform(-12, 6, 500):
         assert number <= float(rounded_up(float(number))) <= 1.101 * number

@@ -150,3 +150,43 @@ def test_a_call_is_random_only_if_a_new_seed_changes_it_beyond_the_limit(change,
     found = judge([np.ones(3)], [np.zeros(3)])
     found.mark_random_calls([{"y": np.ones(3) + change}])
     assert found.fails == fails
+
+
+def test_a_random_call_does_not_widen_the_limits_of_the_others():
+    expected = np.array([[99.0] * 2, [100] * 2, [101] * 2, [500] * 2])
+    found = judge(expected, expected + 0.003)
+    assert not found.fails
+    found.mark_random_calls([None, None, None, {"y": np.zeros(2)}])
+    assert found.fails
+
+
+@pytest.mark.parametrize(("rows", "is_informative"), [(2, True), (3, False)])
+def test_three_rows_of_one_call_are_enough_to_show_that_channels_are_constant(rows, is_informative):
+    assert judge([np.tile(np.arange(4.0), (rows, 1))]).is_informative() == is_informative
+
+
+def test_calls_that_all_differ_in_shape_share_the_median_of_their_rows():
+    assert not judge([np.tile(np.arange(4.0), (rows, 1)) for rows in (1, 2)]).is_informative()
+
+
+@pytest.mark.parametrize("kind", ["is_extreme", "is_random"])
+def test_extreme_and_random_calls_do_not_make_integers_informative(kind):
+    values = [np.zeros(8, int)] * 3 + [np.arange(8)]
+    samples = [Sample(n, 0, False, row, row) for n, row in enumerate(values)]
+    assert Judge("y", samples, Limits()).is_informative()
+    setattr(samples[-1], kind, True)
+    assert not Judge("y", samples, Limits()).is_informative()
+
+
+@pytest.mark.parametrize("shape", [(2, 5), (4,), (0, 4)])
+@pytest.mark.parametrize("is_extreme", [False, True])
+def test_a_call_with_another_shape_than_the_rest_is_compared(shape, is_extreme):
+    samples = [
+        Sample(n, 0, False, row, row) for n, row in enumerate(STEPS[..., None] * np.ones((2, 4)))
+    ]
+    odd = Sample(3, 0, is_extreme, np.ones(shape), np.ones(shape) + 0.01)
+    assert Judge("y", [*samples, odd], Limits()).fails == (0 not in shape)
+
+
+def test_text_is_equal_in_either_of_numpys_types():
+    assert not judge([np.array([b"a"], object)], [np.array([b"a"])]).fails

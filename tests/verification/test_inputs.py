@@ -137,7 +137,8 @@ def test_boxes_have_their_corners_in_order():
 
 
 def test_two_flags_take_every_combination_and_a_mask_is_half_set():
-    specs = dict.fromkeys("ab", InputSpec(np.dtype(bool), ()))
+    specs = dict.fromkeys("abcd", InputSpec(np.dtype(bool), ()))
     calls = series_of(specs, candidate_sizes(specs)[0])
     assert len({(bool(each["a"]), bool(each["b"])) for each in calls}) == 4
+    assert all({bool(each[name]) for each in calls} == {False, True} for name in specs)
     assert first_call((9000,), bool).mean() == pytest.approx(0.5, 0.05)

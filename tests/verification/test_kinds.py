@@ -77,6 +77,12 @@ def test_the_tensor_before_each_lossy_op_is_compared(save):
     assert compared == ["ArgMax", "ArgMin", "Floor", "Round", "Sigmoid", "Softmax", "Tanh"]
 
 
+def test_tensors_before_different_lossy_ops_are_not_held_against_the_file(save):
+    """Both functions give 1 for every input, so the file is not wrong."""
+    content = prelite.convert(save(lambda x: tf.tanh(tf.sin(x) + 50)), verify=False).content
+    assert status_of(save(lambda x: tf.sigmoid(tf.sin(x) + 100)), content) == "partial"
+
+
 def test_an_output_that_shows_nothing_is_partial_and_the_file_is_written(save, tmp_path, capsys):
     model = save(net(lambda y: y > 1e4))
     assert main(["convert", str(model), "-o", str(tmp_path / "m.tflite")]) == 0

@@ -130,3 +130,9 @@ def test_constant_probabilities_may_be_off_by_one_int8_step(steps, fails):
 def test_probabilities_are_not_negative_and_sum_to_one(row, are_classes):
     values = np.tile(row, (20, 1))
     assert ("top-1" in judge(values, values).summary) == are_classes
+
+
+@pytest.mark.parametrize("other", [np.full((1, 4), 0.25), np.zeros((0, 2))])
+def test_calls_of_another_width_or_with_no_rows_are_not_classes(other):
+    values = [np.full((1, 2), 0.5), other]
+    assert "top-1" not in judge(values, values).summary

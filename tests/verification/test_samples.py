@@ -77,3 +77,9 @@ def test_a_selection_spans_all_the_samples(form, count, picked):
 )
 def test_an_input_is_constant_only_if_every_sample_is_equal(form, values, constant):
     assert fitted(form(np.float32(values)[:, None])).constant_inputs() == constant
+
+
+def test_no_sample_is_skipped_if_the_inputs_differ_in_batch_size():
+    specs = {name: InputSpec(np.dtype("f"), (batch,)) for name, batch in [("x", 1), ("y", 2)]}
+    samples = fit_samples(read_arrays(dict.fromkeys("xy", np.arange(4))), {"serve": specs})
+    assert [call.inputs["x"].item() for (call,) in samples] == [0, 1, 2, 3]

@@ -97,3 +97,13 @@ def test_only_the_warm_up_and_the_delayed_steps_go_uncompared():
 def test_a_refused_chunk_refuses_its_sequence():
     refusal = Refusal("bad chunk", lacks_kernel=False)
     assert chunker(2).run(lambda calls: [*echo(calls[1:]), refusal], [call(4)]) == [refusal]
+
+
+@pytest.mark.parametrize(("axis", "shape"), [(1, (5, 2)), (0, (2, 5))])
+def test_the_states_have_the_batch_size_whichever_axis_is_time(axis, shape):
+    stream = Stream({"x": axis}, {}, {"x": shape}, {"h": False})
+    specs = {"x": InputSpec(np.dtype("f"), shape), "h": InputSpec(np.dtype("f"), (None, 3))}
+    (chunk,) = Chunker({"main": specs}, {"main": stream}).split(
+        [Call("main", {"x": np.ones(shape)})]
+    )
+    assert chunk.inputs["h"].shape == (5, 3)

@@ -238,3 +238,21 @@ def test_no_tolerance_above_a_hundredth_is_suggested_for_a_float_file(gain, opti
     with pytest.raises(MismatchError) as caught:
         decide(IDENTITY, gain * X, **options)
     assert caught.value.hint.partition("--tolerance ")[2] == suggested
+
+
+def test_a_failure_holds_the_calls_up_to_and_including_the_worst():
+    with pytest.raises(MismatchError, match=r"call 3 \(x \[4\]\)") as caught:
+        decide(IDENTITY, X + FIRST / 100 + (X == 9))
+    np.testing.assert_array_equal([call.inputs["x"] for call in caught.value.calls], X[:3])
+    assert (caught.value.output, len(caught.value.verification.calls)) == ("y", 5)
+
+
+def test_a_nan_that_both_sides_give_is_a_match():
+    assert status(NAN_AT_FIRST, np.where(FIRST, np.nan, X)) == "passed"
+
+
+def test_without_a_tensor_to_compare_a_stub_is_partial_and_wrong_integers_fail():
+    stub = ArraySource(lambda x, _: x, SourceProperties(stubs={("main", "y"): "nms"}))
+    assert decide(stub, -X).notes[0].endswith("does not define its fused op")
+    assert status(stub, -X) == "partial"
+    assert status(ArraySource(lambda x, _: x.astype(int)), -X.astype(int), mode="int8") == "failed"
