@@ -51,6 +51,7 @@ def test_a_window_that_looks_ahead_answers_late():
     model = network((None, 3), layers.Conv1D(4, 5, padding="same"), layers.Conv1D(2, 3))
     stream = assert_streams(model, normal(1, 20, 3))
     assert [*stream.warm_up.values(), *stream.delay.values()] == [4, 2]
+    assert stream.history == (5 - 1) + (3 - 1)
 
 
 def test_two_dimensions_keep_their_other_padding():
@@ -168,6 +169,20 @@ def test_what_depends_on_the_whole_signal_is_refused(tmp_path, function, message
         convert(signal_model(tmp_path, function, (1, None, 3)), verify=False)
 
 
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda y: tf.pad(y, [[0, 0], [1, 0], [0, 0]]), "starts with padding"),
+        (lambda y: y[:, -3:], "StridedSlice .* has no streaming rule"),
+        (lambda y: y[:, :6] + y[:, ::2], "sequences of different lengths"),
+    ],
+)
+def test_steps_that_would_not_line_up_with_the_models_are_refused(tmp_path, function, message):
+    model = signal_model(tmp_path, lambda x: function(tf.cumsum(x, 1)), (1, 12, 3))
+    with pytest.raises(prelite.PreliteError, match=message):
+        convert(model, verify=False)
+
+
 def test_keras_2_normalizes_with_an_op_of_several_results():
     k = tf_keras.layers
     stack = [k.Conv2D(4, 3), k.BatchNormalization(), k.Dense(3, "gelu")]
@@ -196,7 +211,9 @@ def test_a_spectrogram_streams_from_raw_audio(tmp_path, steps, frame, hop):
 def test_a_head_answers_for_the_latest_window(head):
     stack = layers.Conv2D(4, (4, 3), (2, 1), activation="relu"), layers.DepthwiseConv2D(3)
     model, signal = network((21, 8, 1), *stack, head(), layers.Dense(3)), normal(1, 46, 8, 1)
-    outputs = feed(convert(model)[0].content, signal, [2])
+    result, stream = convert(model)
+    assert stream.history == 21 - 2  # The window, less the steps of the latest chunk.
+    outputs = feed(result.content, signal, [2])
     want = [model(signal[:, end - 21 : end]) for end in (42, 44, 46)]
     np.testing.assert_allclose(outputs[-3:], want, atol=1e-4)
 
