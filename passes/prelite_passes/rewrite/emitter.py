@@ -3,7 +3,7 @@
 A fault raises `TypeError` on the line that wrote it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,7 +32,7 @@ from prelite_passes.ir.graph import argument
 from prelite_passes.ir.names import Names
 from prelite_passes.ir.op_check import find_fault
 from prelite_passes.ir.types import BOOL, FLOAT32, INT32, STRING
-from prelite_passes.ops.facts import Fact, Joiner, as_dims
+from prelite_passes.ops.facts import MAX_ELEMENTS, Fact, Joiner, as_dims
 from prelite_passes.rewrite.expr import Expr
 
 Operand = Any
@@ -49,6 +49,8 @@ class Scope:
     builder: Builder
     outer: "Scope | None" = None
     captures: dict[Value, Value] = field(default_factory=dict)
+    constants: dict[Hashable, Expr] = field(default_factory=dict)
+    """Each small constant is made once, since an unrolled loop asks for it in every step."""
 
 
 class Emitter:
@@ -103,7 +105,12 @@ class Emitter:
             return self.wrap(operand)
         if (own := _dtype_in(operand)) is not None:
             return self.op("Pack", *(self.expr(each, own) for each in operand), axis=0)
-        return self.from_tensor(Tensor.of(_array(operand, dtype)))
+        array, constants = _array(operand, dtype), self._scope.constants
+        if array.size > MAX_ELEMENTS or array.dtype.hasobject:
+            return self.from_tensor(Tensor.of(array))
+        if (key := (array.dtype, array.shape, array.tobytes())) not in constants:
+            constants[key] = self.from_tensor(Tensor.of(array))
+        return constants[key]
 
     def from_tensor(self, tensor: Tensor) -> Expr:
         value = self._scope.builder.constant(tensor)
