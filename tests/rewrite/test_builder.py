@@ -58,3 +58,24 @@ def test_nodes_are_added_at_the_end_of_a_function():
         return b.call(FunctionRef(function.name), [x], function.body.results)[0]
 
     np.testing.assert_array_equal(with_sine_replaced(build), np.maximum(X + 1, 0) + 2)
+
+
+def test_a_stated_type_opens_a_size_for_a_loop():
+    def build(b, x):
+        start = b.with_type(np.ones((1, 3), np.float32), Type(FLOAT32, (None, 3)))
+        (total,) = b.repeat(2, lambda step, total: [total + x], start)
+        assert total.shape == (None, 3)
+        return b.slice(total, -1, 1, 2)
+
+    np.testing.assert_array_equal(with_sine_replaced(build), 1 + 2 * X[:, 1:])
+
+
+def test_only_equal_constants_of_one_block_are_shared():
+    def build(b, x):
+        assert b.expr([0, 1]) is b.expr([0, 1])
+        # All three have the same bytes.
+        zeros = [b.expr(each) for each in (0, [0], 0.0)]
+        assert len({each.value.type for each in zeros}) == 3
+        return b.repeat(1, lambda step, total: [total * 2.0], b.wrap(x) * 2.0)[0] * 2.0
+
+    np.testing.assert_array_equal(with_sine_replaced(build), 8 * X)

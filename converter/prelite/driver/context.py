@@ -16,11 +16,12 @@ from prelite_passes.ir import (
     Array,
     Attributes,
     Block,
-    Builder,
     DType,
     Function,
+    FunctionRef,
     Module,
     Node,
+    NodeList,
     Result,
     Shape,
     ShapeAttr,
@@ -44,51 +45,51 @@ class WorkerTensorFlow:
     def infer_shapes(
         self, node: Node, shapes: Sequence[Shape], constants: Sequence[Array | None]
     ) -> list[Shape] | None:
-        builder = Builder(Names([_SUBJECT]))
+        made = NodeList(Names([_SUBJECT]))
         inputs = [
-            _placeholder(builder, value.type.with_shape(shape))
+            _placeholder(made, value.type.with_shape(shape))
             if constant is None
-            else builder.value(constant)
+            else made.constant(constant)
             for value, shape, constant in zip(node.inputs, shapes, constants, strict=True)
         ]
-        builder.nodes.append(_alone(node, inputs))
+        made.nodes.append(_alone(node, inputs))
         try:
-            return kernels.infer_shapes(_graph(builder, Module()), _SUBJECT)
+            return kernels.infer_shapes(_graph(made, Module()), _SUBJECT)
         except JobError:
             return None
 
     def evaluate(self, node: Node, inputs: Sequence[Array]) -> list[Array] | None:
         if node.op not in schema.op_defs() or named_functions(node.attrs) or action(node, OPS):
             return None
-        builder = Builder(Names([_SUBJECT]))
-        builder.nodes.append(_alone(node, [builder.value(array) for array in inputs]))
-        results = _run(builder, Module(), [{}])
+        made = NodeList(Names([_SUBJECT]))
+        made.nodes.append(_alone(node, [made.constant(array) for array in inputs]))
+        results = _run(made, Module(), [{}])
         return None if results is None else list(results[0])
 
     def run(
         self, module: Module, function: Function, calls: Sequence[Sequence[Array]]
     ) -> list[list[Array]] | None:
-        builder = Builder(Names([_SUBJECT]))
-        inputs = [_placeholder(builder, Type(DType.of(array))) for array in calls[0]]
-        builder.call(function, inputs)
-        builder.nodes[-1].name = _SUBJECT
+        made = NodeList(Names([_SUBJECT]))
+        inputs = [_placeholder(made, Type(DType.of(array))) for array in calls[0]]
+        types = [result.type for result in function.results]
+        made.node("PartitionedCall", inputs, types, f=FunctionRef(function.name)).name = _SUBJECT
         library = _library(module, function)
         if any(action(node, OPS) for each in library.functions for node in walk(each)):
             return None
         names = [f"{value.node.name}:0" for value in inputs]
         feeds = [dict(zip(names, arrays, strict=True)) for arrays in calls]
-        return _run(builder, library, feeds)
+        return _run(made, library, feeds)
 
     def gradient(self, module: Module, function: Function) -> list[Function]:
         library = _library(module, function)
         forward = library.functions[function.name]
         library.functions.remove(forward)
         names = Names(node.name for node in forward.body.nodes)
-        builder = Builder(names)
-        inputs = [_placeholder(builder, value.type) for value in forward.arguments]
-        upstream = [_placeholder(builder, result.type) for result in forward.results]
+        made = NodeList(names)
+        inputs = [_placeholder(made, value.type) for value in forward.arguments]
+        upstream = [_placeholder(made, result.type) for result in forward.results]
         cloner = Cloner(dict(zip(forward.arguments, inputs, strict=True)))
-        library.graph.body.nodes = [*builder.nodes, *cloner.clone_nodes(forward.body.nodes)]
+        library.graph.body.nodes = [*made.nodes, *cloner.clone_nodes(forward.body.nodes)]
         outputs = [cloner.values[value] for value in forward.body.results]
         ends = ([*map(tensor_name, values)] for values in (inputs, outputs, upstream))
         content, found = gradients.derive(to_binary(write_graph(library)), *ends)
@@ -120,8 +121,8 @@ def _library(module: Module, function: Function) -> Module:
     return library
 
 
-def _placeholder(builder: Builder, type: Type) -> Value:
-    return builder.node("Placeholder", (), [type], shape=ShapeAttr(type.shape)).output
+def _placeholder(made: NodeList, type: Type) -> Value:
+    return made.node("Placeholder", (), [type], shape=ShapeAttr(type.shape)).output
 
 
 def _alone(node: Node, inputs: Sequence[Value]) -> Node:
@@ -130,16 +131,16 @@ def _alone(node: Node, inputs: Sequence[Value]) -> Node:
     return Node(node.op, _SUBJECT, inputs, [value.type for value in node.outputs], attrs)
 
 
-def _graph(builder: Builder, module: Module) -> bytes:
-    module.graph.body.nodes = builder.nodes
+def _graph(made: NodeList, module: Module) -> bytes:
+    module.graph.body.nodes = made.nodes
     return to_binary(write_graph(module))
 
 
 def _run(
-    builder: Builder, module: Module, calls: Sequence[dict[str, Array]]
+    made: NodeList, module: Module, calls: Sequence[dict[str, Array]]
 ) -> list[list[Array]] | None:
     try:
-        return kernels.run(_graph(builder, module), _SUBJECT, calls)
+        return kernels.run(_graph(made, module), _SUBJECT, calls)
     except JobError:
         return None
 

@@ -144,8 +144,8 @@ def _pin_element_shapes(analysis: Analysis) -> None:
                 continue
             if (pinned := refine_shape(declared, shape)) != declared and pinned is not None:
                 sizes = [-1 if size is None else size for size in pinned]
-                builder = rewriters[function].before(node)
-                node.inputs[position] = builder.value(np.array(sizes, given.dtype))
+                made = rewriters[function].before(node)
+                node.inputs[position] = made.constant(np.array(sizes, given.dtype))
                 node.inputs[position].node.wait_for(operand.node.controls)
     for rewriter in rewriters.values():
         rewriter.apply()

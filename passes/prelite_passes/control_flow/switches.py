@@ -10,7 +10,7 @@ from prelite_passes.control_flow.extraction import (
     plain,
     within,
 )
-from prelite_passes.ir import Attributes, Builder, Function, FunctionRef, Node, Type, Value
+from prelite_passes.ir import Attributes, Function, FunctionRef, Node, NodeList, Type, Value
 from prelite_passes.ir.names import Names
 from prelite_passes.ir.opcodes import MERGES, SWITCHES
 from prelite_passes.ir.traversal import dependencies, in_execution_order
@@ -45,11 +45,11 @@ class Branches:
         body, names = self._function.body, Names(node.name for node in self._order)
         inside = {node for node in self._order if self._paths[node]}
         read = {value for node in self._order for value in node.inputs}.union(body.results)
-        groups, builder = self._groups(inside), Builder(names)
+        groups, made = self._groups(inside), NodeList(names)
         for merges in groups:
-            self._collapse(merges, inside, read, builder, extractor, finish)
+            self._collapse(merges, inside, read, made, extractor, finish)
         gone = inside | {node for node in self._order if node.op in SWITCHES}
-        body.nodes = [*(node for node in body.nodes if node not in gone), *builder.nodes]
+        body.nodes = [*(node for node in body.nodes if node not in gone), *made.nodes]
         for node in body.nodes:
             waited = (self._stand_ins(each) if each in gone else [each] for each in node.controls)
             node.controls = list(dict.fromkeys(each for some in waited for each in some))
@@ -111,7 +111,7 @@ class Branches:
         merges: Sequence[Node],
         inside: set[Node],
         read: set[Value],
-        builder: Builder,
+        made: NodeList,
         extractor: Extractor,
         finish: Callable[[Function], None],
     ) -> None:
@@ -143,7 +143,7 @@ class Branches:
         )
         node = Node(
             op,
-            builder.names.fresh(f"{base}/{op}"),
+            made.names.fresh(f"{base}/{op}"),
             [selector, *operands],
             [Type(plain(merge.output.type).dtype) for merge in merges],
             Attributes({"branches": targets} if is_case else attrs),
@@ -153,7 +153,7 @@ class Branches:
         awaited = [control for each in (*everything, *switches) for control in each.controls]
         awaited += [each.inputs[1].node for each in switches if each.inputs[1].node.controls]
         node.wait_for(each for each in awaited if each not in inside)
-        builder.nodes.append(node)
+        made.nodes.append(node)
         for merge, output in zip(merges, node.outputs, strict=True):
             if merge.outputs[1] in read:
                 raise MalformedError(merge, "is asked which input it took, which is not supported")

@@ -11,9 +11,9 @@ from prelite_passes.analysis.interfaces import INTERFACE_ATTRIBUTES, is_guarded
 from prelite_passes.functions.inline import standing_objection
 from prelite_passes.functions.instantiate import Instantiator
 from prelite_passes.ir import Function, FunctionRef, Module, Node, Rewriter, Tensor, Uses, walk
-from prelite_passes.ir.builder import Builder
 from prelite_passes.ir.calls import CallGraph, bindings, check_call, references, resolve
 from prelite_passes.ir.clone import clone_function
+from prelite_passes.ir.node_list import NodeList
 from prelite_passes.ir.opcodes import CALLS, DERIVED_ATTRIBUTES, FRAME_OPS
 from prelite_passes.ir.traversal import ancestors
 from prelite_passes.ops.effects import Effect
@@ -129,11 +129,11 @@ class _Specializer:
         copy.attrs = copy.attrs.without(*_OF_THE_ORIGINAL)
         body = copy.body
         with Rewriter(module, copy) as rewriter:
-            builder = Builder(rewriter.names)
+            made = NodeList(rewriter.names)
             for position, tensor in constants.items():
                 value = body.arguments[position]
-                rewriter.substitute(value.node, [builder.constant(tensor)], [])
-            body.nodes[:0] = builder.nodes
+                rewriter.substitute(value.node, [made.constant(tensor)], [])
+            body.nodes[:0] = made.nodes
         body.arguments = [v for at, v in enumerate(body.arguments) if at not in constants]
         body.results = [body.results[position] for position in kept]
         copy.results = [copy.results[position] for position in kept]

@@ -31,7 +31,7 @@ from prelite_passes.ir import (
     ShapeAttr,
     Type,
     Value,
-    build_function,
+    add_function,
     walk,
 )
 from prelite_passes.ir.calls import CallGraph
@@ -167,18 +167,18 @@ class FuseMapFilter(_FuseStages):
 
         def picking(name: str, part: slice) -> FunctionRef:
             # tf.data does not even call a function that only returns arguments.
-            picker = build_function(module, name, types, lambda _, values: values[part])
+            picker = add_function(module, name, types, lambda _, values: values[part])
             picker.body.ordered = function.body.ordered
             return FunctionRef(picker.name)
 
-        builder, dataset = rewriter.before(last), [last.output.type]
-        mapped = builder.node(head.node.op, head.node.inputs[:1], dataset)
+        made, dataset = rewriter.before(last), [last.output.type]
+        mapped = made.node(head.node.op, head.node.inputs[:1], dataset)
         mapped.attrs = head.node.attrs.without("name")
         mapped.attrs.update(flagged)
         mapped.controls, last.controls = last.controls, ()
         _retarget(mapped, function, _captured(fusion), head.parallelism)
         flag = picking("read_flag", slice(-1, None))
-        kept = builder.node(FILTER, mapped.outputs, dataset, predicate=flag, **flagged)
+        kept = made.node(FILTER, mapped.outputs, dataset, predicate=flag, **flagged)
         kept.attrs["Targuments"] = ()
         last.op, last.inputs, last.origin = SERIAL_MAP, [kept.output], None
         drop = picking("drop_flag", slice(-1))

@@ -9,15 +9,16 @@ from prelite_passes.fusion.signatures import Ends
 from prelite_passes.ir import (
     Attributes,
     Block,
-    Builder,
     Function,
     Module,
     Node,
+    NodeList,
     Result,
     Type,
     Value,
     walk,
 )
+from prelite_passes.ir.builder import Builder  # noqa: TID251
 from prelite_passes.ir.clone import Cloner, clone_function
 from prelite_passes.ir.graph import ARGUMENT
 from prelite_passes.ir.names import Names
@@ -84,9 +85,9 @@ class Fusion:
         self.first.results = self.inline(start, [*start.arguments, *captured])
         self._types.update(zip(self.first.results, Ends.of(first).results, strict=True))
 
-    def builder(self) -> Builder:
+    def builder(self) -> NodeList:
         """For a strategy's own nodes, which it then passes to `add`."""
-        return Builder(self._names)
+        return Builder(self._names)  # Released strategies may call its further methods.
 
     def append(self, second: Function, keys: Sequence[Hashable], strategy: Strategy) -> None:
         first = self.first

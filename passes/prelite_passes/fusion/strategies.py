@@ -14,7 +14,7 @@ from prelite_passes.fusion.signatures import (
     predicate_misfit,
     signature_misfit,
 )
-from prelite_passes.ir import Function, FunctionRef, Module, Value, build_function
+from prelite_passes.ir import Function, FunctionRef, Module, Value, add_function
 from prelite_passes.ir.definitions import OpRegistry
 from prelite_passes.ops.effects import Effect
 
@@ -23,11 +23,11 @@ def _only_if_true(fusion: Fusion, second: Side, operands: Sequence[Value]) -> li
     # A longer conjunction is a row of these, so its depth of calls stays at one.
     function = second.function
     arguments, results = Ends.of(function)
-    otherwise = build_function(
+    otherwise = add_function(
         fusion.module,
         f"{function.name}_skipped",
         arguments,
-        lambda builder, _: [builder.value(np.array(False))],
+        lambda made, _: [made.constant(np.array(False))],
         results,
     )
     otherwise.body.ordered = second.ordered

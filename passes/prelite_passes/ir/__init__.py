@@ -8,9 +8,10 @@ from prelite_passes.ir.attributes import (
     ShapeAttr,
     Tensor,
 )
-from prelite_passes.ir.builder import Builder, build_function
+from prelite_passes.ir.builder import Builder, build_function  # noqa: TID251
 from prelite_passes.ir.graph import Block, Location, Node, Value
 from prelite_passes.ir.module import Function, Module, Result, Signature
+from prelite_passes.ir.node_list import NodeList, add_function
 from prelite_passes.ir.rewriter import Rewriter
 from prelite_passes.ir.traversal import Uses, walk
 from prelite_passes.ir.types import AttrRef, DType, Shape, Type
@@ -27,6 +28,7 @@ __all__ = [
     "Location",
     "Module",
     "Node",
+    "NodeList",
     "Opaque",
     "Result",
     "Rewriter",
@@ -37,6 +39,7 @@ __all__ = [
     "Type",
     "Uses",
     "Value",
+    "add_function",
     "build_function",
     "walk",
 ]

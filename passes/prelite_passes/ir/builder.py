@@ -1,43 +1,28 @@
-"""Making nodes and functions.
+"""The untyped builder, which is kept only for passes that were written against a release.
 
-A node is given its result types, not the attributes that repeat them (`T`, `N`, `Tin`): the
-writers derive those.
+prelite itself calls none of this. It writes computations with `rewrite.builder.Builder`, and
+single nodes with `NodeList`.
 """
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from prelite_passes.ir.attributes import Array, Attributes, FunctionRef, ShapeAttr, Tensor
-from prelite_passes.ir.graph import Block, Location, Node, Value, argument
+from prelite_passes.ir.attributes import Array, FunctionRef, ShapeAttr
+from prelite_passes.ir.graph import Node, Value
 from prelite_passes.ir.lazy_numpy import np
-from prelite_passes.ir.module import Function, Module, Result
-from prelite_passes.ir.names import Names
+from prelite_passes.ir.module import Function, Module
+from prelite_passes.ir.node_list import NodeList, add_function
 from prelite_passes.ir.types import BOOL, INT32, DType, Shape, Type
 
 Operand = Value | Array | float | Sequence[float]
 """A value, or a constant to make. Python integers become int32, and other numbers float32."""
 
 
-class Builder:
-    """Collects new nodes in `nodes`, named under `prefix`."""
-
-    def __init__(
-        self, names: Names, prefix: str = "", device: str = "", location: Location | None = None
-    ) -> None:
-        self.nodes: list[Node] = []
-        self.names = names
-        self.prefix = f"{prefix}/" if prefix else ""
-        self.device = device
-        self._location = location
-
+class Builder(NodeList):
     def node(
         self, op: str, inputs: Iterable[Operand], types: Iterable[Type], /, **attrs: Any
     ) -> Node:
-        values = [self.value(operand) for operand in inputs]
-        name = self.names.fresh(self.prefix + op)
-        node = Node(op, name, values, types, Attributes(attrs), self.device, None, self._location)
-        self.nodes.append(node)
-        return node
+        return super().node(op, map(self.value, inputs), types, **attrs)
 
     def op(
         self,
@@ -66,13 +51,7 @@ class Builder:
         if not isinstance(operand, np.ndarray):
             is_whole = not np.size(operand) or np.asarray(operand).dtype.kind != "f"
             operand = np.array(operand, np.int32 if is_whole else np.float32)
-        return self.constant(Tensor.of(operand))
-
-    def constant(self, tensor: Tensor) -> Value:
-        return self.node("Const", (), [Type(tensor.dtype, tensor.shape)], value=tensor).output
-
-    def identity(self, value: Value) -> Value:
-        return self.node("Identity", [value], [value.type]).output
+        return self.constant(operand)
 
     def vector(self, elements: Sequence[Value | int]) -> Value:
         """An int32 vector of scalars."""
@@ -134,14 +113,10 @@ def build_function(
     result_types: Sequence[Type] | None = None,
 ) -> Function:
     """Add a function, under a fresh name, whose body `make_results` builds from its arguments."""
-    arguments = [argument(f"arg{position}", type) for position, type in enumerate(types)]
-    builder = Builder(Names(value.node.name for value in arguments))
-    values = list(make_results(builder, list(arguments)))
-    declared = result_types or [value.type for value in values]
-    return module.functions.add(
-        Function(
-            module.functions.fresh_name(name),
-            [Block(arguments, builder.nodes, values)],
-            [Result(f"result{position}", type) for position, type in enumerate(declared)],
-        )
-    )
+
+    def make(made: NodeList, arguments: list[Value]) -> Sequence[Value]:
+        builder = Builder(made.names)
+        builder.nodes = made.nodes
+        return make_results(builder, arguments)
+
+    return add_function(module, name, types, make, result_types)

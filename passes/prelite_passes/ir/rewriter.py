@@ -6,10 +6,11 @@ from typing import Self
 
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir.attributes import Attributes
-from prelite_passes.ir.builder import Builder
+from prelite_passes.ir.builder import Builder  # noqa: TID251
 from prelite_passes.ir.graph import ARGUMENT, Block, Node, Value
 from prelite_passes.ir.module import Function, Module
 from prelite_passes.ir.names import Names
+from prelite_passes.ir.node_list import NodeList
 from prelite_passes.ir.opcodes import FRAME_OPS, SWITCHES
 from prelite_passes.ir.traversal import nested_blocks, sinks, walk
 
@@ -20,7 +21,7 @@ class Rewriter:
     def __init__(self, module: Module, function: Function) -> None:
         self._function = function
         self._anchors = module.anchors
-        self._builders: dict[Node, Builder] = {}
+        self._inserted: dict[Node, NodeList] = {}
         self._ties: dict[Node, list[Node]] = {}
         self._values: dict[Value, Value] = {}
         self._stand_ins: dict[Node, Sequence[Node]] = {}
@@ -43,11 +44,12 @@ class Rewriter:
         """Whether the function uses TensorFlow 1 control flow."""
         return any(node.op in FRAME_OPS for node in walk(self._function))
 
-    def before(self, node: Node) -> Builder:
-        """A builder whose nodes go in just ahead of `node`."""
-        if node not in self._builders:
-            self._builders[node] = Builder(self.names, node.name, node.device, node.location)
-        return self._builders[node]
+    def before(self, node: Node) -> NodeList:
+        """The nodes that go in just ahead of `node`."""
+        if node not in self._inserted:
+            # Released passes may call the methods of the untyped builder on it.
+            self._inserted[node] = Builder(self.names, node.name, node.device, node.location)
+        return self._inserted[node]
 
     def redirect(self, old: Value, new: Value) -> None:
         """Make every reader of `old`, new nodes too, read `new`."""
@@ -55,12 +57,12 @@ class Rewriter:
 
     def replace(self, node: Node, values: Sequence[Value]) -> None:
         """Put what was built before `node` in its place, under its control dependencies."""
-        builder = self.before(node)
+        made = self.before(node)
         if gates := self.gates(node):
-            made = set(builder.nodes)
-            values = [v if v.node in made else builder.identity(v) for v in values]
-            gate(builder.nodes, gates)
-        stand_ins = sinks(Block(nodes=builder.nodes)) or [value.node for value in node.inputs]
+            new = set(made.nodes)
+            values = [v if v.node in new else made.identity(v) for v in values]
+            gate(made.nodes, gates)
+        stand_ins = sinks(Block(nodes=made.nodes)) or [value.node for value in node.inputs]
         self.substitute(node, values, stand_ins)
 
     def gates(self, node: Node) -> list[Node]:
@@ -68,9 +70,9 @@ class Rewriter:
         if not self.has_frames:
             return list(node.controls)
         # An operand ties a node to a loop's frame, or to one side of a Switch.
-        builder = Builder(self.names, node.name, node.device, node.location)
-        values = [builder.identity(v) if v.node.op in SWITCHES else v for v in node.inputs]
-        self._ties[node] = builder.nodes
+        made = NodeList(self.names, node.name, node.device, node.location)
+        values = [made.identity(v) if v.node.op in SWITCHES else v for v in node.inputs]
+        self._ties[node] = made.nodes
         return [*node.controls, *(value.node for value in values if value.node.op != ARGUMENT)]
 
     def substitute(self, node: Node, values: Sequence[Value], stand_ins: Sequence[Node]) -> None:
@@ -90,15 +92,15 @@ class Rewriter:
         node.controls = [n for n in stand_ins if n not in known and n.op != ARGUMENT]
 
     def apply(self) -> None:
-        builders, removed = self._builders, self._stand_ins
-        if not (builders or removed or self._values):
+        inserted, removed = self._inserted, self._stand_ins
+        if not (inserted or removed or self._values):
             return
         for block in nested_blocks(self._function.blocks):
             nodes: list[Node] = []
             pending = block.nodes[::-1]
             while pending:  # A new node may have been replaced in its turn.
-                if (node := pending.pop()) in builders:
-                    pending += [node, *builders.pop(node).nodes[::-1], *self._ties.get(node, ())]
+                if (node := pending.pop()) in inserted:
+                    pending += [node, *inserted.pop(node).nodes[::-1], *self._ties.get(node, ())]
                 elif node not in removed:
                     nodes.append(node)
             block.nodes = nodes

@@ -27,11 +27,19 @@ from typing import Any, Self
 import numpy as np
 
 from prelite_passes.analysis.inference import Analysis
-from prelite_passes.ir import AttrRef, Block, DType, Function, Node, Result, Rewriter, Type
-from prelite_passes.ir import builder as plain
+from prelite_passes.ir import (
+    AttrRef,
+    DType,
+    Function,
+    Node,
+    NodeList,
+    Rewriter,
+    Type,
+    Value,
+    add_function,
+)
 from prelite_passes.ir.definitions import OpRegistry
 from prelite_passes.ir.derived import missing_attributes
-from prelite_passes.ir.graph import argument
 from prelite_passes.ir.names import Names
 from prelite_passes.ir.types import INT32
 from prelite_passes.ops.facts import Fact, as_dims
@@ -60,7 +68,7 @@ class Builder(Emitter):
         self,
         node: Node | None,
         target: Target,
-        builder: plain.Builder,
+        builder: NodeList,
         analysis: Analysis,
         ops: OpRegistry,
     ) -> None:
@@ -81,9 +89,9 @@ class Builder(Emitter):
         cls, function: Function, analysis: Analysis, names: Names | None = None
     ) -> Iterator[Self]:
         """Its nodes go in at the end. While a rewriter edits the function, give its `names`."""
-        nodes = plain.Builder(names or Rewriter(analysis.module, function).names)
-        yield cls._for_pass(nodes, analysis)
-        function.body.nodes += nodes.nodes
+        made = NodeList(names or Rewriter(analysis.module, function).names)
+        yield cls._for_pass(made, analysis)
+        function.body.nodes += made.nodes
 
     @classmethod
     def function(
@@ -95,23 +103,21 @@ class Builder(Emitter):
         result_types: Sequence[Type] | None = None,
     ) -> Function:
         """Add a function under a fresh name. `body` takes a builder, and then the arguments."""
-        arguments = [argument(f"arg{position}", type) for position, type in enumerate(types)]
-        for value in arguments:
-            analysis.assume(value, analysis[value])  # An open size keeps one symbol from now on.
-        nodes = plain.Builder(Names(value.node.name for value in arguments))
-        b = cls._for_pass(nodes, analysis)
-        values = [b.expr(each).value for each in body(b, *map(b.wrap, arguments))]
-        declared = result_types or [value.type for value in values]
-        results = [Result(f"result{position}", type) for position, type in enumerate(declared)]
-        effects = list(filter(analysis.effects.of, nodes.nodes))
-        library = analysis.module.functions
-        block = Block(arguments, nodes.nodes, values, effects)
-        return library.add(Function(library.fresh_name(name), [block], results))
+
+        def make(made: NodeList, arguments: list[Value]) -> list[Value]:
+            for value in arguments:
+                analysis.assume(value, analysis[value])  # An open size keeps one symbol throughout.
+            b = cls._for_pass(made, analysis)
+            return [b.expr(each).value for each in body(b, *map(b.wrap, arguments))]
+
+        function = add_function(analysis.module, name, types, make, result_types)
+        function.body.control_results = list(filter(analysis.effects.of, function.body.nodes))
+        return function
 
     @classmethod
-    def _for_pass(cls, nodes: plain.Builder, analysis: Analysis, node: Node | None = None) -> Self:
+    def _for_pass(cls, made: NodeList, analysis: Analysis, node: Node | None = None) -> Self:
         """A pass cannot decline as a rule can, so its new functions join the module at once."""
-        builder = cls(node, DEFAULT_TARGET, nodes, analysis, analysis.ops)
+        builder = cls(node, DEFAULT_TARGET, made, analysis, analysis.ops)
         builder._add_function = analysis.module.functions.add
         return builder
 
@@ -124,8 +130,8 @@ class Builder(Emitter):
 
     def fresh_name(self, base: str) -> str:
         """For a new node that is not to be named after its op."""
-        nodes = self._scope.builder
-        return nodes.names.fresh(nodes.prefix + base)
+        made = self._scope.made
+        return made.names.fresh(made.prefix + base)
 
     def final(self, op: str, /, *operands: Operand, **attrs: Any) -> list[Expr]:
         """As `results`, for a node that is just what the runtime needs. No rule will touch it."""

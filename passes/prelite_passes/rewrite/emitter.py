@@ -14,11 +14,11 @@ from prelite_passes.ir import (
     Array,
     AttrRef,
     Block,
-    Builder,
     DType,
     Function,
     FunctionRef,
     Node,
+    NodeList,
     Result,
     Shape,
     ShapeAttr,
@@ -46,7 +46,7 @@ _FITS = {"b": "b", "i": "iufc", "u": "iufc", "f": "fc", "c": "c", "S": "O", "O":
 class Scope:
     """The block under construction. What it reads from an outer one becomes an argument."""
 
-    builder: Builder
+    made: NodeList
     outer: "Scope | None" = None
     captures: dict[Value, Value] = field(default_factory=dict)
     constants: dict[Hashable, Expr] = field(default_factory=dict)
@@ -54,13 +54,13 @@ class Scope:
 
 
 class Emitter:
-    def __init__(self, builder: Builder, analysis: Analysis, ops: OpRegistry) -> None:
+    def __init__(self, made: NodeList, analysis: Analysis, ops: OpRegistry) -> None:
         self.analysis = analysis
         self.functions: list[Function] = []
         """The bodies of new loops and branches, which are in no library yet."""
         self._add_function: Callable[[Function], object] = self.functions.append
         self._ops = ops
-        self._scope = self._outermost = Scope(builder)
+        self._scope = self._outermost = Scope(made)
 
     def wrap(self, value: Value) -> Expr:
         """A value of the function that is being edited. A new loop's body may read it too."""
@@ -78,7 +78,7 @@ class Emitter:
         attrs = {key: tuple(v) if isinstance(v, list) else v for key, v in attrs.items()}
         dtypes = _operand_types(definition, operands, attrs)
         inputs = [self._local(self.expr(*pair)) for pair in zip(operands, dtypes, strict=True)]
-        node = self._scope.builder.node(op, inputs, (), **attrs)
+        node = self._scope.made.node(op, inputs, (), **attrs)
         types = definition.output_types(missing_attributes(node, _inputs_of(definition)) | attrs)
         if types is None or any(type.dtype is None for type in types):
             raise TypeError(f"{op}: an attribute that gives its results is missing")
@@ -93,7 +93,7 @@ class Emitter:
     ) -> list[Expr]:
         """A node with given result types: one of prelite's own ops, or a copy of another node."""
         inputs = [self._local(self.expr(each)) for each in operands]
-        node = self._scope.builder.node(op, inputs, types, **attrs)
+        node = self._scope.made.node(op, inputs, types, **attrs)
         self.analysis.add(node)
         return self._in_scope(node.outputs)
 
@@ -113,7 +113,7 @@ class Emitter:
         return constants[key]
 
     def from_tensor(self, tensor: Tensor) -> Expr:
-        value = self._scope.builder.constant(tensor)
+        value = self._scope.made.constant(tensor)
         self.analysis.add(value.node)
         return Expr(self, self._scope, value)
 
@@ -138,7 +138,7 @@ class Emitter:
                 raise TypeError(f"a loop turns {before.type} into {after.type}")
         step[1].results += step[1].arguments[len(first) :]
         types = [value.type for value in step[1].arguments]
-        node = self._scope.builder.node(
+        node = self._scope.made.node(
             "StatelessWhile",
             [*map(self._local, first), *captured],
             types,
@@ -165,7 +165,7 @@ class Emitter:
             for a, b in zip(first.results, second.results, strict=True)
         ]
         types = [Type(v.type.dtype, f.shape) for v, f in zip(first.results, facts, strict=True)]
-        node = self._scope.builder.node(
+        node = self._scope.made.node(
             "If" if first.control_results or second.control_results else "StatelessIf",
             [self._local(test), *captured],
             types,
@@ -183,17 +183,17 @@ class Emitter:
         op = "PartitionedCall" if is_pure else "StatefulPartitionedCall"
         types = [Type(value.type.dtype) for value in like]
         inputs = [self._local(self.expr(each)) for each in operands]
-        node = self._scope.builder.node(op, inputs, types, f=target)
+        node = self._scope.made.node(op, inputs, types, f=target)
         return self._with_facts(node, [Fact(self.analysis[value].dims) for value in like])
 
     def _block(
         self, make: Callable[..., Sequence[Operand]], like: Sequence[Expr], facts: Sequence[Fact]
     ) -> tuple[Scope, Block]:
-        scope = self._scope = Scope(Builder(Names()), self._scope)
+        scope = self._scope = Scope(NodeList(Names()), self._scope)
         arguments = [self._argument(scope, x.dtype, f) for x, f in zip(like, facts, strict=True)]
         results = [self._local(self.expr(each)) for each in make(*self._in_scope(arguments))]
         self._scope = scope.outer or scope
-        nodes = scope.builder.nodes
+        nodes = scope.made.nodes
         effects = [node for node in nodes if (d := self._ops.get(node.op)) and d.is_stateful]
         return scope, Block(arguments, nodes, results, effects)
 
@@ -205,7 +205,7 @@ class Emitter:
         return captured
 
     def _argument(self, scope: Scope, dtype: Any, fact: Fact) -> Value:
-        value = argument(scope.builder.names.fresh("arg"), Type(dtype))
+        value = argument(scope.made.names.fresh("arg"), Type(dtype))
         self.analysis.assume(value, fact)
         return value
 

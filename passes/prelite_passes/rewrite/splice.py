@@ -26,7 +26,7 @@ class Splicer:
         `ordered` tells the kind of block that `node` is in. In an unordered one, `fenced` keeps
         what a call guarantees: it starts after all of its operands, and ends after all its effects.
         """
-        builder = self._rewriter.before(node)
+        made = self._rewriter.before(node)
         if body not in self._orders:
             self._orders[body] = in_execution_order(body)
         cloner = Cloner(dict(zip(body.arguments, operands, strict=True)))
@@ -37,21 +37,21 @@ class Splicer:
         if body.ordered and not ordered:
             chain_effects(copies, self._effects)
         if ordered or not fenced:
-            builder.nodes += copies
+            made.nodes += copies
             self._rewriter.replace(node, results)
             return copies
-        ready = [builder.identity(v) if v.node.op in SWITCHES else v for v in node.inputs]
+        ready = [made.identity(v) if v.node.op in SWITCHES else v for v in node.inputs]
         start = list(dict.fromkeys([*node.controls, *(v.node for v in ready)]))
         start = self._joined(node, [each for each in start if each.op != ARGUMENT])
         gate(copies, start)
-        builder.nodes += copies
+        made.nodes += copies
         required = {cloner.nodes.get(each) for each in body.control_results}
         effects = [c for c in copies if c in required or self._effects.of(c) != Effect.NONE]
         end = self._joined(node, effects or start)
         copied = set(copies)
         for position, value in enumerate(results):
             if effects or (end and value.node not in copied):
-                results[position] = builder.identity(value)
+                results[position] = made.identity(value)
                 results[position].node.wait_for(end)
         self._rewriter.substitute(node, results, end)
         return copies

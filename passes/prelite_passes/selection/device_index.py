@@ -52,7 +52,7 @@ def _resolve(
         if position == in_place:
             continue
         if position not in constants:
-            constants[position] = rewriter.before(index).value(position)
+            constants[position] = rewriter.before(index).constant(np.array(position, np.int32))
             constants[position].node.wait_for(index.controls)
         if any(value.node.controls for value in chains[case][:-1]):
             case.wait_for([case.inputs[0].node])

@@ -21,11 +21,11 @@ from prelite_passes.analysis.variables import BOUND_VARIABLE
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import (
     Attributes,
-    Builder,
     Function,
     FunctionRef,
     Module,
     Node,
+    NodeList,
     Rewriter,
     ShapeAttr,
     Signature,
@@ -186,8 +186,8 @@ def _identity(name: str, values: dict[int, Value], waits: Sequence[Node]) -> Nod
 
 def _call_entries(module: Module, entries: Sequence[Function], source: Module) -> list[Node]:
     """Build a graph like a SavedModel's, with a call for each entry. Returns the initializers."""
-    builder = Builder(Names())
-    bound = _bound_values(module, source, builder)
+    made = NodeList(Names())
+    bound = _bound_values(module, source, made)
     declarations = [node for node in source.graph.body.nodes if node.op == INITIALIZER]
     starters = [name for node in declarations for name in named_functions(node.attrs)]
     starts: list[Node] = []
@@ -197,40 +197,38 @@ def _call_entries(module: Module, entries: Sequence[Function], source: Module) -
         operands = []
         for key, value in zip(_input_names(function), function.arguments, strict=True):
             if not isinstance(symbol := value.node.attrs.get(BOUND_VARIABLE), FunctionRef):
-                node = _placeholder(builder.names.fresh(valid_name(f"{name}_{key}")), value)
-                builder.nodes.append(node)
+                node = _placeholder(made.names.fresh(valid_name(f"{name}_{key}")), value)
+                made.nodes.append(node)
                 operands.append(inputs.setdefault(key, node.output))
             elif symbol.name in bound:
                 operands.append(bound[symbol.name])
             else:
                 raise PreliteError(f"undefined symbol '{symbol.name}'", function.where())
         types = [result.type for result in function.results]
-        call = builder.node(
-            "StatefulPartitionedCall", operands, types, f=FunctionRef(function.name)
-        )
-        call.name = builder.names.fresh(valid_name(name))
+        call = made.node("StatefulPartitionedCall", operands, types, f=FunctionRef(function.name))
+        call.name = made.names.fresh(valid_name(name))
         if function.name in starters:
             call.wait_for(starts[-1:])
             starts.append(call)
             continue
         outputs = dict(zip(_output_names(function), call.outputs, strict=True))
         module.signatures |= {each: Signature(inputs, outputs) for each in (name, *aliases)}
-    module.graph.body.nodes = builder.nodes
+    module.graph.body.nodes = made.nodes
     return starts
 
 
-def _bound_values(module: Module, source: Module, builder: Builder) -> dict[str, Value]:
+def _bound_values(module: Module, source: Module, made: NodeList) -> dict[str, Value]:
     bound = {}
     for node in source.graph.body.nodes:
         symbol = node.attrs.get("sym_name")
         if node.op == _ASSET:
-            bound[symbol] = builder.value(np.array(node.attrs["filename"].encode(), object))
+            bound[symbol] = made.constant(np.array(node.attrs["filename"].encode(), object))
         elif node.op == GLOBAL_TENSOR and isinstance(value := node.attrs.get("value"), Tensor):
-            name = builder.names.fresh(valid_name(symbol))
+            name = made.names.fresh(valid_name(symbol))
             module.variables[name] = checked_tensor(value, source.graph.where(node))
             attrs = {"dtype": value.dtype, "shape": ShapeAttr(value.shape), "shared_name": name}
-            builder.nodes.append(Node("VarHandleOp", name, (), [Type(RESOURCE)], Attributes(attrs)))
-            bound[symbol] = builder.nodes[-1].output
+            made.nodes.append(Node("VarHandleOp", name, (), [Type(RESOURCE)], Attributes(attrs)))
+            bound[symbol] = made.nodes[-1].output
     return bound
 
 
@@ -238,16 +236,16 @@ def with_init_node(graph: Graph) -> Module:
     """For a GraphDef, which has no checkpoint: a node `init` gives the variables their values."""
     module, nodes = graph.module, graph.module.graph.body.nodes
     if module.variables or graph.initializers:
-        builder = Builder(Names(node.name for node in nodes))
+        made = NodeList(Names(node.name for node in nodes))
         assignments = [
-            builder.node("AssignVariableOp", [node.output, builder.constant(value)], ())
+            made.node("AssignVariableOp", [node.output, made.constant(value)], ())
             for node in nodes
             if (value := module.variables.get(node.name))
         ]
         for node in ancestors(graph.initializers):
             if any(value.node.name in module.variables for value in node.inputs):
                 node.wait_for(assignments)
-        init = Node("NoOp", builder.names.fresh("init"))
+        init = Node("NoOp", made.names.fresh("init"))
         init.wait_for([*assignments, *graph.initializers])
-        nodes += [*builder.nodes, init]
+        nodes += [*made.nodes, init]
     return module

@@ -13,7 +13,7 @@ from prelite.formats.saved_model.serving import declare
 from prelite.formats.saved_model.writer import write_saved_model
 from prelite.workers.tensorflow import checkpoints
 from prelite_passes.errors import PreliteError
-from prelite_passes.ir import Builder, Module, Node, Type
+from prelite_passes.ir import Module, Node, NodeList, Type
 from prelite_passes.ir.names import Names
 
 
@@ -25,35 +25,36 @@ def package(module: Module, initializers: Sequence[Node], target: Path) -> None:
     for name in module.signatures:
         declare(replace(module, origin=SavedModelOrigin(target, proto, meta_graph)), name)
     nodes = module.graph.body.nodes
-    builder = Builder(Names(node.name for node in nodes), "saver")
+    made = NodeList(Names(node.name for node in nodes), "saver")
     if initializers:
-        (start := builder.node("NoOp", (), ())).wait_for(initializers)
+        (start := made.node("NoOp", (), ())).wait_for(initializers)
         meta_graph.signature_def[INIT_SIGNATURE].outputs[INIT_SIGNATURE].name = start.name
     with tempfile.TemporaryDirectory(prefix="prelite-") as folder:
         if module.variables:
-            prefix, restore = _restore(module, builder, Path(folder))
+            prefix, restore = _restore(module, made, Path(folder))
             saver = meta_graph.saver_def
             saver.filename_tensor_name = saver.save_tensor_name = f"{prefix.name}:0"
             saver.restore_op_name, saver.version = restore.name, saver.V2
-        nodes += builder.nodes
+        nodes += made.nodes
         origin = SavedModelOrigin(Path(folder), proto, meta_graph)
         write_saved_model(replace(module, origin=origin), target)
 
 
-def _restore(module: Module, builder: Builder, folder: Path) -> tuple[Node, Node]:
+def _restore(module: Module, made: NodeList, folder: Path) -> tuple[Node, Node]:
     """Write the checkpoint. Returns the node for its path, and the one that reads it back."""
     arrays = {name: tensor.array for name, tensor in module.variables.items()}
     if unreadable := [name for name, array in arrays.items() if array is None]:
         raise PreliteError(f"cannot store the variable '{unreadable[0]}': its type is unsupported")
     checkpoints.write(str(folder / "variables" / "variables"), arrays)
-    prefix = builder.value(np.array(b"", object))
+    prefix = made.constant(np.array(b"", object))
     keys = np.array([name.encode() for name in arrays], object)
     types = [Type(tensor.dtype) for tensor in module.variables.values()]
-    values = builder.node("RestoreV2", [prefix, keys, np.full(len(keys), b"", object)], types)
+    slices = np.full(len(keys), b"", object)
+    values = made.node("RestoreV2", [prefix, *map(made.constant, (keys, slices))], types)
     handles = {node.name: node for node in module.graph.body.nodes}
     assignments = [
-        builder.node("AssignVariableOp", [handles[name].output, value], ())
+        made.node("AssignVariableOp", [handles[name].output, value], ())
         for name, value in zip(arrays, values.outputs, strict=True)
     ]
-    (restore := builder.node("NoOp", (), ())).wait_for(assignments)
+    (restore := made.node("NoOp", (), ())).wait_for(assignments)
     return prefix.node, restore

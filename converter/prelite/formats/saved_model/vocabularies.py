@@ -53,7 +53,8 @@ def embed_vocabularies(module: Module, context: Context) -> None:
                 and asset.array is not None
             ):
                 columns = _columns(module, node, Path(os.fsdecode(asset.array.item())))
-                rewriter.before(node).node("LookupTableImportV2", [node.inputs[0], *columns], ())
+                made = rewriter.before(node)
+                made.node("LookupTableImportV2", [node.inputs[0], *map(made.constant, columns)], ())
                 rewriter.replace(node, [])
     if not has_objects:
         forget_assets(module)
