@@ -12,6 +12,7 @@ from prelite_passes.ir.builder import Builder, build_function  # noqa: TID251
 from prelite_passes.ir.graph import Block, Location, Node, Value
 from prelite_passes.ir.module import Function, Module, Result, Signature
 from prelite_passes.ir.node_list import NodeList, add_function
+from prelite_passes.ir.quantization import Quantization
 from prelite_passes.ir.rewriter import Rewriter
 from prelite_passes.ir.traversal import Uses, walk
 from prelite_passes.ir.types import AttrRef, DType, Shape, Type
@@ -30,6 +31,7 @@ __all__ = [
     "Node",
     "NodeList",
     "Opaque",
+    "Quantization",
     "Result",
     "Rewriter",
     "Shape",

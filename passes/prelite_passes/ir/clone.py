@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from prelite_passes.ir.graph import Block, Node, Value
-from prelite_passes.ir.module import Function
+from prelite_passes.ir.module import Function, Library, Module
 
 
 class Cloner:
@@ -62,13 +62,23 @@ class Cloner:
         self._unlinked, self._unlinked_blocks = [], []
 
 
-def clone_function(function: Function, name: str) -> Function:
+def clone_function(function: Function, name: str, cloner: Cloner | None = None) -> Function:
     """A private copy, not yet in any library."""
     return replace(
         function,
         name=name,
-        blocks=Cloner().clone_blocks(function.blocks),
+        blocks=(cloner or Cloner()).clone_blocks(function.blocks),
         results=[replace(result, attrs=result.attrs.copy()) for result in function.results],
         attrs=function.attrs.copy(),
         public=False,
     )
+
+
+def clone_module(module: Module) -> tuple[Module, Cloner]:
+    """A copy of a module that has only functions, and what each of its nodes and values became."""
+    cloner = Cloner()
+    functions = Library(
+        replace(clone_function(each, each.name, cloner), public=each.public)
+        for each in module.functions
+    )
+    return Module(clone_function(module.graph, ""), functions, origin=module.origin), cloner

@@ -1,4 +1,4 @@
-"""What TensorFlow's registry says about an op."""
+"""What TensorFlow's registry, or TFLite's schema, says about an op."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ class Port(NamedTuple):
 
     def expand(self, attrs: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[Type] | None:
         """The type of each value, or None if `attrs` leave their number open."""
-        dtype, _, _, number_attr, type_list_attr, _ = self.type
+        dtype, _, _, number_attr, type_list_attr, *_ = self.type
         if type_list_attr:
             dtypes = attrs.get(type_list_attr, defaults.get(type_list_attr))
             return [Type(each) for each in dtypes] if isinstance(dtypes, tuple) else None
@@ -45,6 +45,8 @@ class OpDefinition:
     defaults: Mapping[str, Any]
     is_stateful: bool
     attributes: Mapping[str, AttributeDefinition] = field(default_factory=dict)
+    optional: frozenset[str] = frozenset()
+    """The attributes that a node may lack even though they have no default."""
 
     def output_types(self, attrs: Mapping[str, Any]) -> list[Type] | None:
         """The type of each output, or None if `attrs` leave their number open."""

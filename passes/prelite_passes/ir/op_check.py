@@ -13,6 +13,7 @@ _KINDS: dict[str, Any] = {
     "string": str,
     "int": int,
     "float": float,
+    "number": int | float,
     "bool": bool,
     "type": DType,
     "shape": ShapeAttr,
@@ -28,16 +29,19 @@ def find_fault(node: Node, definition: OpDefinition) -> str | None:
         return None  # A template, or the neighbour of an unknown op.
     attrs = {**definition.defaults, **missing_attributes(node, definition), **node.attrs}
     for key, declared in definition.attributes.items():
-        if key in attrs and (fault := _attribute_fault(attrs[key], declared)):
+        if key in attrs and (fault := attribute_fault(attrs[key], declared)):
             return f"its attribute '{key}' {fault}"
     fault = _port_fault("operand", definition.inputs, node.inputs, attrs)
     fault = fault or _port_fault("result", definition.outputs, node.outputs, attrs)
-    missing = next((key for key in definition.attributes if key not in attrs), None)
+    required = (key for key in definition.attributes if key not in definition.optional)
+    missing = next((key for key in required if key not in attrs), None)
     return fault or (missing and f"it lacks the attribute '{missing}'")
 
 
-def _attribute_fault(value: Any, declared: AttributeDefinition) -> str | None:
-    if isinstance(value, AttrRef | Opaque):
+def attribute_fault(
+    value: Any, declared: AttributeDefinition, *, takes_placeholders: bool = True
+) -> str | None:
+    if takes_placeholders and isinstance(value, AttrRef | Opaque):
         return None
     is_list = declared.kind.startswith("list(")
     kind = _KINDS.get(declared.kind.removeprefix("list(").removesuffix(")"), object)

@@ -1,9 +1,11 @@
 """Element types and the types of values."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from prelite_passes.ir.lazy_numpy import Array, np
+from prelite_passes.ir.quantization import Quantization
 
 Shape = tuple[int | None, ...] | None
 """Dimensions, with None for an open one; None as a whole is an unknown rank."""
@@ -74,6 +76,17 @@ class DType:
             return np.dtype(object)
         return np.dtype(name) if name in _NUMERIC else None
 
+    @property
+    def bits(self) -> int:
+        """The width of a number of this type. A Boolean takes a byte."""
+        digits = re.search(r"[0-9]+", str(self))
+        return int(digits[0]) if digits else 8
+
+    @property
+    def unpacked_numpy(self) -> "np.dtype[Any] | None":
+        """For an integer type of under 8 bits, the byte type in which an array holds it."""
+        return np.dtype(f"{str(self)[:-1]}8") if self.is_integer and self.bits < 8 else None
+
     def __str__(self) -> str:
         code = self.base.code
         name = _NAMES[code] if 0 <= code < len(_NAMES) else f"dtype{code}"
@@ -112,6 +125,8 @@ class Type(NamedTuple):
     """With either, a function's argument or result is a list whose length the caller sets."""
     is_ref: bool = False
     """A function's argument or result that is passed by reference."""
+    quantization: Quantization | None = None
+    """For a quantized tensor, whose `dtype` is then the integer type that it is stored in."""
 
     def with_shape(self, shape: Shape) -> "Type":
         return self if shape == self.shape else self._replace(shape=shape)
@@ -127,7 +142,8 @@ class Type(NamedTuple):
             return self.spelling or "unknown"
         count = f"${self.number_attr} * " if self.number_attr else ""
         shape = "" if self.shape is None else shape_text(self.shape)
-        return f"{count}{'ref ' if self.is_ref else ''}{self.dtype}{shape}"
+        kind = "ref " if self.is_ref else "quantized " if self.quantization else ""
+        return f"{count}{kind}{self.dtype}{shape}"
 
 
 UNKNOWN = Type()

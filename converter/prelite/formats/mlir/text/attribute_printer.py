@@ -31,7 +31,7 @@ _UNITS = frozenset(
     {"shape_invariant", "is_mutable", "no_inline", "signature.is_stateful"}
     | {"tf_saved_model.semantics", "tf_saved_model.under_construction"}
 )
-_DIALECT_KEY = re.compile(r"tf(?:_\w+)?\.")
+_DIALECT_KEY = re.compile(r"tf(?:l|_\w+)?\.")
 _NUMBER_TYPE = re.compile(r"-?[0-9][\w.+\-]*\s*:\s*(\w+)")
 _RESOURCE = re.compile(rf"dense_resource<\s*({BARE}|{STRING})\s*>|{STRING}")
 
@@ -43,8 +43,8 @@ class AttributePrinter:
         self._elide_larger = elide_larger
         self._large: list[str] = []
 
-    def entries(self, attrs: Attributes, prefixed: bool = False, single: bool = False) -> Entries:
-        """By the IR's keys. New keys get `tf.` if `prefixed`; new floats are f32 if `single`."""
+    def entries(self, attrs: Attributes, prefixed: bool = False, numbers: str = "") -> Entries:
+        """By the IR's keys. New keys get `tf.` if `prefixed`, and new numbers prefer `numbers`."""
         source = attrs.source if isinstance(attrs.source, Dictionary) else None
         edited = attrs.edited_keys() if source else list(attrs)
         entries: Entries = {}
@@ -67,7 +67,7 @@ class AttributePrinter:
                     entries[key] = entry._replace(text="")
                 continue
             typed = _NUMBER_TYPE.fullmatch(entry.text)
-            number_type = typed[1] if typed else "f32" if single else ""
+            number_type = typed[1] if typed else numbers
             entries[key] = entry._replace(text=self.value(value, number_type))
         return entries
 
@@ -81,6 +81,7 @@ class AttributePrinter:
                 return "true" if value else "false"
             case int() | np.integer():
                 is_integer = number_type.startswith(("i", "si", "ui")) and number_type != "i1"
+                is_integer &= number_type != "i32" or -(2**31) <= int(value) < 2**31
                 return f"{value} : {number_type if is_integer else 'i64'}"
             case float() | np.floating():
                 return _float(float(value), number_type)

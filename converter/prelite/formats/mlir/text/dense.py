@@ -57,7 +57,8 @@ def is_elided(tensor: Tensor) -> bool:
 
 def lazy_tensor(literal: Literal, dtype: DType, shape: tuple[int, ...]) -> Tensor:
     def load() -> Array | None:
-        if (element := element_type(dtype)) is None or is_elided(tensor):
+        element = dtype.unpacked_numpy or element_type(dtype)
+        if element is None or is_elided(tensor):
             return None
         try:
             return _elements(literal, element, shape)

@@ -42,7 +42,10 @@ class NodeAttributes:
     def entries(self, node: Node, name: str) -> Entries:
         attrs = node.attrs
         is_tensorflow = name.startswith(("tf.", "tf_executor."))
-        entries = self._printer.entries(attrs, single=is_tensorflow)
+        is_tflite = name.startswith("tfl.")
+        entries = self._printer.entries(
+            attrs, numbers="f32" if is_tensorflow else "i32" if is_tflite else ""
+        )
         fields = attrs.source.fields if isinstance(attrs.source, Dictionary) else {}
 
         def put(key: str, text: str) -> None:
@@ -50,15 +53,20 @@ class NodeAttributes:
 
         if node.device or "device" in fields:
             put("device", quote(node.device))
-        shows_name = "name" in fields or (is_tensorflow and self._add_names)
+        is_from_text = isinstance(node.origin, OpOrigin)
+        # The name of a TFLite node is that of its tensor, which is part of the file.
+        shows_name = (
+            "name" in fields
+            or (is_tflite and not is_from_text)
+            or (is_tensorflow and self._add_names)
+        )
         is_dropped = is_tensorflow and self._drop_names
         if node.name and shows_name and not is_dropped and "name" not in entries:
             put("name", quote(node.name))
         if name in CONTROL_FLOW:
-            is_new = not isinstance(node.origin, OpOrigin)
             if node.op.startswith("Stateless") or "is_stateless" not in entries:
                 put("is_stateless", "true" if node.op.startswith("Stateless") else "false")
-            if is_new and name == "tf.While" and attrs.get("output_shapes"):
+            if not is_from_text and name == "tf.While" and attrs.get("output_shapes"):
                 put("shape_invariant", "")
         for key in ("config", "config_proto", "executor_type"):
             if name == "tf.StatefulPartitionedCall" and key not in entries:

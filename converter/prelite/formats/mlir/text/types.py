@@ -3,6 +3,7 @@
 import re
 from functools import lru_cache
 
+from prelite.formats.mlir.text import quantized_types
 from prelite.formats.mlir.text.scanner import BLANK, WORD, Scanner
 from prelite.formats.mlir.text.strings import SUFFIX
 from prelite_passes.errors import PreliteError
@@ -135,6 +136,9 @@ def _from_spelling(spelling: str) -> Type:
         return Type(spelling=spelling)
     sizes = match[1].split("x")[:-1]
     shape = None if sizes == ["*"] else tuple(None if s == "?" else int(s) for s in sizes)
+    is_quantized = match[2].startswith(quantized_types.PREFIX)
+    if is_quantized and (found := quantized_types.read_quantized(match[2], shape)):
+        return Type(found[0], shape, spelling, quantization=found[1])
     return Type(dtype_of(match[2]) or dtype_of(match[2].partition(",")[0]), shape, spelling)
 
 
@@ -157,10 +161,13 @@ def parse_type(text: str) -> Type:
 
 
 def element_text(type: Type) -> str:
-    """As it was read, with its subtypes, unless a pass has changed `dtype`."""
-    match = _SHAPE.fullmatch(type.spelling)
-    if match and _from_spelling(type.spelling).dtype == type.dtype:
-        return match[2]
+    """As it was read, with its subtypes, unless a pass has changed the elements' type."""
+    if match := _SHAPE.fullmatch(type.spelling):
+        read = _from_spelling(type.spelling)
+        if (read.dtype, read.quantization) == (type.dtype, type.quantization):
+            return match[2]
+    if type.quantization:
+        return quantized_types.quantized_text(type.dtype, type.quantization)
     return dtype_text(type.dtype)
 
 

@@ -1,0 +1,19 @@
+"""The attributes of a module and its functions that hold the rest of a TFLite file."""
+
+DESCRIPTION = "tfl.description"
+METADATA = "tfl.metadata"
+"""One dictionary for each entry, with its `name` and its `data` as a tensor of bytes."""
+UNNAMED_METADATA = "tfl.metadata_buffers"
+"""The bytes of each entry in the schema's older list, which has no names."""
+PACKED_FILES = "tfl.packed_files"
+"""The zip archive behind the flatbuffer, with labels and the like, as a tensor of bytes."""
+OTHER_FIELDS = "tfl.other_fields"
+"""On a module, function or node: the schema's remaining fields that are not at their defaults."""
+
+SUBGRAPH_NAME = "tfl.subgraph_name"
+"""On a function whose subgraph has no name, or the same name as another."""
+TENSOR_ORDER = "tfl.tensor_order"
+"""On a function: each tensor's index in the file, in the order in which the function has them.
+
+The writer follows it while the number of tensors stays the same.
+"""
