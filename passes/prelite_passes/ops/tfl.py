@@ -1,0 +1,187 @@
+"""What is known about the ops of the `tfl` dialect.
+
+Most compute what one of TensorFlow's ops does. The analysis and the builder use that counterpart,
+so an op's shape rule and its short name in a rule are written once for both dialects.
+"""
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from prelite_passes.ir import Node, Value
+from prelite_passes.ir.tfl import opcodes
+from prelite_passes.ops.dimensions import attribute, dims_of, need, total
+from prelite_passes.ops.facts import Dim, Fact, Symbol
+
+
+def named(names: str) -> frozenset[str]:
+    """The ops with these names, which are given without their prefix."""
+    return frozenset(opcodes.PREFIX + name for name in names.split())
+
+
+RANDOM = named("multinomial random_standard_normal random_uniform")
+STATEFUL = RANDOM | {
+    opcodes.UNWRITTEN,
+    *named("assign_variable read_variable var_handle hashtable hashtable_find hashtable_import"),
+    *named("hashtable_size lstm rnn svdf bidirectional_sequence_lstm bidirectional_sequence_rnn"),
+    *named("unidirectional_sequence_lstm unidirectional_sequence_rnn"),
+    # These may run anything.
+    *named("call call_once custom delegate if while stablehlo_case stablehlo_composite"),
+    *named("stablehlo_custom_call stablehlo_while"),
+}
+
+
+@dataclass(frozen=True)
+class Counterpart:
+    """The TensorFlow op that takes the same operands, and computes the same."""
+
+    op: str
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    """By option, TensorFlow's name for it where that is another."""
+    has_axis_operand: bool = False
+    """Whether TensorFlow takes the option `axis` as a last operand."""
+
+
+_SAME_NAME = """
+    Abs AddN ArgMax ArgMin Atan2 BatchToSpaceND BitwiseXor BroadcastArgs BroadcastTo Ceil
+    ComplexAbs Cos Cumsum Elu Equal Exp ExpandDims Fill Floor FloorDiv FloorMod GatherNd Greater
+    GreaterEqual Imag LeakyRelu Less LessEqual Log LogSoftmax LogicalAnd LogicalNot LogicalOr
+    Maximum Mean Minimum MirrorPad Mul Neg NotEqual OneHot Pad Pow Range Rank Real Relu Relu6
+    Reshape ReverseV2 Round Rsqrt ScatterNd Select SelectV2 Shape Sign Sin Slice Softmax
+    SpaceToBatchND Sqrt Square SquaredDifference Squeeze StridedSlice Sub Sum Tanh Tile Transpose
+    Unpack Where ZerosLike
+"""
+_OTHER_NAME = {
+    "add": Counterpart("AddV2"),
+    "batch_matmul": Counterpart("BatchMatMulV2"),
+    "cast": Counterpart("Cast", {"in_data_type": "SrcT", "out_data_type": "DstT"}),
+    "concatenation": Counterpart("ConcatV2", has_axis_operand=True),
+    "div": Counterpart("RealDiv"),
+    "gather": Counterpart("GatherV2", has_axis_operand=True),
+    "logistic": Counterpart("Sigmoid"),
+    "pack": Counterpart("Pack", {"values_count": "N"}),
+    "padv2": Counterpart("PadV2"),
+    "split": Counterpart("Split", {"num_splits": "num_split"}),
+    "split_v": Counterpart("SplitV", {"num_splits": "num_split"}),
+    **{f"reduce_{op.lower()}": Counterpart(op) for op in ("All", "Any", "Max", "Min", "Prod")},
+}
+
+
+def _in_snake_case(name: str) -> str:
+    letters = (f"_{each}" if each.isupper() else each for each in name.replace("ND", "Nd"))
+    return "".join(letters).lower().removeprefix("_")
+
+
+COUNTERPARTS = {
+    opcodes.PREFIX + name: counterpart
+    for name, counterpart in (
+        {_in_snake_case(op): Counterpart(op) for op in _SAME_NAME.split()} | _OTHER_NAME
+    ).items()
+}
+BY_COUNTERPART = {counterpart.op: op for op, counterpart in COUNTERPARTS.items()}
+
+
+def with_counterparts(ops: Collection[str]) -> list[str]:
+    """These ops of TensorFlow's, followed by the `tfl` ops that compute the same."""
+    return [*ops, *(BY_COUNTERPART[op] for op in ops if op in BY_COUNTERPART)]
+
+
+PLAIN_OPTIONS: dict[str, dict[str, Any]] = {
+    **{
+        op: {"fused_activation_function": "NONE"}
+        for op in named("add sub mul div concatenation fully_connected l2_normalization")
+        | named("conv_2d depthwise_conv_2d transpose_conv conv_3d conv_3d_transpose")
+        | named("average_pool_2d max_pool_2d l2_pool_2d")
+    },
+    "tfl.softmax": {"beta": 1.0},
+    "tfl.strided_slice": {"offset": False},
+}
+"""The option values with which an op computes what its name says, and nothing more."""
+
+COPYING = named(
+    "batch_to_space_nd broadcast_to concatenation depth_to_space dynamic_update_slice expand_dims "
+    "gather gather_nd maximum minimum mirror_pad pack pad padv2 reduce_max reduce_min reshape "
+    "reverse_v2 select select_v2 slice space_to_batch_nd space_to_depth split split_v squeeze "
+    "strided_slice tile transpose unpack max_pool_2d"
+)
+"""Each element of their results is one of an operand, so it keeps that operand's scale."""
+
+_DATA_OPERANDS = {
+    **dict.fromkeys(named("embedding_lookup fill scatter_nd select select_v2 split"), 1),
+    **dict.fromkeys(named("conv_3d_transpose one_hot sparse_to_dense transpose_conv"), 2),
+}
+
+
+def data_operand(op: str, operands: Sequence[Value]) -> Value | None:
+    """The operand whose type decides which kernel runs. For most ops it is the first."""
+    position = _DATA_OPERANDS.get(op, 0)
+    return operands[position] if position < len(operands) else None
+
+
+def tensorflow_op(node: Node) -> str:
+    """The node's op, under TensorFlow's name if it has one."""
+    return COUNTERPARTS[node.op].op if node.op in COUNTERPARTS else node.op
+
+
+def is_plain(node: Node) -> bool:
+    """Whether the node computes just what its counterpart does on the stored numbers."""
+    if any(value.type.quantization for value in (*node.inputs, *node.outputs)):
+        return False
+    options = PLAIN_OPTIONS.get(node.op, {}).items()
+    return all(node.attrs.get(key, _UNSET.get(key)) == value for key, value in options)
+
+
+_UNSET = {"fused_activation_function": "NONE", "offset": False}
+
+
+def _windows(node: Node, x: Fact, height: Dim, width: Dim) -> list[Dim]:
+    """The batch, and how many windows of this size fit the height and the width."""
+    batch, *sizes, _ = dims_of(x, 4)
+    found = [batch]
+    for size, window, axis in zip(sizes, (height, width), "hw", strict=True):
+        stride = attribute(node, f"stride_{axis}", 0)
+        need(stride > 0)
+        lost: int | None = 0
+        if node.attrs.get("padding") == "VALID":
+            dilation = attribute(node, f"dilation_{axis}_factor", 1)
+            lost = (window - 1) * dilation if isinstance(window, int) else None
+        if (stride, lost) == (1, 0):
+            found.append(size)
+        elif isinstance(size, int) and lost is not None:
+            found.append(max(0, math.ceil((size - lost) / stride)))
+        else:
+            found.append(Symbol())
+    return found
+
+
+def _convolution(node: Node, x: Fact, weights: Fact, *_: Fact) -> tuple[Dim, ...]:
+    filters, height, width, channels = dims_of(weights, 4)
+    return *_windows(node, x, height, width), filters if node.op == "tfl.conv_2d" else channels
+
+
+def _pool(node: Node, x: Fact) -> tuple[Dim, ...]:
+    height, width = (attribute(node, f"filter_{side}", 0) for side in ("height", "width"))
+    return *_windows(node, x, height, width), dims_of(x)[-1]
+
+
+def _fully_connected(node: Node, x: Fact, weights: Fact, *_: Fact) -> tuple[Dim, ...]:
+    (units, depth), dims = dims_of(weights, 2), dims_of(x)
+    if node.attrs.get("keep_num_dims") or (len(dims) == 2 and dims[1] == depth):
+        return *dims[:-1], units
+    need(depth != 0)
+    return total(lambda sizes: math.prod(sizes[1:]) // sizes[0], [depth, *dims]), units
+
+
+SHAPE_RULES: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(named("conv_2d depthwise_conv_2d"), _convolution),
+    **dict.fromkeys(named("average_pool_2d l2_pool_2d max_pool_2d"), _pool),
+    **dict.fromkeys(
+        named("dequantize dynamic_update_slice gelu hard_swish l2_normalization quantize")
+        | named("relu_0_to_1 relu_n1_to_1"),
+        lambda node, x, *_: x.dims,
+    ),
+    "tfl.embedding_lookup": lambda node, rows, table: (*dims_of(rows), *dims_of(table)[1:]),
+    "tfl.fully_connected": _fully_connected,
+}
+"""For the ops that have no counterpart. They have the form of the rules in `shapes`."""

@@ -1,0 +1,145 @@
+"""The table of one runtime: for each op, whether it is taken, slow, wrong or refused, and why."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cached_property
+from typing import NamedTuple
+
+from prelite_passes.ir import DType, Module, Node
+from prelite_passes.ir.tfl import opcodes
+from prelite_passes.ir.tfl.signatures import entry_functions, entry_points
+from prelite_passes.ir.types import is_static
+from prelite_passes.ops.tfl import data_operand
+
+Condition = Callable[[Node], bool]
+
+_MOST_OPS_NAMED = 12
+
+
+class Support(IntEnum):
+    TAKEN = 0
+    SLOW = 1
+    """It is right, but another form of the same computation is faster."""
+    WRONG = 2
+    """The runtime accepts it, and gives other numbers."""
+    REFUSED = 3
+
+
+@dataclass(frozen=True)
+class Row:
+    """An exception to what a runtime's list of ops says."""
+
+    support: Support
+    ops: frozenset[str]
+    reason: str
+    """It follows the runtime's name in a sentence, and `{ops}` stands for the ops in question."""
+    types: frozenset[str] = frozenset()
+    """Unless it is empty, the row is only about data of these types.
+
+    A name such as `int8` means plain integers, and `quantized int8` integers with a scale.
+    """
+    when: Condition | None = None
+    """Unless it is None, the row is only about the nodes for which this holds."""
+
+
+class Verdict(NamedTuple):
+    support: Support
+    reason: str = ""
+
+
+_TAKEN = Verdict(Support.TAKEN)
+_NO_KERNEL = Verdict(Support.REFUSED, "has no kernel for {ops}")
+_CUSTOM_KERNEL = Verdict(Support.REFUSED, "needs the app to register a kernel for {ops}")
+
+
+@dataclass(frozen=True)
+class RuntimeTable:
+    name: str
+    """The value of `--runtime`, and the module of `prelite.runtimes` that runs files in it."""
+    label: str
+    """Its name in messages."""
+    backend: str
+    """The name of the kernels that it runs in place of LiteRT's plain ones."""
+    has_kernel: Callable[[str], bool]
+    """Whether it has the builtin op at all."""
+    custom_ops: frozenset[str]
+    """The custom ops that it has without the app's help."""
+    rows: tuple[Row, ...]
+    modes: tuple[str, ...]
+    """The values of `--quantize` whose files it runs."""
+    refused_port_types: Mapping[str, str] = field(default_factory=dict)
+    """The values of `--io-type` that it cannot be verified with, and why."""
+    takes_open_shapes: bool = True
+    resizes_cheaply: bool = True
+    """Whether an input may have another size in each call, as the chunks of a stream do."""
+    takes_several_signatures: bool = True
+    takes_computed_lstm_states: bool = True
+    """Whether it has the ops that the converter puts between a computed state and a fused LSTM."""
+    has_arena: bool = False
+    """Whether all its tensors must fit one block of memory, whose size the app has to know."""
+    package: tuple[str, str] | None = None
+    """The Python module that runs it, if that is not always installed, and how to get it."""
+
+    @cached_property
+    def _rows_by_op(self) -> dict[str, list[Row]]:
+        found: dict[str, list[Row]] = {}
+        for row in sorted(self.rows, key=lambda row: -row.support):
+            for op in row.ops:
+                found.setdefault(op, []).append(row)
+        return found
+
+    def verdict(self, node: Node) -> Verdict:
+        if node.op == opcodes.CUSTOM:
+            return _TAKEN if opcodes.operator_name(node) in self.custom_ops else _CUSTOM_KERNEL
+        data = data_operand(node.op, node.inputs)
+        type = str(data.type.with_shape(None)) if data else ""
+        return self._look_up(node.op, type, lambda condition: condition(node))
+
+    def verdict_on(self, op: str, type: DType | str | None, given: Condition | None) -> Verdict:
+        """The verdict on a node that does not exist yet, and that meets the condition `given`."""
+        return self._look_up(op, str(type), lambda condition: condition is given)
+
+    def takes(
+        self, op: str, type: DType | str | None = None, given: Condition | None = None
+    ) -> bool:
+        return self.verdict_on(op, type, given).support < Support.WRONG
+
+    def _look_up(self, op: str, type: str, holds: Callable[[Condition], bool]) -> Verdict:
+        if not self.has_kernel(op):
+            return _NO_KERNEL
+        for row in self._rows_by_op.get(op, ()):
+            if (not row.types or type in row.types) and (row.when is None or holds(row.when)):
+                return Verdict(row.support, row.reason.replace("{type}", type))
+        return _TAKEN
+
+    def objections(self, nodes: Iterable[Node]) -> list[str]:
+        """One sentence for each reason why some of the nodes are refused or wrong."""
+        by_reason: dict[str, set[str]] = {}
+        for node in nodes:
+            if (verdict := self.verdict(node)).support >= Support.WRONG:
+                by_reason.setdefault(verdict.reason, set()).add(opcodes.operator_name(node))
+        return [
+            f"{self.label} {reason.replace('{ops}', _listed(sorted(names)))}"
+            for reason, names in sorted(by_reason.items())
+        ]
+
+    def objection_to(self, module: Module) -> str | None:
+        """Why the runtime does not take the whole file, or None if it does."""
+        reasons = [*self._port_objections(module), *self.objections(opcodes.all_operators(module))]
+        return "; ".join(reasons) or None
+
+    def _port_objections(self, module: Module) -> Iterator[str]:
+        entries = entry_points(module)
+        if not self.takes_several_signatures and len(entry_functions(module)) > 1:
+            yield f"{self.label} runs one signature, and the file has {', '.join(entries)}"
+        inputs = {name: v for entry in entries.values() for name, v in entry.inputs.items()}
+        # Old files do not tell a scalar from an unknown rank.
+        names = [name for name, value in inputs.items() if not is_static(value.type.shape or ())]
+        if names and not self.takes_open_shapes:
+            yield f"{self.label} needs static shapes, and that of the input '{names[0]}' is open"
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names) - _MOST_OPS_NAMED
+    return ", ".join(names[:_MOST_OPS_NAMED]) + (f" and {more} more" if more > 0 else "")
