@@ -1,0 +1,1 @@
+"""The `.tflite` format, read into the `tfl` dialect and written from it."""

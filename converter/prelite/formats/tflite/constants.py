@@ -1,0 +1,80 @@
+"""The elements of constants, as a buffer stores them. A plain array is a view of the file."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from prelite_passes.errors import PreliteError
+from prelite_passes.ir import Array, DType, Tensor
+from prelite_passes.ir.types import STRING
+
+MAX_BYTES = 2**31 - 1
+
+
+class _Stored(NamedTuple):
+    """The bytes that a tensor was read from, which are written back as they are."""
+
+    data: Array
+
+
+def read_constant(data: Array, dtype: DType, shape: tuple[int, ...]) -> Tensor | None:
+    """None for the element types that numpy lacks."""
+    count, element = math.prod(shape), dtype.numpy or dtype.unpacked_numpy
+    if element is None:
+        return None
+    if dtype == STRING:
+        strings = _read_strings(data, count).reshape(shape)
+        return Tensor(dtype, shape, lambda: strings, _Stored(data))
+    bits = dtype.bits
+    if len(data) != (needed := -(-count * bits // 8)):
+        raise PreliteError(f"it has {len(data):,} bytes, and its shape needs {needed:,}")
+
+    def load() -> Array:
+        flat = _unpacked(data, bits, element)[:count] if bits < 8 else data.view(element)
+        return flat.reshape(shape)
+
+    return Tensor(dtype, shape, load, _Stored(data))
+
+
+def write_constant(tensor: Tensor) -> Array:
+    if isinstance(tensor.origin, _Stored):
+        return tensor.origin.data
+    if (array := tensor.array) is None:
+        raise PreliteError("this constant's elements are missing")
+    if array.nbytes > MAX_BYTES:
+        raise PreliteError(f"this constant has {array.nbytes:,} bytes, and TFLite takes 2 GB")
+    if tensor.dtype == STRING:
+        return _write_strings(list(array.flat))
+    data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    return _packed(data, tensor.dtype.bits) if tensor.dtype.unpacked_numpy else data
+
+
+def _unpacked(data: Array, bits: int, element: np.dtype[Any]) -> Array:
+    """The first element lies in a byte's lowest bits."""
+    at_the_top = data[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
+    return np.asarray(at_the_top.view(element).ravel() >> (8 - bits))
+
+
+def _packed(data: Array, bits: int) -> Array:
+    rows = np.pad(data, (0, -len(data) % (8 // bits))).reshape(-1, 8 // bits) & (2**bits - 1)
+    return np.asarray(np.bitwise_or.reduce(rows << np.arange(0, 8, bits, dtype=np.uint8), axis=1))
+
+
+def _read_strings(data: Array, count: int) -> Array:
+    """The buffer holds the count, then where each string starts and where the last one ends."""
+    header = data[: 4 * (count + 2)]
+    numbers = header.view("<i4").tolist() if len(header) == 4 * (count + 2) else []
+    starts, ends = numbers[1:-1], numbers[2:]
+    is_ordered = all(
+        0 <= start <= end <= len(data) for start, end in zip(starts, ends, strict=True)
+    )
+    if count and not (numbers[:1] == [count] and is_ordered):
+        raise PreliteError("its strings do not fit its shape or its buffer")
+    return np.array([data[s:e].tobytes() for s, e in zip(starts, ends, strict=True)], object)
+
+
+def _write_strings(strings: list[bytes]) -> Array:
+    offsets = 4 * (len(strings) + 2) + np.cumsum([0, *map(len, strings)])
+    header = np.array([len(strings), *offsets], "<i4").tobytes()
+    return np.frombuffer(header + b"".join(strings), np.uint8)
