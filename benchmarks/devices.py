@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fixtures import devices, matrix
 from prelite import PreliteError
-from prelite.runtimes.litert import RUNTIMES
+from prelite_passes.targets import RUNTIMES
 
 
 def main() -> int:

@@ -16,10 +16,11 @@ from fixtures import spoiling
 from prelite.common.calls import Call, Refusal
 from prelite.driver.attempt import Attempt
 from prelite.driver.options import Options
+from prelite.driver.tensorflow_attempt import TensorFlowAttempt
 from prelite.driver.workspace import open_workspace
 from prelite.runtimes import litert
-from prelite.tflite.signatures import ports
 from prelite.verification.result import MismatchError
+from prelite_passes.ir.tfl.signatures import entry_points
 
 _FILES_OF_A_KIND = 3
 _NOTICEABLE = 1e-5
@@ -32,7 +33,7 @@ def measure(folder: Path, rounds: int) -> list[Figure]:
     random, tally = np.random.default_rng(0), Counter()
     for label, model, batch_size in _models(folder):
         with open_workspace(model, options := Options(batch_size)) as workspace:
-            attempt = Attempt(workspace, options)
+            attempt = TensorFlowAttempt(workspace, options)
             calls = _calls(attempt)
             right = litert.jobs.run("interpreter", attempt.content, calls)
             for kind in spoiling.KINDS:
@@ -70,9 +71,8 @@ def _calls(attempt: Attempt) -> list[Call]:
     specs = attempt.prepared.signatures["serving_default"]
     for number in range(24):
         inputs = {}
-        for name, tensor in ports(attempt.model, "serving_default")[0].items():
-            sizes = enumerate(tensor.shapeSignature or tensor.shape)
-            shape = [size if size > 0 else 9 if axis else 2 for axis, size in sizes]
+        for name, value in entry_points(attempt.module)["serving_default"].inputs.items():
+            shape = [size or (9 if axis else 2) for axis, size in enumerate(value.type.shape or ())]
             rows, scale = specs[name].index_limit, (0.3, 1, 3)[number % 3]
             values = random.integers(0, rows, shape) if rows else random.normal(0, scale, shape)
             if number % 2 and len(shape) > 1:

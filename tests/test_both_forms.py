@@ -10,7 +10,8 @@ from fixtures import graphs, loops, oracle, programs, sessions
 from fixtures.modules import weights
 from prelite import Pipeline
 from prelite.formats import io
-from prelite_passes.registry import BUILT_IN
+from prelite_passes.registry import BUILT_IN, built_in_passes
+from prelite_passes.tflite.base import TflitePass
 
 SELECT = "select-implementation{device=CPU}"
 ON_PROGRAMS = [
@@ -121,8 +122,9 @@ def test_regions_which_only_mlir_has_are_outlined():
 
 
 def test_every_pass_is_shown_to_fire():
-    """The others need TensorFlow 1, signatures or other passes, and have tests of their own."""
+    """The others need TensorFlow 1, signatures or a TFLite file, and have tests of their own."""
     covered = {*MODELS, *(each.partition("{")[0] for each in ON_PROGRAMS), "outline-regions"}
+    covered |= {name for name, kind in built_in_passes().items() if issubclass(kind, TflitePass)}
     assert BUILT_IN.keys() - covered == {
         "stream-recurrences",
         "block-loops",

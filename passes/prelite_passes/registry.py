@@ -34,6 +34,15 @@ BUILT_IN = {
     "block-loops": "control_flow.blocks:BlockLoops",
     "lower-tensor-lists": "control_flow.tensor_lists:LowerTensorLists",
     "prepare-for-tflite": "presets.for_tflite:PrepareForTflite",
+    "separate-results": "tflite.shared_results:SeparateResults",
+    "copy-shrinking-outputs": "tflite.shrinking_outputs:CopyShrinkingOutputs",
+    "repair-fused-lstms": "tflite.fused_lstms:RepairFusedLstms",
+    "quantize-weights": "quantization.weights:QuantizeWeights",
+    "quantize-activations": "quantization.activations:QuantizeActivations",
+    "quantize-ports": "quantization.ports:QuantizePorts",
+    "legalize": "tflite.legalize:Legalize",
+    "hold-states": "tflite.state_variables:HoldStates",
+    "strip": "tflite.strip:Strip",
 }
 """Where each class is within this package."""
 

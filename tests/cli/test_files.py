@@ -173,7 +173,6 @@ def test_a_frozen_graph_under_another_name(samples, name):
         ("packed.zip", "zip archive"),
         ("packed.tar", "tar archive"),
         ("packed.tar.gz", "tar archive"),
-        ("model.tflite", "a TFLite file"),
         ("model.onnx", "an ONNX model"),
         ("training/model.ckpt.meta", "a MetaGraphDef"),
         ("meta.pbtxt", "a MetaGraphDef"),
@@ -183,6 +182,13 @@ def test_a_frozen_graph_under_another_name(samples, name):
 )
 def test_another_kind_of_file(samples, refused, name, cause, renamed):
     refused(shutil.copy(samples / name, "model.pb") if renamed else samples / name, cause)
+
+
+@pytest.mark.parametrize("name", ["model.tflite", "model.pb", "model"])
+def test_a_tflite_file_under_any_name(samples, name):
+    assert convert(shutil.copy(samples / "model.tflite", name)) == 0
+    expected = Interpreter(str(samples / "model.tflite")).get_signature_runner()(x=X)["y"]
+    np.testing.assert_array_equal(result(), expected)
 
 
 @pytest.mark.parametrize("name", ["", "model.ckpt", "model.ckpt.data-00000-of-00001"])

@@ -10,7 +10,7 @@ from fixtures.rule_examples import Model, cases_of, runner
 from prelite.common.calls import Call
 from prelite.runtimes import litert
 from prelite_passes.lowering.lower_ops import families
-from prelite_passes.ops import targets
+from prelite_passes.targets import Target
 
 CASES = {family: cases_of(rules) for family, rules in families().items() if family != "micro"}
 
@@ -70,7 +70,7 @@ def test_an_example_for_micro(case, tmp_path, monkeypatch):
     model.check(
         case, lambda **inputs: litert.jobs.run("micro", content, [Call(case.name, inputs)])[0]
     )
-    if case.op in targets.LACKING_ON_MICRO:
-        monkeypatch.setattr(targets, "LACKING_ON_MICRO", frozenset())
+    if Target("micro").lacks(case.op) and case.op != "Select":  # `legalize` also mends that one.
+        monkeypatch.setattr(Target, "lacks", lambda *_, **__: False)
         with pytest.raises(prelite.PreliteError, match="Micro has no kernel"):
             prelite.convert(model.folder, runtime="micro", verify=False)

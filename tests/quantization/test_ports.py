@@ -124,19 +124,12 @@ def test_an_input_of_indices_keeps_its_type():
     assert_keeps_values(content, samples, quantized(content, samples, "int8", "uint8"), "uint8")
 
 
-IGNORED_RANGE = pytest.mark.xfail(
-    reason="a state's encoding covers the range of its input alone, so a wider output is clipped",
-    raises=AssertionError,
-    strict=True,
-)
-
-
 @each_type
 @pytest.mark.parametrize(
     "factor",
     [
         pytest.param(0.1, id="wider input"),
-        pytest.param(3.0, id="wider output", marks=IGNORED_RANGE),
+        pytest.param(3.0, id="wider output"),
     ],
 )
 def test_a_state_has_one_encoding_so_that_it_can_be_fed_back(factor, mode, dtype):

@@ -11,6 +11,7 @@ from fixtures import devices, matrix, oracle
 from fixtures.shell import run_script
 from prelite.common.calls import Call
 from prelite.runtimes import litert
+from prelite_passes.targets import RUNTIMES
 
 
 @pytest.fixture(scope="module")
@@ -73,8 +74,8 @@ def test_weights_shrink(tmp_path, mode, share):
         ({"runtime": "micro"}, "--batch-size"),
         ({"runtime": "compiled", "recurrent": "fused", "batch_size": 1}, "CompiledModel refuses"),
         ({"runtime": "micro", "quantize": "float16"}, "no kernels for float16"),
-        ({"runtime": "phone"}, "is no runtime"),
-        ({"quantize": "int4"}, "is no mode"),
+        ({"runtime": "phone"}, "unknown --runtime value"),
+        ({"quantize": "int4"}, "unknown --quantize value"),
         ({"quantize": "int8"}, "needs calibration data"),
         ({"quantize_io": True}, "needs --quantize"),
         ({"tolerance": float("nan")}, "positive"),
@@ -93,7 +94,7 @@ def test_an_op_that_micro_lacks_is_named(tmp_path):
         prelite.convert(tmp_path, runtime="micro")
 
 
-@pytest.mark.parametrize("runtime", litert.RUNTIMES)
+@pytest.mark.parametrize("runtime", RUNTIMES)
 def test_outputs_are_fed_back(tmp_path, runtime):
     serve = tf.function(lambda x: {"y": x * 2}, input_signature=[tf.TensorSpec((1, 2))])
     tf.saved_model.save(tf.Module(), tmp_path, signatures=serve)

@@ -12,12 +12,12 @@ from ai_edge_litert.interpreter import Interpreter
 from keras import layers
 
 import prelite
+from fixtures import small_files
 from fixtures.modules import save
 from fixtures.oracle import normal
 from fixtures.shell import run_script
 from fixtures.streams import network
-from prelite.tflite import flatbuffer
-from prelite.tflite.c_source import c_files
+from prelite.formats.tflite.c_source import c_files
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
 
@@ -70,10 +70,10 @@ def test_any_names_become_distinct_identifiers():
     names = ["a b", "a_b", "a-b", "温度", "湿度", '*/ "x"\n#error\\', "7__up"]
     spec = {"x": tf.TensorSpec([1])}
     model = save(Path("m"), serving_default=(lambda x: [x + n for n in range(1, 8)], spec))
-    file = flatbuffer.parse(prelite.convert(model, verify=False).content)
+    file = small_files.parse(prelite.convert(model, verify=False).content)
     for port in file.signatureDefs[0].outputs:
         port.name = names[int(port.name[-1:])].encode()
-    for path, text in c_files(Path("m.cc"), flatbuffer.serialize(file), None).items():
+    for path, text in c_files(Path("m.cc"), small_files.serialize(file), None).items():
         path.write_bytes(text)
     identifiers = ["a_b_1", "a_b", "a_b_2", "port", "port_1", "x_error", "7_up"]
     assert constants(*(f"output_{each}_index" for each in identifiers)) == [*range(7)]

@@ -6,14 +6,18 @@ import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+from fixtures import oracle, small_files
 from fixtures.fusable import Lstm
 from fixtures.modules import weights
-from prelite.tflite import flatbuffer, signatures
-from prelite.tflite.finish import finished
-from prelite.tflite.fused_lstm import find_fused_lstms
+from prelite.driver.context import new_context
+from prelite.formats.tflite.reader import read_tflite
+from prelite.formats.tflite.writer import write_tflite
 from prelite.verification.result import MismatchError
 from prelite_passes.errors import PreliteError
 from prelite_passes.recurrent.manifest import Manifest
+from prelite_passes.tflite.fused_lstms import fused_lstms
+from prelite_passes.tflite.ports import add_aliases
+from prelite_passes.tflite.repairs import repair
 
 X = {"x": tf.TensorSpec([1, 4, 3])}
 ZERO = Lstm.random("zero", 3, 3)
@@ -22,6 +26,11 @@ PRIMED = replace(
     Lstm.random("primed", 3, 3, seed=2), hidden=weights(1, 3), cell=weights(1, 3, seed=1)
 )
 COMPUTED = replace(ZERO, name="computed", hidden=None)
+
+
+def finished(content, manifest):
+    repair(module := read_tflite(content), new_context(), manifest)
+    return write_tflite(module)
 
 
 def manifest(*layers):
@@ -67,17 +76,16 @@ def test_the_verifier_rejects_a_clipped_cell(stock):
     cured = finished(model.content, manifest(draining))
     assert model.verify(cured).status == "passed"
 
-    clipped = flatbuffer.parse(cured)
-    [before], [after] = map(find_fused_lstms, (flatbuffer.parse(model.content), clipped))
-    after.op.builtinOptions.cellClip = before.op.builtinOptions.cellClip
+    clipped = read_tflite(cured)
+    [before], [after] = map(fused_lstms, (read_tflite(model.content), clipped))
+    after.attrs["cell_clip"] = before.attrs["cell_clip"]
     with pytest.raises(MismatchError, match="is off by"):
-        model.verify(flatbuffer.serialize(clipped))
+        model.verify(write_tflite(clipped))
 
 
 def test_each_op_gets_its_own_state(mixed):
     cured = finished(mixed.content, MIXED)
-    builtin, _ = flatbuffer.count_ops(flatbuffer.parse(cured))
-    assert builtin["UNIDIRECTIONAL_SEQUENCE_LSTM"] == 5
+    assert oracle.ops(cured)["UNIDIRECTIONAL_SEQUENCE_LSTM"] == 5
     assert mixed.verify(cured).status == "passed"
 
 
@@ -140,18 +148,18 @@ def test_buffers_are_aligned_and_the_rest_is_kept(mixed):
     def metadata(model):
         return {entry.name: bytes(model.buffers[entry.buffer].data) for entry in model.metadata}
 
-    before, after = flatbuffer.parse(mixed.content), flatbuffer.parse(cured)
-    for_slice = {b"min_runtime_version": b"1.14.0".ljust(16, b"\0")}
-    assert metadata(after) == metadata(before) | for_slice != for_slice
-    assert signatures.output_names(after) == signatures.output_names(before)
+    before, after = small_files.parse(mixed.content), small_files.parse(cured)
+    for_reset = {b"min_runtime_version": b"2.7.0".ljust(16, b"\0")}
+    assert metadata(after) == metadata(before) | for_reset != for_reset
+    signatures = (Interpreter(model_content=each) for each in (mixed.content, cured))
+    assert next(signatures).get_signature_list() == next(signatures).get_signature_list()
 
 
 def test_an_alias_shares_its_subgraph(zero, stock):
-    model = flatbuffer.parse(finished(zero.content, None))
-    signatures.add_aliases(model, {"again": "main"})
-    assert len(model.subgraphs) == 1
+    add_aliases(module := read_tflite(finished(zero.content, None)), {"again": "main"})
+    assert len(small_files.parse(content := write_tflite(module)).subgraphs) == 1
     both = stock(main=(ZERO, X), again=(ZERO, X))
-    assert len(both.verify(flatbuffer.serialize(model)).calls) == 14
+    assert len(both.verify(content).calls) == 14
 
 
 def test_other_files_are_refused(zero):

@@ -11,7 +11,7 @@ import prelite
 from fixtures import loops, modules, oracle, spoiling
 from fixtures.modules import weights
 from prelite.cli.main import main
-from prelite.tflite import fused_lstm
+from prelite_passes.tflite import fused_lstms
 
 ROW = [1, 32]
 
@@ -260,7 +260,7 @@ def test_a_fault_of_the_passes_is_named(save, monkeypatch):
 
 
 def test_another_form_is_taken_if_one_fails(save, monkeypatch):
-    monkeypatch.setattr(fused_lstm.FusedLstm, "reset_on_each_call", lambda *_: None)
+    monkeypatch.setattr(fused_lstms._Repair, "_start_from_constant", lambda *_: None)
     result = prelite.convert(model := save(loops.plain, [1, 5, 3]))
     assert oracle.ops(result.content)["WHILE"] == 1
     assert "--recurrent loop" in result.report.verification.notes[0]

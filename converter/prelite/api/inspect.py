@@ -5,16 +5,24 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 from prelite.driver.conversion import run_conversion
+from prelite.driver.file_attempt import aliases_among
 from prelite.driver.options import CustomObjects, Options
 from prelite.driver.report import Blocker
+from prelite.driver.reporting import objections_by_runtime
 from prelite.driver.workspace import Progress, open_workspace, quiet
 from prelite.formats.sources import Model
+from prelite.formats.tflite.packed_files import packed_file_names
+from prelite.formats.tflite.versions import min_runtime_version
 from prelite.verification.samples import Data, read_arrays
 from prelite_passes.analysis import interfaces
 from prelite_passes.analysis.fingerprint import equal_signatures
 from prelite_passes.errors import PreliteError, UsageError
 from prelite_passes.ir import DType, Module, Value
+from prelite_passes.ir.tfl import metadata, opcodes
+from prelite_passes.ir.tfl.signatures import entry_points
 from prelite_passes.pipeline.remarks import Layer
+from prelite_passes.quantization.encoding import Encoding
+from prelite_passes.tflite import summary
 
 FORMAT_VERSION = 1
 
@@ -26,10 +34,35 @@ class Tensor:
 
 
 @dataclass(frozen=True)
+class QuantizedTensor(Tensor):
+    """A port of a TFLite file whose integers stand for `scale * (integer - zero_point)`."""
+
+    scale: float
+    zero_point: int
+
+
+@dataclass(frozen=True)
 class Signature:
     inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
     alias_of: str | None
+
+
+@dataclass(frozen=True)
+class FileContents:
+    """What a TFLite file holds, and what runs it."""
+
+    size: int
+    constant_bytes: dict[str, int]
+    """By element type. A buffer that several tensors share counts for each."""
+    builtin_ops: dict[str, int]
+    custom_ops: dict[str, int]
+    quantization: str | None
+    metadata: list[str]
+    packed_files: list[str]
+    min_runtime_version: str | None
+    runtimes: dict[str, str | None]
+    """For each runtime, None if it takes the whole file, and otherwise why it does not."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +73,8 @@ class Inspection:
     composites: list[str]
     layers: Sequence[Layer]
     blockers: list[Blocker]
+    file: FileContents | None = None
+    """None unless the model is a TFLite file."""
 
     def to_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2) + "\n"
@@ -83,17 +118,43 @@ def inspect(
     arrays = None if inputs is None else read_arrays(inputs)
     with open_workspace(model, options, progress, inputs=arrays) as workspace:
         progress("reading")
-        module = workspace.load()
+        module = workspace.tflite[1] if workspace.is_tflite else workspace.load()
         try:
             report = run_conversion(workspace).report
         except UsageError:
             raise
         except PreliteError as error:
             report = error.report
+        if workspace.is_tflite:
+            return _inspect_file(*workspace.tflite, list(report.blockers))
         composites = sorted(f.name for f in module.functions if interfaces.is_composite(f))
         return Inspection(
             _signatures(module), _twins(module), composites, report.layers, list(report.blockers)
         )
+
+
+def _inspect_file(content: bytes, module: Module, blockers: list[Blocker]) -> Inspection:
+    entries, nodes = entry_points(module), list(opcodes.all_operators(module))
+    aliases = aliases_among(entries)
+    signatures = {
+        name: Signature(_tensors(each.inputs), _tensors(each.outputs), aliases.get(name))
+        for name, each in entries.items()
+    }
+    composites = {n.attrs.get("composite_name", "") for n in nodes if n.op == opcodes.COMPOSITE}
+    builtin, custom = summary.count_ops(module)
+    constants = summary.constant_bytes(value for node in nodes for value in node.inputs)
+    contents = FileContents(
+        len(content),
+        dict(constants.most_common()),
+        dict(sorted(builtin.items())),
+        dict(sorted(custom.items())),
+        summary.quantization_mode(module),
+        [entry["name"] for entry in module.graph.attrs.get(metadata.METADATA, ())],
+        packed_file_names(module),
+        min_runtime_version(module),
+        objections_by_runtime(module),
+    )
+    return Inspection(signatures, {}, sorted(composites), [], blockers, contents)
 
 
 def _signatures(module: Module) -> dict[str, Signature]:
@@ -105,7 +166,13 @@ def _signatures(module: Module) -> dict[str, Signature]:
 
 
 def _tensors(values: Mapping[str, Value]) -> dict[str, Tensor]:
-    return {name: Tensor(_dtype(value), value.type.shape) for name, value in values.items()}
+    return {name: _tensor(value) for name, value in values.items()}
+
+
+def _tensor(value: Value) -> Tensor:
+    if found := Encoding.of_value(value):
+        return QuantizedTensor(_dtype(value), value.type.shape, found.scale, found.zero_point)
+    return Tensor(_dtype(value), value.type.shape)
 
 
 def _dtype(value: Value) -> str:

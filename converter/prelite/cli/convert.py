@@ -8,6 +8,7 @@ from pathlib import Path
 from prelite.cli import flags
 from prelite.cli.targets import check_apart
 from prelite.common.files import real_path, staging, write_files
+from prelite.formats.recognition import is_tflite_file
 from prelite_passes.errors import PreliteError, UsageError
 
 
@@ -54,7 +55,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="ports|variables",
         help="who holds a stream's state: the caller (the default) or the file",
     )
-    add("--strip", action="store_true", help="drop tensor names and metadata; signatures stay")
+    add(
+        "--strip",
+        action="store_true",
+        help="drop tensor names and the converter's notes; signatures stay",
+    )
     add("--no-verify", action="store_true", help="do not compare the result with the model")
     add("--report", type=Path, metavar="OUT.json", help="also write the report, as JSON")
 
@@ -62,11 +67,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from prelite.workers.tensorflow import TENSORFLOW
 
-    TENSORFLOW.start()  # Its import is most of a conversion's time, so ours run beside it.
+    if not is_tflite_file(arguments.model):
+        TENSORFLOW.start()  # Its import is most of a conversion's time, so ours run beside it.
     # Imported here so that --help and usage errors do not wait for numpy, rich and LiteRT.
     from prelite.api.convert import convert
     from prelite.cli import display
-    from prelite.tflite import c_source
+    from prelite.formats.tflite import c_source
 
     model_options = flags.model_options(arguments)
     header = arguments.output.suffix in c_source.SUFFIXES and arguments.output.with_suffix(".h")

@@ -17,6 +17,7 @@ from prelite.driver.report import Deployment, Report
 from prelite.verification.comparison import Comparison, rounded_up
 from prelite.verification.result import Verification
 from prelite_passes.pipeline.remarks import Layer
+from prelite_passes.targets.interpreter import INTERPRETER
 
 _LABEL_WIDTH = 10
 
@@ -128,7 +129,7 @@ def _deployment(report: Report) -> Iterator[tuple[str, str]]:
     if report.micro:
         yield "runtime", f"micro, with an arena of {report.micro.arena_size:,} bytes"
         yield "register", ", ".join(report.micro.ops)
-    elif report.runtime != "interpreter":
+    elif report.runtime != INTERPRETER.name:
         yield "runtime", report.runtime
     if report.deployment and not report.micro:
         yield "needs", _needs(report.deployment)

@@ -11,7 +11,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "model": {
         "type": Path,
         "metavar": "MODEL",
-        "help": "a SavedModel folder, or a .keras, .h5, .pb, .pbtxt or .mlir file",
+        "help": "a SavedModel folder, or a .keras, .h5, .pb, .pbtxt, .mlir or .tflite file",
     },
     "--batch-size": {"type": int, "metavar": "N", "help": "fix each input's open first dimension"},
     "--input-shape": {

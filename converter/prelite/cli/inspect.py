@@ -1,4 +1,4 @@
-"""List a model's signatures, twins, composites and recurrent layers, and what blocks conversion."""
+"""Show what a model or a TFLite file holds, and what blocks its conversion."""
 
 import argparse
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from prelite.cli import flags
 
 if TYPE_CHECKING:
-    from prelite.api.inspect import Inspection
+    from prelite.api.inspect import FileContents, Inspection
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,6 +43,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _contents(result: "Inspection") -> Iterator[tuple[str, str]]:
+    from prelite.api.inspect import QuantizedTensor
+
     for name, signature in result.signatures.items():
         if signature.alias_of:
             yield "signature", f"{name}, the same as {signature.alias_of}"
@@ -51,12 +53,32 @@ def _contents(result: "Inspection") -> Iterator[tuple[str, str]]:
         for label, tensors in ("  input", signature.inputs), ("  output", signature.outputs):
             for key, tensor in tensors.items():
                 shape = "of any rank" if tensor.shape is None else str(list(tensor.shape))
-                yield label, f"{key}   {tensor.dtype} {shape.replace('None', '?')}"
+                text = f"{key}   {tensor.dtype} {shape.replace('None', '?')}"
+                if isinstance(tensor, QuantizedTensor):
+                    text += f", scale {tensor.scale:.9g}, zero point {tensor.zero_point}"
+                yield label, text
     for interface, family in result.twins.items():
         members = ", ".join(f"{name} ({device})" for name, device in family.items())
         yield "twins", f"{interface}: {members}"
     for name in result.composites:
         yield "composite", name
+    if result.file:
+        yield from _file_contents(result.file)
+
+
+def _file_contents(file: "FileContents") -> Iterator[tuple[str, str]]:
+    from rich.filesize import decimal
+
+    for label, counts in ("ops", file.builtin_ops), ("custom ops", file.custom_ops):
+        yield label, ", ".join(f"{count} {op}" for op, count in counts.items())
+    constants = ", ".join(f"{decimal(n)} of {dtype}" for dtype, n in file.constant_bytes.items())
+    yield "size", decimal(file.size) + (f"; its constants are {constants}" if constants else "")
+    yield "quantized", file.quantization or ""
+    yield "metadata", ", ".join(file.metadata)
+    yield "packed", ", ".join(file.packed_files)
+    yield "needs", f"TFLite {file.min_runtime_version} or later" if file.min_runtime_version else ""
+    for runtime, objection in file.runtimes.items():
+        yield "runtime", f"{runtime}: {objection or 'takes the whole file'}"
 
 
 def _verdict(result: "Inspection") -> Iterator[tuple[str, str]]:

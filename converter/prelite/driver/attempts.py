@@ -3,28 +3,28 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from prelite.driver.attempt import Attempt
 from prelite.driver.options import Options
 from prelite.driver.restrictions import fusion_objection
+from prelite.driver.tensorflow_attempt import TensorFlowAttempt
 from prelite.driver.workspace import Workspace
 from prelite.verification.result import Verification
 from prelite_passes.recurrent.forms import AUTO, Forms
 
-Proposer = Callable[[Attempt], Options | None]
+Proposer = Callable[[TensorFlowAttempt], Options | None]
 
 
 class Attempts:
     def __init__(self, workspace: Workspace, options: Options) -> None:
-        self.latest = Attempt(workspace, options)
+        self.latest = TensorFlowAttempt(workspace, options)
 
-    def settle(self, proposers: Sequence[Proposer]) -> Attempt:
+    def settle(self, proposers: Sequence[Proposer]) -> TensorFlowAttempt:
         """The first attempt that every proposer accepts. They are asked in order."""
         while options := next(filter(None, (each(self.latest) for each in proposers)), None):
-            self.latest = Attempt(self.latest.workspace, options)
+            self.latest = TensorFlowAttempt(self.latest.workspace, options)
         return self.latest
 
 
-def unfuse_if_objected(attempt: Attempt) -> Options | None:
+def unfuse_if_objected(attempt: TensorFlowAttempt) -> Options | None:
     reason = fusion_objection(attempt.options, attempt.prepared.manifest)
     is_new = reason and not attempt.options.no_fusion
     return replace(attempt.options, no_fusion=reason) if is_new else None
@@ -35,10 +35,10 @@ class OtherForms:
 
     def __init__(self) -> None:
         self._untried = ["loop", "unrolled"]
-        self.first: Attempt | None = None
+        self.first: TensorFlowAttempt | None = None
         """The attempt that failed first."""
 
-    def propose(self, attempt: Attempt) -> Options | None:
+    def propose(self, attempt: TensorFlowAttempt) -> Options | None:
         used = {layer.form for layer in attempt.remarks.layers if layer.units}
         is_free = attempt.workspace.options.forms == AUTO and not attempt.options.quantize
         if not (used and is_free) or isinstance(attempt.outcome, Verification):

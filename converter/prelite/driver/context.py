@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from prelite.formats import schema
 from prelite.formats.endpoints import GraphIndex
 from prelite.formats.graphdef.encoding import parse_binary, to_binary
-from prelite.formats.graphdef.op_registry import OPS
 from prelite.formats.graphdef.reader import read_graph
 from prelite.formats.graphdef.writer import tensor_name, write_graph
 from prelite.formats.io import is_mlir
+from prelite.formats.op_registry import OPS
 from prelite.workers.process import JobError
 from prelite.workers.tensorflow import gradients, kernels
 from prelite_passes.functions.trim import reachable_from

@@ -1,15 +1,18 @@
-"""One conversion: attempts until one will do, and the report on it."""
+"""One conversion: attempts until one is good enough, and the report on that one."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from prelite.driver.attempt import Attempt
+from prelite.driver.attempt import NO_VERIFY, Attempt
 from prelite.driver.attempts import Attempts, OtherForms, Proposer, unfuse_if_objected
 from prelite.driver.fastest import Race
+from prelite.driver.file_attempt import FileAttempt
 from prelite.driver.report import Blocker, Report
-from prelite.driver.reporting import deployment, micro_needs, report_on
+from prelite.driver.reporting import final_report, report_on
 from prelite.driver.workspace import Workspace
 from prelite.runtimes.litert import LITERT
-from prelite.verification.result import MismatchError
+from prelite.verification.result import CannotVerifyError, MismatchError
 from prelite_passes.errors import PreliteError, UsageError
 from prelite_passes.recurrent.forms import FASTEST
 
@@ -25,28 +28,44 @@ class Conversion:
 def run_conversion(workspace: Workspace) -> Conversion:
     """Any error but wrong usage is raised with the report so far, as its `report`."""
     LITERT.start()
+    if not workspace.is_tflite:
+        return _convert_tensorflow(workspace)
+    attempt = FileAttempt(workspace, workspace.options)
+    with _reporting_failure(lambda: attempt):
+        report = final_report(attempt)
+    return Conversion(attempt.content, report)
+
+
+def _convert_tensorflow(workspace: Workspace) -> Conversion:
     attempts, race, others = Attempts(workspace, workspace.options), Race(), OtherForms()
-    try:
+    with _reporting_failure(lambda: attempts.latest):
         attempt = _settle(attempts, [race.propose, unfuse_if_objected], others)
-        verification, micro = attempt.verification, micro_needs(attempt)
-    except UsageError:
-        raise
-    except PreliteError as error:
-        blocker = Blocker(error.message, error.where, error.hint)
-        error.report = replace(report_on(attempts.latest), blockers=[blocker])
-        if isinstance(error, MismatchError):
-            error.report = replace(error.report, verification=error.verification)
-        raise
+        report = final_report(attempt)
     if others.first and isinstance(failure := others.first.outcome, MismatchError):
         (form,) = attempt.options.forms.entries()
         note = f"converted with --recurrent {form}, since with the default form {failure.message}"
-        verification = replace(verification, notes=[note, *verification.notes])
-    report = replace(report_on(attempt), verification=verification, micro=micro)
-    report = replace(report, deployment=deployment(attempt))
+        notes = [note, *report.verification.notes]
+        report = replace(report, verification=replace(report.verification, notes=notes))
     if FASTEST in workspace.options.forms:
         flags = [word for each in attempt.options.forms.entries() for word in ("--recurrent", each)]
         report = replace(report, timings=race.timings, reproduce=flags)
     return Conversion(attempt.content, report)
+
+
+@contextmanager
+def _reporting_failure(latest: Callable[[], Attempt]) -> Iterator[None]:
+    try:
+        yield
+    except UsageError:
+        raise
+    except PreliteError as error:
+        if isinstance(error, CannotVerifyError):
+            error.hint = ", or ".join(filter(None, [error.hint, NO_VERIFY]))
+        blocker = Blocker(error.message, error.where, error.hint)
+        error.report = replace(report_on(latest()), blockers=[blocker])
+        if isinstance(error, MismatchError):
+            error.report = replace(error.report, verification=error.verification)
+        raise
 
 
 def _settle(attempts: Attempts, proposers: list[Proposer], others: OtherForms) -> Attempt:

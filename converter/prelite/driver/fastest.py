@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 
 from prelite.common.calls import Call
-from prelite.driver.attempt import Attempt
 from prelite.driver.attempts import Attempts, unfuse_if_objected
 from prelite.driver.options import Options
+from prelite.driver.tensorflow_attempt import TensorFlowAttempt
 from prelite.runtimes.litert import timing
 from prelite.verification.inputs import candidate_sizes, series
 from prelite.workers.process import WorkerCrashError
@@ -33,7 +33,7 @@ class Timing:
 class Race:
     timings: list[Timing] = field(default_factory=list)
 
-    def propose(self, attempt: Attempt) -> Options | None:
+    def propose(self, attempt: TensorFlowAttempt) -> Options | None:
         """Settle one layer after another, and then each group that could share a loop."""
         asked = attempt.options.forms
         if FASTEST not in asked:
@@ -55,17 +55,21 @@ class Race:
         return replace(attempt.options, forms=forms)
 
     def _race(
-        self, attempt: Attempt, best: Attempt, names: Sequence[str], rivals: Sequence[str]
-    ) -> tuple[str, Attempt]:
+        self,
+        attempt: TensorFlowAttempt,
+        best: TensorFlowAttempt,
+        names: Sequence[str],
+        rivals: Sequence[str],
+    ) -> tuple[str, TensorFlowAttempt]:
         """The fastest of `best`, and of `best` with these layers in each rival form."""
         current = {each.name: each.form for each in best.remarks.layers}[names[0]]
-        trials: dict[str, Attempt] = {current: best}
+        trials: dict[str, TensorFlowAttempt] = {current: best}
         for form in (each for each in rivals if each != current):
             with _unless_refused():
                 trials[form] = _trial(attempt, _with_layers(best.options.forms, names, form))
         calls = [
             Call(name, series(specs, candidate_sizes(specs)[0], count=1)[0])
-            for name, specs in best.prepared.own_signatures.items()
+            for name, specs in best.prepared.distinct_signatures.items()
         ]
         contents = [trial.content for trial in trials.values()]
         seconds = timing.best_times(attempt.options.runtime, contents, calls)
@@ -84,9 +88,9 @@ def _with_layers(forms: Forms, names: Sequence[str], form: str) -> Forms:
     return reduce(lambda own, name: own.with_layer(name, form), names, forms)
 
 
-def _groups(attempt: Attempt, forms: Forms) -> list[list[str]]:
+def _groups(attempt: TensorFlowAttempt, forms: Forms) -> list[list[str]]:
     """The layers that share each loop under these forms."""
-    trial = Attempt(attempt.workspace, replace(attempt.options, forms=forms))
+    trial = TensorFlowAttempt(attempt.workspace, replace(attempt.options, forms=forms))
     _ = trial.prepared
     layers = (each for each in trial.remarks.layers if each.form == SHARED)
     return list(map(list, dict.fromkeys(tuple(sorted({n.name, *n.shared_with})) for n in layers)))
@@ -103,7 +107,7 @@ def _unless_refused() -> Iterator[None]:
         pass
 
 
-def _trial(attempt: Attempt, forms: Forms) -> Attempt:
+def _trial(attempt: TensorFlowAttempt, forms: Forms) -> TensorFlowAttempt:
     attempts = Attempts(attempt.workspace, replace(attempt.options, forms=forms))
     trial = attempts.settle([unfuse_if_objected])
     _ = trial.content

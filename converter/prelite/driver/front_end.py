@@ -2,7 +2,7 @@
 
 import shlex
 
-from prelite.driver.preparation import Prepared
+from prelite.driver.preparation import PreparedSavedModel
 from prelite.formats.saved_model.cutting import Places, feeds_after
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir.types import STRING
@@ -11,9 +11,11 @@ _MOST_FEEDS = 12
 _PREPARING = {"AudioSpectrogram", "Mfcc", "SparseToDense", "RaggedTensorToTensor"}
 
 
-def with_front_end(error: PreliteError, prepared: Prepared, missing: set[str]) -> PreliteError:
+def with_front_end(
+    error: PreliteError, prepared: PreparedSavedModel, missing: set[str]
+) -> PreliteError:
     """The error, with a first hint if the model begins by decoding, parsing or splitting text."""
-    signatures = prepared.own_signatures
+    signatures = prepared.distinct_signatures
     name = next(
         (k for k, s in signatures.items() if any(i.dtype == object for i in s.values())), None
     )

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from prelite.common.errors import MissingOp
-from prelite.driver.preparation import Prepared
+from prelite.driver.preparation import PreparedSavedModel
 from prelite.formats import io
 from prelite_passes.analysis.node_facts import declared_shapes
 from prelite_passes.errors import PreliteError
@@ -11,7 +11,7 @@ from prelite_passes.ir import walk
 
 
 def explain(
-    missing: Sequence[MissingOp], prepared: Prepared, declined: Mapping[str, str]
+    missing: Sequence[MissingOp], prepared: PreparedSavedModel, declined: Mapping[str, str]
 ) -> PreliteError:
     """`declined` gives, by op, the reason why a rule left it."""
     places = {each.op: prepared.op_locations.get(each.op) or each.where for each in missing}
@@ -27,7 +27,7 @@ def explain(
     return PreliteError(f"TFLite has no builtin op for {ops}", hint=", or ".join(remedies))
 
 
-def _operands(prepared: Prepared, ops: Collection[str]) -> dict[str, str]:
+def _operands(prepared: PreparedSavedModel, ops: Collection[str]) -> dict[str, str]:
     """TFLite may have the op for other types or ranks, so the message gives each that it meets."""
     found: dict[str, dict[str, None]] = {}
     for function in io.load(prepared.folder, tags=prepared.source.graph.tags).all_functions():

@@ -7,17 +7,16 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any, Self
 
-from prelite.runtimes.litert import RUNTIMES
 from prelite.verification.quantized import NOISE_LIMITS
 from prelite_passes.cleanup.input_shapes import MAX_SIZE, NO_SHAPES, InputShapes
 from prelite_passes.errors import PreliteError, UsageError
-from prelite_passes.ops.targets import Runtime
 from prelite_passes.recurrent.forms import AUTO, FASTEST, Forms
+from prelite_passes.targets import RUNTIMES, Runtime, RuntimeTable
 
 CustomObjects = Mapping[str, Any] | str | os.PathLike[str] | None
 
 _PORT_TYPES = {"int8": ("int8", "uint8"), "int16x8": ("int16",)}
-_CALIBRATED = tuple(_PORT_TYPES)
+CALIBRATED_MODES = tuple(_PORT_TYPES)
 
 
 @dataclass(frozen=True)
@@ -25,12 +24,12 @@ class Options:
     batch_size: int | None = None
     input_shapes: InputShapes = NO_SHAPES
     signatures: tuple[str, ...] = ()
-    """Empty for all of them."""
+    """The signatures to convert. If none is named, all are converted."""
     feeds: tuple[str, ...] = ()
     fetches: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
     custom_objects: str | Mapping[str, Any] | None = None
-    """Or the file or module that has them."""
+    """The user's own Keras classes by name, or the Python file or module that defines them."""
     forms: Forms = AUTO
     streaming: bool = False
     state: str = "ports"
@@ -64,8 +63,8 @@ class Options:
         keep_float: str | Sequence[str] = "auto",
         **plain: Any,
     ) -> Self:
-        """From the keywords of the public functions."""
-        if quantize_io and plain.get("quantize") not in _CALIBRATED:
+        """Make the options from the keywords of the public functions."""
+        if quantize_io and plain.get("quantize") not in CALIBRATED_MODES:
             raise UsageError("--quantize-io needs --quantize int8 or int16x8")
         if quantize_io and io_type is None:
             io_type = _PORT_TYPES[plain["quantize"]][0]
@@ -95,32 +94,54 @@ class Options:
             raise UsageError("--state variables needs --streaming")
         if self.runtime not in RUNTIMES:
             hint = f"the runtimes are {', '.join(RUNTIMES)}"
-            raise UsageError(f"'{self.runtime}' is no runtime", hint=hint)
+            raise UsageError(f"unknown --runtime value '{self.runtime}'", hint=hint)
         if self.quantize is not None and self.quantize not in NOISE_LIMITS:
             hint = f"the modes are {', '.join(NOISE_LIMITS)}"
-            raise UsageError(f"'{self.quantize}' is no mode of quantization", hint=hint)
+            raise UsageError(f"unknown --quantize value '{self.quantize}'", hint=hint)
         if self.io_type not in ("float32", *_PORT_TYPES.get(self.quantize or "", ())):
             hint = "--quantize int8 takes int8 and uint8 ports, and int16x8 takes int16"
             raise UsageError(f"--io-type {self.io_type} does not fit this mode", hint=hint)
         if self.keep_float != ("auto",) and self.quantize in (None, "float16"):
             raise UsageError("--keep-float needs --quantize dynamic, int8 or int16x8")
         if "none" in self.keep_float and len(self.keep_float) > 1:
-            raise UsageError("--keep-float none goes with no other")
-        if (self.runtime, self.io_type) == ("compiled", "int16"):
-            message = "CompiledModel's Python API has no int16 buffers to verify with"
+            raise UsageError("--keep-float none cannot be combined with other values")
+        if message := self.table.refused_port_types.get(self.io_type):
             raise UsageError(message, hint="leave the ports float, or use --quantize int8")
         if self.tolerance is not None and not 0 < self.tolerance < math.inf:
             raise UsageError(f"the tolerance must be a positive number, not {self.tolerance}")
-        if self.runtime == "micro" and self.quantize and not self.is_calibrated:
-            message = f"Micro has no kernels for {self.quantize} weights"
-            raise UsageError(message, hint="use --quantize int8 or int16x8")
-        if self.runtime == "micro" and not find_spec("tflite_micro"):
-            hint = "on Linux for x86, the one system that has it, run: pip install 'prelite[micro]'"
-            raise PreliteError("--runtime micro needs the tflite-micro package", hint=hint)
+        if self.quantize and self.quantize not in self.table.modes:
+            message = f"{self.table.label} has no kernels for {self.quantize} weights"
+            raise UsageError(message, hint=f"use --quantize {' or '.join(self.table.modes)}")
+        if (package := self.table.package) and not find_spec(package[0]):
+            message = f"--runtime {self.runtime} needs the {package[0].replace('_', '-')} package"
+            raise PreliteError(message, hint=package[1])
+
+    def check_apply_to_tflite(self) -> None:
+        """Refuse the flags that need a TensorFlow graph, for a source that is a TFLite file."""
+        given = {
+            "--batch-size": self.batch_size,
+            "--input-shape": self.input_shapes.entries,
+            "--feed": self.feeds,
+            "--fetch": self.fetches,
+            "--tags": self.tags,
+            "--custom-objects": self.custom_objects,
+            "--recurrent": self.forms != AUTO,
+            "--streaming": self.streaming,
+        }
+        if flag := next((flag for flag, value in given.items() if value), None):
+            hint = "leave it out, or give the model that the file was converted from"
+            raise UsageError(
+                f"{flag} needs a TensorFlow model, and this is a TFLite file", hint=hint
+            )
+
+    @property
+    def table(self) -> RuntimeTable:
+        """What the chosen runtime takes."""
+        return RUNTIMES[self.runtime]
 
     @property
     def is_calibrated(self) -> bool:
-        return self.quantize in _CALIBRATED
+        return self.quantize in CALIBRATED_MODES
 
 
 def _names(given: Sequence[str] | None) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ from typing import Literal
 from prelite.common.calls import Ports, SavedGraph
 from prelite.driver.context import new_context
 from prelite.driver.options import Options
+from prelite.driver.prepared import Prepared
 from prelite.driver.restrictions import check_weights, fusion_ban
 from prelite.driver.versions import warn_if_untried
 from prelite.driver.workspace import Workspace
@@ -25,13 +26,12 @@ from prelite.formats.schema import tensorflow_version
 from prelite.verification.reference import Source
 from prelite.verification.samples import Spool, Stored
 from prelite.verification.source_properties import properties_of
-from prelite.verification.specs import InputSpec, input_specs
+from prelite.verification.specs import input_specs
 from prelite_passes.analysis.constants import source_of
 from prelite_passes.analysis.cycles import check_acyclic
 from prelite_passes.analysis.fingerprint import equal_signatures
 from prelite_passes.analysis.flow import inference_functions, live_nodes
 from prelite_passes.ir import Module
-from prelite_passes.ir.module import Stream
 from prelite_passes.ir.rename import rename_functions
 from prelite_passes.ops.families import CUDNN_OPS
 from prelite_passes.pipeline import Context, PassManager
@@ -41,28 +41,17 @@ from prelite_passes.recurrent.fused import manifest_of
 from prelite_passes.recurrent.manifest import Manifest
 
 
-@dataclass(frozen=True)
-class Prepared:
-    folder: Path
+@dataclass(frozen=True, kw_only=True)
+class PreparedSavedModel(Prepared):
     source: Source
-    runnable: Source
-    """The rewritten model, for TensorFlow to run."""
-    stand_in: Source
-    """What to verify against if TensorFlow cannot run the source here."""
-    signatures: dict[str, dict[str, InputSpec]]
-    aliases: dict[str, str]
-    """For a signature that is not in `folder`, the equal one that is."""
+    folder: Path
+    """The rewritten SavedModel. It has only the distinct signatures."""
     manifest: Manifest
     op_locations: dict[str, str]
     """For each op, a place where the source model has it."""
-    streams: dict[str, Stream]
     ports: dict[str, Ports]
     output_nodes: dict[str, dict[str, str]]
     """By signature, the name of the node that computes each output."""
-
-    @property
-    def own_signatures(self) -> dict[str, dict[str, InputSpec]]:
-        return {name: specs for name, specs in self.signatures.items() if name not in self.aliases}
 
 
 def rewrite(module: Module, options: Options, context: Context, target: Path) -> Manifest:
@@ -74,7 +63,7 @@ def rewrite(module: Module, options: Options, context: Context, target: Path) ->
 def _preset(options: Options) -> PrepareForTflite:
     streaming: Literal["off", "blocks", "steps"] = "off"
     if options.streaming:
-        streaming = "blocks" if options.runtime == "interpreter" else "steps"
+        streaming = "blocks" if options.table.resizes_cheaply else "steps"
     return PrepareForTflite(
         options.batch_size,
         options.input_shapes,
@@ -122,7 +111,9 @@ def _keep_names_apart(module: Module) -> None:
         rename_functions(module, {name: library.fresh_name(f"{name}_") for name in crowded})
 
 
-def prepare_for_converter(workspace: Workspace, options: Options, context: Context) -> Prepared:
+def prepare_for_converter(
+    workspace: Workspace, options: Options, context: Context
+) -> PreparedSavedModel:
     """Rewrite only what the chosen signatures need, and those that are equal only once."""
     module = workspace.load()
     names = chosen_signatures(module, options.signatures)
@@ -139,11 +130,11 @@ def prepare_for_converter(workspace: Workspace, options: Options, context: Conte
     check_weights(options, module)
     _take_ranks(module, workspace.inputs or workspace.calibration or {}, options)
     op_locations = _op_locations(module)
-    folder = stand_in = workspace.new_folder()
+    folder = fallback = workspace.new_folder()
     if options.streaming and not op_locations.keys().isdisjoint(CUDNN_OPS):
         keep_for_serving(whole := workspace.load(), own)
-        stand_in = workspace.new_folder()
-        rewrite(whole, Options(forms=Forms("loop")), new_context(), stand_in)
+        fallback = workspace.new_folder()
+        rewrite(whole, Options(forms=Forms("loop")), new_context(), fallback)
     _restructure(module, options, context)
     # Lowering hides the windows, tables and branches that the model's author wrote.
     specs, properties = input_specs(module, context), properties_of(module, aliases)
@@ -158,24 +149,19 @@ def prepare_for_converter(workspace: Workspace, options: Options, context: Conte
     streams = {name: stream for name, stream in described.items() if stream}
     inlined = cache(partial(_inlined, workspace, tags, own, aliases))
     unwatched = replace(properties, branches={})
-    return Prepared(
-        folder,
-        Source(
-            replace(original, watched=tuple(properties.branches)),
-            {},
-            properties,
-            inlined,
-            streams=streams,
-        ),
-        Source(SavedGraph(folder, tags), aliases),
-        Source(SavedGraph(stand_in, tags), aliases, unwatched, streams=streams),
-        specs,
-        aliases,
-        manifest,
-        op_locations,
-        streams,
-        {k: Ports(tuple(s.inputs), tuple(s.outputs)) for k, s in module.signatures.items()},
-        {
+    watched = replace(original, watched=tuple(properties.branches))
+    return PreparedSavedModel(
+        folder=folder,
+        source=Source(watched, {}, properties, inlined, streams=streams),
+        rewritten=Source(SavedGraph(folder, tags), aliases),
+        fallback=Source(SavedGraph(fallback, tags), aliases, unwatched, streams=streams),
+        signatures=specs,
+        aliases=aliases,
+        manifest=manifest,
+        op_locations=op_locations,
+        streams=streams,
+        ports={k: Ports(tuple(s.inputs), tuple(s.outputs)) for k, s in module.signatures.items()},
+        output_nodes={
             name: {key: source_of(value, module).node.name for key, value in each.outputs.items()}
             for name, each in module.signatures.items()
         },

@@ -2,76 +2,68 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-
-from ai_edge_litert import schema_py_generated as schema
+from dataclasses import dataclass
 
 from prelite.common.calls import Call
 from prelite.driver.options import Options
 from prelite.driver.workspace import Progress
+from prelite.formats.tflite.writer import write_tflite
 from prelite.quantization.calibration import calibrate
-from prelite.quantization.integer import Calibrated
-from prelite.quantization.kernels import NO_INT16_ON_MICRO
 from prelite.quantization.recipe import Recipe
 from prelite.quantization.search import LayerError, Search
-from prelite.tflite import flatbuffer
 from prelite.verification.candidate import Candidate
 from prelite.verification.judge import Limits
 from prelite.verification.streams import Chunker
 from prelite_passes.errors import PreliteError
+from prelite_passes.ir import Module
 from prelite_passes.pipeline.base import nearest
+from prelite_passes.tflite.summary import count_float_ops
 
-_MOVERS = ("WHILE", "IF", "READ_VARIABLE", "ASSIGN_VARIABLE")
+_ACTIVATION_TYPES = {"int8": "int8", "int16x8": "int16"}
+_WITHOUT_ARITHMETIC = ("WHILE", "IF", "READ_VARIABLE", "ASSIGN_VARIABLE")
+"""These ops only hand floats on, so `--keep-float none` allows them."""
 
 
 @dataclass(frozen=True)
 class Quantized:
-    model: schema.ModelT
+    module: Module
     layers: Sequence[LayerError] = ()
-    remedies: Sequence[str] = field(default_factory=tuple)
+    remedies: Sequence[str] = ()
     float_share: float = 0
-    """Of the weights."""
+    """The fraction of the weights that lie in layers which were kept in float."""
 
 
 def quantize(
-    model: schema.ModelT,
+    module: Module,
     options: Options,
     samples: Iterable[Sequence[Call]],
     trial: Sequence[Call],
     chunker: Chunker,
     progress: Progress,
 ) -> Quantized:
-    """`samples` calibrate, and the calls of `trial` tell which layers to spare."""
-    calibrated = None
-    if options.is_calibrated:
+    """`samples` set the ranges, and the calls in `trial` decide which layers stay float."""
+    file = Candidate(write_tflite(module), chunker=chunker)
+    search = Search(file, trial, Limits(options.tolerance, options.quantize), progress)
+    if dtype := _ACTIVATION_TYPES.get(options.quantize or ""):
         progress("calibrating")
-        dtype = "int8" if options.quantize == "int8" else "int16"
-        without = NO_INT16_ON_MICRO if (dtype, options.runtime) == ("int16", "micro") else ()
-        calibrated = Calibrated(dtype, calibrate(model, samples), without=without)
+        calibrate(module, samples)
     integers_only = options.keep_float == ("none",)
-    recipe = Recipe(model, calibrated, options.io_type, integers_only)
-    asked = {
-        name
-        for word in options.keep_float
-        if word not in ("auto", "none")
-        for name in _named(word, recipe)
-    }
-    file = Candidate(flatbuffer.serialize(model), chunker=chunker)
-    search = Search(recipe, file, trial, Limits(options.tolerance, options.quantize), progress)
-    spared, table = search.run(asked, may_spare="auto" in options.keep_float)
-    recipe, result = search.recipe, search.recipe.build(spared)
-    left = flatbuffer.count_float_ops(result).keys() - _MOVERS
-    if integers_only and calibrated and left:
+    recipe = Recipe(module, dtype, options.io_type, integers_only, options.table)
+    words = (word for word in options.keep_float if word not in ("auto", "none"))
+    asked = {name for word in words for name in _layers_named(word, recipe)}
+    found = search.run(recipe, asked, may_keep_more="auto" in options.keep_float)
+    recipe, result = found.recipe, found.recipe.build(found.float_layers)
+    left = count_float_ops(result).keys() - _WITHOUT_ARITHMETIC
+    if integers_only and dtype and left:
         message = f"these ops have no {options.quantize} kernel: {', '.join(sorted(left))}"
         raise PreliteError(message, hint="rewrite the model, or leave out --keep-float none")
-    share = recipe.weights_in(spared & recipe.layers.keys()) / max(
-        1, recipe.weights_in(recipe.layers)
-    )
-    return Quantized(result, table, search.remedies, share)
+    in_float = recipe.weight_bytes(found.float_layers & recipe.layers.keys())
+    share = in_float / max(1, recipe.weight_bytes(recipe.layers))
+    return Quantized(result, found.errors, found.remedies, share)
 
 
-def _named(word: str, recipe: Recipe) -> list[str]:
-    """A layer, or all that are inside a block of that name."""
+def _layers_named(word: str, recipe: Recipe) -> list[str]:
+    """The layer of that name, or all the layers inside a block of that name."""
     for suffix in "", r"_\d+":  # Keras 3 numbers each scope once more.
         pattern = re.compile(f"/{re.escape(word)}{suffix}/")
         if found := [name for name in recipe.layers if pattern.search(f"/{name}/")]:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 
 from prelite.driver.fastest import Timing
+from prelite.formats.tflite.c_source import Micro
 from prelite.quantization.search import LayerError
-from prelite.tflite.c_source import Micro
 from prelite.verification.result import Verification
 from prelite_passes.ir.module import Stream
 from prelite_passes.pipeline.remarks import Layer, Remark
@@ -37,7 +37,7 @@ class Quantization:
     ports: dict[str, dict[str, tuple[float, int]]]
     """For each signature, the scale and zero point of each quantized input and output."""
     layers: Sequence[LayerError] = ()
-    """The one that hurts most comes first."""
+    """The layer that quantization hurts most comes first."""
     remedies: Sequence[str] = ()
 
 
@@ -46,6 +46,8 @@ class Deployment:
     min_runtime_version: str | None
     outside_xnnpack: dict[str, int] | None
     """The ops that the default CPU backend leaves over; None if LiteRT cannot load the file."""
+    runtimes: dict[str, str | None] = field(default_factory=dict)
+    """For each runtime, None if it takes the whole file, and otherwise why it does not."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class Report:
     micro: Micro | None = None
     timings: Sequence[Timing] = ()
     reproduce: Sequence[str] = ()
-    """The flags that make the choice of `fastest` again."""
+    """The flags that repeat what `--recurrent fastest` chose, without timing anything."""
     advice: Sequence[str] = ()
     blockers: Sequence[Blocker] = ()
     deployment: Deployment | None = None

@@ -5,13 +5,19 @@ from dataclasses import replace
 
 from prelite.driver import fastest
 from prelite.driver.attempt import Attempt
+from prelite.driver.options import CALIBRATED_MODES
 from prelite.driver.report import Deployment, Input, Quantization, Report, Signature
+from prelite.formats.tflite.c_source import Micro
+from prelite.formats.tflite.versions import min_runtime_version
 from prelite.runtimes import litert
-from prelite.tflite import flatbuffer
-from prelite.tflite.c_source import Micro
-from prelite.tflite.signatures import output_names, ports, scale_and_zero
+from prelite.verification.specs import InputSpec
 from prelite.workers.process import JobError, WorkerCrashError
+from prelite_passes.ir import Module
+from prelite_passes.ir.tfl.signatures import entry_points
 from prelite_passes.pipeline import Remark
+from prelite_passes.quantization.encoding import Encoding
+from prelite_passes.targets import RUNTIMES
+from prelite_passes.tflite import summary
 
 _FLEX = "Flex"
 _ROUTINE = ("inline-functions", "lower-recurrences", "stream-recurrences")
@@ -29,9 +35,7 @@ def report_on(attempt: Attempt) -> Report:
     if attempt.has("prepared"):
         report = replace(report, signatures=_signatures(attempt))
     if attempt.has("content"):
-        builtin, custom = (
-            dict(sorted(each.items())) for each in flatbuffer.count_ops(attempt.model)
-        )
+        builtin, custom = (dict(sorted(each.items())) for each in summary.count_ops(attempt.module))
         report = replace(
             report,
             size=len(attempt.content),
@@ -49,36 +53,41 @@ def report_on(attempt: Attempt) -> Report:
     return report
 
 
-def micro_needs(attempt: Attempt) -> Micro | None:
-    if attempt.options.runtime != "micro":
-        return None
-    ops = sorted(flatbuffer.count_ops(attempt.model)[0])
-    return Micro(litert.micro.arena_size(attempt.content), ops)
-
-
-def deployment(attempt: Attempt) -> Deployment:
+def final_report(attempt: Attempt) -> Report:
+    """Run the attempt to its end, and report on it."""
+    verification, arena = attempt.verification, _arena(attempt)
     try:
         outside = litert.delegation.outside_xnnpack(attempt.content)
     except (JobError, WorkerCrashError):  # With --no-verify, the file is written all the same.
         outside = None
-    return Deployment(flatbuffer.min_runtime_version(attempt.model), outside)
+    module = attempt.module
+    deployment = Deployment(min_runtime_version(module), outside, objections_by_runtime(module))
+    report = report_on(attempt)
+    return replace(report, verification=verification, micro=arena, deployment=deployment)
+
+
+def objections_by_runtime(module: Module) -> dict[str, str | None]:
+    return {name: table.objection_to(module) for name, table in RUNTIMES.items()}
+
+
+def _arena(attempt: Attempt) -> Micro | None:
+    if not attempt.options.table.has_arena:
+        return None
+    ops = sorted(summary.count_ops(attempt.module)[0])
+    return Micro(litert.micro.arena_size(attempt.content), ops)
 
 
 def _signatures(attempt: Attempt) -> dict[str, Signature]:
     prepared = attempt.prepared
-    outputs = output_names(attempt.model) if attempt.has("model") else {}
+    entries = entry_points(attempt.module) if attempt.has("module") else {}
     streams, held = prepared.streams, set[str]()
     if attempt.options.state == "variables":
         held = {key for stream in streams.values() for key in stream.states}
         streams = {name: replace(stream, states={}) for name, stream in streams.items()}
     return {
         name: Signature(
-            {
-                key: Input("string" if spec.dtype.kind == "O" else spec.dtype.name, spec.shape)
-                for key, spec in specs.items()
-                if key not in held
-            },
-            outputs.get(name, []),
+            {key: _input(spec) for key, spec in specs.items() if key not in held},
+            list(entries[name].output_positions) if name in entries else [],
             prepared.aliases.get(name),
             streams.get(name),
         )
@@ -86,46 +95,46 @@ def _signatures(attempt: Attempt) -> dict[str, Signature]:
     }
 
 
+def _input(spec: InputSpec) -> Input:
+    dtype = spec.encoding.dtype if spec.encoding else spec.dtype.name
+    return Input("string" if spec.dtype.kind == "O" else dtype, spec.shape)
+
+
 def _quantization(attempt: Attempt) -> Quantization | None:
-    model, options = attempt.model, attempt.options
-    if not options.quantize:
+    if not (mode := attempt.reported_mode):
         return None
-    left = flatbuffer.count_float_ops(model).items() if options.is_calibrated else ()
+    module, quantized = attempt.module, attempt.quantized
+    left = summary.count_float_ops(module) if mode in CALIBRATED_MODES else {}
+    entries = entry_points(module)
     scales = {
         signature: {
-            name: parameters
-            for side in ports(model, signature)
-            for name, tensor in side.items()
-            if (parameters := scale_and_zero(tensor))
+            name: (encoding.scale, encoding.zero_point)
+            for name, value in (entries[signature].inputs | entries[signature].outputs).items()
+            if (encoding := Encoding.of_value(value))
         }
         for signature in attempt.prepared.signatures
     }
-    return Quantization(
-        options.quantize,
-        dict(sorted(left)),
-        scales,
-        attempt.quantized.layers,
-        attempt.quantized.remedies,
-    )
+    float_ops = dict(sorted(left.items()))
+    return Quantization(mode, float_ops, scales, quantized.layers, quantized.remedies)
 
 
 def _warnings(report: Report, attempt: Attempt) -> Iterator[Remark]:
     for op in () if attempt.options.allow_custom_ops else report.custom_ops:
-        message = f"a composite became the custom op {op}; the app must register a kernel for it"
-        yield Remark("warning", "convert", message)
+        cause = "the file has" if attempt.workspace.is_tflite else "a composite became"
+        message = f"{cause} the custom op {op}; the app must register a kernel for it"
+        if not (attempt.workspace.is_tflite and op in attempt.options.table.custom_ops):
+            yield Remark("warning", "convert", message)
 
 
 def _advice(attempt: Attempt) -> Iterator[str]:
-    yield from fastest.advice(attempt.remarks.layers, attempt.options.forms)
-    if attempt.options.is_calibrated and (share := attempt.quantized.float_share) > 0.5:
-        others = ["dynamic"] * (attempt.options.runtime != "micro") + ["int16x8"] * (
-            attempt.options.quantize == "int8"
-        )
-        yield (
-            f"{share:.0%} of the weights stay float"
-            + f"; try --quantize {' or '.join(others)}" * bool(others)
-        )
-    if attempt.options.runtime != "micro" and flatbuffer.writes_variable_tensor(attempt.model):
+    options = attempt.options
+    yield from fastest.advice(attempt.remarks.layers, options.forms)
+    if options.is_calibrated and (share := attempt.quantized.float_share) > 0.5:
+        others = {"dynamic", "int16x8"}.intersection(options.table.modes) - {options.quantize}
+        suggestion = f"; try --quantize {' or '.join(sorted(others))}" if others else ""
+        yield f"{share:.0%} of the weights stay float{suggestion}"
+    is_for_apps = not (options.table.has_arena or attempt.workspace.is_tflite)
+    if is_for_apps and summary.writes_variable_tensor(attempt.module):
         yield (
             "MediaPipe Tasks and the Task Library reject a fused LSTM that resets its state "
             "(tflite::Verify); for them, use --recurrent loop"

@@ -4,64 +4,65 @@ import math
 from collections.abc import Mapping
 
 from prelite.driver.options import Options
-from prelite.driver.versions import is_older_than
-from prelite.formats.schema import tensorflow_version
 from prelite.verification.specs import InputSpec
 from prelite_passes.analysis.flow import live_nodes
 from prelite_passes.cleanup.input_shapes import MAX_SIZE
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Module
+from prelite_passes.ir.tfl.opcodes import FUSED_LSTM
 from prelite_passes.recurrent.manifest import Manifest
+from prelite_passes.targets import conditions
+from prelite_passes.targets.table import Condition, Support
 
 _SHRINKING = {None: 1, "float16": 2}
 """By how much a mode shrinks float32 weights. The integer modes do so by 4."""
 
 
+def _objection(options: Options, least: Support, given: Condition | None = None) -> str:
+    """What the runtime's table has against the fused LSTM in this mode, if it is that bad."""
+    type = "quantized int8" if options.quantize == "int8" else "float32"
+    verdict = options.table.verdict_on(FUSED_LSTM, type, given)
+    reason = verdict.reason.replace("{ops}", "the fused op")
+    return f"{options.table.label} {reason}" if verdict.support >= least else ""
+
+
 def fusion_ban(options: Options) -> str:
     """Why no LSTM can be the fused op, if that is so."""
-    if options.runtime == "compiled":
-        return "CompiledModel refuses the fused op's variable tensors"
-    if options.quantize == "int16x8":
-        return "int16x8 is written as a loop"
-    if options.quantize == "float16" and is_older_than(tensorflow_version(), "2.18"):
-        return "before TensorFlow 2.18, the converter runs out of memory on it in float16"
-    is_free = options.runtime == "interpreter" and "fused" not in options.forms
-    if is_free and options.quantize in ("int8", "dynamic"):
-        return "a quantized loop is faster than the fused op"
-    return options.no_fusion
+    least = Support.WRONG if "fused" in options.forms else Support.SLOW
+    given = conditions.is_hybrid if options.quantize == "dynamic" else None
+    if objection := _objection(options, least, given):
+        return objection
+    return "int16x8 is written as a loop" if options.quantize == "int16x8" else options.no_fusion
 
 
 def fusion_objection(options: Options, manifest: Manifest) -> str:
-    """Why these fused ops will not do after all, if that is so."""
+    """Why the fused ops of a prepared model will not do after all, if that is so."""
     states = [state for layer in manifest.layers for state in (layer.hidden, layer.cell)]
-    is_micro = options.runtime == "micro"
     if None in states and options.is_calibrated:
         # The quantizer would give the cell 8 bits, and the kernel reads 16.
         return "the model computes an initial state, which the integer fused op cannot take"
-    if None in states and is_micro:
-        return "the model computes an initial state, and handing it over needs ops Micro lacks"
-    starts_from_zero = not any(any(row) for state in states for row in state or ())
-    if is_micro and options.is_calibrated and not starts_from_zero:
-        return "an initial state is not zero, and Micro's CMSIS-NN kernel would drop it"
+    if None in states and not options.table.takes_computed_lstm_states:
+        label = options.table.label
+        return f"the model computes an initial state, and handing it over needs ops {label} lacks"
+    if any(any(row) for state in states for row in state or ()):
+        return _objection(options, Support.WRONG, conditions.starts_from_other_than_zero)
     return ""
 
 
 def check_inputs(options: Options, signatures: Mapping[str, Mapping[str, InputSpec]]) -> None:
     if options.batch_size or options.input_shapes.entries:
         _check_counts(signatures)
-    if options.runtime != "micro":
-        return
-    for specs in signatures.values():
-        for name, spec in specs.items():
-            if spec.shape is None or None in spec.shape:
-                only_batch = spec.shape is not None and None not in spec.shape[1:]
-                raise PreliteError(
-                    f"Micro needs static shapes, and that of the input '{name}' is open",
-                    hint=f"give --batch-size 1{'' if only_batch else ' and --input-shape'}",
-                )
-    if len(signatures) > 1:
+    table = options.table
+    for name, spec in (pair for specs in signatures.values() for pair in specs.items()):
+        if not table.takes_open_shapes and (spec.shape is None or None in spec.shape):
+            only_batch = spec.shape is not None and None not in spec.shape[1:]
+            raise PreliteError(
+                f"{table.label} needs static shapes, and that of the input '{name}' is open",
+                hint=f"give --batch-size 1{'' if only_batch else ' and --input-shape'}",
+            )
+    if len(signatures) > 1 and not table.takes_several_signatures:
         raise PreliteError(
-            f"Micro runs one signature, and the model has {', '.join(signatures)}",
+            f"{table.label} runs one signature, and the model has {', '.join(signatures)}",
             hint="choose one with --signature",
         )
 

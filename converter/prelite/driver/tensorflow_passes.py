@@ -22,6 +22,7 @@ from prelite_passes.ir import Attributes, Function, FunctionRef, Module, Node, w
 from prelite_passes.ir.calls import callee_name, references, runs_functions
 from prelite_passes.ir.clone import clone_function
 from prelite_passes.ir.module import Library
+from prelite_passes.ir.tfl.opcodes import SCHEMA_VERSION
 from prelite_passes.ir.verifier import verify
 from prelite_passes.pipeline import Context, Pass
 from prelite_passes.pipeline.syntax import Step
@@ -63,6 +64,11 @@ class TensorFlowPasses(Pass):
         return self.pipeline
 
     def run(self, module: Module, context: Context) -> None:
+        if SCHEMA_VERSION in module.graph.attrs:
+            hint = "prelite-opt --list-passes shows the passes for TFLite files"
+            raise PreliteError(
+                f"TensorFlow's {self.pipeline} cannot run on a TFLite file", hint=hint
+            )
         source = module if is_mlir(module) else to_mlir(module)
         whole = _whole_functions(source)
         # They are put back afterwards, so what they call has to be there, as it was.

@@ -3,24 +3,18 @@
 import os
 from pathlib import Path
 
-from ai_edge_litert import schema_py_generated as schema
-
 from prelite.common.files import read_file
 from prelite.formats.recognition import check_downloaded
-from prelite.tflite import flatbuffer
-from prelite_passes.errors import PreliteError
+from prelite.formats.tflite.reader import read_tflite
+from prelite_passes.ir import Module
 
 File = str | os.PathLike[str] | bytes
 
 
-def read_tflite(file: File) -> tuple[bytes, schema.ModelT]:
-    if not isinstance(file, bytes):
-        check_downloaded(Path(file))
-    content, place = (file, "") if isinstance(file, bytes) else (read_file(Path(file)), str(file))
-    try:
-        model = flatbuffer.parse(content)
-    except PreliteError as error:
-        raise PreliteError(error.message, place, error.hint) from None
-    if not model.subgraphs:
-        raise PreliteError("the TFLite file holds no graph", place)
-    return content, model
+def open_tflite(file: File) -> tuple[bytes, Module]:
+    """The file's bytes, and a module whose constants are views of them."""
+    if isinstance(file, bytes):
+        return file, read_tflite(file)
+    check_downloaded(Path(file))
+    content = read_file(Path(file))
+    return content, read_tflite(content, str(file))

@@ -10,7 +10,3 @@ NEWEST = Version("2.22")
 def warn_if_untried(version: str, remarks: Remarks) -> None:
     if Version(version).release[:2] > NEWEST.release:
         remarks.warn(f"TensorFlow {version} is newer than {NEWEST}, the last that was tried")
-
-
-def is_older_than(version: str, release: str) -> bool:
-    return Version(version).release < Version(release).release

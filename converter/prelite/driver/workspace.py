@@ -1,16 +1,20 @@
 """The load stage, and all else that stays the same from one attempt at a model to the next."""
 
+import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from prelite.common.calls import Ports
 from prelite.driver.context import new_context
 from prelite.driver.options import Options
+from prelite.driver.tflite_files import open_tflite
 from prelite.formats import io
 from prelite.formats.mlir.to_graph import DEFAULT_SIGNATURE
+from prelite.formats.recognition import is_tflite_file
 from prelite.formats.saved_model.cutting import cut
 from prelite.formats.saved_model.port_order import put_in_order
 from prelite.formats.saved_model.serving import chosen_signatures, keep_for_serving
@@ -29,20 +33,30 @@ Progress = Callable[[str], object]
 
 
 def quiet(stage: str) -> None:
-    """The progress that shows nothing."""
+    """Show no progress."""
 
 
 @dataclass
 class Workspace:
     model: Model
     options: Options
-    """As the user gave them."""
+    """The options as the user gave them. An attempt may have others."""
     scratch: Path
     progress: Progress = quiet
     calibration: Stored | None = None
     inputs: Stored | None = None
-    """To verify with."""
+    """The user's samples to verify with."""
     _loaded: tuple[Path, tuple[str, ...], dict[str, Ports]] | None = field(default=None, init=False)
+
+    @cached_property
+    def is_tflite(self) -> bool:
+        return is_tflite_file(self.model)
+
+    @cached_property
+    def tflite(self) -> tuple[bytes, Module]:
+        """The bytes and the module of a model that is a TFLite file. Neither may be changed."""
+        assert isinstance(self.model, str | os.PathLike | bytes)
+        return open_tflite(self.model)
 
     def load(self) -> Module:
         """The model as a SavedModel, for the caller to change. It is exported only once."""
@@ -88,6 +102,9 @@ def open_workspace(
     calibration: Stored | None = None,
     inputs: Stored | None = None,
 ) -> Iterator[Workspace]:
-    TENSORFLOW.start()
+    if not (is_tflite := is_tflite_file(model)) or (options.is_calibrated and calibration):
+        TENSORFLOW.start()
+    if is_tflite:
+        options.check_apply_to_tflite()
     with tempfile.TemporaryDirectory(prefix="prelite-") as scratch:
         yield Workspace(model, options, Path(scratch), progress, calibration, inputs)

@@ -1,6 +1,6 @@
 """Loading and saving a module in whichever format a path or a flag names.
 
-The MLIR code is imported on first use, so that work on a GraphDef does not wait for it.
+The MLIR and TFLite code is imported on first use, so that work on a GraphDef does not wait for it.
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,6 +21,7 @@ from prelite.formats.saved_model.reader import SavedModelOrigin, read_saved_mode
 from prelite_passes.errors import PreliteError, UsageError
 from prelite_passes.ir import Module
 from prelite_passes.ir.op_forms import check_op_forms
+from prelite_passes.ir.tfl.opcodes import is_tflite
 from prelite_passes.ir.verifier import verify
 
 if TYPE_CHECKING:
@@ -28,7 +29,8 @@ if TYPE_CHECKING:
 
 SAVED_MODEL = "saved_model"
 MLIR = "mlir"
-_EXTENSIONS = {".pb": "graphdef", ".pbtxt": "pbtxt", ".mlir": MLIR}
+TFLITE = "tflite"
+_EXTENSIONS = {".pb": "graphdef", ".pbtxt": "pbtxt", ".mlir": MLIR, ".tflite": TFLITE}
 
 
 def format_by_extension(path: Path) -> str | None:
@@ -41,6 +43,8 @@ def input_format(path: Path) -> str:
     if not path.exists():
         recognition.check_graph_file(path)
         raise PreliteError("no such file or folder", str(path))
+    if recognition.is_tflite_file(path):
+        return TFLITE
     if (format := format_by_extension(path) or recognition.graph_format(path)) is None:
         recognition.check_graph_file(path)
         raise PreliteError(
@@ -52,7 +56,10 @@ def input_format(path: Path) -> str:
 
 
 def read_graph_file(path: Path, format: str) -> bytes:
-    recognition.check_graph_file(path)
+    if format == TFLITE and recognition.is_tflite_file(path):
+        recognition.check_downloaded(path)
+    else:
+        recognition.check_graph_file(path)
     if format == "graphdef":
         recognition.check_protobuf_size(path)
     return read_file(path)
@@ -67,7 +74,7 @@ def load(
     tags: Sequence[str] = (),
     trust: bool = False,
 ) -> Module:
-    """Read and verify a GraphDef, a SavedModel or MLIR text.
+    """Read and verify a GraphDef, a SavedModel, MLIR text or a TFLite file.
 
     `tags` choose among a SavedModel's graphs. With `trust`, its assets may be links to elsewhere.
     """
@@ -92,6 +99,12 @@ def loads(
     first_line: int = 1,
 ) -> Module:
     _check_format(format)
+    if format == TFLITE:
+        from prelite.formats.tflite.reader import read_tflite
+
+        if feeds or fetches:
+            raise UsageError("a TFLite file takes no --feed or --fetch: its ports are fixed")
+        return read_tflite(content, file)
     if format != MLIR:
         parse = parse_binary if format == "graphdef" else parse_text
         try:
@@ -122,6 +135,15 @@ def _check_format(format: str) -> None:
         raise UsageError(f"unsupported format '{format}'", hint=f"name one of {', '.join(known)}")
 
 
+def _check_dialect(module: Module, format: str) -> None:
+    if format == TFLITE and not is_tflite(module):
+        hint = "`prelite convert` turns a TensorFlow model into one"
+        raise UsageError("only a module of tfl ops can be written as a TFLite file", hint=hint)
+    if format not in (TFLITE, MLIR) and is_tflite(module):
+        hint = "end the name in .tflite or .mlir"
+        raise UsageError("a TFLite model cannot be written as a TensorFlow graph", hint=hint)
+
+
 def _checked(module: Module, feeds: Sequence[str], fetches: Sequence[str]) -> Module:
     set_endpoints(module, feeds, fetches)
     verify(module)
@@ -130,6 +152,7 @@ def _checked(module: Module, feeds: Sequence[str], fetches: Sequence[str]) -> Mo
 
 
 def is_mlir(module: Module) -> bool:
+    """Whether the module has functions and no graph, as it does from MLIR or from a TFLite file."""
     return module.origin is not None and not isinstance(module.origin, SavedModelOrigin)
 
 
@@ -143,6 +166,7 @@ def save(
     """Write atomically. A path with no known extension is a SavedModel folder."""
     path = Path(path)
     format = format or format_by_extension(path) or SAVED_MODEL
+    _check_dialect(module, format)
     if format != SAVED_MODEL:
         write_file(path, chunks(module, format, options))
     elif isinstance(module.origin, SavedModelOrigin):
@@ -159,7 +183,7 @@ def save(
         raise UsageError(
             "a GraphDef cannot be written as a SavedModel",
             str(path),
-            f"end the name in one of {', '.join(_EXTENSIONS)}",
+            "end the name in one of .pb, .pbtxt, .mlir",
         )
 
 
@@ -172,6 +196,11 @@ def chunks(
 ) -> Iterator[wire.Piece]:
     """The file, piece by piece. The module stays as it is."""
     _check_format(format)
+    _check_dialect(module, format)
+    if format == TFLITE:
+        from prelite.formats.tflite.writer import checked_pieces
+
+        return iter(checked_pieces(module))
     if format == MLIR:
         from prelite.formats.mlir.export import to_mlir
         from prelite.formats.mlir.text import PrintOptions, print_chunks

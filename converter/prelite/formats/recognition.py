@@ -35,6 +35,7 @@ _RENAMED = (
 )
 
 _LFS_START = b"version https://git-lfs."
+_TFLITE_START = rb"....TFL3"
 _TEXT_START = rb"(?:\xef\xbb\xbf)?(?:\s|#[^\r\n]*+)*+"
 _STARTS: dict[bytes, _Cause] = {
     re.escape(_LFS_START): _LFS,
@@ -42,7 +43,7 @@ _STARTS: dict[bytes, _Cause] = {
     rb".{257}ustar(?:\x0000|  \x00)": ("this is a tar archive", _UNPACK),
     rb"\x1f\x8b\x08|BZh\d1AY|\xfd7zXZ": ("this is a compressed file or tar archive", _UNPACK),
     rb"\x89HDF": _KERAS,
-    rb".\x00\x00\x00TFL3": ("this is a TFLite file", "name the model that it was converted from"),
+    _TFLITE_START: ("this is a TFLite file", "name the model that it was converted from"),
     # These two open with their version, which is 1 for a SavedModel. A GraphDef opens with a node.
     rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a]": (
         "this is an ONNX model",
@@ -71,6 +72,19 @@ def is_keras(path: Path) -> bool:
     is_other = graph_format(path) or any(re.match(start, head, re.DOTALL) for start in _STARTS)
     is_zip = head.startswith(b"PK")
     return path.suffix.lower() in (".keras", ".h5", ".hdf5") and (is_zip or not is_other)
+
+
+def is_tflite_file(model: object) -> bool:
+    """Whether a model is a TFLite file or its bytes. The extension decides for a damaged file."""
+    if not isinstance(model, str | os.PathLike):
+        return isinstance(model, bytes)
+    if not (path := Path(model)).is_file():
+        return False
+    head, _ = _ends(path)
+    if re.match(_TFLITE_START, head, re.DOTALL):
+        return True
+    is_other = graph_format(path) or any(re.match(start, head, re.DOTALL) for start in _STARTS)
+    return path.suffix.lower() == ".tflite" and not is_other
 
 
 def graph_format(path: Path) -> str | None:

@@ -11,7 +11,7 @@ from prelite.formats import io
 from prelite.formats.endpoints import GraphIndex, set_endpoints
 from prelite.formats.graphdef.writer import short_name
 from prelite.formats.mlir.to_graph import DEFAULT_SIGNATURE, Graph, to_graph
-from prelite.formats.recognition import check_downloaded, is_keras
+from prelite.formats.recognition import check_downloaded, is_keras, is_tflite_file
 from prelite.formats.saved_model.package import package
 from prelite.formats.saved_model.port_order import port_order, put_in_order
 from prelite.formats.saved_model.serving import declare
@@ -23,6 +23,7 @@ from prelite_passes.analysis.node_facts import declared_shapes
 from prelite_passes.errors import PreliteError, UsageError
 from prelite_passes.ir import Attributes, Module, Node, Rewriter, ShapeAttr, Signature, Value
 from prelite_passes.ir.opcodes import PLACEHOLDERS, VARIABLES
+from prelite_passes.ir.tfl.opcodes import is_tflite
 from prelite_passes.ir.traversal import ancestors
 
 Model: TypeAlias = str | os.PathLike[str] | object
@@ -47,6 +48,9 @@ def as_saved_model(model: Model, scratch: Path, how: Loading) -> Module:
     """
     path, target = Path(model) if isinstance(model, str | os.PathLike) else None, scratch / "source"
     ports = None
+    if is_tflite_file(model):
+        hint = "name the model that it was converted from"
+        raise PreliteError("this is a TFLite file", str(path or ""), hint)
     if path is None:
         # A live object cannot move to the worker, and its owner has imported TensorFlow already.
         from prelite.tensorflow.export import export
@@ -113,6 +117,9 @@ def _sign(module: Module, how: Loading) -> None:
 
 def _from_graph(model: Path, scratch: Path, feeds: Sequence[str], fetches: Sequence[str]) -> Module:
     module = io.load(model)
+    if is_tflite(module):
+        hint = f"make a file of it first: prelite-opt {model.name} -o {model.stem}.tflite"
+        raise PreliteError("this is a TFLite model as text", str(model), hint)
     graph = to_graph(module) if io.is_mlir(module) else Graph(module)
     if feeds or fetches or not io.is_mlir(module):
         graph.module.signatures.clear()

@@ -1,1 +1,1 @@
-"""From a float file and samples to one that computes in integers."""
+"""Calibrating a float file, and choosing how to quantize it so that it stays accurate."""

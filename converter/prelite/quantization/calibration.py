@@ -1,48 +1,72 @@
-"""The range of each tensor of a float file, over the user's samples."""
+"""Running a float file on the user's samples, to learn the range of each of its tensors."""
 
 from collections.abc import Iterable, Sequence
 from itertools import islice
-
-from ai_edge_litert import schema_py_generated as schema
+from typing import TYPE_CHECKING
 
 from prelite.common.calls import Call, Refusal, Tensors
+from prelite.formats.tflite.layout import tensors_in_order
+from prelite.formats.tflite.writer import subgraph_order, write_tflite
 from prelite.runtimes import litert
-from prelite.tflite import flatbuffer
-from prelite.tflite.fused_lstm import find_fused_lstms
-from prelite.tflite.subgraph import Subgraph
+from prelite.workers.process import JobError
 from prelite.workers.tensorflow import quantizer
 from prelite_passes.errors import PreliteError
+from prelite_passes.ir import Module, Node, Type, Value
+from prelite_passes.ir.clone import clone_module
+from prelite_passes.ir.tfl import opcodes, tensors
+from prelite_passes.ir.tfl.signatures import entry_points, set_signatures
+from prelite_passes.ir.types import FLOAT32
+from prelite_passes.quantization.quantizable import LSTM_INTERMEDIATES
+from prelite_passes.quantization.ranges import drop_ranges, set_range
+from prelite_passes.tflite.copies import copy_results
+from prelite_passes.tflite.fused_lstms import fused_lstms
+from prelite_passes.tflite.ports import computed_values, expose, inner_port
 
-Ranges = dict[tuple[int, int], tuple[float, float]]
-"""By the index of the subgraph and that of the tensor."""
+if TYPE_CHECKING:
+    from prelite.runtimes.statistics import Statistics
 
-_CHUNK = 16  # Samples that travel to the worker at once.
-_LSTM_INTERMEDIATES = 5
+_SAMPLES_AT_ONCE = 16
+"""So many travel to the worker together."""
 
 
-def calibrate(model: schema.ModelT, samples: Iterable[Sequence[Call]]) -> Ranges:
-    """The samples are one run of calls, so that state builds up as it will in use."""
-    for lstm in find_fused_lstms(model):  # The calibrator and the integer kernel both need them.
-        while len(lstm.op.intermediates or ()) < _LSTM_INTERMEDIATES:
-            spare = lstm.subgraph.add(schema.TensorT(shape=[0]), "prelite/intermediate")
-            lstm.op.intermediates = [*(lstm.op.intermediates or ()), spare]
-    probe = flatbuffer.parse(content := flatbuffer.serialize(model))
-    for loop in (
-        op for g in probe.subgraphs for op in Subgraph(probe, g).ops(schema.BuiltinOperator.WHILE)
-    ):
-        body = probe.subgraphs[loop.builtinOptions.bodySubgraphIndex]
-        Subgraph(probe, body).copy_unchanged_outputs()  # The calibrator crashes on those.
-    quantizer.begin(flatbuffer.serialize(probe))
-    rest = iter(samples)
-    while chunk := list(islice(rest, _CHUNK)):
-        quantizer.feed([call for sample in chunk for call in _with_feedback(content, sample)])
-    if not (ranges := quantizer.end()):
+def calibrate(module: Module, samples: Iterable[Sequence[Call]]) -> None:
+    """Set each tensor's range. The samples are one run, so state builds up as it will in use."""
+    drop_ranges(module)
+    for node in fused_lstms(module):
+        _add_intermediates(node)
+    probe, cloner = clone_module(module)
+    set_signatures(probe, entry_points(probe))  # The calibrator finds a subgraph by its signature.
+    for loop in (node for node in opcodes.all_operators(probe) if node.op == opcodes.WHILE):
+        # The calibrator crashes on a float that a loop's body hands through unchanged.
+        body = probe.functions[loop.attrs["body"].name]
+        unchanged = {value for value in body.arguments if tensors.is_float(value)}
+        copy_results(body, [at for at, value in enumerate(body.body.results) if value in unchanged])
+    content, rest = write_tflite(probe), iter(samples)
+    try:
+        quantizer.begin(content)
+        while chunk := list(islice(rest, _SAMPLES_AT_ONCE)):
+            quantizer.feed([call for sample in chunk for call in _with_feedback(content, sample)])
+        ranges = quantizer.end()
+    except JobError as error:
+        raise PreliteError(f"cannot calibrate: {error.message}") from None
+    if not ranges:
         raise PreliteError("calibration saw no floating-point tensor", hint="leave out --quantize")
-    return ranges
+    originals = {copy: original for original, copy in cloner.values.items()}
+    for number, function in enumerate(subgraph_order(probe)):
+        for index, value in enumerate(tensors_in_order(function)):
+            if value in originals and (number, index) in ranges and not tensors.is_constant(value):
+                set_range(originals[value], *ranges[number, index])
+
+
+def _add_intermediates(node: Node) -> None:
+    for _ in range(node.attrs.get(tensors.INTERMEDIATES, 0), LSTM_INTERMEDIATES):
+        node.outputs.append(value := Value(node, len(node.outputs), Type(FLOAT32, (0,))))
+        tensors.set_fields(value, name=f"{node.name}/intermediate{value.index}")
+        node.attrs[tensors.INTERMEDIATES] = node.attrs.get(tensors.INTERMEDIATES, 0) + 1
 
 
 def _with_feedback(content: bytes, calls: Sequence[Call]) -> list[Call]:
-    """The calibrator gives no outputs, so the float file says what is fed back."""
+    """The calibrator gives no outputs, so a run of the float file says what is fed back."""
     if not any(call.feedback for call in calls):
         return list(calls)
     resolved: list[Call] = []
@@ -53,3 +77,15 @@ def _with_feedback(content: bytes, calls: Sequence[Call]) -> list[Call]:
         resolved.append(Call(call.signature, call.inputs_after(before)))
         before = outcome
     return resolved
+
+
+def observe(module: Module, calls: Sequence[Call]) -> "dict[Value, Statistics]":
+    """The statistics of the first call's signature. What is inside a loop is not seen."""
+    key, (probe, cloner) = calls[0].signature, clone_module(module)
+    values = list(filter(tensors.is_float, computed_values(module, key)))
+    expose(probe, key, [cloner.values[value] for value in values])
+    ports = {inner_port(number): value for number, value in enumerate(values)}
+    own = [call for call in calls if call.signature == key]
+    found = litert.statistics.observe(write_tflite(probe), own, list(ports))
+    ports |= entry_points(module)[key].inputs
+    return {ports[name]: statistics for name, statistics in found.items()}

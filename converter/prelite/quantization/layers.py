@@ -1,80 +1,79 @@
 """The layers of a file, as far as the names of its tensors tell them."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Mapping
 
-from ai_edge_litert import schema_py_generated as schema
-
-from prelite.tflite.flatbuffer import builtin_code
-from prelite.tflite.subgraph import Subgraph
-
-Place = tuple[int, int]
-"""The index of a subgraph, and that of an op in it."""
+from prelite_passes.ir import Function, Module, Node
+from prelite_passes.ir.tfl import opcodes, tensors
+from prelite_passes.ir.tfl.signatures import signatures_of
 
 _CALLS = re.compile(r"((Stateful)?PartitionedCall(_\d+)?[/:]?\d*)+")
+_UNNAMED = "arith."
+"""The converter names a constant after its op if it knows no better name."""
 _MOST_OPS_IN_A_LAYER = 12
 """A scope with more is a block of layers."""
 
+_Scope = tuple[str, ...]
 
-def layers_of(model: schema.ModelT) -> dict[str, list[Place]]:
-    """A loop is one layer with all that it runs."""
-    loops = dict(_loop_owners(model))
-    paths = {
-        (number, position): _path(model, graph, op)
-        for number, graph in enumerate(model.subgraphs)
-        for position, op in enumerate(graph.operators or ())
-        if number not in loops
+
+def layers_of(module: Module) -> dict[str, list[Node]]:
+    """The ops of each layer, by its name. A loop is one layer with all that it runs."""
+    loops = {
+        inner: (function, node)
+        for function in module.functions
+        for node in function.body.nodes
+        if node.op == opcodes.WHILE
+        for inner in opcodes.subgraphs_of(module, node)
     }
-    sizes: dict[tuple[str, ...], int] = {}
-    for path in paths.values():
-        for depth in range(1, len(path) + 1):
-            sizes[path[:depth]] = sizes.get(path[:depth], 0) + 1
-
-    def name(path: tuple[str, ...]) -> str:
-        scopes = (path[:depth] for depth in range(2 if len(path) > 2 else 1, len(path) + 1))
-        own = next((each for each in scopes if sizes[each] <= _MOST_OPS_IN_A_LAYER), path)
-        return "/".join(own[1:] if len(path) > 2 else own)
-
-    names = {place: name(path) for place, path in paths.items()}
-    layers: dict[str, list[Place]] = {}
-    for number, graph in enumerate(model.subgraphs):
-        for position in range(len(graph.operators or ())):
-            owner = number, position
-            while owner[0] in loops:
-                owner = loops[owner[0]]
-            layers.setdefault(names[owner], []).append((number, position))
+    owners = {function: _outermost_loop(function, loops) for function in module.functions}
+    paths = {
+        node: _path(node, position)
+        for function in module.functions
+        for position, node in enumerate(opcodes.operators(function))
+    }
+    own_paths = (paths[n] for f in module.functions if not owners[f] for n in opcodes.operators(f))
+    sizes = Counter(path[:depth] for path in own_paths for depth in range(1, len(path) + 1))
+    layers: dict[str, list[Node]] = {}
+    for function in module.functions:
+        for node in opcodes.operators(function):
+            layers.setdefault(_layer_name(paths[owners[function] or node], sizes), []).append(node)
     return layers
 
 
-def name_last_layers(model: schema.ModelT, sources: Mapping[str, Mapping[str, str]]) -> None:
+def _outermost_loop(
+    function: Function, loops: Mapping[Function, tuple[Function, Node]]
+) -> Node | None:
+    loop, passed = None, set()
+    while function in loops and function not in passed:
+        passed.add(function)
+        function, loop = loops[function]
+    return loop
+
+
+def _layer_name(path: _Scope, sizes: Mapping[_Scope, int]) -> str:
+    """The outermost scope that is small enough for a layer, without the model's own name."""
+    scopes = (path[:depth] for depth in range(2 if len(path) > 2 else 1, len(path) + 1))
+    own = next((each for each in scopes if sizes[each] <= _MOST_OPS_IN_A_LAYER), path)
+    return "/".join(own[1:] if len(path) > 2 else own)
+
+
+def _path(node: Node, position: int) -> _Scope:
+    """An output has lost its name to the signature, so then the op's last operand stands in."""
+    for value in (*node.outputs[:1], *reversed(node.inputs)):
+        name = _CALLS.sub("", tensors.name_of(value).partition(";")[0])
+        if name and not name.startswith(_UNNAMED):
+            is_own = value.node is node or tensors.is_constant(value)
+            return (*name.split("/"),) if is_own else (f"after {name}",)
+    return (f"op {position}",)
+
+
+def name_last_layers(module: Module, sources: Mapping[str, Mapping[str, str]]) -> None:
     """Older converters leave weights nameless. `sources` has the node behind each output."""
-    for entry in model.signatureDefs:
-        subgraph = Subgraph(model, model.subgraphs[entry.subgraphIndex])
-        for port in entry.outputs:
-            source = sources.get(entry.signatureKey.decode(), {}).get(port.name.decode())
-            writer = subgraph.writer(port.tensorIndex)
-            operands = (
-                [subgraph.graph.tensors[n] for n in writer.inputs[1:] if n >= 0] if writer else []
-            )
-            if source and all((each.name or b"").startswith(b"arith.") for each in operands):
+    for key, entry in signatures_of(module).items():
+        for port, value in entry.outputs.items():
+            source = sources.get(key, {}).get(port)
+            operands = [each for each in value.node.inputs[1:] if not tensors.is_absent(each)]
+            if source and all(each.node.name.startswith(_UNNAMED) for each in operands):
                 for number, each in enumerate(operands):
-                    each.name = f"{source};{number}".encode()
-
-
-def _loop_owners(model: schema.ModelT) -> Iterator[tuple[int, Place]]:
-    for number, graph in enumerate(model.subgraphs):
-        for position, op in enumerate(graph.operators or ()):
-            if builtin_code(model, op) == schema.BuiltinOperator.WHILE:
-                yield op.builtinOptions.bodySubgraphIndex, (number, position)
-                yield op.builtinOptions.condSubgraphIndex, (number, position)
-
-
-def _path(model: schema.ModelT, graph: schema.SubGraphT, op: schema.OperatorT) -> tuple[str, ...]:
-    """An output has lost its name to the signature, so then the op's last operand speaks for it."""
-    for index in (*(op.outputs or ())[:1], *reversed(op.inputs or ())):
-        text = (graph.tensors[index].name or b"").decode(errors="replace").partition(";")[0]
-        if index >= 0 and (name := _CALLS.sub("", text)) and not name.startswith("arith."):
-            is_result = index in (op.outputs or ())
-            is_stored = model.buffers[graph.tensors[index].buffer].data is not None
-            return (*name.split("/"),) if is_result or is_stored else (f"after {name}",)
-    return (f"op {graph.operators.index(op)}",)
+                    each.node.name = f"{source};{number}"

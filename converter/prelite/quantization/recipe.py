@@ -1,109 +1,91 @@
-"""One way to quantize a float file, which gives a file for any choice of layers to spare."""
+"""One way to quantize a float file. It gives a file for any choice of layers to keep in float."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
-from ai_edge_litert import schema_py_generated as schema
+from prelite.quantization.layers import layers_of
+from prelite_passes.ir import Module, Node, Value
+from prelite_passes.ir.clone import clone_module
+from prelite_passes.ir.tfl import opcodes, tensors
+from prelite_passes.ops.tfl import named
+from prelite_passes.quantization.activations import quantize_activations
+from prelite_passes.quantization.kernels import WEIGHTED
+from prelite_passes.quantization.ports import quantize_ports
+from prelite_passes.quantization.quantizable import integer_ops
+from prelite_passes.quantization.ranges import drop_ranges
+from prelite_passes.quantization.weights import quantize_weights, weighted_ops
+from prelite_passes.targets import RuntimeTable
+from prelite_passes.targets.interpreter import INTERPRETER
+from prelite_passes.tflite.summary import constant_bytes
 
-from prelite.quantization.integer import Calibrated, quantizable, to_integers
-from prelite.quantization.layers import Place, layers_of
-from prelite.quantization.ports import set_port_type
-from prelite.quantization.weights_only import shrink_weights, with_weights
-from prelite.tflite import flatbuffer
-from prelite.tflite.compaction import compact
-
-_Op = schema.BuiltinOperator
-_WORTH_CONVERTING_FOR = (
-    *(_Op.FULLY_CONNECTED, _Op.CONV_2D, _Op.DEPTHWISE_CONV_2D, _Op.TRANSPOSE_CONV),
-    *(_Op.BATCH_MATMUL, _Op.UNIDIRECTIONAL_SEQUENCE_LSTM, _Op.WHILE, _Op.GATHER),
-)
-_RUNTIME = "2.17.0"
-"""The first whose FULLY_CONNECTED takes a scale for each channel."""
+_WORTH_CONVERTING_FOR = {
+    *WEIGHTED,
+    *named("batch_matmul gather unidirectional_sequence_lstm while"),
+}
 
 
 @dataclass(frozen=True)
 class Recipe:
-    model: schema.ModelT
-    """It is never changed."""
-    calibrated: Calibrated | None
+    module: Module
+    """The float file, with its ranges if activations are to be quantized. It is never changed."""
+    activation_type: str | None
     """None for `dynamic`."""
     io_type: str = "float32"
     integers_only: bool = False
-    spared_weights_shrink: bool = False
-    """A spared layer computes in floats, but still stores its weights in 8 bits."""
+    runtime: RuntimeTable = INTERPRETER
+    quantizes_all_weights: bool = False
+    """Whether a layer that computes in floats still stores its weights in 8 bits."""
 
     @cached_property
-    def layers(self) -> dict[str, list[Place]]:
-        """Those that have something to quantize, with those ops."""
-        able = self._able
+    def layers(self) -> dict[str, list[Node]]:
+        """The layers that have something to quantize, with those of their ops."""
         layers = {
-            name: [p for p in places if p in able] for name, places in layers_of(self.model).items()
+            name: [node for node in nodes if node in self._quantizable]
+            for name, nodes in layers_of(self.module).items()
         }
-        return {name: places for name, places in layers.items() if places}
+        return {name: nodes for name, nodes in layers.items() if nodes}
 
     @cached_property
-    def _able(self) -> set[Place]:
-        if self.calibrated is None:
-            return with_weights(self.model)
-        able = quantizable(self.model, self.calibrated)
-        return able if self.integers_only else _around_weights(self.model, able) or able
+    def _quantizable(self) -> set[Node]:
+        if self.activation_type is None:
+            return weighted_ops(self.module)
+        nodes = integer_ops(self.module, self.activation_type, self.runtime)
+        return nodes if self.integers_only else _connected_to_weights(self.module, nodes) or nodes
 
-    def build(self, spared: Collection[str] = ()) -> schema.ModelT:
-        model = flatbuffer.editable_copy(self.model)
-        chosen = {
-            place for name, places in self.layers.items() if name not in spared for place in places
-        }
-        if self.calibrated is None:
-            shrink_weights(model, chosen, self._able if self.spared_weights_shrink else chosen)
-        else:
-            to_integers(model, self.calibrated, chosen)
-        if self.calibrated and self.io_type != "float32":
-            set_port_type(model, self.io_type, self.calibrated.ranges)
-        compact(model)
-        flatbuffer.require_runtime(model, _RUNTIME)
-        return model
+    def build(self, float_layers: Collection[str] = ()) -> Module:
+        module, cloner = clone_module(self.module)
+        listed = (nodes for name, nodes in self.layers.items() if name not in float_layers)
+        chosen = {cloner.nodes[node] for nodes in listed for node in nodes}
+        if self.activation_type is None:
+            every = {cloner.nodes[node] for node in self._quantizable}
+            quantize_weights(module, chosen, every if self.quantizes_all_weights else chosen)
+            return module
+        quantize_activations(module, self.activation_type, chosen)
+        if self.io_type != "float32":
+            quantize_ports(module, self.io_type)
+        drop_ranges(module)
+        return module
 
-    def weights_in(self, names: Collection[str]) -> int:
-        """In bytes."""
-        model = self.model
-        ops = ((model.subgraphs[n], at) for name in names for n, at in self.layers[name])
-        buffers = {
-            graph.tensors[t].buffer
-            for graph, at in ops
-            for t in graph.operators[at].inputs
-            if t >= 0
-        }
-        return sum(len(data) for each in buffers if (data := model.buffers[each].data) is not None)
+    def weight_bytes(self, layers: Collection[str]) -> int:
+        nodes = (node for name in layers for node in self.layers[name])
+        return constant_bytes(value for node in nodes for value in node.inputs).total()
 
 
-def _around_weights(model: schema.ModelT, able: set[Place]) -> set[Place]:
+def _connected_to_weights(module: Module, quantizable: set[Node]) -> set[Node]:
     """A few ops between float ones would only lose accuracy and time, as in a magnitude's sum."""
-    links: dict[tuple[int, int], list[Place]] = {}
-    for number, position in able:
-        op = model.subgraphs[number].operators[position]
-        for each in (*op.inputs, *op.outputs):
-            if (
-                each >= 0
-                and model.subgraphs[number].tensors[each].type == schema.TensorType.FLOAT32
-            ):
-                links.setdefault((number, each), []).append((number, position))
-    ops = {
-        (number, position): model.subgraphs[number].operators[position] for number, position in able
-    }
-    codes = {place: flatbuffer.builtin_code(model, op) for place, op in ops.items()}
-    loops = (op.builtinOptions for place, op in ops.items() if codes[place] == _Op.WHILE)
-    inside = {each for loop in loops for each in (loop.bodySubgraphIndex, loop.condSubgraphIndex)}
-    pending = [
-        place for place in able if place[0] in inside or codes[place] in _WORTH_CONVERTING_FOR
-    ]
-    found = set(pending)
+    neighbours: dict[Value, list[Node]] = {}
+    for node in quantizable:
+        for value in filter(tensors.is_float, (*node.inputs, *node.outputs)):
+            neighbours.setdefault(value, []).append(node)
+    loops = (node for node in quantizable if node.op == opcodes.WHILE)
+    inner = (function for loop in loops for function in opcodes.subgraphs_of(module, loop))
+    found = quantizable.intersection(node for function in inner for node in function.body.nodes)
+    found.update(node for node in quantizable if node.op in _WORTH_CONVERTING_FOR)
+    pending = list(found)
     while pending:
-        number, position = pending.pop()
-        op = model.subgraphs[number].operators[position]
-        near = {
-            place for each in (*op.inputs, *op.outputs) for place in links.get((number, each), ())
-        }
+        node = pending.pop()
+        near = {each for v in (*node.inputs, *node.outputs) for each in neighbours.pop(v, ())}
         pending += near - found
         found |= near
     return found

@@ -1,138 +1,179 @@
-"""What makes an integer file more accurate at no cost. Each may change the float model."""
+"""Changes to a calibrated float file that make its integer form more accurate, at no cost.
 
-from collections.abc import Mapping
-from dataclasses import replace
+Each keeps what the float file computes. It returns whether it changed anything.
+"""
+
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 
-from prelite.quantization.editor import Editor
-from prelite.quantization.integer import Calibrated
-from prelite.quantization.numbers import Encoding
-from prelite.tflite.flatbuffer import builtin_code
-from prelite.tflite.subgraph import Subgraph
+from prelite_passes.ir import Array, Function, Module, Node, Rewriter, Tensor, Uses, Value
+from prelite_passes.ir.graph import ARGUMENT
+from prelite_passes.ir.tfl import opcodes, tensors
+from prelite_passes.ir.tfl.signatures import entry_functions
+from prelite_passes.quantization.encoding import Encoding
+from prelite_passes.quantization.kernels import WEIGHTED
+from prelite_passes.quantization.quantizable import has_constant_weights
+from prelite_passes.quantization.ranges import INPUT_MEANS, KEEP_FLOAT, range_of, set_range
 
 if TYPE_CHECKING:
-    from prelite.runtimes.statistics import Seen
+    from prelite.runtimes.statistics import Statistics
 
-Statistics = Mapping[tuple[int, int], "Seen"]
+Observed = Mapping[Value, "Statistics"]
+Remedy = Callable[[Module, str, Observed], bool]
+"""It takes the file, the type of the activations, and the statistics of the file's tensors."""
 
-_Op = schema.BuiltinOperator
-_WEIGHTED = {_Op.FULLY_CONNECTED: 0, _Op.CONV_2D: 0, _Op.DEPTHWISE_CONV_2D: 3}
-_SCALES_THROUGH = schema.ActivationFunctionType.NONE, schema.ActivationFunctionType.RELU
-_SHARES_OF_THE_RANGE = np.geomspace(1, 1 / 256, 25)
-_UNEVEN, _MOST_UNEVEN = 4, 4096
+_COMMUTE_WITH_SCALING = "NONE", "RELU"
+_FRACTIONS_OF_THE_RANGE = np.geomspace(1, 1 / 256, 25)
+_UNEVEN = 4
+"""Channels are equalized if the largest is this many times the median one."""
+_LARGEST_FACTOR = 4096
 _HEADROOM = 1.25
-"""The statistics come from fewer samples than the ranges do."""
+"""The statistics come from fewer samples than the ranges do, so a range from them is widened."""
 
 
-def ignore_outliers(model: schema.ModelT, found: Calibrated, seen: Statistics) -> Calibrated:
-    """Each range becomes the one that loses least on the values that were seen."""
-    ranges = dict(found.ranges)
-    for key in seen.keys() & ranges.keys():
-        values, (low, high) = np.concatenate(seen[key].values), ranges[key]
-        if np.isfinite([low, high]).all():
-            bounds = max(-low, high) * _SHARES_OF_THE_RANGE
+def _is_weighted(node: Node) -> bool:
+    """Whether the node sums its first operand's channels with constant weights."""
+    kernel = WEIGHTED.get(node.op)
+    return kernel is not None and not kernel.data_position and has_constant_weights(node, kernel)
+
+
+def _array(node: Node, position: int) -> Array:
+    return np.asarray(tensors.float_array(node.inputs[position]))
+
+
+def _add_before(node: Node, rewriter: Rewriter, value: Value) -> Value:
+    value.node.name = rewriter.names.fresh(value.node.name)
+    rewriter.before(node).nodes.append(value.node)
+    return value
+
+
+def _set_constant(node: Node, position: int, values: Array, rewriter: Rewriter) -> None:
+    """Give this op alone another constant. Other ops may read the old one."""
+    old = node.inputs[position]
+    new = tensors.constant_like(old.node.name, old, values)
+    node.inputs[position] = _add_before(node, rewriter, new)
+
+
+def clip_outliers(module: Module, dtype: str, observed: Observed) -> bool:
+    """Narrow each range to the one that loses least on the values that were observed."""
+    has_changed = False
+    for value, statistics in observed.items():
+        if (ends := range_of(value)) and np.isfinite(ends).all():
+            values, (low, high) = np.concatenate(statistics.values), ends
+            bounds = max(-low, high) * _FRACTIONS_OF_THE_RANGE
             choices = [(max(low, -bound), min(high, bound)) for bound in bounds]
-            ranges[key] = min(choices, key=lambda ends: _loss(found.dtype, ends, values))
-    return replace(found, ranges=ranges)
+            set_range(value, *min(choices, key=lambda ends: _rounding_error(dtype, ends, values)))
+            has_changed |= range_of(value) != ends
+    return has_changed
 
 
-def _loss(dtype: str, ends: tuple[float, float], values: np.ndarray) -> float:
+def _rounding_error(dtype: str, ends: tuple[float, float], values: Array) -> float:
     """The mean of the errors, not of their squares, or the outliers would decide again."""
     encoding = Encoding.of_range(dtype, *ends)
-    restored = (encoding.store(values).astype(float) - encoding.zero) * encoding.scale
+    restored = (encoding.store(values).astype(float) - encoding.zero_point) * encoding.scale
     return float(np.abs(restored - values).mean())
 
 
-def correct_biases(model: schema.ModelT, found: Calibrated, seen: Statistics) -> Calibrated:
-    """Rounding the weights shifts each result by the mean of its input."""
-    return replace(found, means={key: np.mean(each.means, 0) for key, each in seen.items()})
+def correct_biases(module: Module, dtype: str, observed: Observed) -> bool:
+    """Rounding a weight shifts the result by the mean of its input, which the bias can undo."""
+    has_changed = False
+    for node in filter(_is_weighted, opcodes.all_operators(module)):
+        if (own := observed.get(node.inputs[0])) and len(own.low) == _array(node, 1).shape[-1]:
+            node.attrs[INPUT_MEANS], has_changed = Tensor.of(np.mean(own.means, 0)), True
+    return has_changed
 
 
-def even_channels(model: schema.ModelT, found: Calibrated, seen: Statistics) -> Calibrated:
-    """Where channels differ widely in size, move that into the weights that read them."""
-    ranges, floats = dict(found.ranges), set(found.floats)
-    for number, graph in enumerate(model.subgraphs):
-        editor = Editor(subgraph := Subgraph(model, graph))
-        for op in [
-            each for each in graph.operators or () if builtin_code(model, each) in _WEIGHTED
-        ]:
-            weights, own = editor.constant(op.inputs[1]), seen.get((number, tensor := op.inputs[0]))
-            if weights is None or own is None or len(own.low) != weights.shape[-1]:
-                continue
-            sizes = np.maximum(-own.low, own.high)
-            if not 0 < _UNEVEN * np.median(sizes) < sizes.max() < np.inf:
-                continue
-            factors = np.maximum(sizes / np.median(sizes), 1).clip(max=_MOST_UNEVEN)
-            if _scale_source(editor, op, tensor, 1 / factors):
-                subgraph.replace_constant(op, 1, weights * factors)
-                ranges[number, op.inputs[0]] = (
-                    float((own.low / factors).min()),
-                    float((own.high / factors).max()),
-                )
-                floats |= {(number, op.inputs[0])} - {(number, tensor)}
-    return replace(found, ranges=ranges, floats=frozenset(floats))
+def equalize_channels(module: Module, dtype: str, observed: Observed) -> bool:
+    """Where channels differ widely in size, move the difference into the weights that read them."""
+    has_changed = False
+    for function in module.functions:
+        uses = Uses(function)
+        with Rewriter(module, function) as rewriter:
+            for node in filter(_is_weighted, function.body.nodes):
+                own = observed.get(node.inputs[0])
+                if own is None or len(own.low) != _array(node, 1).shape[-1]:
+                    continue
+                sizes = np.maximum(-own.low, own.high)
+                if not 0 < _UNEVEN * np.median(sizes) < sizes.max() < np.inf:
+                    continue
+                factors = np.maximum(sizes / np.median(sizes), 1).clip(max=_LARGEST_FACTOR)
+                if _scale_input(node, 1 / factors, uses, rewriter):
+                    _set_constant(node, 1, _array(node, 1) * factors, rewriter)
+                    set_range(node.inputs[0], (own.low / factors).min(), (own.high / factors).max())
+                    has_changed = True
+        tensors.drop_unused_tensors(function)
+    return has_changed
 
 
-def _scale_source(
-    editor: Editor, reader: schema.OperatorT, tensor: int, factors: np.ndarray
-) -> bool:
-    """In the weights that make the tensor or, for an input, by a product in floats."""
-    subgraph = editor.subgraph
-    if tensor in subgraph.graph.inputs:
-        constant = subgraph.add(schema.TensorT([len(factors)], hasRank=True), "prelite/factors")
-        subgraph.write_constant(constant, factors)
-        reader.inputs[0] = subgraph.add_like(tensor, "prelite/evened", variable=False)
-        product = schema.OperatorT(
-            subgraph.opcode(_Op.MUL, 1), [tensor, constant], [reader.inputs[0]]
-        )
-        subgraph.graph.operators.insert(0, product)
+def _scale_input(reader: Node, factors: Array, uses: Uses, rewriter: Rewriter) -> bool:
+    """Scale it in the weights that compute it or, for a model's input, by a product in floats."""
+    value, writer = reader.inputs[0], reader.inputs[0].node
+    if writer.op == ARGUMENT:
+        stored = tensors.new_constant("prelite/factors", factors.astype(np.float32))
+        operands = [value, _add_before(reader, rewriter, stored)]
+        options = {"fused_activation_function": "NONE", KEEP_FLOAT: True}
+        product = tensors.new_operator("tfl.mul", "prelite/scaled", operands, value.type, **options)
+        reader.inputs[0] = _add_before(reader, rewriter, product)
         return True
-    writer = subgraph.writer(tensor)
-    axis = _WEIGHTED.get(builtin_code(subgraph.model, writer)) if writer else None
-    if writer is None or axis is None or subgraph.count_reads(tensor) > 1:
+    if not _is_weighted(writer) or len(uses.readers(value)) > 1 or uses.is_returned(value):
         return False
-    parts = [editor.constant(each) for each in writer.inputs[1:3] if each >= 0]
-    is_linear = writer.builtinOptions.fusedActivationFunction in _SCALES_THROUGH
-    if not is_linear or any(each is None for each in parts):
+    if writer.attrs.get("fused_activation_function", "NONE") not in _COMMUTE_WITH_SCALING:
         return False
-    for at, values in enumerate(map(np.asarray, parts), 1):
-        shape = [-1 if each == axis or values.ndim == 1 else 1 for each in range(values.ndim)]
-        subgraph.replace_constant(writer, at, values * factors.reshape(shape))
+    axis, weights = WEIGHTED[writer.op].channel_axis, _array(writer, 1)
+    shape = [-1 if each == axis else 1 for each in range(weights.ndim)]
+    _set_constant(writer, 1, weights * factors.reshape(shape), rewriter)
+    if tensors.operand(writer, 2):
+        _set_constant(writer, 2, _array(writer, 2) * factors, rewriter)
     return True
 
 
-def centre_outputs(model: schema.ModelT, found: Calibrated, seen: Statistics) -> Calibrated:
+def centre_outputs(module: Module, dtype: str, observed: Observed) -> bool:
     """A range has to include 0, so an output's offset is added afterwards, in floats."""
-    ranges, floats = dict(found.ranges), set(found.floats)
-    for number in sorted({entry.subgraphIndex for entry in model.signatureDefs}):
-        editor = Editor(subgraph := Subgraph(model, graph := model.subgraphs[number]))
-        for tensor in graph.outputs:
-            op, own = subgraph.writer(tensor), seen.get((number, tensor))
-            if op is None or own is None or builtin_code(model, op) not in _WEIGHTED:
+    changes = [
+        _centre_outputs_of(module, function, observed) for function in entry_functions(module)
+    ]
+    return any(changes)
+
+
+def _centre_outputs_of(module: Module, function: Function, observed: Observed) -> bool:
+    has_changed = False
+    with Rewriter(module, function) as rewriter:
+        for value in dict.fromkeys(function.body.results):
+            node, own = value.node, observed.get(value)
+            if own is None or not _is_weighted(node) or not tensors.operand(node, 2):
                 continue
-            bias, centres = editor.constant([*op.inputs, -1][2]), (own.low + own.high) / 2
+            bias, centres = _array(node, 2), (own.low + own.high) / 2
             reach = float((own.high - centres).max())
-            if bias is None or bias.shape != centres.shape:
-                continue
-            if op.builtinOptions.fusedActivationFunction or not np.abs(centres).max() > 2 * reach:
-                continue
-            subgraph.replace_constant(op, 2, bias - centres)
-            offset = subgraph.add(schema.TensorT([len(bias)], hasRank=True), "prelite/offsets")
-            subgraph.write_constant(offset, centres)
-            op.outputs = [subgraph.add_like(tensor, f"output {tensor}", variable=False)]
-            total = schema.OperatorT(subgraph.opcode(_Op.ADD, 1), [*op.outputs, offset], [tensor])
-            graph.operators.insert(graph.operators.index(op) + 1, total)
-            ranges[number, op.outputs[0]] = -_HEADROOM * reach, _HEADROOM * reach
-            floats.add((number, tensor))
-    return replace(found, ranges=ranges, floats=frozenset(floats))
+            is_linear = node.attrs.get("fused_activation_function", "NONE") == "NONE"
+            if is_linear and bias.shape == centres.shape and np.abs(centres).max() > 2 * reach:
+                _set_constant(node, 2, bias - centres, rewriter)
+                set_range(
+                    _split_off_offsets(node, centres, rewriter),
+                    -_HEADROOM * reach,
+                    _HEADROOM * reach,
+                )
+                has_changed = True
+    tensors.drop_unused_tensors(function)
+    return has_changed
 
 
-REMEDIES = {
-    "scales moved into weights": even_channels,
+def _split_off_offsets(node: Node, offsets: Array, rewriter: Rewriter) -> Value:
+    """Turn the node into an ADD behind a copy of itself, and return that copy's result."""
+    centred = Node(node.op, node.name, node.inputs, [node.output.type], node.attrs.copy()).output
+    stored = tensors.new_constant("prelite/offsets", offsets.astype(np.float32))
+    rewriter.before(node).nodes.append(centred.node)
+    node.op, node.inputs = "tfl.add", [centred, _add_before(node, rewriter, stored)]
+    node.attrs = node.attrs.without(*(key for key in node.attrs if key != tensors.FIELDS))
+    node.attrs.update({"fused_activation_function": "NONE", KEEP_FLOAT: True})
+    node.name = rewriter.names.fresh("prelite/with_offsets")
+    return centred
+
+
+REMEDIES: dict[str, Remedy] = {
+    "scales moved into weights": equalize_channels,
     "offsets moved out of outputs": centre_outputs,
-    "ranges without outliers": ignore_outliers,
+    "ranges without outliers": clip_outliers,
     "corrected biases": correct_biases,
 }

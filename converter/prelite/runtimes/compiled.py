@@ -6,15 +6,21 @@ import re
 from ai_edge_litert.compiled_model import CompiledModel
 
 from prelite.common.calls import Tensors
+from prelite.formats.tflite.reader import read_ports, read_tflite
+from prelite.formats.tflite.writer import write_tflite
 from prelite.runtimes import interpreter
 from prelite.runtimes.native_log import native_log
-from prelite.runtimes.session import Invoke
-from prelite.tflite import flatbuffer
-from prelite.tflite.signatures import ports
+from prelite.runtimes.session import Invoke, entry_point
+from prelite_passes.ir.tfl.signatures import entry_points, set_signatures, signatures_of
+from prelite_passes.ir.tfl.tensors import default_shape, numpy_type
 
 
 def start(content: bytes) -> Invoke:
-    model = flatbuffer.parse(content)
+    if not signatures_of(ports := read_ports(content)):
+        # The Python API can resize an input only by its name in a signature.
+        set_signatures(module := read_tflite(content), entry_points(module))
+        content = write_tflite(module)
+    entries = entry_points(ports)
     with native_log() as log:
         try:
             compiled = CompiledModel.from_buffer(content)
@@ -24,9 +30,10 @@ def start(content: bytes) -> Invoke:
     sizer = interpreter.start(content)
 
     def invoke(signature: str, inputs: Tensors) -> Tensors:
-        takes, gives = ports(model, signature)
-        shapes = {name: tuple(tensor.shape or ()) for name, tensor in gives.items()}
-        if open_inputs := [name for name in takes if -1 in (takes[name].shapeSignature or ())]:
+        entry = entry_point(entries, signature)
+        takes, gives = entry.inputs, entry.outputs
+        shapes = {name: default_shape(value) for name, value in gives.items()}
+        if open_inputs := [name for name in takes if None in (takes[name].type.shape or ())]:
             # The caller must know the size of each output, which only a run can tell.
             shapes = {name: value.shape for name, value in sizer(signature, inputs).items()}
             for name in open_inputs:
@@ -37,7 +44,7 @@ def start(content: bytes) -> Invoke:
             buffer.write(inputs[name])
         compiled.run_by_name(signature, sources, targets)
         return {
-            name: buffer.read(math.prod(shapes[name]), flatbuffer.dtype(gives[name])).reshape(
+            name: buffer.read(math.prod(shapes[name]), numpy_type(gives[name])).reshape(
                 shapes[name]
             )
             for name, buffer in targets.items()

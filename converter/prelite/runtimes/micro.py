@@ -9,38 +9,33 @@ import numpy as np
 from tflite_micro.python.tflite_micro import runtime
 
 from prelite.common.calls import Tensors
+from prelite.formats.tflite.reader import read_ports
 from prelite.runtimes.native_log import native_log
-from prelite.runtimes.session import Invoke
-from prelite.tflite import flatbuffer
-from prelite.tflite.signatures import signature_def
+from prelite.runtimes.session import Invoke, entry_point
 from prelite_passes.errors import PreliteError
+from prelite_passes.ir.tfl.signatures import entry_points, main_function
 
 _ROOMY_ARENA = 1 << 28  # Pages that are never touched cost nothing.
 _ARENA_STEP = 1024
 
 
 def start(content: bytes) -> Invoke:
-    model = flatbuffer.parse(content)
-    graph = model.subgraphs[0]
+    entries = entry_points(ports := read_ports(content))
     with native_log() as log:
         micro = _start(content, log)
 
     def invoke(signature: str, inputs: Tensors) -> Tensors:
-        entry = signature_def(model, signature)
-        if entry.subgraphIndex:
+        entry = entry_point(entries, signature)
+        if entry.function is not main_function(ports):
             raise ValueError("Micro runs only the first signature of a file")
-        for port in entry.inputs or ():
-            value = np.asarray(inputs[port.name.decode()], order="C")
-            micro.set_input(value, graph.inputs.index(port.tensorIndex))
+        for name, position in entry.input_positions.items():
+            micro.set_input(np.asarray(inputs[name], order="C"), position)
         with native_log() as log:
             try:
                 micro.invoke()
             except RuntimeError as error:
                 raise RuntimeError(_cause(log()) or error) from None
-        return {
-            port.name.decode(): micro.get_output(graph.outputs.index(port.tensorIndex)).copy()
-            for port in entry.outputs
-        }
+        return {name: micro.get_output(at).copy() for name, at in entry.output_positions.items()}
 
     return invoke
 

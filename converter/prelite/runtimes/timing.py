@@ -7,7 +7,6 @@ from itertools import cycle, islice
 from prelite.common.calls import Call, Refusal
 from prelite.runtimes.jobs import start
 from prelite.runtimes.session import play
-from prelite.tflite import flatbuffer
 from prelite_passes.errors import PreliteError
 
 _SECONDS_EACH = 0.25
@@ -24,7 +23,7 @@ def best_times(
     players = {}
     for position, content in enumerate(contents):
         try:
-            player = play(flatbuffer.parse(content), start(runtime, content), cycle(calls))
+            player = play(content, start(runtime, content), cycle(calls))
         except (RuntimeError, ValueError, PreliteError):
             continue
         if not any(isinstance(each, Refusal) for each in islice(player, len(calls))):

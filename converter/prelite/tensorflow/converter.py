@@ -46,21 +46,20 @@ def convert(
     *,
     allow_custom_ops: bool = False,
     allow_flex: bool = False,
-    quantize: str | None = None,
+    clamps_infinities: bool = False,
+    applies_trained_ranges: bool = False,
 ) -> bytes:
     converter = _Converter(str(folder.absolute()), set(tags), list(signatures))
     converter.allow_custom_ops = allow_custom_ops
-    # Left on, it turns each constant infinity into the largest float. A quantizer needs that.
-    converter.canonicalizing_inf_as_min_max_float = quantize is not None
+    # This turns each constant infinity into the largest float, as a quantizer needs it.
+    converter.canonicalizing_inf_as_min_max_float = clamps_infinities
     if allow_flex:
         converter.target_spec.supported_ops = [
             tf.lite.OpsSet.TFLITE_BUILTINS,
             tf.lite.OpsSet.SELECT_TF_OPS,
         ]
-    if quantize in ("trained", "float16"):  # The other modes start from the float file.
+    if applies_trained_ranges:  # All other quantization starts from the float file.
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
-    if quantize == "float16":
-        converter.target_spec.supported_types = [tf.float16]
     try:
         with in_empty_folder():
             return bytes(converter.convert())

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prelite.common.calls import Tensors
+from prelite.verification.result import CannotVerifyError
 from prelite.verification.specs import InputSpec
-from prelite_passes.errors import PreliteError
 
 MAX_ELEMENTS = 1 << 26
 """The inputs of one call may hold at most this many values."""
@@ -137,9 +137,9 @@ def candidate_sizes(specs: _Specs) -> list[Sizes]:
                 if each not in pairs and count_values(each) <= MAX_ELEMENTS:
                     pairs.append(each)
     if not pairs:
-        raise PreliteError(
+        raise CannotVerifyError(
             f"cannot verify: one call's inputs would hold more than {MAX_ELEMENTS:,} values",
-            hint="give smaller shapes with --input-shape, or pass --no-verify",
+            hint="give smaller shapes with --input-shape",
         )
     return pairs
 

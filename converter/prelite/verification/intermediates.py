@@ -6,36 +6,32 @@ wrong input. The inputs of a stub (see `SourceProperties.stubs`) are compared in
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-
-from ai_edge_litert.tools import flatbuffer_utils
+from functools import partial
 
 from prelite.common.calls import Call, Refusal
 from prelite.formats.graphdef.writer import tensor_name
-from prelite.tflite import flatbuffer
-from prelite.tflite.exposure import expose, port_name
-from prelite.tflite.signatures import signature_def
-from prelite.tflite.subgraph import Subgraph
+from prelite.formats.tflite.reader import read_tflite
+from prelite.formats.tflite.writer import write_tflite
 from prelite.verification.candidate import Candidate
+from prelite.verification.file_source import FileSource, Reference
 from prelite.verification.judge import Judge, Limits, Sample
-from prelite.verification.reference import Source
 from prelite.verification.source_properties import stub_called
+from prelite.verification.streams import Runner
 from prelite_passes.ir import Module, Value
+from prelite_passes.ir.tfl import opcodes
+from prelite_passes.ir.tfl.signatures import entry_points
 from prelite_passes.ir.traversal import ancestors
+from prelite_passes.ops.tfl import tensorflow_op
+from prelite_passes.tflite.ports import expose, inner_port
 
-# This maps TensorFlow's names to TFLite's. None of these ops has a weight or a threshold,
-# which would go unchecked when only the op's input is compared.
-_LOSSY_OPS = {
-    "Softmax": "SOFTMAX",
-    "LogSoftmax": "LOG_SOFTMAX",
-    "Sigmoid": "LOGISTIC",
-    "Tanh": "TANH",
-    "ArgMax": "ARG_MAX",
-    "ArgMin": "ARG_MIN",
-    "Round": "ROUND",
-    "Floor": "FLOOR",
-}
-_PASS_THROUGH = ("Identity", "IdentityN", "Cast", "Reshape", "Squeeze", "ExpandDims")
-_PASS_THROUGH_IN_FILE = ("CAST", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "QUANTIZE", "DEQUANTIZE")
+# None of these ops has a weight or a threshold, which would go unchecked when only the op's input
+# is compared.
+_LOSSY_OPS = "Softmax", "LogSoftmax", "Sigmoid", "Tanh", "ArgMax", "ArgMin", "Round", "Floor"
+_PASS_THROUGH = (
+    *("Identity", "IdentityN", "Cast", "Reshape", "Squeeze", "ExpandDims"),
+    *(opcodes.QUANTIZE, opcodes.DEQUANTIZE),
+)
+_STUB = "custom op"
 
 
 @dataclass(frozen=True)
@@ -52,26 +48,24 @@ class IntermediateComparison:
 
 
 def compare_intermediates(
-    file: Candidate, source: Source, calls: Sequence[Call], signature: str, judge: Judge
+    file: Candidate, source: Reference, calls: Sequence[Call], signature: str, judge: Judge
 ) -> IntermediateComparison | None:
     """Compare the tensors before the lossy ops that produce the output of `judge`.
 
     Return None if there is no such op, or if either side cannot give those tensors.
     """
-    if source.inlined is None or file.is_stream:
+    if file.is_stream or not (found := _source_side(source, signature, judge.output)):
         return None
-    inlined, module = source.inlined()
-    output = module.signatures[inlined.aliases.get(signature, signature)].outputs[judge.output]
-    ops, values = _lossy_ops_in_source(module, output)
-    content, file_ops, count = _lossy_ops_in_file(file.content, signature, judge.output)
+    ops, count, run_source = found
+    module = read_tflite(file.content)
+    file_ops, values = _lossy_ops_in_file(entry_points(module)[signature].outputs[judge.output])
     if not ops or not file_ops or count != len(values):
         return None
-    ports = {port_name(n): tensor_name(value) for n, value in enumerate(values)}
+    expose(module, signature, values)
+    ports = list(map(inner_port, range(count)))
     signature_calls = [call for call in calls if call.signature == signature]
-    expected, actual = (
-        inlined.run(signature_calls, also=ports),
-        replace(file, content=content).run(signature_calls),
-    )
+    expected = run_source(signature_calls)
+    actual = replace(file, content=write_tflite(module)).run(signature_calls)
     by_number = {sample.number: sample for sample in judge.samples}
     matching = [by_number.get(n) for n, call in enumerate(calls) if call.signature == signature]
     judges = []
@@ -88,9 +82,24 @@ def compare_intermediates(
         judges.append(
             Judge(judge.output, samples, Limits(None, file.mode, source.properties.precision))
         )
-    return IntermediateComparison(
-        ops[-1], judges, [_LOSSY_OPS.get(op, "CUSTOM") for op in ops] == file_ops
-    )
+    has_same_ops = [op if op in _LOSSY_OPS else _STUB for op in ops] == file_ops
+    return IntermediateComparison(ops[-1], judges, has_same_ops)
+
+
+def _source_side(
+    source: Reference, signature: str, output: str
+) -> tuple[list[str], int, Runner] | None:
+    """Return the lossy ops, the number of tensors before them, and a runner that gives those."""
+    if isinstance(source, FileSource):
+        ops, values = _lossy_ops_in_file(source.output(signature, output))
+        return ops, len(values), lambda calls: source.exposing(signature, values).run(calls)
+    if source.inlined is None:
+        return None
+    inlined, module = source.inlined()
+    outputs = module.signatures[inlined.aliases.get(signature, signature)].outputs
+    ops, values = _lossy_ops_in_source(module, outputs[output])
+    ports = {inner_port(n): tensor_name(value) for n, value in enumerate(values)}
+    return ops, len(values), partial(inlined.run, also=ports)
 
 
 def _lossy_ops_in_source(module: Module, value: Value) -> tuple[list[str], list[Value]]:
@@ -109,25 +118,16 @@ def _lossy_ops_in_source(module: Module, value: Value) -> tuple[list[str], list[
             ops, values = [*ops, node.op], [value]
 
 
-def _lossy_ops_in_file(content: bytes, signature: str, output: str) -> tuple[bytes, list[str], int]:
-    """Make the inputs of the earliest lossy op into outputs of the file.
-
-    Return the edited file, the lossy ops from the output backwards, and the number of new outputs.
-    """
-    model = flatbuffer.parse(content)
-    entry = signature_def(model, signature)
-    subgraph = Subgraph(model, model.subgraphs[entry.subgraphIndex])
-    tensor = next(port.tensorIndex for port in entry.outputs if port.name.decode() == output)
-    ops, tensors = list[str](), list[int]()
-    while op := subgraph.writer(tensor):
-        name = flatbuffer_utils.opcode_to_name(model, op.opcodeIndex)
-        if name in ("CUSTOM", "NON_MAX_SUPPRESSION_V4"):
-            ops, tensors = [*ops, "CUSTOM"], [t for t in op.inputs if not subgraph.is_constant(t)]
-            break
-        if name not in (*_LOSSY_OPS.values(), *_PASS_THROUGH_IN_FILE):
-            break
-        tensor = op.inputs[0]
-        if name in _LOSSY_OPS.values():
-            ops, tensors = [*ops, name], [tensor]
-    expose(model, signature, tensors)
-    return flatbuffer.serialize(model), ops, len(tensors)
+def _lossy_ops_in_file(value: Value) -> tuple[list[str], list[Value]]:
+    """Return the lossy ops from the output backwards, and the inputs of the earliest one."""
+    ops, values = list[str](), list[Value]()
+    while True:
+        node, op = value.node, tensorflow_op(value.node)
+        if op in (opcodes.CUSTOM, "tfl.non_max_suppression_v4"):
+            computed = (each for each in node.inputs if each.node.op not in opcodes.PSEUDO_OPS)
+            return [*ops, _STUB], list(computed)
+        if op not in (*_LOSSY_OPS, *_PASS_THROUGH):
+            return ops, values
+        value = node.inputs[0]
+        if op in _LOSSY_OPS:
+            ops, values = [*ops, op], [value]

@@ -68,6 +68,7 @@ class Judge:
         self._variations: list[tuple[Variation, list[Sample]]] = []
         self.summary = ""
         self.low_snr_channels = 0
+        self.is_of_classes = False
         self._compute_limits()
         self.comparisons = self._compare()
 
@@ -240,6 +241,7 @@ class Judge:
             expected, actual, quantized.NOISE_LIMITS[self._limits.mode or ""]
         )
         self.summary, self.low_snr_channels = measurement.summary, measurement.low_snr_channels
+        self.is_of_classes = measurement.is_of_classes
         problem = None if measurement.passes else f"is too noisy: {measurement.summary}"
         return Comparison(self.output, 0, 0.0, measurement.error, measurement.limit, problem)
 

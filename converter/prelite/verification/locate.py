@@ -14,11 +14,11 @@ import numpy as np
 from prelite.common.calls import Call, Outcome, Refusal
 from prelite.formats import io
 from prelite.formats.graphdef.writer import tensor_name
-from prelite.runtimes.litert import RUNTIMES
-from prelite.tflite import flatbuffer
-from prelite.tflite.exposure import expose
+from prelite.formats.tflite.reader import read_tflite
+from prelite.formats.tflite.writer import write_tflite
 from prelite.verification.candidate import Candidate
 from prelite.verification.comparison import errors, is_inexact, magnitude
+from prelite.verification.file_source import FileSource, Reference
 from prelite.verification.reference import Source
 from prelite.verification.result import MismatchError
 from prelite.verification.variation import Array, real
@@ -26,12 +26,16 @@ from prelite_passes.errors import PreliteError
 from prelite_passes.ir import DType, Module, Node, Value
 from prelite_passes.ir.opcodes import IDENTITIES
 from prelite_passes.ir.traversal import ancestors, in_execution_order
+from prelite_passes.targets import RUNTIMES
+from prelite_passes.tflite.ports import computed_values, expose, inner_port
 
 _MATCH_TOLERANCE = 1e-3
 """Two tensors match if they differ by at most this fraction of the range of their values."""
 
 
-def locate(error: MismatchError, file: Candidate, source: Source, prepared: Source | None) -> str:
+def locate(
+    error: MismatchError, file: Candidate, source: Reference, prepared: Source | None
+) -> str:
     """Describe where the mismatch begins, or return an empty string if that is unknown."""
     if not error.output or file.mode:
         return ""
@@ -45,7 +49,7 @@ def locate(error: MismatchError, file: Candidate, source: Source, prepared: Sour
 
 
 def _faulty_stage(
-    error: MismatchError, file: Candidate, source: Source, prepared: Source | None
+    error: MismatchError, file: Candidate, source: Reference, prepared: Source | None
 ) -> tuple[str, Sequence[Array]]:
     """Return the first stage whose result is wrong, and that stage's tensors in the worst call."""
     calls, signature = error.calls, error.calls[-1].signature
@@ -62,8 +66,7 @@ def _faulty_stage(
         values = _values(prepared, calls, computed)
         return "prelite's passes", list(values.values())
     if is_right((plain := replace(file, runtime="plain")).run(calls)):
-        name = RUNTIMES[file.runtime] if file.runtime == "micro" else "XNNPACK"
-        return f"the runtime ({name})", _tensors_in_file(file, calls)
+        return f"the runtime ({RUNTIMES[file.runtime].backend})", _tensors_in_file(file, calls)
     return "the converter, or a kernel of LiteRT," if prepared else "", _tensors_in_file(
         plain, calls
     )
@@ -72,8 +75,9 @@ def _faulty_stage(
 def _tensors_in_file(file: Candidate, calls: Sequence[Call]) -> list[Array]:
     if file.is_stream:
         return []
-    expose(model := flatbuffer.parse(file.content), calls[-1].signature)
-    outcome = replace(file, content=flatbuffer.serialize(model)).run(calls)[-1]
+    module, signature = read_tflite(file.content), calls[-1].signature
+    expose(module, signature, computed_values(module, signature))
+    outcome = replace(file, content=write_tflite(module)).run(calls)[-1]
     return [] if isinstance(outcome, Refusal) else list(outcome.values())
 
 
@@ -88,15 +92,12 @@ def _distance(expected: Array | None, actual: Array | None) -> float:
 
 
 def _first_differing_node(
-    error: MismatchError, source: Source, tensors: Sequence[Array]
+    error: MismatchError, source: Reference, tensors: Sequence[Array]
 ) -> Node | None:
     """Return the source's first node whose result has no match among `tensors`."""
-    if source.inlined is None or not tensors:
+    if not tensors or not (found_in_source := _source_values(error, source)):
         return None
-    inlined, module = source.inlined()
-    signature = error.calls[-1].signature
-    output = module.signatures[inlined.aliases.get(signature, signature)].outputs[error.output]
-    values = _values(inlined, error.calls, _computed(module, [output]))
+    output, values = found_in_source
     by_size = defaultdict(list)
     for tensor in tensors:
         by_size[tensor.size].append(tensor)
@@ -111,6 +112,25 @@ def _first_differing_node(
     confirmed = ancestors(value.node for value in found if _is_distinctive(values[value]))
     unmatched = (v.node for v in values if v not in found and v.node not in confirmed)
     return next((node for node in unmatched if _may_be_wrong(node, values)), last.node)
+
+
+def _source_values(
+    error: MismatchError, source: Reference
+) -> tuple[Value, dict[Value, Array]] | None:
+    """Return the source's wrong output, and the contents of the values that lead to it."""
+    signature = error.calls[-1].signature
+    if isinstance(source, FileSource):
+        needed = ancestors([(output := source.output(signature, error.output)).node])
+        values = [each for each in source.computed_values(signature) if each.node in needed]
+        outcome = source.exposing(signature, values).run(error.calls)[-1]
+        if isinstance(outcome, Refusal):
+            return None
+        return output, {value: outcome[inner_port(n)] for n, value in enumerate(values)}
+    if source.inlined is None:
+        return None
+    inlined, module = source.inlined()
+    output = module.signatures[inlined.aliases.get(signature, signature)].outputs[error.output]
+    return output, _values(inlined, error.calls, _computed(module, [output]))
 
 
 def _may_be_wrong(node: Node, values: dict[Value, Array]) -> bool:

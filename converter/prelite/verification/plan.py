@@ -8,7 +8,7 @@ import numpy as np
 from prelite.common.calls import Call, Outcome, Refusal, Tensors
 from prelite.verification import inputs
 from prelite.verification.comparison import is_inexact
-from prelite.verification.reference import Source
+from prelite.verification.file_source import Reference
 from prelite.verification.specs import InputSpec
 from prelite.verification.variation import Array, Variation, discrete_output_varies
 
@@ -37,7 +37,7 @@ class Series:
 class Planner:
     """Chooses the generated calls for one signature."""
 
-    source: Source
+    source: Reference
     signature: str
     specs: Mapping[str, InputSpec]
     count: int = inputs.CALLS

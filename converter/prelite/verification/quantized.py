@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -34,6 +34,8 @@ class NoiseMeasurement:
     passes: bool
     low_snr_channels: int = 0
     """The number of varying channels whose signal-to-noise ratio is below 3 dB."""
+    is_of_classes: bool = False
+    """Whether the output was measured as class probabilities."""
 
 
 def measure_noise(
@@ -42,7 +44,8 @@ def measure_noise(
     """Measure one output over all calls, either as class probabilities or channel by channel."""
     want, got = ([real(each).astype(float) for each in side] for side in (expected, actual))
     if _are_probabilities(want):
-        return _measure_classes(_rows(want, -1), _rows(got, -1), noise_limit)
+        measurement = _measure_classes(_rows(want, -1), _rows(got, -1), noise_limit)
+        return replace(measurement, is_of_classes=True)
     axis = _channel_axis(want)
     return _measure_channels(_rows(want, axis), _rows(got, axis), noise_limit)
 

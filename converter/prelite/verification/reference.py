@@ -69,6 +69,11 @@ class Source:
             without_delayed_steps(each, self.streams.get(call.signature)) for call, each in pairs
         ]
 
+    @property
+    def may_not_end(self) -> bool:
+        """Whether a call may run for ever, in a loop or in a branch that holds one."""
+        return bool(self.graph.watched)
+
     def unreached(self) -> set[str]:
         """Return the branches that have not run since the last fresh run began."""
         if not self.graph.watched:

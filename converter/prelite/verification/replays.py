@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from prelite.common.calls import Call, Outcome
-from prelite.verification.reference import Source
+from prelite.verification.file_source import Reference
 from prelite.verification.variation import Array, unit_of_rounding
 
 ROUNDING_FACTOR = 16
@@ -20,13 +20,15 @@ _PERTURBATION_ULPS = 1, 4, 16
 """Larger changes are tried too, as reordering a sum can break a tie that 1 ULP does not."""
 
 
-def reseeded(source: Source, calls: Sequence[Call]) -> Iterator[list[Outcome]]:
+def reseeded(source: Reference, calls: Sequence[Call]) -> Iterator[list[Outcome]]:
     """Yield the source's results under several new seeds, if it has random ops."""
     if source.is_random():
         yield from (source.variant(seed).run(calls) for seed in range(1, _RESEEDS + 1))
 
 
-def perturbed(source: Source, calls: Sequence[Call]) -> Iterator[list[tuple[float, list[Outcome]]]]:
+def perturbed(
+    source: Reference, calls: Sequence[Call]
+) -> Iterator[list[tuple[float, list[Outcome]]]]:
     """Yield pairs of runs whose inputs and weights differ by a few ULPs in opposite directions.
 
     Each run comes with the factor that turns a change in its results into an allowed error.

@@ -37,6 +37,10 @@ class Verification:
         return max(inexact, key=lambda out: out.excess, default=None)
 
 
+class CannotVerifyError(PreliteError):
+    """The file could not be compared with its source. It may well be right."""
+
+
 class MismatchError(PreliteError):
     """The TFLite file does not compute what its source does."""
 

@@ -158,6 +158,8 @@ class _ArraySamples:
             batch = _batch(array, spec)
             rows = np.arange(start, start + batch) % len(array) if batch else start
             values = np.char.encode(array[rows]) if array.dtype.kind == "U" else array[rows]
+            if spec.encoding and array.dtype == spec.encoding.dtype:  # These are the port's own.
+                values = spec.encoding.quantization.dequantize(values)
             inputs[name] = np.array(values, spec.dtype, order="C")
         return Call(signature, inputs)
 

@@ -8,7 +8,10 @@ from prelite_passes.analysis.interfaces import is_composite, is_guarded, is_padd
 from prelite_passes.ir import DType, Function, Module, Node, walk
 from prelite_passes.ir.calls import callee_name
 from prelite_passes.ir.opcodes import CONTROL_FLOW, IFS, WHILES
+from prelite_passes.ir.tfl import opcodes
+from prelite_passes.ir.tfl.signatures import entry_points
 from prelite_passes.ir.traversal import ancestors
+from prelite_passes.ops.tfl import STATEFUL, tensorflow_op
 
 _SHAPE_ONLY_OPS = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
 _MANY_CONVOLUTIONS = 20
@@ -37,6 +40,22 @@ def properties_of(module: Module, aliases: Mapping[str, str]) -> SourcePropertie
     )
 
 
+def properties_of_file(module: Module) -> SourceProperties:
+    """Return the properties of a source that is a TFLite file."""
+    input_independent = set()
+    for name, entry in entry_points(module).items():
+        inputs = {value.node for value in entry.function.arguments}
+        for key, value in entry.outputs.items():
+            needed = ancestors([value.node], _sources_of_values)
+            if needed.isdisjoint(inputs) and not any(node.op in STATEFUL for node in needed):
+                input_independent.add((name, key))
+    nodes = list(opcodes.all_operators(module))
+    dtypes = {value.type.dtype for node in nodes for value in node.outputs}
+    precision = max(unit * (dtype in dtypes) for dtype, unit in _UNITS_OF_ROUNDING.items())
+    has_angles = any(tensorflow_op(node) == "Atan2" for node in nodes)
+    return SourceProperties({}, frozenset(input_independent), {}, precision, has_angles)
+
+
 def stub_called(module: Module, node: Node) -> Function | None:
     """Return the callee if it is a stub: a composite whose body does not define its fused op.
 
@@ -56,7 +75,7 @@ def _sources_of_values(node: Node) -> list[Node]:
     """List the nodes whose values, and not just whose shapes, can affect this node."""
     return (
         []
-        if node.op in _SHAPE_ONLY_OPS
+        if tensorflow_op(node) in _SHAPE_ONLY_OPS
         else [*(value.node for value in node.inputs), *node.controls]
     )
 

@@ -7,8 +7,8 @@ from itertools import cycle
 import numpy as np
 
 from prelite.common.calls import Call, Outcome, Refusal
+from prelite.verification.result import CannotVerifyError
 from prelite.verification.specs import InputSpec
-from prelite_passes.errors import PreliteError
 from prelite_passes.ir.module import Stream
 
 _Specs = Mapping[str, InputSpec]
@@ -111,10 +111,8 @@ class Chunker:
             hint = "choose a length that divides them"
             if steps % stream.step_multiple:
                 hint = "export the model with an open number of steps"
-            raise PreliteError(
-                f"the model's {steps} steps cannot be cut into chunks of {unit}",
-                hint=f"{hint}, or pass --no-verify",
-            )
+            message = f"the model's {steps} steps cannot be cut into chunks of {unit}"
+            raise CannotVerifyError(message, hint=hint)
         states = () if self.holds_state else stream.states
         zeros = {
             key: np.zeros([size or batch for size in specs[key].shape or ()], specs[key].dtype)

@@ -7,16 +7,16 @@ from typing import Literal
 import numpy as np
 
 from prelite.common.calls import Call, Outcome, Refusal, Tensors
-from prelite.runtimes.litert import RUNTIMES
 from prelite.verification import replays
 from prelite.verification.candidate import Candidate
 from prelite.verification.comparison import Comparison, is_inexact, rounded_up
+from prelite.verification.file_source import Reference
 from prelite.verification.intermediates import compare_intermediates
 from prelite.verification.judge import Judge, Limits, Sample
 from prelite.verification.plan import Series, is_free_of_nan
-from prelite.verification.reference import Source
 from prelite.verification.result import CheckedCall, MismatchError, Verification
 from prelite_passes.errors import PreliteError
+from prelite_passes.targets import RUNTIMES
 
 _MAX_SUGGESTED_TOLERANCE = 0.01
 """A float file that needs a larger tolerance is wrong, so no hint suggests one."""
@@ -39,7 +39,7 @@ class Verdict:
     def __init__(
         self,
         file: Candidate,
-        source: Source,
+        source: Reference,
         runs: Sequence[Run],
         tolerance: float | None,
         *,
@@ -103,7 +103,7 @@ class Verdict:
                 message = f"cannot verify: the source model failed: {run.expected.reason}"
                 raise PreliteError(message, self._where(number), "give --inputs that it takes")
             if isinstance(run.actual, Refusal):
-                says = f"{RUNTIMES[self._file.runtime]} says: {run.actual.reason}"
+                says = f"{RUNTIMES[self._file.runtime].label} says: {run.actual.reason}"
                 error = MismatchError(f"verification failed: {says}", self._where(number))
                 error.calls = self._calls[: number + 1]
                 raise error

@@ -11,12 +11,12 @@ from prelite.common.calls import Call, Outcome, Refusal
 from prelite.runtimes.litert import LITERT
 from prelite.verification import inputs
 from prelite.verification.candidate import Candidate
+from prelite.verification.file_source import FileSource, Reference
 from prelite.verification.plan import Planner, Series, calls_in_order
 from prelite.verification.reference import Source
-from prelite.verification.result import Verification
+from prelite.verification.result import CannotVerifyError, Verification
 from prelite.verification.specs import InputSpec
 from prelite.verification.verdict import Run, Verdict
-from prelite_passes.errors import PreliteError
 
 _CALLS_WHEN_QUANTIZED, _CALLS_WHEN_SLOW = 20, 3
 
@@ -35,7 +35,7 @@ class EarlyRun:
 class Verifier:
     """Verifies files against one source."""
 
-    source: Source
+    source: Reference
     signatures: Mapping[str, Mapping[str, InputSpec]]
     fallback: Source | None = None
     """The model to compare with if TensorFlow cannot run `source` on a CPU."""
@@ -59,6 +59,9 @@ class Verifier:
     def start_source_early(self, mode: str | None) -> EarlyRun:
         """Start running the source in another process, while the file is still being converted."""
         # Aliases are redirected, since TensorFlow takes as long to set one up as to run all calls.
+        assert isinstance(self.source, Source), (
+            "a TFLite file runs in the same worker as the result"
+        )
         source = replace(self.source, worker="second", aliases=self.aliases)
         plan = self._first_plan(source, mode)
         calls = [call for _, call, _ in calls_in_order(plan)]
@@ -82,8 +85,12 @@ class Verifier:
         source = early.source if early else self.source
         plan = early.plan if early else self._first_plan(source, file.mode)
         # If a loop may never end, the source runs first, because only it has a timeout.
-        runs = _run(source, plan, None if source.graph.watched else file, early)
-        if (refusal := _missing_kernel(runs)) and refusal.needs_channels_last:
+        runs = _run(source, plan, None if source.may_not_end else file, early)
+        refusal = _missing_kernel(runs)
+        if refusal and isinstance(source, FileSource):
+            note = "not verified, as LiteRT here lacks the source's Flex or custom ops"
+            return Verification("skipped", notes=[note])
+        if refusal and refusal.needs_channels_last and isinstance(source, Source):
             source = replace(source, worker="onednn")
             if not _missing_kernel(runs := _run(source, plan, None)):
                 notes.append("TensorFlow ran the original on oneDNN, which supports channels first")
@@ -95,9 +102,8 @@ class Verifier:
             )
             runs = _run(source, plan, None)
         if refusal := _missing_kernel(runs):
-            raise PreliteError(
-                f"cannot verify: TensorFlow cannot run the model here: {refusal.reason}",
-                hint="pass --no-verify to write the file anyway",
+            raise CannotVerifyError(
+                f"cannot verify: TensorFlow cannot run the model here: {refusal.reason}"
             )
         if (
             not self.samples
@@ -118,7 +124,7 @@ class Verifier:
         own = [alias for alias, name in self.aliases.items() if name == series.signature]
         return series.with_aliases(own)
 
-    def _planner(self, source: Source, mode: str | None, name: str) -> Planner:
+    def _planner(self, source: Reference, mode: str | None, name: str) -> Planner:
         specs = self.signatures[name]
         is_static_and_unmasked = all(
             s.mask_value is None and None not in (s.shape or ()) for s in specs.values()
@@ -133,7 +139,7 @@ class Verifier:
         is_float32 = not (mode or source.properties.precision)
         return Planner(source, name, specs, count, with_extremes=is_float32)
 
-    def _first_plan(self, source: Source, mode: str | None) -> list[Series]:
+    def _first_plan(self, source: Reference, mode: str | None) -> list[Series]:
         if self.samples:
             plan = [Series(name, self.samples[name]) for name in self._distinct_signatures]
         else:
@@ -142,7 +148,7 @@ class Verifier:
 
     def _search(
         self,
-        source: Source,
+        source: Reference,
         mode: str | None,
         plan: list[Series],
         runs: list[Run],
@@ -165,7 +171,7 @@ class Verifier:
 
 
 def _run(
-    source: Source, plan: Sequence[Series], file: Candidate | None, early: EarlyRun | None = None
+    source: Reference, plan: Sequence[Series], file: Candidate | None, early: EarlyRun | None = None
 ) -> list[Run]:
     """Run the plan on both sides. They start fresh and get the same calls, so states agree."""
     steps = list(calls_in_order(plan))

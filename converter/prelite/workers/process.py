@@ -18,7 +18,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from prelite.workers.server import READY
+from prelite.workers.server import READY, TIMED_OUT
 from prelite_passes.errors import PreliteError
 
 log = logging.getLogger("prelite")
@@ -42,6 +42,10 @@ class JobError(PreliteError):
 
 class WorkerCrashError(PreliteError):
     """The process died under a job. The next job starts a new one."""
+
+
+class WorkerTimeoutError(WorkerCrashError):
+    """A job passed its deadline, and so the process ended."""
 
 
 class Worker:
@@ -146,6 +150,8 @@ class Worker:
         assert self._running
         status = self._running.wait()
         self.stop()
+        if status == TIMED_OUT:
+            return WorkerTimeoutError(f"{self._label} did not finish a call in time")
         cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         return WorkerCrashError(
             f"{self._label} crashed ({cause})", hint="run with --verbose to see its log"

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import cache
 
 from prelite_passes.ir import Function, FunctionRef, Module, Node, Uses, Value, walk
-from prelite_passes.ir.calls import branches, references
+from prelite_passes.ir.calls import branches, named_functions, references
 from prelite_passes.ir.opcodes import CALLS, WHILES
+from prelite_passes.ir.tfl import opcodes
 
 
 @dataclass(frozen=True)
@@ -77,11 +78,18 @@ def inference_functions(module: Module) -> list[Function]:
     seen = set(found)
     for function in found:
         for node in live_nodes(module, function):
-            for invocation in invocations(module, node) or ():
-                if invocation.function not in seen:
-                    seen.add(invocation.function)
-                    found.append(invocation.function)
+            for callee in _callees(module, node):
+                if callee not in seen:
+                    seen.add(callee)
+                    found.append(callee)
     return found
+
+
+def _callees(module: Module, node: Node) -> list[Function]:
+    """A TFLite subgraph declares all its types, so no facts need to flow into it."""
+    if node.op in (opcodes.CALL_ONCE, opcodes.IF, opcodes.WHILE):
+        return [module.functions[n] for n in named_functions(node.attrs) if n in module.functions]
+    return [invocation.function for invocation in invocations(module, node) or ()]
 
 
 class Readers:

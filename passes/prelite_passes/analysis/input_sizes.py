@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from prelite_passes.analysis.inference import Analysis
-from prelite_passes.ir import Node, Value
+from prelite_passes.ir import Function, Node, Value
 from prelite_passes.ir.traversal import in_execution_order
 from prelite_passes.ops.domains import Window, window
+from prelite_passes.ops.tfl import tensorflow_op
 
 _MEASURES = ("Shape", "ShapeN", "Size", "Rank")
 
@@ -36,11 +37,13 @@ class _Path:
         return _Path(self.stride * each.stride, lost, max(self.least, reach))
 
 
-def extent_of(value: Value, analysis: Analysis) -> Extent:
+def extent_of(function: Function, value: Value, analysis: Analysis) -> Extent:
     paths, measured, tables = {value: _Path()}, set[Value](), list[int]()
-    for node in in_execution_order(analysis.module.graph.body):
+    for node in in_execution_order(function.body):
         incoming = [paths[each] for each in node.inputs if each in paths]
-        if (incoming and node.op in _MEASURES) or (not incoming and measured & {*node.inputs}):
+        if (incoming and tensorflow_op(node) in _MEASURES) or (
+            not incoming and measured & {*node.inputs}
+        ):
             measured.update(node.outputs)
             tables += filter(None, [_table_rows(node, analysis)])
         elif incoming:
@@ -58,17 +61,18 @@ def _window(node: Node, analysis: Analysis) -> Window | None:
     if node.op == "RFFT" and isinstance(length := analysis[node.inputs[1]].scalar(), int):
         # Frames of a signal. Their step is not in the op, and half a frame is the usual one.
         return Window(length, max(1, length // 2), shrinks=True)
-    if node.op == "SpaceToBatchND" and (block := analysis[node.inputs[1]].array) is not None:
-        return Window(3 * int(block.max()), 1, shrinks=False)
+    is_dilation = tensorflow_op(node) == "SpaceToBatchND"
+    if is_dilation and (block := analysis[node.inputs[1]].array) is not None:
+        return Window(3 * int(block.max(initial=1)), 1, shrinks=False)
     return window(node, shapes)
 
 
 def _table_rows(node: Node, analysis: Analysis) -> int | None:
     """For a node that picks from stored values by the input's size alone."""
-    if node.op not in ("GatherV2", "ResourceGather", "StridedSlice", "Slice"):
+    if (op := tensorflow_op(node)) not in ("GatherV2", "ResourceGather", "StridedSlice", "Slice"):
         return None
     table, picked = analysis[node.inputs[0]], analysis[node.output].shape
     sizes = (table.target or table).sizes
     if not sizes or not picked or None not in picked or len(sizes) < 2:
         return None
-    return sizes[picked.index(None) if "Slice" in node.op and len(picked) == len(sizes) else 0]
+    return sizes[picked.index(None) if "Slice" in op and len(picked) == len(sizes) else 0]

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from prelite_passes.analysis.tflite_facts import as_counterpart
 from prelite_passes.ir import Array, DType, Node, Shape, ShapeAttr, Tensor
 from prelite_passes.ir.calls import named_functions
 from prelite_passes.ir.opcodes import CONSTANTS, FRAME_OPS, IDENTITIES, PLACEHOLDERS
+from prelite_passes.ir.tfl import opcodes
 from prelite_passes.ir.types import INT32, INT64, RESOURCE, VARIANT, is_static, refine_shape
-from prelite_passes.ops import evaluation, lists, shapes
+from prelite_passes.ops import evaluation, lists, shapes, tfl
 from prelite_passes.ops.arity import takes
 from prelite_passes.ops.dimensions import UnknownError
 from prelite_passes.ops.effects import Effect, effect_of
@@ -53,12 +55,27 @@ class NodeFacts:
 
     def infer(self, node: Node, inputs: Sequence[Fact]) -> list[Fact]:
         hints = declared_shapes(node)
+        if node.op.startswith(opcodes.PREFIX):
+            return self._infer_tflite(node, inputs, hints)
         facts = self._special(node, inputs)
         if facts is None or len(facts) != len(hints):
             dims = self._dims(node, inputs, hints)
             facts = [Fact(refined(each, hint)) for each, hint in zip(dims, hints, strict=True)]
             return self._with_values(node, inputs, facts)
         return list(map(with_hint, facts, hints))
+
+    def _infer_tflite(self, node: Node, inputs: Sequence[Fact], hints: list[Shape]) -> list[Fact]:
+        """A quantized constant has no value here, so no rule takes its integers for its numbers."""
+        if node.op == opcodes.CONSTANT and isinstance(tensor := node.attrs.get("value"), Tensor):
+            is_plain = len(hints) == 1 and not node.output.type.quantization and tensor.dtype.numpy
+            return [Fact(as_dims(hint), tensor if is_plain else None) for hint in hints]
+        found = as_counterpart(node, inputs)
+        subject, operands = found or (node, inputs)
+        dims = _by_rule(subject, operands) or [None] * len(hints)
+        facts = [Fact(refined(each, hint)) for each, hint in zip(dims, hints, strict=True)]
+        return (
+            self._with_values(subject, operands, facts) if found and tfl.is_plain(node) else facts
+        )
 
     def _special(self, node: Node, inputs: Sequence[Fact]) -> list[Fact] | None:
         op = node.op
@@ -80,11 +97,7 @@ class NodeFacts:
     def _dims(self, node: Node, inputs: Sequence[Fact], hints: list[Shape]) -> list[Dims]:
         found: list[Dims] | None = None
         if (rule := shapes.RULES.get(node.op)) and takes(rule, 1 + len(inputs)):
-            try:
-                result = rule(node, *inputs)
-                found = result if isinstance(result, list) else [result]
-            except UnknownError:
-                found = None
+            found = _by_rule(node, inputs)
         elif _may_learn_more(hints, inputs) and (asked := self._ask_shapes(node, inputs)):
             found = list(map(as_dims, asked))
         return found if found and len(found) == len(hints) else [None] * len(hints)
@@ -127,9 +140,10 @@ class NodeFacts:
         return facts
 
     def _is_pure(self, node: Node) -> bool:
-        return effect_of(node.op, self._context.ops) == Effect.NONE and not named_functions(
-            node.attrs
-        )
+        if node.op in tfl.BY_COUNTERPART:  # This spares a TFLite file TensorFlow's list of ops.
+            return True
+        is_pure = effect_of(node.op, self._context.ops) == Effect.NONE
+        return is_pure and not named_functions(node.attrs)
 
     def _constants(self, node: Node, inputs: Sequence[Fact], facts: list[Fact]) -> list[Fact]:
         depth = 1 + max(fact.depth for fact in inputs)
@@ -153,6 +167,19 @@ class NodeFacts:
             Fact(fact.dims, Tensor(dtype, fact.shape, partial(output, index)), depth=depth)
             for index, (fact, dtype) in enumerate(zip(facts, dtypes, strict=True))
         ]
+
+
+def _by_rule(node: Node, inputs: Sequence[Fact]) -> list[Dims] | None:
+    """The dimensions of each result, if the op has a shape rule and that rule can tell."""
+    rule = shapes.RULES.get(node.op) or tfl.SHAPE_RULES.get(node.op)
+    if rule is None or not takes(rule, 1 + len(inputs)):
+        return None
+    try:
+        result = rule(node, *inputs)
+    except UnknownError:
+        return None
+    found = result if isinstance(result, list) else [result]
+    return found if len(found) == len(node.outputs) else None
 
 
 def _may_learn_more(hints: Sequence[Shape], inputs: Sequence[Fact]) -> bool:

@@ -1,24 +1,17 @@
 """The passes that apply this package's rules."""
 
-import importlib
-import pkgutil
 from dataclasses import dataclass
-from functools import cache
 
 from prelite_passes import lowering
 from prelite_passes.ir import Module
-from prelite_passes.ops.targets import Runtime, Target
 from prelite_passes.pipeline import Context, Pass, option
 from prelite_passes.rewrite.driver import apply_rules
-from prelite_passes.rewrite.rule import Rule, rules_in
+from prelite_passes.rewrite.rule import Rule, rule_families
+from prelite_passes.targets import Runtime, Target
 
 
-@cache
 def families() -> dict[str, list[Rule]]:
-    """Returns the rules of each file in this package, so that a new rule needs no registration."""
-    names = sorted(each.name for each in pkgutil.iter_modules(lowering.__path__))
-    modules = {name: importlib.import_module(f"{lowering.__name__}.{name}") for name in names}
-    return {name: rules for name, module in modules.items() if (rules := rules_in(module))}
+    return rule_families(lowering)
 
 
 @dataclass(frozen=True)

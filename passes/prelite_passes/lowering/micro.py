@@ -19,6 +19,7 @@ from prelite_passes.rewrite.rules import (
     op,
     require,
 )
+from prelite_passes.targets.conditions import has_computed_bounds
 
 _GELU_FACTOR = math.sqrt(2 / math.pi)
 
@@ -137,7 +138,7 @@ def computed_index(
     b: Builder, x: Expr, begin: Expr, indices: list[Expr], strides: Expr
 ) -> Expr | None:
     """Gathers along each axis that is indexed by a computed value."""
-    if b.target.runtime != "micro" or begin.constant is not None:
+    if not b.target.lacks("StridedSlice", given=has_computed_bounds) or begin.constant is not None:
         return None
     steps = strides.fact.listed() or []
     key = list(slice_key(b.node, indices, indices, steps))

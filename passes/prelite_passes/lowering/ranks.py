@@ -6,7 +6,6 @@ from itertools import groupby
 from typing import Any
 
 from prelite_passes.ops.families import BROADCASTING, REDUCTIONS, UNARY
-from prelite_passes.ops.targets import MAX_RANK
 from prelite_passes.rewrite.rules import (
     Builder,
     Expr,
@@ -16,6 +15,7 @@ from prelite_passes.rewrite.rules import (
     lowers,
     usual,
 )
+from prelite_passes.targets import MAX_RANK
 
 _HIGH_RANK = usual(2, 3, 1, 2, 2, 3, 2, least=1)
 _RANK_TOO_HIGH = "few of LiteRT's kernels take more than five dimensions"

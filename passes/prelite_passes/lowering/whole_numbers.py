@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from prelite_passes.ir.types import FLOAT32, INT32, INT64
-from prelite_passes.ops.targets import LACKING_TYPES
 from prelite_passes.rewrite.rules import (
     LACKING,
     Builder,
@@ -20,6 +19,13 @@ from prelite_passes.rewrite.rules import (
     lowers,
     require,
     usual,
+)
+
+_NARROW_TYPES = "int8", "uint8", "int16", "uint16"
+_ARITHMETIC = (
+    *("Add", "AddV2", "AddN", "Sub", "Mul", "Div", "FloorDiv", "FloorMod", "Neg", "Abs", "Square"),
+    *("Maximum", "Minimum", "Sign", "Sum", "Prod", "Max", "Min", "Cumsum", "SquaredDifference"),
+    *("Less", "LessEqual", "Greater", "GreaterEqual", "Equal", "NotEqual"),
 )
 
 _BYTES = integers(3, 8, high=256, dtype="uint8")
@@ -33,7 +39,7 @@ def _divisors(dtype: str, high: int) -> Any:
 
 
 @lowers(
-    *LACKING_TYPES,
+    *_ARITHMETIC,
     because="LiteRT treats 8-bit and 16-bit integers only as quantized values",
     examples=[
         *(example(x, x, op=op) for op in ("AddV2", "Mul", "Less") for x in (_BYTES, _SHORTS)),
@@ -42,7 +48,7 @@ def _divisors(dtype: str, high: int) -> Any:
     ],
 )
 def in_int32(b: Builder, *operands: Expr) -> Expr | None:
-    if not b.target.lacks(b.node.op, dtype := operands[0].dtype) or not dtype.is_integer:
+    if str(dtype := operands[0].dtype) not in _NARROW_TYPES:
         return None
     (result,) = b.same_op(*(b.cast(x, INT32) if x.dtype == dtype else x for x in operands))
     return b.cast(result, b.result_type())  # The cast wraps around, as the original op does.

@@ -1,5 +1,7 @@
 """Ops that treat their operands' axes alike."""
 
+from prelite_passes.ops.tfl import with_counterparts
+
 UNARY = frozenset(
     {"Abs", "Acos", "Angle", "Asin", "Atan", "Cast", "Ceil", "CheckNumerics", "ComplexAbs"}
     | {"Conj", "Cos", "Cosh", "Elu", "Erf", "Exp", "Expm1", "Floor", "Imag", "IsFinite", "IsInf"}
@@ -13,5 +15,6 @@ BROADCASTING = frozenset(
     | {"LogicalOr", "Maximum", "Minimum", "Mul", "MulNoNan", "NotEqual", "Pow", "RealDiv"}
     | {"SelectV2", "SquaredDifference", "Sub"}
 )
+BROADCASTING_IN_BOTH_DIALECTS = frozenset(with_counterparts(BROADCASTING))
 REDUCTIONS = frozenset({"All", "Any", "Max", "Mean", "Min", "Prod", "Sum"})
 CUDNN_OPS = ("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3")

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-OPERATORS: dict[str, tuple[str, ...]] = {
+from prelite_passes.ops.tfl import PLAIN_OPTIONS, with_counterparts
+
+_OPERATORS: dict[str, tuple[str, ...]] = {
     "+": ("AddV2", "Add"),
     "-": ("Sub",),
     "*": ("Mul",),
@@ -20,11 +22,14 @@ OPERATORS: dict[str, tuple[str, ...]] = {
     "unary -": ("Neg",),
     "~": ("LogicalNot",),
 }
-"""The ops that each of Python's operators matches."""
+OPERATORS = {symbol: tuple(with_counterparts(ops)) for symbol, ops in _OPERATORS.items()}
+"""The ops of both dialects that each of Python's operators matches."""
 
 COMMUTATIVE = frozenset(
-    {"Add", "AddV2", "Mul", "Maximum", "Minimum", "SquaredDifference", "Equal", "NotEqual"}
-    | {"LogicalAnd", "LogicalOr", "BitwiseAnd", "BitwiseOr", "BitwiseXor"}
+    with_counterparts(
+        {"Add", "AddV2", "Mul", "Maximum", "Minimum", "SquaredDifference", "Equal", "NotEqual"}
+        | {"LogicalAnd", "LogicalOr", "BitwiseAnd", "BitwiseOr", "BitwiseXor"}
+    )
 )
 """The ops whose two operands can be swapped, unless the operands are strings."""
 
@@ -32,6 +37,8 @@ _NO_ADJOINT = {"adj_x": False, "adj_y": False}
 PLAIN_ATTRIBUTES: dict[str, dict[str, Any]] = {
     "MatMul": {"transpose_a": False, "transpose_b": False},
     **dict.fromkeys(("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3"), _NO_ADJOINT),
+    "tfl.batch_matmul": _NO_ADJOINT,
+    **PLAIN_OPTIONS,
 }
 """The attribute values with which an op computes what its name says, and nothing more.
 

@@ -15,14 +15,16 @@ from prelite_passes.functions.gradients import InlineSymbolicGradients
 from prelite_passes.functions.inline import InlineFunctions
 from prelite_passes.functions.trim import TrimLibrary
 from prelite_passes.ir import Module
+from prelite_passes.ir.tfl.opcodes import FUSED_LSTM
 from prelite_passes.lowering.lower_ops import LowerBlockCells, LowerOps
-from prelite_passes.ops.targets import Runtime
 from prelite_passes.pipeline import Context, Pass, PassManager, option
 from prelite_passes.recurrent.forms import AUTO, Forms
 from prelite_passes.recurrent.lower import LowerRecurrences
 from prelite_passes.selection.fold_branches import FoldBranches
 from prelite_passes.selection.select import SelectImplementation
 from prelite_passes.streaming.stream import StreamRecurrences
+from prelite_passes.targets import RUNTIMES, Runtime
+from prelite_passes.targets.conditions import has_diagonal_weights
 
 _INLINE = InlineFunctions(level="aggressive", xla="inline")
 _CLEAN = Simplify(), TrimLibrary()
@@ -81,8 +83,9 @@ class PrepareForTflite(Pass):
         return [BlockLoops(), LowerTensorLists(), PinShapes(), lower, _INLINE, *_CLEAN]
 
     def _recurrent_passes(self) -> list[Pass]:
-        diagonals = self.runtime == "interpreter" and not self.integers
-        compact = self.compact or self.integers or self.runtime == "micro"
+        runtime = RUNTIMES[self.runtime]
+        diagonals = runtime.takes(FUSED_LSTM, given=has_diagonal_weights) and not self.integers
+        compact = self.compact or self.integers or runtime.has_arena
         lower = LowerRecurrences(self.recurrent, self.no_fusion, "all", diagonals, compact)
         if self.streaming == "off":
             return [PinShapes(self.batch_size, self.input_shape), lower]

@@ -43,9 +43,9 @@ from prelite_passes.ir.derived import missing_attributes
 from prelite_passes.ir.names import Names
 from prelite_passes.ir.types import INT32
 from prelite_passes.ops.facts import Fact, as_dims
-from prelite_passes.ops.targets import DEFAULT_TARGET, Target
 from prelite_passes.rewrite.emitter import Emitter, Operand
 from prelite_passes.rewrite.expr import Expr, Size
+from prelite_passes.targets import DEFAULT_TARGET, Target
 
 Axes = int | Sequence[int]
 

@@ -13,16 +13,18 @@ from prelite_passes.analysis.inference import Analysis, analyze
 from prelite_passes.analysis.interfaces import is_guarded
 from prelite_passes.analysis.node_facts import with_hint
 from prelite_passes.ir import Block, DType, Function, Module, Node, Rewriter, Tensor, Value, walk
+from prelite_passes.ir.tfl import opcodes, tensors
 from prelite_passes.ir.traversal import ancestors, in_execution_order, nested_blocks
 from prelite_passes.ir.types import shapes_compatible
 from prelite_passes.ops.arity import takes
-from prelite_passes.ops.targets import DEFAULT_TARGET, Target
 from prelite_passes.pipeline import Context
 from prelite_passes.rewrite.builder import FINAL, Builder
 from prelite_passes.rewrite.expr import Expr
 from prelite_passes.rewrite.matcher import Match, Matcher, attribute_values, is_typed
 from prelite_passes.rewrite.rule import ANY_OP, DeclinedError, Rule
+from prelite_passes.rewrite.tflite_builder import TfliteBuilder
 from prelite_passes.rewrite.use_counts import UseCounts
+from prelite_passes.targets import DEFAULT_TARGET, Target
 
 _Ancestry = frozenset[Rule]
 """The rules whose replacements, one after another, produced a node."""
@@ -58,7 +60,10 @@ class _Index(dict[str, list[Rule]]):
                 self.setdefault(op, []).append(rule)
 
     def rules_for(self, node: Node) -> list[Rule]:
-        rules = *self.get(ANY_OP, ()), *self.get(node.op, ())
+        if not node.op.startswith(opcodes.PREFIX):
+            rules = *self.get(ANY_OP, ()), *self.get(node.op, ())
+        else:  # Writing a variable tensor is an effect, which a replacement would not have.
+            rules = () if any(map(tensors.is_variable, node.outputs)) else (*self.get(node.op, ()),)
         return [rule for rule in rules if rule.when is None or rule.when(node)]
 
 
@@ -88,9 +93,12 @@ def _candidates(
 
 
 def _as_argument(captured: Any, builder: Builder) -> Any:
+    """An optional operand that is left out reaches the rule as None."""
     if isinstance(captured, list):
-        return list(map(builder.wrap, captured))
-    return builder.wrap(captured) if isinstance(captured, Value) else captured
+        return [_as_argument(each, builder) for each in captured]
+    if not isinstance(captured, Value):
+        return captured
+    return None if captured.node.op == opcodes.NO_VALUE else builder.wrap(captured)
 
 
 class _Sweep(NamedTuple):
@@ -114,12 +122,14 @@ class _Driver:
         self._first, self._later = first, later
         self._pending: list[tuple[Function, _Ancestry]] = []
         self._replaced = 0
+        self._is_tflite = opcodes.is_tflite(self._module)
 
     def run(self, functions: Iterable[Function], *, needed_only: bool) -> int:
         self._pending = [(function, frozenset()) for function in functions]
         rules = (rule for each in self._later.values() for rule in each)
         counts_uses = any(rule.needs_use_counts for rule in rules)
         for function, ancestry in self._pending:
+            replaced_before = self._replaced
             with Rewriter(self._module, function) as rewriter:
                 uses = UseCounts(function, rewriter, self._analysis) if counts_uses else None
                 sweep = _Sweep(function, rewriter, Matcher(self._analysis, rewriter, uses), uses)
@@ -128,6 +138,11 @@ class _Driver:
                 stack = [(node, ancestry) for node in reversed(nodes) if node in needed]
                 while stack:
                     stack += reversed(self._visit(sweep, *stack.pop()))
+            if self._is_tflite and self._replaced > replaced_before:
+                # No converter follows that would drop the nodes which the rules have bypassed.
+                needed = self._needed(function)
+                function.body.nodes = [node for node in function.body.nodes if node in needed]
+                tensors.set_results(function, function.body.results)
         return self._replaced
 
     def _needed(self, function: Function) -> set[Node]:
@@ -151,7 +166,8 @@ class _Driver:
         reason = ""
         for rule, match in _candidates(rules, node, ancestry, sweep.matcher):
             made = rewriter.before(node)
-            builder = Builder(node, self._target, made, self._analysis, self._context.ops)
+            kind = TfliteBuilder if node.op.startswith(opcodes.PREFIX) else Builder
+            builder = kind(node, self._target, made, self._analysis, self._context.ops)
             try:
                 results = self._results(rule, match, builder)
             except DeclinedError as decline:
@@ -182,7 +198,7 @@ class _Driver:
         node = builder.node
         attrs = self._attributes(rule, node)
         if match is None:
-            results = rule.function(builder, *map(builder.wrap, node.inputs), **attrs)
+            results = rule.function(builder, *_as_argument(node.inputs, builder), **attrs)
         else:
             captures = {
                 name: _as_argument(found, builder)
@@ -203,7 +219,8 @@ class _Driver:
         if not rule.attributes or (definition := self._context.ops.get(node.op)) is None:
             return {}
         attrs = attribute_values(node, rule.attributes, self._analysis)
-        if lacking := [key for key in attrs if attrs[key] is None and key in definition.attributes]:
+        required = definition.attributes.keys() - definition.optional
+        if lacking := [key for key in attrs if attrs[key] is None and key in required]:
             raise DeclinedError(f"it lacks the attribute '{lacking[0]}'")
         return attrs
 
@@ -215,6 +232,10 @@ class _Driver:
         for old, new in zip(node.outputs, results, strict=True):
             if isinstance(old.type.dtype, DType) and new.dtype != old.type.dtype.base:
                 raise TypeError(f"{rule.name} gives {new.dtype} for {old.type.dtype}")
+            if new.value.type.quantization != old.type.quantization:
+                raise TypeError(f"{rule.name} gives a result of {node.op} another scale")
+            if new.value.node in made and node.op.startswith(opcodes.PREFIX):
+                tensors.take_over_fields(new.value, old)
             if new.value.node in made and shapes_compatible(new.known_shape, analysis[old].shape):
                 analysis.assume(new.value, with_hint(new.fact, analysis[old].shape))
         rewriter.replace(node, [each.value for each in results])

@@ -13,8 +13,9 @@ import numpy as np
 from prelite_passes.analysis.inference import Analysis
 from prelite_passes.ir import Array, DType, Node, Rewriter, Value
 from prelite_passes.ir.derived import missing_attributes
+from prelite_passes.ir.tfl.opcodes import NO_VALUE, PREFIX
 from prelite_passes.ir.types import STRING
-from prelite_passes.ops.families import BROADCASTING
+from prelite_passes.ops.families import BROADCASTING_IN_BOTH_DIALECTS
 from prelite_passes.ops.operators import COMMUTATIVE, PLAIN_ATTRIBUTES
 from prelite_passes.rewrite.builder import FINAL
 from prelite_passes.rewrite.pattern import Constant, Many, OneOf, Op, Pattern
@@ -40,7 +41,10 @@ class Match:
 
 def is_typed(node: Node) -> bool:
     """Element types can be unknown in a template, and beside an op that has no definition."""
-    return all(isinstance(value.type.dtype, DType) for value in (*node.inputs, *node.outputs))
+    values = [each for each in (*node.inputs, *node.outputs) if each.node.op != NO_VALUE]
+    if not node.op.startswith(PREFIX) and any(value.type.quantization for value in values):
+        return False  # TensorFlow's ops would compute on the stored integers.
+    return all(isinstance(value.type.dtype, DType) for value in values)
 
 
 def attribute_values(node: Node, keys: Sequence[str], analysis: Analysis) -> dict[str, Any]:
@@ -162,7 +166,10 @@ class Matcher:
     def _acts_as_scalar(self, edge: _Edge) -> bool:
         """Whether the operand is broadcast, and adds nothing to the shape of the result."""
         node, position = edge
-        if node.op not in BROADCASTING or (dims := self._analysis[node.output].dims) is None:
+        if (
+            node.op not in BROADCASTING_IN_BOTH_DIALECTS
+            or (dims := self._analysis[node.output].dims) is None
+        ):
             return False
         others = (self._operand((node, at)) for at in range(len(node.inputs)) if at != position)
         return any(self._analysis[other].dims == dims for other in others)

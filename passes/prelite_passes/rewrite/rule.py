@@ -1,9 +1,11 @@
 """A rule is one function that replaces an op, or a pattern of several, with other ops."""
 
+import importlib
 import inspect
+import pkgutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from types import ModuleType
 from typing import Any
 
@@ -99,3 +101,11 @@ def rules_in(module: ModuleType) -> list[Rule]:
     """Returns the rules that a Python module defines, without those that it imports."""
     rules = (each for each in vars(module).values() if isinstance(each, Rule))
     return [rule for rule in rules if rule.function.__module__ == module.__name__]
+
+
+@cache
+def rule_families(package: ModuleType) -> dict[str, list[Rule]]:
+    """Finds the rules of each file in a package, so that a new rule needs no entry elsewhere."""
+    names = sorted(each.name for each in pkgutil.iter_modules(package.__path__))
+    modules = {name: importlib.import_module(f"{package.__name__}.{name}") for name in names}
+    return {name: rules for name, module in modules.items() if (rules := rules_in(module))}

@@ -7,7 +7,7 @@ from functools import cache
 
 from prelite.cli.version import add_version
 
-_FORMATS = ("graphdef", "pbtxt", "mlir")
+_FORMATS = ("graphdef", "pbtxt", "mlir", "tflite")
 _FLAG = re.compile(r"--?(?P<name>[A-Za-z][\w.-]*)(?:=(?P<value>.*))?", re.DOTALL)
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
 
@@ -79,7 +79,12 @@ def _parser() -> argparse.ArgumentParser:
     def switch(flag: str, help: str) -> None:
         add(flag, action="store_true", help=help)
 
-    add("input", nargs="?", default="-", help="a .pb, .pbtxt or .mlir file, a SavedModel, or -")
+    add(
+        "input",
+        nargs="?",
+        default="-",
+        help="a .pb, .pbtxt, .mlir or .tflite file, a SavedModel, or -",
+    )
     add("-o", dest="output", default="-", metavar="OUT", help="where to write (default: stdout)")
     add("-p", "--pass-pipeline", dest="steps", action="append", default=[], help="'a,b{k=v}'")
     add("--emit", choices=_FORMATS, help="the output's format")

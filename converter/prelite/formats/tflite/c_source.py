@@ -8,13 +8,15 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ai_edge_litert import schema_py_generated as schema
-
 from prelite.common.files import read_file
-from prelite.tflite import flatbuffer
-from prelite.tflite.signatures import scale_and_zero
+from prelite.formats.tflite.reader import read_tflite
 from prelite_passes.errors import PreliteError
+from prelite_passes.ir import Module
 from prelite_passes.ir.names import Names
+from prelite_passes.ir.tfl.signatures import entry_points, main_function
+from prelite_passes.ir.tfl.tensors import default_shape, numpy_type
+from prelite_passes.quantization.encoding import Encoding
+from prelite_passes.tflite.summary import variable_names
 
 SUFFIXES = (".cc", ".cpp")
 
@@ -51,7 +53,7 @@ def c_files(
 ) -> dict[Path, bytes]:
     """The header and the source. `states` names the outputs that feed the input of their name."""
     name = "g_" + _identifier(path.stem)
-    model = flatbuffer.parse(content)
+    module = read_tflite(content)
     declaration = f"alignas(16) extern const unsigned char {name}_data[{len(content)}]"
     header = [
         _MARK,
@@ -59,8 +61,8 @@ def c_files(
         "",
         f"{declaration};",
         f"constexpr unsigned int {name}_size = {len(content)};",
-        f"constexpr int {name}_variable_count = {len(flatbuffer.variable_names(model))};",
-        *_ports(name, model, states),
+        f"constexpr int {name}_variable_count = {len(variable_names(module))};",
+        *_ports(name, module, states),
     ]
     if micro:
         header += [
@@ -84,19 +86,20 @@ def c_files(
     return {file: "\n".join([*lines, ""]).encode() for file, lines in files.items()}
 
 
-def _ports(name: str, model: schema.ModelT, states: Collection[str]) -> Iterator[str]:
+def _ports(name: str, module: Module, states: Collection[str]) -> Iterator[str]:
     """Those of the first subgraph, which is the one that an interpreter's indices refer to."""
-    graph = model.subgraphs[0]
-    entry = next(each for each in model.signatureDefs if not each.subgraphIndex)
+    main = main_function(module)
+    if not (entry := next((e for e in entry_points(module).values() if e.function is main), None)):
+        return
     indices: dict[str, dict[str, int]] = {}
-    for side, named, tensors in [
-        ("input", entry.inputs, graph.inputs),
-        ("output", entry.outputs, graph.outputs),
+    for side, positions, values in [
+        ("input", entry.input_positions, entry.inputs),
+        ("output", entry.output_positions, entry.outputs),
     ]:
-        own = {port.name.decode(): list(tensors).index(port.tensorIndex) for port in named or ()}
-        indices[side] = own = dict(sorted(own.items(), key=lambda pair: pair[1]))
+        indices[side] = own = dict(sorted(positions.items(), key=lambda pair: pair[1]))
         for key, identifier in _identifiers(own).items():
-            scale, zero = scale_and_zero(graph.tensors[tensors[own[key]]]) or (0.0, 0)
+            encoding = Encoding.of_value(values[key])
+            scale, zero = (encoding.scale, encoding.zero_point) if encoding else (0.0, 0)
             prefix = f"{name}_{side}_{identifier}"
             yield "" if identifier == key else f"\n// {json.dumps(key)}"
             yield f"constexpr int {prefix}_index = {own[key]};"
@@ -108,8 +111,8 @@ def _ports(name: str, model: schema.ModelT, states: Collection[str]) -> Iterator
         for side in "output", "input":
             listed = ", ".join(str(indices[side][key]) for key in fed)
             yield f"constexpr int {name}_state_{side}s[] = {{{listed}}};"
-        held = [graph.tensors[graph.inputs[indices["input"][key]]] for key in fed]
-        size = sum(math.prod(t.shape or ()) * flatbuffer.dtype(t).itemsize for t in held)
+        held = [entry.inputs[key] for key in fed]
+        size = sum(math.prod(default_shape(each)) * numpy_type(each).itemsize for each in held)
         yield f"constexpr unsigned int {name}_state_size = {size};"
 
 

@@ -1,0 +1,89 @@
+"""An attempt at a TensorFlow model: it is rewritten and converted, and the file is repaired."""
+
+import gc
+from functools import cached_property
+
+from prelite.common.errors import MissingOpsError
+from prelite.driver import missing_ops
+from prelite.driver.attempt import Attempt
+from prelite.driver.context import new_context
+from prelite.driver.front_end import with_front_end
+from prelite.driver.preparation import PreparedSavedModel, prepare_for_converter
+from prelite.formats.tflite.reader import read_tflite
+from prelite.quantization.layers import name_last_layers
+from prelite.workers.tensorflow import converter
+from prelite_passes.errors import PreliteError
+from prelite_passes.ir import Module
+from prelite_passes.ir.tfl.signatures import signatures_of
+from prelite_passes.tflite.ports import add_aliases, order_ports
+from prelite_passes.tflite.repairs import repair
+from prelite_passes.tflite.state_variables import hold_states
+from prelite_passes.tflite.summary import quantization_mode
+
+_BYTES_WORTH_COLLECTING = 16 << 20
+
+
+class TensorFlowAttempt(Attempt):
+    _advice_on_refusal = "fix the inputs' shapes with --input-shape, if the file only runs at some"
+
+    @cached_property
+    def prepared(self) -> PreparedSavedModel:
+        self.workspace.progress("preparing")
+        prepared = prepare_for_converter(self.workspace, self.options, new_context(self.remarks))
+        if (prepared.folder / "saved_model.pb").stat().st_size > _BYTES_WORTH_COLLECTING:
+            gc.collect()  # The IR has cycles. Its weights should go before the converter starts.
+        return prepared
+
+    @property
+    def _has_trained_ranges(self) -> bool:
+        return any(op.startswith("FakeQuant") for op in self.prepared.op_locations)
+
+    @property
+    def keeps_own_quantization(self) -> bool:
+        return self._has_trained_ranges and self.options.quantize == "int8"
+
+    @property
+    def verification_mode(self) -> str | None:
+        own = quantization_mode(self.module) if self._has_trained_ranges else None
+        return self.options.quantize or own
+
+    def converted(self) -> Module:
+        prepared = self.prepared
+        module = read_tflite(self._run_converter())
+        repair(module, new_context(self.remarks), prepared.manifest)
+        if lost := prepared.distinct_signatures.keys() - signatures_of(module).keys():
+            raise PreliteError(
+                f"the TFLite converter left out the signature {', '.join(sorted(lost))}",
+                hint="choose the others with --signature",
+            )
+        if self.options.quantize:
+            name_last_layers(module, prepared.output_nodes)
+        return module
+
+    def _run_converter(self) -> bytes:
+        prepared, options = self.prepared, self.options
+        self.workspace.progress("converting")
+        try:
+            return converter.convert(
+                prepared.folder,
+                prepared.source.graph.tags,
+                list(prepared.distinct_signatures),
+                allow_custom_ops=options.allow_custom_ops,
+                allow_flex=options.allow_flex,
+                clamps_infinities=options.quantize not in (None, "float16"),
+                applies_trained_ranges=self.keeps_own_quantization,
+            )
+        except MissingOpsError as error:
+            failure = missing_ops.explain(error.ops, prepared, self.remarks.declined)
+            raise with_front_end(failure, prepared, {each.op for each in error.ops}) from None
+        except PreliteError as error:
+            raise with_front_end(error, prepared, set()) from None
+
+    def _arrange_ports(self, module: Module) -> None:
+        prepared = self.prepared
+        for name, ports in prepared.ports.items():
+            order_ports(module, name, ports.inputs, ports.outputs)
+        if self.options.state == "variables":
+            states = {name: prepared.streams[name].states for name in prepared.distinct_signatures}
+            hold_states(module, states, with_reset=self.options.table.takes_several_signatures)
+        add_aliases(module, prepared.aliases)

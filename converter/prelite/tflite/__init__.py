@@ -1,1 +1,0 @@
-"""The flatbuffer: reading it, editing it, and writing it as C source."""

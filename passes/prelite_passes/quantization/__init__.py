@@ -1,0 +1,1 @@
+"""The passes that turn a float TFLite file into a quantized one."""

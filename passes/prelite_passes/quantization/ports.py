@@ -1,0 +1,97 @@
+"""Giving a quantized TFLite file inputs and outputs that are integers."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from prelite_passes.errors import PreliteError
+from prelite_passes.ir import Module, Uses, Value
+from prelite_passes.ir.tfl import opcodes, tensors
+from prelite_passes.ir.tfl.signatures import EntryPoint, entry_points
+from prelite_passes.pipeline import Context, option
+from prelite_passes.quantization.conversions import NewBody
+from prelite_passes.quantization.encoding import Encoding
+from prelite_passes.quantization.ranges import range_of
+from prelite_passes.tflite.base import TflitePass
+
+
+@dataclass(frozen=True)
+class QuantizePorts(TflitePass):
+    """Make the float inputs and outputs of a quantized TFLite file integers.
+
+    A port takes the scale of the tensor behind its QUANTIZE or DEQUANTIZE, or else one for its
+    `range`. An output with an input's name is a stream's state, and shares that input's scale.
+    """
+
+    name = "quantize-ports"
+
+    type: Literal["int8", "uint8", "int16"] = option("int8", "the type of the ports")
+
+    def rewrite(self, module: Module, context: Context) -> None:
+        quantize_ports(module, self.type)
+
+
+def quantize_ports(module: Module, dtype: str) -> None:
+    for entry in {each.function: each for each in reversed(entry_points(module).values())}.values():
+        _retype(entry, _port_encodings(entry, dtype))
+
+
+def _port_encodings(entry: EntryPoint, dtype: str) -> dict[Value, Encoding]:
+    inner: dict[Value, Encoding | None] = {}
+    for node in opcodes.operators(entry.function):
+        if node.op == opcodes.QUANTIZE:
+            inner.setdefault(node.inputs[0], Encoding.of_value(node.output))
+        elif node.op == opcodes.DEQUANTIZE:
+            inner[node.output] = Encoding.of_value(node.inputs[0])
+    by_name: dict[str, list[Value]] = {}
+    for name, value in (*entry.inputs.items(), *entry.outputs.items()):
+        if tensors.is_float(value):
+            by_name.setdefault(name, []).append(value)
+    encodings: dict[Value, Encoding] = {}
+    for name, values in by_name.items():
+        ends = [end for value in values for end in range_of(value) or ()]
+        if (behind := inner.get(values[0])) and not (ends and len(values) > 1):
+            found = behind.as_type(dtype)
+        elif ends:
+            found = Encoding.of_range(dtype, min(ends), max(ends))
+        else:
+            message = f"the model has no trained range for its port '{name}'"
+            raise PreliteError(message, hint="leave the ports float")
+        encodings |= dict.fromkeys(values, found)
+    return encodings
+
+
+def _retype(entry: EntryPoint, encodings: dict[Value, Encoding]) -> None:
+    """A QUANTIZE or DEQUANTIZE that the new types make needless is dropped."""
+    function = entry.function
+    body, uses = NewBody(function), Uses(function)
+    inputs = [value for value in function.arguments if value in encodings]
+    restored: dict[Value, Value] = {}
+    for value in inputs:
+        value.type = encodings[value].type_for(value)
+        if any(reader.op != opcodes.QUANTIZE for reader in uses.readers(value)):
+            restored[value] = body.converted(value, None)
+    same: dict[Value, Value] = {}
+    for node in function.body.nodes:
+        is_needless = node.op == opcodes.QUANTIZE and node.inputs[0] in inputs
+        if is_needless and Encoding.of_value(node.output) == encodings[node.inputs[0]]:
+            same[node.output] = node.inputs[0]
+            continue
+        floats = {} if node.op == opcodes.QUANTIZE else restored
+        node.inputs = [same.get(value) or floats.get(value, value) for value in node.inputs]
+        body.nodes.append(node)
+    ports = {value: value for value in inputs}
+    for value in function.body.results:
+        if value in encodings and value not in ports:
+            ports[value] = _output_port(value, encodings[value], body, {*ports.values()})
+    unread = {v.node for v in ports if v.node.op == opcodes.DEQUANTIZE and not uses.readers(v)}
+    kept = {port.node.inputs[0].node for port in ports.values() if port.node.op == opcodes.QUANTIZE}
+    dropped = unread - kept
+    body.nodes = [node for node in body.nodes if node not in dropped]
+    body.finish([ports.get(value) or same.get(value, value) for value in function.body.results])
+
+
+def _output_port(value: Value, encoding: Encoding, body: NewBody, taken: set[Value]) -> Value:
+    source = value.node.inputs[0] if value.node.op == opcodes.DEQUANTIZE else value
+    if not (found := Encoding.of_value(source)):
+        return body.converted(value, encoding)
+    return source if found == encoding and source not in taken else body.converted(source, encoding)

@@ -1,0 +1,137 @@
+"""Storing the weights of a float TFLite file in fewer bits. The activations stay float."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from prelite_passes.ir import Function, Module, Node, Type, Uses, Value
+from prelite_passes.ir.tfl import lstm, opcodes, tensors
+from prelite_passes.ir.types import FLOAT32
+from prelite_passes.ops.tfl import named
+from prelite_passes.pipeline import Context, option
+from prelite_passes.quantization.conversions import NewBody
+from prelite_passes.quantization.encoding import stored_weights, weight_scales
+from prelite_passes.quantization.kernels import WEIGHTED
+from prelite_passes.quantization.quantizable import quantizable_functions
+from prelite_passes.tflite.base import TflitePass
+
+_LEAST_FOR_INT8 = 1024
+"""Fewer weights save little, and rounding them costs as much accuracy as it does for many."""
+_LEAST_FOR_FLOAT16 = 64
+"""The DEQUANTIZE of a constant takes about as many bytes as halving this many values saves."""
+
+_WEIGHT_POSITIONS = {
+    **dict.fromkeys((*WEIGHTED, "tfl.batch_matmul", "tfl.embedding_lookup"), (1,)),
+    "tfl.gather": (0,),
+    opcodes.FUSED_LSTM: (*lstm.KERNELS, *lstm.RECURRENT_KERNELS),
+}
+_PER_CHANNEL = named("conv_2d depthwise_conv_2d fully_connected")
+_LOOKUPS = named("embedding_lookup gather")
+_WITHOUT_HYBRID_KERNEL = named("batch_matmul transpose_conv")
+_WITH_ASYMMETRIC_INPUTS = named("fully_connected unidirectional_sequence_lstm")
+
+
+@dataclass(frozen=True)
+class QuantizeWeights(TflitePass):
+    """Store the weights of a float TFLite file as int8 or as float16.
+
+    With int8, an op that has a hybrid kernel quantizes its input as it runs. Every other op gets
+    its weights back as floats. A constant that float16 cannot hold stays as it is.
+    """
+
+    name = "quantize-weights"
+
+    type: Literal["int8", "float16"] = option("int8", "the type in which the weights are stored")
+
+    def rewrite(self, module: Module, context: Context) -> None:
+        if self.type == "float16":
+            for function in quantizable_functions(module):
+                _store_as_float16(function)
+        else:
+            chosen = weighted_ops(module)
+            quantize_weights(module, chosen, chosen)
+
+
+def weighted_ops(module: Module) -> set[Node]:
+    """The ops whose weights are worth storing as int8."""
+    nodes = (node for each in quantizable_functions(module) for node in opcodes.operators(each))
+    return {node for node in nodes if node.op in _WEIGHT_POSITIONS and _has_many_weights(node)}
+
+
+def _has_many_weights(node: Node) -> bool:
+    found = [tensors.float_array(node.inputs[at]) for at in _WEIGHT_POSITIONS[node.op]]
+    arrays = [each for each in found if each is not None and each.size]
+    if len(arrays) < len(found) or sum(each.size for each in arrays) < _LEAST_FOR_INT8:
+        return False
+    if node.op == opcodes.FUSED_LSTM and any(tensors.operand(node, at) for at in (9, 10, 11, 16)):
+        return False  # Its peepholes or its projection would have to be int8 too.
+    has_rank = node.op not in WEIGHTED or arrays[0].ndim == WEIGHTED[node.op].weight_rank
+    return has_rank and all(np.isfinite([each.min(), each.max()]).all() for each in arrays)
+
+
+def quantize_weights(module: Module, hybrid: Collection[Node], stored: Collection[Node]) -> None:
+    """The ops in `stored` get int8 weights. Those not also in `hybrid` still compute in floats."""
+    for function in module.functions:
+        body, restored = NewBody(function), dict[Value, Value]()
+        for node in function.body.nodes:
+            node.inputs = [restored.get(value, value) for value in node.inputs]
+            if node in stored:
+                _store_as_int8(node, body, is_hybrid=node in hybrid)
+            body.nodes.append(node)
+            if node in stored and node.op == "tfl.gather":  # Only the picked rows become floats.
+                node.output.type = node.inputs[0].type.with_shape(node.output.type.shape)
+                restored[node.output] = body.converted(node.output, None)
+        body.finish([restored.get(value, value) for value in function.body.results])
+
+
+def _store_as_int8(node: Node, body: NewBody, *, is_hybrid: bool) -> None:
+    takes_integers = node.op in _LOOKUPS or (is_hybrid and node.op not in _WITHOUT_HYBRID_KERNEL)
+    axis = WEIGHTED[node.op].channel_axis if node.op in _PER_CHANNEL else None
+    for position in _WEIGHT_POSITIONS[node.op]:
+        weights = np.asarray(tensors.float_array(node.inputs[position]))
+        scales = weight_scales(weights, axis)
+        stored = body.symmetric_constant(stored_weights(weights, scales), scales, axis or 0)
+        node.inputs[position] = stored if takes_integers else body.converted(stored, None)
+    if takes_integers and node.op in _WITH_ASYMMETRIC_INPUTS:
+        node.attrs["asymmetric_quantize_inputs"] = True
+
+
+def _store_as_float16(function: Function) -> None:
+    body, uses, restored = NewBody(function), Uses(function), dict[Value, Value]()
+    for node in function.body.nodes:
+        node.inputs = [restored.get(value, value) for value in node.inputs]
+        body.nodes.append(node)
+        if node.op in opcodes.CONSTANTS and _suits_float16(node.output, uses):
+            halved = np.asarray(tensors.float_array(node.output), np.float16)
+            stored = body.add(tensors.new_constant("float16", halved))
+            restored[node.output] = body.converted(stored, None)
+            restored[node.output].node.name = node.name
+    body.finish(function.body.results)
+
+
+def _suits_float16(value: Value, uses: Uses) -> bool:
+    array, readers = tensors.float_array(value), uses.readers(value)
+    if array is None or array.size < _LEAST_FOR_FLOAT16 or not readers or uses.is_returned(value):
+        return False
+    # A custom kernel may insist on a constant, and so do the ops that reset a fused LSTM.
+    if any(n.op == opcodes.CUSTOM or any(map(tensors.is_variable, n.outputs)) for n in readers):
+        return False
+    largest, limits = max(array.max(), -array.min()), np.finfo(np.float16)
+    return bool(largest == 0 or limits.smallest_normal <= largest <= limits.max)
+
+
+def restore_float_weights(module: Module) -> None:
+    """Turn float16 weights back into float32 constants, so that they can be quantized further."""
+    for function in module.functions:
+        for node in function.body.nodes:
+            is_halved = (
+                node.op == opcodes.DEQUANTIZE and str(node.inputs[0].type.dtype) == "float16"
+            )
+            if is_halved and (array := tensors.real_array(node.output)) is not None:
+                node.op, node.inputs = opcodes.CONSTANT, []
+                node.attrs = tensors.new_constant(node.name, array).node.attrs
+                node.output.type = Type(FLOAT32, array.shape)
+        tensors.set_results(function, function.body.results)
+        tensors.drop_unused_tensors(function)

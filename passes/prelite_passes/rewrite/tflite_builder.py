@@ -1,0 +1,133 @@
+"""The builder for a function of the `tfl` dialect.
+
+Operators and short names work as they do for TensorFlow's ops, and make their `tfl` counterparts:
+`x + y` is a `tfl.add`. `b.op("tfl.fully_connected", x, weights, None)` makes any other op, where
+None leaves out an optional operand. A result gets the type of the op's data, unless `to` gives one.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from prelite_passes.ir import DType, FunctionRef, Tensor, Type, Value
+from prelite_passes.ir.op_check import attribute_fault
+from prelite_passes.ir.tfl import opcodes, tensors
+from prelite_passes.ir.types import BOOL, FLOAT32, INT32, INT64
+from prelite_passes.ops import tfl
+from prelite_passes.ops.families import BROADCASTING_IN_BOTH_DIALECTS
+from prelite_passes.rewrite.builder import Builder
+from prelite_passes.rewrite.emitter import Operand
+from prelite_passes.rewrite.expr import Expr
+from prelite_passes.rewrite.rule import DeclinedError
+
+_RESULT_TYPES = {
+    **dict.fromkeys(tfl.named("equal not_equal greater greater_equal less less_equal"), BOOL),
+    **dict.fromkeys(tfl.named("complex_abs dequantize imag real"), FLOAT32),
+    "tfl.rank": INT32,
+    "tfl.where": INT64,
+}
+_TYPE_OPTIONS = {
+    "tfl.arg_max": ("output_type", INT64),
+    "tfl.arg_min": ("output_type", INT64),
+    "tfl.cast": ("out_data_type", None),
+    "tfl.shape": ("out_type", INT32),
+}
+"""The option that gives an op's result type, with its value in a rule that names none."""
+_COUNT_OPTIONS = {"tfl.split": "num_splits", "tfl.split_v": "num_splits", "tfl.unpack": "num"}
+_ONE_TYPE = BROADCASTING_IN_BOTH_DIALECTS | tfl.named("concatenation pack range")
+"""A whole number among their operands takes the type of the others. Elsewhere it is an index."""
+
+
+class TfliteBuilder(Builder):
+    def results(
+        self, op: str, /, *operands: Operand, to: Type | Sequence[Type] | None = None, **attrs: Any
+    ) -> list[Expr]:
+        if not op.startswith(opcodes.PREFIX):
+            op, operands, attrs = _as_tflite(op, operands, attrs)
+        if (definition := self._ops.get(op)) is None:
+            raise TypeError(f"TFLite has no op {op}")
+        inputs = self._operands(op, operands)
+        attrs = {**definition.defaults, **_implied_options(op, inputs), **attrs}
+        for key, value in attrs.items():
+            attrs[key] = value = tuple(value) if isinstance(value, list) else value
+            if key not in definition.attributes:
+                raise TypeError(f"{op} has no option '{key}'")
+            if fault := attribute_fault(value, definition.attributes[key]):
+                raise TypeError(f"{op}: its option '{key}' {fault}")
+        if to is None:
+            to = [_result_type(op, inputs, attrs)] * attrs.get(_COUNT_OPTIONS.get(op, ""), 1)
+        return self.unchecked(op, inputs, [to] if isinstance(to, Type) else to, **attrs)
+
+    def same_op(self, *operands: Operand, **changes: Any) -> list[Expr]:
+        """A quantized result keeps its scale."""
+        node, definition = self.node, self._ops.get(self.node.op)
+        assert definition
+        options = {key: node.attrs[key] for key in definition.attributes if key in node.attrs}
+        types = [value.type.with_shape(None) for value in node.outputs]
+        to = types if any(type.quantization for type in types) else None
+        return self.results(node.op, *operands, to=to, **options | changes)
+
+    def from_tensor(self, tensor: Tensor) -> Expr:
+        type = Type(tensor.dtype, tensor.shape)
+        return self.unchecked(opcodes.CONSTANT, (), [type], value=tensor)[0]
+
+    def _operands(self, op: str, operands: Sequence[Operand]) -> list[Value]:
+        given = [each.value if isinstance(each, Expr) else each for each in operands]
+        dtypes = [each.type.dtype for each in given if isinstance(each, Value)]
+        numeric = [each for each in dtypes if isinstance(each, DType) and each != BOOL]
+        shared = next(iter(numeric), None) if op in _ONE_TYPE else None
+        values = []
+        for position, operand in enumerate(operands):
+            is_condition = op in ("tfl.select", "tfl.select_v2") and not position
+            if operand is None:
+                values.append(self.unchecked(opcodes.NO_VALUE, (), [tensors.NONE])[0].value)
+            else:
+                values.append(self.expr(operand, None if is_condition else shared).value)
+        if (
+            op in _ONE_TYPE
+            and len({v.type.dtype for v in values[op.startswith("tfl.select") :]}) > 1
+        ):
+            raise TypeError(f"{op}: its operands differ in type")
+        return values
+
+    def _function(self, *_: Any, **__: Any) -> FunctionRef:
+        raise TypeError("a rule on tfl ops cannot make a loop or a branch")
+
+
+def _as_tflite(
+    op: str, operands: Sequence[Operand], attrs: dict[str, Any]
+) -> tuple[str, tuple[Operand, ...], dict[str, Any]]:
+    if op not in tfl.BY_COUNTERPART:
+        raise TypeError(f"TFLite has no counterpart of {op}")
+    counterpart = tfl.COUNTERPARTS[name := tfl.BY_COUNTERPART[op]]
+    options = {theirs: ours for ours, theirs in counterpart.renamed.items()}
+    attrs = {options.get(key, key): value for key, value in attrs.items()}
+    if counterpart.has_axis_operand:
+        *operands, attrs["axis"] = operands
+    return name, tuple(operands), attrs
+
+
+def _implied_options(op: str, inputs: Sequence[Value]) -> dict[str, Any]:
+    options = dict(tfl.PLAIN_OPTIONS.get(op, {}))
+    if op in _TYPE_OPTIONS:
+        options |= [_TYPE_OPTIONS[op]]
+    if op == "tfl.cast":
+        options["in_data_type"] = inputs[0].type.dtype
+    if op == "tfl.pack":
+        options["values_count"] = len(inputs)
+    if op in ("tfl.add", "tfl.sub"):
+        options["pot_scale_int16"] = False
+    return options
+
+
+def _result_type(op: str, inputs: Sequence[Value], attrs: dict[str, Any]) -> Type:
+    if op in _RESULT_TYPES or op in _TYPE_OPTIONS:
+        return Type(_RESULT_TYPES.get(op) or attrs[_TYPE_OPTIONS[op][0]])
+    if (data := tfl.data_operand(op, inputs)) is None:
+        raise TypeError(f"{op}: its result type must be given with `to`")
+    if (found := data.type.quantization) is None:
+        return Type(data.type.dtype)
+    alike = (each for each in inputs if each.type.dtype == data.type.dtype)
+    has_one_scale = found.is_per_tensor and all(each.type.quantization == found for each in alike)
+    if op not in tfl.COPYING or not has_one_scale:
+        raise DeclinedError(f"its operands are quantized, and a new {op} would need a scale")
+    return Type(data.type.dtype, quantization=found)

@@ -1,0 +1,1 @@
+"""The passes on a TFLite file, in the `tfl` dialect."""

@@ -1,0 +1,38 @@
+"""Making a TFLite file one that a runtime takes."""
+
+from dataclasses import dataclass
+
+from prelite_passes.errors import PreliteError
+from prelite_passes.ir import Module
+from prelite_passes.ir.tfl import opcodes
+from prelite_passes.pipeline import Context, option
+from prelite_passes.rewrite.driver import apply_rules
+from prelite_passes.rewrite.rule import Rule, rule_families
+from prelite_passes.targets import Runtime, Target
+from prelite_passes.tflite import rules
+from prelite_passes.tflite.base import TflitePass
+
+
+def families() -> dict[str, list[Rule]]:
+    return rule_families(rules)
+
+
+@dataclass(frozen=True)
+class Legalize(TflitePass):
+    """Rewrite the `tfl` ops that a runtime refuses or gets wrong, and fail on those that are left.
+
+    Custom ops stay, since an app can register kernels for them.
+    """
+
+    name = "legalize"
+
+    runtime: Runtime = option("interpreter", "the runtime that has to take the file")
+
+    def rewrite(self, module: Module, context: Context) -> None:
+        target = Target(self.runtime)
+        listed = [rule for family in families().values() for rule in family]
+        context.remarks.count("ops legalized", apply_rules(module, context, listed, target))
+        builtin = (node for node in opcodes.all_operators(module) if node.op != opcodes.CUSTOM)
+        if left := target.table.objections(builtin):
+            hint = "rewrite the model with other ops, or choose another --runtime"
+            raise PreliteError("; ".join(left), hint=hint)

@@ -1,0 +1,15 @@
+"""All the repairs that a file from the converter needs, in their order."""
+
+from prelite_passes.ir import Module
+from prelite_passes.pipeline import Context
+from prelite_passes.recurrent.manifest import Manifest
+from prelite_passes.tflite.fused_lstms import repair_fused_lstms
+from prelite_passes.tflite.shared_results import SeparateResults
+from prelite_passes.tflite.shrinking_outputs import CopyShrinkingOutputs
+
+
+def repair(module: Module, context: Context, manifest: Manifest | None) -> None:
+    """With no manifest, each fused LSTM's constant initial state is taken to be zero."""
+    SeparateResults().rewrite(module, context)
+    CopyShrinkingOutputs().rewrite(module, context)
+    repair_fused_lstms(module, manifest)
