@@ -1,4 +1,4 @@
-"""The passes' `Context`, answered by the cache and the TensorFlow worker."""
+"""The `Context` for passes, which uses the cached op definitions and the TensorFlow worker."""
 
 from collections.abc import Sequence
 
@@ -38,61 +38,62 @@ from prelite_passes.ir.traversal import ancestors
 from prelite_passes.ops.trust import action
 from prelite_passes.pipeline import Context, Remarks
 
-_SUBJECT = "subject"
+_NODE_NAME = "subject"
 
 
 class WorkerTensorFlow:
     def infer_shapes(
         self, node: Node, shapes: Sequence[Shape], constants: Sequence[Array | None]
     ) -> list[Shape] | None:
-        made = NodeList(Names([_SUBJECT]))
+        builder = NodeList(Names([_NODE_NAME]))
         inputs = [
-            _placeholder(made, value.type.with_shape(shape))
+            _placeholder(builder, value.type.with_shape(shape))
             if constant is None
-            else made.constant(constant)
+            else builder.constant(constant)
             for value, shape, constant in zip(node.inputs, shapes, constants, strict=True)
         ]
-        made.nodes.append(_alone(node, inputs))
+        builder.nodes.append(_standalone_copy(node, inputs))
         try:
-            return kernels.infer_shapes(_graph(made, Module()), _SUBJECT)
+            return kernels.infer_shapes(_graph(builder, Module()), _NODE_NAME)
         except JobError:
             return None
 
     def evaluate(self, node: Node, inputs: Sequence[Array]) -> list[Array] | None:
         if node.op not in schema.op_defs() or named_functions(node.attrs) or action(node, OPS):
             return None
-        made = NodeList(Names([_SUBJECT]))
-        made.nodes.append(_alone(node, [made.constant(array) for array in inputs]))
-        results = _run(made, Module(), [{}])
+        builder = NodeList(Names([_NODE_NAME]))
+        builder.nodes.append(_standalone_copy(node, [builder.constant(array) for array in inputs]))
+        results = _run(builder, Module(), [{}])
         return None if results is None else list(results[0])
 
     def run(
         self, module: Module, function: Function, calls: Sequence[Sequence[Array]]
     ) -> list[list[Array]] | None:
-        made = NodeList(Names([_SUBJECT]))
-        inputs = [_placeholder(made, Type(DType.of(array))) for array in calls[0]]
+        builder = NodeList(Names([_NODE_NAME]))
+        inputs = [_placeholder(builder, Type(DType.of(array))) for array in calls[0]]
         types = [result.type for result in function.results]
-        made.node("PartitionedCall", inputs, types, f=FunctionRef(function.name)).name = _SUBJECT
+        call = builder.node("PartitionedCall", inputs, types, f=FunctionRef(function.name))
+        call.name = _NODE_NAME
         library = _library(module, function)
         if any(action(node, OPS) for each in library.functions for node in walk(each)):
             return None
         names = [f"{value.node.name}:0" for value in inputs]
         feeds = [dict(zip(names, arrays, strict=True)) for arrays in calls]
-        return _run(made, library, feeds)
+        return _run(builder, library, feeds)
 
     def gradient(self, module: Module, function: Function) -> list[Function]:
         library = _library(module, function)
         forward = library.functions[function.name]
         library.functions.remove(forward)
         names = Names(node.name for node in forward.body.nodes)
-        made = NodeList(names)
-        inputs = [_placeholder(made, value.type) for value in forward.arguments]
-        upstream = [_placeholder(made, result.type) for result in forward.results]
+        builder = NodeList(names)
+        inputs = [_placeholder(builder, value.type) for value in forward.arguments]
+        upstream = [_placeholder(builder, result.type) for result in forward.results]
         cloner = Cloner(dict(zip(forward.arguments, inputs, strict=True)))
-        library.graph.body.nodes = [*made.nodes, *cloner.clone_nodes(forward.body.nodes)]
+        library.graph.body.nodes = [*builder.nodes, *cloner.clone_nodes(forward.body.nodes)]
         outputs = [cloner.values[value] for value in forward.body.results]
-        ends = ([*map(tensor_name, values)] for values in (inputs, outputs, upstream))
-        content, found = gradients.derive(to_binary(write_graph(library)), *ends)
+        endpoints = ([*map(tensor_name, values)] for values in (inputs, outputs, upstream))
+        content, found = gradients.derive(to_binary(write_graph(library)), *endpoints)
         derived = read_graph(parse_binary("GraphDef", content, "<gradient>"))
         index = GraphIndex(derived)
         arguments = [index.value(tensor_name(v), "input") for v in (*inputs, *upstream)]
@@ -108,7 +109,7 @@ class WorkerTensorFlow:
 
 
 def _library(module: Module, function: Function) -> Module:
-    """`function` and all that it reaches, as the GraphDef writer takes them."""
+    """Return `function` and every function that it reaches, ready for the GraphDef writer."""
     names = sorted(reachable_from(module, [function]))
     library = Module(functions=Library(module.functions[name] for name in names))
     library.gradients = {name: module.gradients[name] for name in names if name in module.gradients}
@@ -121,26 +122,26 @@ def _library(module: Module, function: Function) -> Module:
     return library
 
 
-def _placeholder(made: NodeList, type: Type) -> Value:
-    return made.node("Placeholder", (), [type], shape=ShapeAttr(type.shape)).output
+def _placeholder(builder: NodeList, type: Type) -> Value:
+    return builder.node("Placeholder", (), [type], shape=ShapeAttr(type.shape)).output
 
 
-def _alone(node: Node, inputs: Sequence[Value]) -> Node:
+def _standalone_copy(node: Node, inputs: Sequence[Value]) -> Node:
     declared = {attr.name for attr in schema.op_defs()[node.op].attr}
     attrs = Attributes({key: node.attrs[key] for key in node.attrs if key in declared})
-    return Node(node.op, _SUBJECT, inputs, [value.type for value in node.outputs], attrs)
+    return Node(node.op, _NODE_NAME, inputs, [value.type for value in node.outputs], attrs)
 
 
-def _graph(made: NodeList, module: Module) -> bytes:
-    module.graph.body.nodes = made.nodes
+def _graph(builder: NodeList, module: Module) -> bytes:
+    module.graph.body.nodes = builder.nodes
     return to_binary(write_graph(module))
 
 
 def _run(
-    made: NodeList, module: Module, calls: Sequence[dict[str, Array]]
+    builder: NodeList, module: Module, calls: Sequence[dict[str, Array]]
 ) -> list[list[Array]] | None:
     try:
-        return kernels.run(_graph(made, module), _SUBJECT, calls)
+        return kernels.run(_graph(builder, module), _NODE_NAME, calls)
     except JobError:
         return None
 

@@ -1,12 +1,12 @@
-"""One conversion: attempts until one is good enough, and the report on that one."""
+"""Running a conversion: attempts are made until one is accepted, and that one is reported."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from prelite.driver.attempt import NO_VERIFY, Attempt
-from prelite.driver.attempts import Attempts, OtherForms, Proposer, unfuse_if_objected
-from prelite.driver.fastest import Race
+from prelite.driver.attempts import Attempts, FallbackForms, Proposer, unfuse_if_unsupported
+from prelite.driver.fastest import FormBenchmark
 from prelite.driver.file_attempt import FileAttempt
 from prelite.driver.report import Blocker, Report
 from prelite.driver.reporting import final_report, report_on
@@ -26,34 +26,36 @@ class Conversion:
 
 
 def run_conversion(workspace: Workspace) -> Conversion:
-    """Any error but wrong usage is raised with the report so far, as its `report`."""
+    """Convert the model. Every error except a `UsageError` has the partial report in `report`."""
     LITERT.start()
     if not workspace.is_tflite:
         return _convert_tensorflow(workspace)
     attempt = FileAttempt(workspace, workspace.options)
-    with _reporting_failure(lambda: attempt):
+    with _attach_report_to_errors(lambda: attempt):
         report = final_report(attempt)
     return Conversion(attempt.content, report)
 
 
 def _convert_tensorflow(workspace: Workspace) -> Conversion:
-    attempts, race, others = Attempts(workspace, workspace.options), Race(), OtherForms()
-    with _reporting_failure(lambda: attempts.latest):
-        attempt = _settle(attempts, [race.propose, unfuse_if_objected], others)
+    attempts = Attempts(workspace, workspace.options)
+    benchmark, fallbacks = FormBenchmark(), FallbackForms()
+    proposers: list[Proposer] = [benchmark.propose, unfuse_if_unsupported]
+    with _attach_report_to_errors(lambda: attempts.latest):
+        attempt = _attempt_to_report(attempts, proposers, fallbacks)
         report = final_report(attempt)
-    if others.first and isinstance(failure := others.first.outcome, MismatchError):
+    if (first := fallbacks.first_failure) and isinstance(failure := first.outcome, MismatchError):
         (form,) = attempt.options.forms.entries()
         note = f"converted with --recurrent {form}, since with the default form {failure.message}"
         notes = [note, *report.verification.notes]
         report = replace(report, verification=replace(report.verification, notes=notes))
     if FASTEST in workspace.options.forms:
         flags = [word for each in attempt.options.forms.entries() for word in ("--recurrent", each)]
-        report = replace(report, timings=race.timings, reproduce=flags)
+        report = replace(report, timings=benchmark.timings, reproduce=flags)
     return Conversion(attempt.content, report)
 
 
 @contextmanager
-def _reporting_failure(latest: Callable[[], Attempt]) -> Iterator[None]:
+def _attach_report_to_errors(latest: Callable[[], Attempt]) -> Iterator[None]:
     try:
         yield
     except UsageError:
@@ -68,14 +70,16 @@ def _reporting_failure(latest: Callable[[], Attempt]) -> Iterator[None]:
         raise
 
 
-def _settle(attempts: Attempts, proposers: list[Proposer], others: OtherForms) -> Attempt:
-    """If no other form does better, the first failure is the one to report."""
+def _attempt_to_report(
+    attempts: Attempts, proposers: list[Proposer], fallbacks: FallbackForms
+) -> Attempt:
+    """Return the accepted attempt, or the first failed one if every other form fails too."""
     try:
-        attempt = attempts.settle([*proposers, others.propose])
-        if others.first is None or not isinstance(attempt.outcome, MismatchError):
+        attempt = attempts.first_accepted([*proposers, fallbacks.propose])
+        if fallbacks.first_failure is None or not isinstance(attempt.outcome, MismatchError):
             return attempt
     except PreliteError:
-        if others.first is None:
+        if fallbacks.first_failure is None:
             raise
-    attempts.latest = others.first
-    return others.first
+    attempts.latest = fallbacks.first_failure
+    return fallbacks.first_failure

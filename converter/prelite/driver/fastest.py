@@ -1,4 +1,4 @@
-"""`--recurrent fastest`: choosing each layer's form by the clock."""
+"""`--recurrent fastest`: choosing each layer's form by measuring its latency."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 
 from prelite.common.calls import Call
-from prelite.driver.attempts import Attempts, unfuse_if_objected
+from prelite.driver.attempts import Attempts, unfuse_if_unsupported
 from prelite.driver.options import Options
 from prelite.driver.tensorflow_attempt import TensorFlowAttempt
 from prelite.runtimes.litert import timing
@@ -16,13 +16,13 @@ from prelite_passes.errors import PreliteError
 from prelite_passes.pipeline import Layer
 from prelite_passes.recurrent.forms import EXACT_FORMS, FASTEST, SHARED, Forms
 
-# Measured at batch 1: from here on the loop beats the fused op by half or more.
-_UNITS_FOR_A_LOOP = 96
+# Measured at batch 1: with at least this many units, a loop beats the fused op by half or more.
+_MIN_UNITS_FOR_LOOP = 96
 
 
 @dataclass(frozen=True)
 class Timing:
-    """One call of the whole model, with this layer in this form."""
+    """The latency of one call of the whole model, with this layer in this form."""
 
     layer: str
     form: str
@@ -30,42 +30,43 @@ class Timing:
 
 
 @dataclass
-class Race:
+class FormBenchmark:
     timings: list[Timing] = field(default_factory=list)
 
     def propose(self, attempt: TensorFlowAttempt) -> Options | None:
-        """Settle one layer after another, and then each group that could share a loop."""
-        asked = attempt.options.forms
-        if FASTEST not in asked:
+        """Choose the form of each layer in turn, then of each group that could share a loop."""
+        requested = attempt.options.forms
+        if FASTEST not in requested:
             return None
-        best = _trial(attempt, asked.replaced(FASTEST, "auto"))
+        best = _trial(attempt, requested.replaced(FASTEST, "auto"))
         names = list(dict.fromkeys(each.name for each in best.remarks.layers if each.units))
-        names = [name for name in names if asked.of(name) == FASTEST]
+        names = [name for name in names if requested.of(name) == FASTEST]
         if sharing := [n.name for n in best.remarks.layers if n.shared_with and n.name in names]:
             best = _trial(attempt, _with_layers(best.options.forms, sharing, "loop"))
         forms = best.options.forms
         for name in names:
-            form, best = self._race(attempt, best, [name], EXACT_FORMS)
+            form, best = self._fastest_form(attempt, best, [name], EXACT_FORMS)
             forms = forms.with_layer(name, form)
         may_share = len(names) > 1 and not attempt.options.quantize
-        for group in _groups(attempt, _with_layers(forms, names, SHARED)) if may_share else ():
-            form, best = self._race(attempt, best, group, [SHARED])
+        all_shared = _with_layers(forms, names, SHARED)
+        for group in _shared_loop_groups(attempt, all_shared) if may_share else ():
+            form, best = self._fastest_form(attempt, best, group, [SHARED])
             forms = _with_layers(forms, group, form) if form == SHARED else forms
         self.timings.sort(key=lambda timing: names.index(timing.layer))
         return replace(attempt.options, forms=forms)
 
-    def _race(
+    def _fastest_form(
         self,
         attempt: TensorFlowAttempt,
         best: TensorFlowAttempt,
         names: Sequence[str],
-        rivals: Sequence[str],
+        candidates: Sequence[str],
     ) -> tuple[str, TensorFlowAttempt]:
-        """The fastest of `best`, and of `best` with these layers in each rival form."""
+        """Time `best` against each candidate form of the named layers, and return the fastest."""
         current = {each.name: each.form for each in best.remarks.layers}[names[0]]
         trials: dict[str, TensorFlowAttempt] = {current: best}
-        for form in (each for each in rivals if each != current):
-            with _unless_refused():
+        for form in (each for each in candidates if each != current):
+            with _skip_if_refused():
                 trials[form] = _trial(attempt, _with_layers(best.options.forms, names, form))
         calls = [
             Call(name, series(specs, candidate_sizes(specs)[0], count=1)[0])
@@ -78,18 +79,18 @@ class Race:
             Timing(name, form, round(time * 1e6, 1))
             for name in names
             for form, time in times.items()
-            if form in rivals
+            if form in candidates
         ]
-        winner = min(times, key=times.__getitem__, default=current)
-        return winner, trials[winner]
+        fastest = min(times, key=times.__getitem__, default=current)
+        return fastest, trials[fastest]
 
 
 def _with_layers(forms: Forms, names: Sequence[str], form: str) -> Forms:
-    return reduce(lambda own, name: own.with_layer(name, form), names, forms)
+    return reduce(lambda updated, name: updated.with_layer(name, form), names, forms)
 
 
-def _groups(attempt: TensorFlowAttempt, forms: Forms) -> list[list[str]]:
-    """The layers that share each loop under these forms."""
+def _shared_loop_groups(attempt: TensorFlowAttempt, forms: Forms) -> list[list[str]]:
+    """Return, for each shared loop under these forms, the names of its layers."""
     trial = TensorFlowAttempt(attempt.workspace, replace(attempt.options, forms=forms))
     _ = trial.prepared
     layers = (each for each in trial.remarks.layers if each.form == SHARED)
@@ -97,8 +98,8 @@ def _groups(attempt: TensorFlowAttempt, forms: Forms) -> list[list[str]]:
 
 
 @contextmanager
-def _unless_refused() -> Iterator[None]:
-    """The layer, the runtime or the converter may refuse a form."""
+def _skip_if_refused() -> Iterator[None]:
+    """Skip a form that the layer, the runtime or the converter refuses."""
     try:
         yield
     except WorkerCrashError:
@@ -109,7 +110,7 @@ def _unless_refused() -> Iterator[None]:
 
 def _trial(attempt: TensorFlowAttempt, forms: Forms) -> TensorFlowAttempt:
     attempts = Attempts(attempt.workspace, replace(attempt.options, forms=forms))
-    trial = attempts.settle([unfuse_if_objected])
+    trial = attempts.first_accepted([unfuse_if_unsupported])
     _ = trial.content
     return trial
 
@@ -120,5 +121,5 @@ def advice(layers: Sequence[Layer], forms: Forms) -> list[str]:
         for layer in layers
         if layer.form == "fused"
         and forms.of(layer.name) == "auto"
-        and (layer.units or 0) >= _UNITS_FOR_A_LOOP
+        and (layer.units or 0) >= _MIN_UNITS_FOR_LOOP
     ]

@@ -1,4 +1,4 @@
-"""Naming the `--feed` that cuts off a front end which cannot run on a device."""
+"""Suggesting the `--feed` flags that cut off preprocessing which cannot run on a device."""
 
 import shlex
 
@@ -7,14 +7,14 @@ from prelite.formats.saved_model.cutting import Places, feeds_after
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir.types import STRING
 
-_MOST_FEEDS = 12
-_PREPARING = {"AudioSpectrogram", "Mfcc", "SparseToDense", "RaggedTensorToTensor"}
+_MAX_FEEDS = 12
+_PREPROCESSING_OPS = {"AudioSpectrogram", "Mfcc", "SparseToDense", "RaggedTensorToTensor"}
 
 
 def with_front_end(
     error: PreliteError, prepared: PreparedSavedModel, missing: set[str]
 ) -> PreliteError:
-    """The error, with a first hint if the model begins by decoding, parsing or splitting text."""
+    """Add a hint to the error if the model begins by decoding, parsing or splitting text."""
     signatures = prepared.distinct_signatures
     name = next(
         (k for k, s in signatures.items() if any(i.dtype == object for i in s.values())), None
@@ -23,16 +23,18 @@ def with_front_end(
         return error
     _, module = prepared.source.inlined()
     places = Places(module, signature := module.signatures[name])
-    readers = [node for node in places.nodes if any(v.type.dtype == STRING for v in node.inputs)]
-    if missing and missing.isdisjoint(node.op for node in readers):
+    string_ops = [node for node in places.nodes if any(v.type.dtype == STRING for v in node.inputs)]
+    if missing and missing.isdisjoint(node.op for node in string_ops):
         return error
-    feeds = feeds_after(places, [node for node in places.nodes if node.op in missing & _PREPARING])
+    feeds = feeds_after(
+        places, [node for node in places.nodes if node.op in missing & _PREPROCESSING_OPS]
+    )
     values = {value for each in feeds for value in places.find(each, "feed").values()}
-    is_all = values >= set(signature.outputs.values())
+    cuts_whole_model = values >= set(signature.outputs.values())
     if (
         feeds
-        and len(feeds) <= _MOST_FEEDS
-        and not is_all
+        and len(feeds) <= _MAX_FEEDS
+        and not cuts_whole_model
         and all(v.type.dtype != STRING for v in values)
     ):
         flags = shlex.join(word for each in feeds for word in ("--feed", each))

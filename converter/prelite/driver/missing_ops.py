@@ -13,7 +13,7 @@ from prelite_passes.ir import walk
 def explain(
     missing: Sequence[MissingOp], prepared: PreparedSavedModel, declined: Mapping[str, str]
 ) -> PreliteError:
-    """`declined` gives, by op, the reason why a rule left it."""
+    """Make the error. `declined` gives, for each op, the reason why no rule lowered it."""
     places = {each.op: prepared.op_locations.get(each.op) or each.where for each in missing}
     flex = sorted({each.op for each in missing if each.in_flex})
     remedies = ["rewrite the model with other ops"]
@@ -21,14 +21,14 @@ def explain(
         remedies.append(f"pass --allow-flex and link the Flex delegate for {', '.join(flex)}")
     if custom := sorted(places.keys() - flex):
         remedies.append(f"pass --allow-custom-ops and supply a kernel for {', '.join(custom)}")
-    causes = _operands(prepared, places.keys()) | dict(declined)
+    causes = _operand_types(prepared, places.keys()) | dict(declined)
     details = {op: ": ".join(filter(None, [places[op], causes.get(op)])) for op in places}
     ops = ", ".join(f"{op} ({detail})" if detail else op for op, detail in details.items())
     return PreliteError(f"TFLite has no builtin op for {ops}", hint=", or ".join(remedies))
 
 
-def _operands(prepared: PreparedSavedModel, ops: Collection[str]) -> dict[str, str]:
-    """TFLite may have the op for other types or ranks, so the message gives each that it meets."""
+def _operand_types(prepared: PreparedSavedModel, ops: Collection[str]) -> dict[str, str]:
+    """List the types and ranks of each op's first operand, since TFLite may support others."""
     found: dict[str, dict[str, None]] = {}
     for function in io.load(prepared.folder, tags=prepared.source.graph.tags).all_functions():
         for node in (each for each in walk(function) if each.op in ops and each.inputs):

@@ -1,4 +1,4 @@
-"""All that a user can ask of a conversion, checked once."""
+"""The options of a conversion, which are validated when they are created."""
 
 import math
 import os
@@ -44,7 +44,7 @@ class Options:
     tolerance: float | None = None
     trust: bool = False
     no_fusion: str = ""
-    """Why no LSTM may be the fused op. It is set by an earlier attempt, never by the user."""
+    """The reason why no LSTM may be fused. An earlier attempt sets it, never the user."""
 
     @classmethod
     def of(
@@ -61,13 +61,13 @@ class Options:
         quantize_io: bool = False,
         io_type: str | None = None,
         keep_float: str | Sequence[str] = "auto",
-        **plain: Any,
+        **fields: Any,
     ) -> Self:
         """Make the options from the keywords of the public functions."""
-        if quantize_io and plain.get("quantize") not in CALIBRATED_MODES:
+        if quantize_io and fields.get("quantize") not in CALIBRATED_MODES:
             raise UsageError("--quantize-io needs --quantize int8 or int16x8")
         if quantize_io and io_type is None:
-            io_type = _PORT_TYPES[plain["quantize"]][0]
+            io_type = _PORT_TYPES[fields["quantize"]][0]
         return cls(
             io_type=io_type or "float32",
             keep_float=_names(keep_float) or ("auto",),
@@ -80,7 +80,7 @@ class Options:
             if isinstance(custom_objects, os.PathLike)
             else custom_objects,
             forms=Forms.parse(recurrent, also=(FASTEST,) if may_time else ()),
-            **plain,
+            **fields,
         )
 
     def __post_init__(self) -> None:
@@ -136,7 +136,7 @@ class Options:
 
     @property
     def table(self) -> RuntimeTable:
-        """What the chosen runtime takes."""
+        """The table of what the chosen runtime supports."""
         return RUNTIMES[self.runtime]
 
     @property

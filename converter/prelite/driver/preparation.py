@@ -1,4 +1,4 @@
-"""The prepare stage: from the source model to the SavedModel that the converter is given."""
+"""The prepare stage: rewriting the source model into a SavedModel for the converter."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from prelite.common.calls import Ports, SavedGraph
 from prelite.driver.context import new_context
 from prelite.driver.options import Options
 from prelite.driver.prepared import Prepared
-from prelite.driver.restrictions import check_weights, fusion_ban
+from prelite.driver.restrictions import check_weights, reason_against_fusion
 from prelite.driver.versions import warn_if_untried
 from prelite.driver.workspace import Workspace
 from prelite.formats import io
@@ -48,10 +48,10 @@ class PreparedSavedModel(Prepared):
     """The rewritten SavedModel. It has only the distinct signatures."""
     manifest: Manifest
     op_locations: dict[str, str]
-    """For each op, a place where the source model has it."""
+    """For each op, the location of one of its nodes in the source model."""
     ports: dict[str, Ports]
     output_nodes: dict[str, dict[str, str]]
-    """By signature, the name of the node that computes each output."""
+    """For each signature, the name of the node that computes each output."""
 
 
 def rewrite(module: Module, options: Options, context: Context, target: Path) -> Manifest:
@@ -68,7 +68,7 @@ def _preset(options: Options) -> PrepareForTflite:
         options.batch_size,
         options.input_shapes,
         options.forms,
-        fusion_ban(options),
+        reason_against_fusion(options),
         streaming,
         options.runtime,
         options.is_calibrated,
@@ -88,33 +88,38 @@ def _restructure(module: Module, options: Options, context: Context) -> None:
 
 
 def _lower(
-    module: Module, options: Options, context: Context, target: Path, serves: Sequence[str] = ()
+    module: Module,
+    options: Options,
+    context: Context,
+    target: Path,
+    served_signatures: Sequence[str] = (),
 ) -> Manifest:
     PassManager(_preset(options).lowering()).run(module, context)
-    if serves:  # A table may have lost its last reader.
-        keep_for_serving(module, serves)
+    if served_signatures:  # Lowering may have removed the last reader of a table.
+        keep_for_serving(module, served_signatures)
     embed_vocabularies(module, context)
-    _keep_names_apart(module)
+    _avoid_name_collisions(module)
     manifest = manifest_of(module, context, module.signatures)
     write_saved_model(module, target, manifest)
     return manifest
 
 
-def _keep_names_apart(module: Module) -> None:
-    """The converter imports each signature by itself, and numbers each function as it does so.
+def _avoid_name_collisions(module: Module) -> None:
+    """Rename the functions whose names could collide in the converter.
 
-    It then takes equal names for one function, and `f1` with the number 10 equals `f11` with 0.
+    The converter imports each signature separately, and appends a number to each function's name.
+    It then merges functions of the same name, such as `f1` with the number 10 and `f11` with 0.
     """
     library = module.functions
-    crowded = [each.name for each in library if f"{each.name}9" in library and not each.public]
-    if crowded:
-        rename_functions(module, {name: library.fresh_name(f"{name}_") for name in crowded})
+    colliding = [each.name for each in library if f"{each.name}9" in library and not each.public]
+    if colliding:
+        rename_functions(module, {name: library.fresh_name(f"{name}_") for name in colliding})
 
 
 def prepare_for_converter(
     workspace: Workspace, options: Options, context: Context
 ) -> PreparedSavedModel:
-    """Rewrite only what the chosen signatures need, and those that are equal only once."""
+    """Rewrite what the chosen signatures need. Equal signatures are rewritten only once."""
     module = workspace.load()
     names = chosen_signatures(module, options.signatures)
     tags = tuple(module.origin.meta_graph.meta_info_def.tags)
@@ -126,28 +131,28 @@ def prepare_for_converter(
     if not options.trust:
         check_harmless(module)
     aliases = equal_signatures(module)
-    keep_for_serving(module, own := [name for name in names if name not in aliases])
+    keep_for_serving(module, distinct := [name for name in names if name not in aliases])
     check_weights(options, module)
-    _take_ranks(module, workspace.inputs or workspace.calibration or {}, options)
+    _infer_scalar_inputs(module, workspace.inputs or workspace.calibration or {}, options)
     op_locations = _op_locations(module)
     folder = fallback = workspace.new_folder()
     if options.streaming and not op_locations.keys().isdisjoint(CUDNN_OPS):
-        keep_for_serving(whole := workspace.load(), own)
+        keep_for_serving(whole := workspace.load(), distinct)
         fallback = workspace.new_folder()
         rewrite(whole, Options(forms=Forms("loop")), new_context(), fallback)
     _restructure(module, options, context)
-    # Lowering hides the windows, tables and branches that the model's author wrote.
+    # The verifier needs the model's own windows, tables and branches, which lowering replaces.
     specs, properties = input_specs(module, context), properties_of(module, aliases)
     if sign := sign_of_training(module):
         message = f"the model seems to have been exported in training mode: it {sign[1]}"
         context.remarks.warn(
             f"{message}; export it with training=False", module.graph.where(sign[0])
         )
-    manifest = _lower(module, options, context, folder, serves=own)
+    manifest = _lower(module, options, context, folder, served_signatures=distinct)
     specs |= {alias: specs[name] for alias, name in aliases.items()}
     described = {name: module.signatures[aliases.get(name, name)].stream for name in specs}
     streams = {name: stream for name, stream in described.items() if stream}
-    inlined = cache(partial(_inlined, workspace, tags, own, aliases))
+    inlined = cache(partial(_inlined, workspace, tags, distinct, aliases))
     unwatched = replace(properties, branches={})
     watched = replace(original, watched=tuple(properties.branches))
     return PreparedSavedModel(
@@ -168,8 +173,8 @@ def prepare_for_converter(
     )
 
 
-def _take_ranks(module: Module, data: Stored, options: Options) -> None:
-    """TensorFlow 1 often declares a scalar with no shape, which its samples then tell."""
+def _infer_scalar_inputs(module: Module, data: Stored, options: Options) -> None:
+    """Make an input of unknown rank a scalar if its samples are, as is common in TensorFlow 1."""
     samples = data[0] if isinstance(data, Spool) else data
     given = dict(options.input_shapes.entries)
     for key, value in (pair for each in module.signatures.values() for pair in each.inputs.items()):

@@ -11,15 +11,15 @@ from prelite_passes.ir.module import Stream
 @dataclass(frozen=True, kw_only=True)
 class Prepared:
     source: Reference
-    """What the file is verified against."""
+    """The reference that the file is verified against."""
     signatures: dict[str, dict[str, InputSpec]]
     aliases: dict[str, str]
-    """For each signature that only repeats another, that other one."""
+    """This maps each duplicate signature to the signature that it equals."""
     streams: dict[str, Stream] = field(default_factory=dict)
     rewritten: Source | None = None
-    """The model as the converter is given it, for TensorFlow to run."""
+    """The model after prelite's passes, which is the converter's input."""
     fallback: Source | None = None
-    """What to verify against if TensorFlow cannot run the source here."""
+    """The reference to use if TensorFlow cannot run the source on this machine."""
 
     @property
     def distinct_signatures(self) -> dict[str, dict[str, InputSpec]]:

@@ -21,7 +21,7 @@ from prelite_passes.tflite.summary import count_float_ops
 
 _ACTIVATION_TYPES = {"int8": "int8", "int16x8": "int16"}
 _WITHOUT_ARITHMETIC = ("WHILE", "IF", "READ_VARIABLE", "ASSIGN_VARIABLE")
-"""These ops only hand floats on, so `--keep-float none` allows them."""
+"""These ops pass floats through without computing on them, so `--keep-float none` allows them."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Quantized:
     layers: Sequence[LayerError] = ()
     remedies: Sequence[str] = ()
     float_share: float = 0
-    """The fraction of the weights that lie in layers which were kept in float."""
+    """The fraction of the weights that belong to layers which stay float."""
 
 
 def quantize(
@@ -50,12 +50,12 @@ def quantize(
     integers_only = options.keep_float == ("none",)
     recipe = Recipe(module, dtype, options.io_type, integers_only, options.table)
     words = (word for word in options.keep_float if word not in ("auto", "none"))
-    asked = {name for word in words for name in _layers_named(word, recipe)}
-    found = search.run(recipe, asked, may_keep_more="auto" in options.keep_float)
+    requested = {name for word in words for name in _layers_named(word, recipe)}
+    found = search.run(recipe, requested, may_keep_more="auto" in options.keep_float)
     recipe, result = found.recipe, found.recipe.build(found.float_layers)
-    left = count_float_ops(result).keys() - _WITHOUT_ARITHMETIC
-    if integers_only and dtype and left:
-        message = f"these ops have no {options.quantize} kernel: {', '.join(sorted(left))}"
+    float_ops = count_float_ops(result).keys() - _WITHOUT_ARITHMETIC
+    if integers_only and dtype and float_ops:
+        message = f"these ops have no {options.quantize} kernel: {', '.join(sorted(float_ops))}"
         raise PreliteError(message, hint="rewrite the model, or leave out --keep-float none")
     in_float = recipe.weight_bytes(found.float_layers & recipe.layers.keys())
     share = in_float / max(1, recipe.weight_bytes(recipe.layers))
@@ -63,8 +63,8 @@ def quantize(
 
 
 def _layers_named(word: str, recipe: Recipe) -> list[str]:
-    """The layer of that name, or all the layers inside a block of that name."""
-    for suffix in "", r"_\d+":  # Keras 3 numbers each scope once more.
+    """Return the layer of that name, or all the layers inside a block of that name."""
+    for suffix in "", r"_\d+":  # Keras 3 appends a number to each scope's name.
         pattern = re.compile(f"/{re.escape(word)}{suffix}/")
         if found := [name for name in recipe.layers if pattern.search(f"/{name}/")]:
             return found

@@ -1,4 +1,4 @@
-"""What a conversion did, for people and as JSON."""
+"""The report on a conversion, and its JSON form."""
 
 import json
 import math
@@ -37,7 +37,7 @@ class Quantization:
     ports: dict[str, dict[str, tuple[float, int]]]
     """For each signature, the scale and zero point of each quantized input and output."""
     layers: Sequence[LayerError] = ()
-    """The layer that quantization hurts most comes first."""
+    """They are sorted by quantization error, with the largest first."""
     remedies: Sequence[str] = ()
 
 
@@ -45,7 +45,7 @@ class Quantization:
 class Deployment:
     min_runtime_version: str | None
     outside_xnnpack: dict[str, int] | None
-    """The ops that the default CPU backend leaves over; None if LiteRT cannot load the file."""
+    """The ops that XNNPACK does not take, or None if LiteRT cannot load the file."""
     runtimes: dict[str, str | None] = field(default_factory=dict)
     """For each runtime, None if it takes the whole file, and otherwise why it does not."""
 
@@ -59,7 +59,7 @@ class Blocker:
 
 @dataclass(frozen=True)
 class Report:
-    """After a failure, what is unknown is None or empty."""
+    """After a failure, the fields that are not known are None or empty."""
 
     size: int | None = None
     signatures: dict[str, Signature] = field(default_factory=dict)
@@ -90,5 +90,5 @@ def as_json(result: Report | Verification) -> str:
 
 
 def _finite(value: object) -> object:
-    """JSON has no infinity."""
+    """Replace infinity by None, since JSON cannot represent it."""
     return None if value == math.inf else value

@@ -1,4 +1,4 @@
-"""The report stage: what an attempt did, as far as it got."""
+"""The report stage: describing an attempt, which may have failed part of the way."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,8 +20,8 @@ from prelite_passes.targets import RUNTIMES
 from prelite_passes.tflite import summary
 
 _FLEX = "Flex"
-_ROUTINE = ("inline-functions", "lower-recurrences", "stream-recurrences")
-"""Passes whose remarks tell someone who only converts nothing beyond the list of layers."""
+_QUIET_PASSES = ("inline-functions", "lower-recurrences", "stream-recurrences")
+"""The plain remarks of these passes are left out, since they add nothing to the list of layers."""
 
 
 def report_on(attempt: Attempt) -> Report:
@@ -29,7 +29,9 @@ def report_on(attempt: Attempt) -> Report:
     report = Report(
         layers=remarks.layers,
         counts=dict(remarks.counts),
-        remarks=[r for r in remarks.entries if r.source not in _ROUTINE or r.severity != "remark"],
+        remarks=[
+            r for r in remarks.entries if r.source not in _QUIET_PASSES or r.severity != "remark"
+        ],
         runtime=attempt.options.runtime,
     )
     if attempt.has("prepared"):
@@ -80,13 +82,13 @@ def _arena(attempt: Attempt) -> Micro | None:
 def _signatures(attempt: Attempt) -> dict[str, Signature]:
     prepared = attempt.prepared
     entries = entry_points(attempt.module) if attempt.has("module") else {}
-    streams, held = prepared.streams, set[str]()
+    streams, internal_states = prepared.streams, set[str]()
     if attempt.options.state == "variables":
-        held = {key for stream in streams.values() for key in stream.states}
+        internal_states = {key for stream in streams.values() for key in stream.states}
         streams = {name: replace(stream, states={}) for name, stream in streams.items()}
     return {
         name: Signature(
-            {key: _input(spec) for key, spec in specs.items() if key not in held},
+            {key: _input(spec) for key, spec in specs.items() if key not in internal_states},
             list(entries[name].output_positions) if name in entries else [],
             prepared.aliases.get(name),
             streams.get(name),
@@ -104,7 +106,7 @@ def _quantization(attempt: Attempt) -> Quantization | None:
     if not (mode := attempt.reported_mode):
         return None
     module, quantized = attempt.module, attempt.quantized
-    left = summary.count_float_ops(module) if mode in CALIBRATED_MODES else {}
+    float_counts = summary.count_float_ops(module) if mode in CALIBRATED_MODES else {}
     entries = entry_points(module)
     scales = {
         signature: {
@@ -114,7 +116,7 @@ def _quantization(attempt: Attempt) -> Quantization | None:
         }
         for signature in attempt.prepared.signatures
     }
-    float_ops = dict(sorted(left.items()))
+    float_ops = dict(sorted(float_counts.items()))
     return Quantization(mode, float_ops, scales, quantized.layers, quantized.remedies)
 
 

@@ -1,4 +1,4 @@
-"""What a runtime or a number format rules out."""
+"""Checks of a model against the limits of its runtime, its quantization and the file format."""
 
 import math
 from collections.abc import Mapping
@@ -14,44 +14,46 @@ from prelite_passes.recurrent.manifest import Manifest
 from prelite_passes.targets import conditions
 from prelite_passes.targets.table import Condition, Support
 
-_SHRINKING = {None: 1, "float16": 2}
-"""By how much a mode shrinks float32 weights. The integer modes do so by 4."""
+_COMPRESSION_FACTORS = {None: 1, "float16": 2}
+"""The factor by which each mode shrinks float32 weights. For the integer modes it is 4."""
 
 
-def _objection(options: Options, least: Support, given: Condition | None = None) -> str:
-    """What the runtime's table has against the fused LSTM in this mode, if it is that bad."""
+def _fused_lstm_objection(
+    options: Options, threshold: Support, given: Condition | None = None
+) -> str:
+    """Return the table's reason against the fused LSTM, if it is rated `threshold` or worse."""
     type = "quantized int8" if options.quantize == "int8" else "float32"
     verdict = options.table.verdict_on(FUSED_LSTM, type, given)
     reason = verdict.reason.replace("{ops}", "the fused op")
-    return f"{options.table.label} {reason}" if verdict.support >= least else ""
+    return f"{options.table.label} {reason}" if verdict.support >= threshold else ""
 
 
-def fusion_ban(options: Options) -> str:
-    """Why no LSTM can be the fused op, if that is so."""
-    least = Support.WRONG if "fused" in options.forms else Support.SLOW
+def reason_against_fusion(options: Options) -> str:
+    """Return why these options allow no fused LSTM, or an empty string if they allow it."""
+    threshold = Support.WRONG if "fused" in options.forms else Support.SLOW
     given = conditions.is_hybrid if options.quantize == "dynamic" else None
-    if objection := _objection(options, least, given):
+    if objection := _fused_lstm_objection(options, threshold, given):
         return objection
     return "int16x8 is written as a loop" if options.quantize == "int16x8" else options.no_fusion
 
 
-def fusion_objection(options: Options, manifest: Manifest) -> str:
-    """Why the fused ops of a prepared model will not do after all, if that is so."""
+def reason_against_fused_states(options: Options, manifest: Manifest) -> str:
+    """Return why the fused op cannot take the model's initial states, or an empty string."""
     states = [state for layer in manifest.layers for state in (layer.hidden, layer.cell)]
     if None in states and options.is_calibrated:
         # The quantizer would give the cell 8 bits, and the kernel reads 16.
         return "the model computes an initial state, which the integer fused op cannot take"
     if None in states and not options.table.takes_computed_lstm_states:
         label = options.table.label
-        return f"the model computes an initial state, and handing it over needs ops {label} lacks"
+        return f"the model computes an initial state, and {label} lacks the ops to pass it in"
     if any(any(row) for state in states for row in state or ()):
-        return _objection(options, Support.WRONG, conditions.starts_from_other_than_zero)
+        return _fused_lstm_objection(options, Support.WRONG, conditions.starts_from_other_than_zero)
     return ""
 
 
 def check_inputs(options: Options, signatures: Mapping[str, Mapping[str, InputSpec]]) -> None:
     if options.batch_size or options.input_shapes.entries:
-        _check_counts(signatures)
+        _check_element_counts(signatures)
     table = options.table
     for name, spec in (pair for specs in signatures.values() for pair in specs.items()):
         if not table.takes_open_shapes and (spec.shape is None or None in spec.shape):
@@ -67,7 +69,7 @@ def check_inputs(options: Options, signatures: Mapping[str, Mapping[str, InputSp
         )
 
 
-def _check_counts(signatures: Mapping[str, Mapping[str, InputSpec]]) -> None:
+def _check_element_counts(signatures: Mapping[str, Mapping[str, InputSpec]]) -> None:
     for name, spec in (pair for specs in signatures.values() for pair in specs.items()):
         if (count := math.prod(size or 1 for size in spec.shape or ())) > MAX_SIZE:
             raise PreliteError(
@@ -77,14 +79,14 @@ def _check_counts(signatures: Mapping[str, Mapping[str, InputSpec]]) -> None:
 
 
 def check_weights(options: Options, module: Module) -> None:
-    """Refuse a model whose variables alone would overfill the file, before any is read."""
+    """Refuse a model whose variables alone exceed the file's size limit, without reading them."""
     live = (module.variables.get(node.name) for node in live_nodes(module, module.graph))
     stored = sum(
         math.prod(size or 0 for size in tensor.shape or ()) * tensor.dtype.numpy.itemsize
         for tensor in live
         if tensor and tensor.dtype.numpy
     )
-    if (size := stored // _SHRINKING.get(options.quantize, 4)) > MAX_SIZE:
+    if (size := stored // _COMPRESSION_FACTORS.get(options.quantize, 4)) > MAX_SIZE:
         can_shrink = stored // 4 <= MAX_SIZE
         raise PreliteError(
             f"the weights would take {size / 1e9:.1f} GB, and a TFLite file holds 2 GB",

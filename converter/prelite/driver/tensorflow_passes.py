@@ -33,9 +33,9 @@ WELL_KNOWN = (
     *("tf-executor-to-functional-conversion", "tf-functional-to-executor-conversion"),
     *("tf-functional-control-flow-to-regions", "tf-region-control-flow-to-functional"),
 )
-"""To suggest for a mistyped name, since TensorFlow does not list its passes."""
+"""These are suggested for a mistyped name, since TensorFlow does not list its passes."""
 
-_KEEPER = "PreliteKeepFunctions"
+_KEEP_FUNCTIONS_OP = "PreliteKeepFunctions"
 _WAS_FUNC_CALL = "_prelite_func_call"
 
 
@@ -45,7 +45,7 @@ class UnknownPassError(UsageError):
 
 @dataclass(frozen=True)
 class TensorFlowPasses(Pass):
-    """Run passes of TensorFlow's own. Composites and undecided twins come out as they went in."""
+    """Run TensorFlow's own passes. Composites, and twins that await selection, stay unchanged."""
 
     name = "tensorflow"
 
@@ -70,27 +70,27 @@ class TensorFlowPasses(Pass):
                 f"TensorFlow's {self.pipeline} cannot run on a TFLite file", hint=hint
             )
         source = module if is_mlir(module) else to_mlir(module)
-        whole = _whole_functions(source)
-        # They are put back afterwards, so what they call has to be there, as it was.
-        kept = reachable_from(source, [source.functions[name] for name in whole])
-        shielded = _shielded(source, whole, kept)
-        check_safe_for_tensorflow(shielded, "run its passes")
-        text = print_mlir(shielded, PrintOptions(debug_info=True, names_as_locations=True))
+        protected = _protected_functions(source)
+        # The protected functions are restored afterwards, so their callees must not change either.
+        kept = reachable_from(source, [source.functions[name] for name in protected])
+        copy = _protected_copy(source, protected, kept)
+        check_safe_for_tensorflow(copy, "run its passes")
+        text = print_mlir(copy, PrintOptions(debug_info=True, names_as_locations=True))
         try:
             text = mlir.run_passes(text, self.pipeline)
         except WorkerCrashError:
             raise
         except PreliteError as error:
             message = f"TensorFlow's {self.pipeline} failed: {error.message}"
-            raise PreliteError(message, self._locate(shielded) or error.where) from None
+            raise PreliteError(message, self._locate(copy) or error.where) from None
         result = read_mlir(text, f"<output of {self.pipeline}>")
         result.origin.names_as_attributes = source.origin.names_as_attributes
-        _unshield(result, source, kept)
+        _restore_protected(result, source, kept)
         verify(result)
         module.adopt(result)
 
     def _locate(self, module: Module) -> str:
-        """Fail once more, with each op's place in the user's file as its location."""
+        """Run the failing passes again, to find the location of the error in the user's file."""
         try:
             mlir.run_passes(
                 print_mlir(module, PrintOptions(places_as_locations=True)), self.pipeline
@@ -102,7 +102,7 @@ class TensorFlowPasses(Pass):
 
 @cache
 def _runnable(step: Step) -> str:
-    """The step as TensorFlow takes it. Like mlir-opt's flags, a function pass nests by itself."""
+    """Return the step in TensorFlow's syntax. As in mlir-opt, a function pass is nested."""
     try:
         mlir.run_passes("", str(step))
     except WorkerCrashError:
@@ -117,7 +117,7 @@ def _runnable(step: Step) -> str:
     return str(step)
 
 
-def _whole_functions(module: Module) -> list[str]:
+def _protected_functions(module: Module) -> list[str]:
     index = InterfaceIndex(module)
     names = [function.name for function in module.functions if is_guarded(function)]
     named = {name for function in module.all_functions() for _, name in references(function)}
@@ -130,48 +130,50 @@ def _whole_functions(module: Module) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _shielded(module: Module, whole: list[str], kept: set[str]) -> Module:
-    """A copy in which TensorFlow neither inlines `whole` functions nor drops `kept` ones."""
+def _protected_copy(module: Module, protected: list[str], kept: set[str]) -> Module:
+    """Return a copy in which TensorFlow cannot inline `protected` functions or drop `kept` ones."""
     if not kept:
         return module
     copy = Module(
         clone_function(module.graph, ""), gradients=module.gradients, origin=module.origin
     )
     targets = tuple(map(FunctionRef, sorted(kept)))
-    copy.graph.body.nodes.append(Node(_KEEPER, attrs=Attributes({"functions": targets})))
+    copy.graph.body.nodes.append(Node(_KEEP_FUNCTIONS_OP, attrs=Attributes({"functions": targets})))
     for original in module.functions:
         function = copy.functions.add(clone_function(original, original.name))
         function.public = original.public
-        if function.name in whole:
+        if function.name in protected:
             function.attrs["_noinline"] = True
-        if function.name in whole and function.is_declaration:
-            _give_body(function)
+        if function.name in protected and function.is_declaration:
+            _add_opaque_body(function)
         for node in walk(function):
             # MLIR inlines a func.call whatever its callee's attributes say.
-            if node.op == "func.call" and callee_name(node) in whole:
-                _respell(node, "StatefulPartitionedCall", {_WAS_FUNC_CALL: True})
+            if node.op == "func.call" and callee_name(node) in protected:
+                _change_call_op(node, "StatefulPartitionedCall", {_WAS_FUNC_CALL: True})
     return copy
 
 
-def _give_body(declaration: Function) -> None:
-    """TensorFlow crashes on a callee that has none. It can tell nothing about this one."""
+def _add_opaque_body(declaration: Function) -> None:
+    """Give a declaration an opaque body, since TensorFlow crashes on a callee without one."""
     types = [result.type for result in declaration.results]
-    unknown = Node(_KEEPER, inputs=declaration.arguments, types=types)
+    unknown = Node(_KEEP_FUNCTIONS_OP, inputs=declaration.arguments, types=types)
     declaration.body.nodes, declaration.body.results = [unknown], list(unknown.outputs)
     declaration.is_declaration, declaration.origin = False, None
 
 
-def _unshield(result: Module, source: Module, kept: set[str]) -> None:
-    result.graph.body.nodes = [node for node in result.graph.body.nodes if node.op != _KEEPER]
+def _restore_protected(result: Module, source: Module, kept: set[str]) -> None:
+    result.graph.body.nodes = [
+        node for node in result.graph.body.nodes if node.op != _KEEP_FUNCTIONS_OP
+    ]
     for function in result.functions if kept else ():
         for node in walk(function):
             if node.attrs.pop(_WAS_FUNC_CALL, False):
                 node.attrs = node.attrs.without("config", "config_proto", "executor_type")
-                _respell(node, "func.call", {})
+                _change_call_op(node, "func.call", {})
     result.functions = Library(
         source.functions[each.name] if each.name in kept else each for each in result.functions
     )
 
 
-def _respell(call: Node, op: str, more: dict[str, bool]) -> None:
-    call.op, call.origin, call.attrs = op, None, Attributes({**call.attrs, **more})
+def _change_call_op(call: Node, op: str, extra_attrs: dict[str, bool]) -> None:
+    call.op, call.origin, call.attrs = op, None, Attributes({**call.attrs, **extra_attrs})

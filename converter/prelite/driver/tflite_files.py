@@ -1,4 +1,4 @@
-"""A TFLite file that the user hands over, as a path or as bytes."""
+"""Opening a TFLite file that is given as a path or as bytes."""
 
 import os
 from pathlib import Path
@@ -12,7 +12,7 @@ File = str | os.PathLike[str] | bytes
 
 
 def open_tflite(file: File) -> tuple[bytes, Module]:
-    """The file's bytes, and a module whose constants are views of them."""
+    """Return the file's bytes, and a module whose constants are views of them."""
     if isinstance(file, bytes):
         return file, read_tflite(file)
     check_downloaded(Path(file))

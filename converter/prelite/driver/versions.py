@@ -1,4 +1,4 @@
-"""The versions of TensorFlow that prelite has been tried with."""
+"""The versions of TensorFlow that prelite has been tested with."""
 
 from packaging.version import Version
 

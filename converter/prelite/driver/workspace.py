@@ -1,4 +1,4 @@
-"""The load stage, and all else that stays the same from one attempt at a model to the next."""
+"""The load stage, and the state that all attempts at one model share."""
 
 import os
 import tempfile
@@ -59,16 +59,16 @@ class Workspace:
         return open_tflite(self.model)
 
     def load(self) -> Module:
-        """The model as a SavedModel, for the caller to change. It is exported only once."""
+        """Return the model as a SavedModel that the caller may change. It is exported only once."""
         options = self.options
         if self._loaded:
             folder, tags, order = self._loaded
             put_in_order(module := io.load(folder, tags=tags, trust=options.trust), order)
             return module
-        how = Loading(
+        loading = Loading(
             options.feeds, options.fetches, options.tags, options.custom_objects, options.trust
         )
-        module = as_saved_model(self.model, self.scratch, how)
+        module = as_saved_model(self.model, self.scratch, loading)
         if is_cut := bool(options.feeds or options.fetches) and not is_graph(self.model):
             self._cut(module)
             write_saved_model(module, self.scratch / "cut")
@@ -86,7 +86,7 @@ class Workspace:
         for name in names:
             cut(analyze(module, context), name, self.options.feeds, self.options.fetches)
         keep_for_serving(module, names)
-        Simplify().run(module, context)  # Needless control edges would keep what was cut off.
+        Simplify().run(module, context)  # Redundant control edges would keep the cut nodes alive.
         keep_for_serving(module, names)
         TrimLibrary().run(module, context)
 
