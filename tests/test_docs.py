@@ -15,11 +15,12 @@ from types import ModuleType
 import pytest
 
 import prelite
-from fixtures import demo, op_reference, oracle, rule_examples
+from fixtures import demo, op_reference, oracle, rule_examples, tflite_examples
 from fixtures.pass_reference import reference
 from fixtures.shell import run_program, run_script
 from prelite_passes.lowering import lower_ops
-from prelite_passes.rewrite.rule import rules_in
+from prelite_passes.rewrite.rule import rule_families, rules_in
+from prelite_passes.tflite import legalize, rules
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
@@ -78,13 +79,17 @@ def test_the_list_of_lowered_ops_is_up_to_date():
     assert (DOCS / "ops.md").read_text() == op_reference.reference(), "run `make docs`"
 
 
+def file_in_the_guide(name):
+    blocks = BLOCK.findall((DOCS / "writing-a-rule.md").read_text())
+    (source,) = (body for _, _, title, body in blocks if title == name)
+    return source
+
+
 @pytest.mark.parametrize(
     ("name", "new_op"), [("hyperbolic.py", "EXP"), ("swish.py", "LOGISTIC")], ids=["op", "pattern"]
 )
 def test_the_guides_rule_gives_tensorflows_results(name, new_op, tmp_path, monkeypatch):
-    blocks = BLOCK.findall((DOCS / "writing-a-rule.md").read_text())
-    (source,) = (body for _, _, title, body in blocks if title == name)
-    exec(source, vars(guide := ModuleType("guide")))
+    exec(file_in_the_guide(name), vars(guide := ModuleType("guide")))
     (rule,) = rules_in(guide)
     families = {"guide": [rule], "block_cells": []}
     monkeypatch.setattr(lower_ops, "families", lambda: families)
@@ -94,6 +99,15 @@ def test_the_guides_rule_gives_tensorflows_results(name, new_op, tmp_path, monke
     signature = rule_examples.runner(content)
     for case in cases:
         model.check(case, signature(case.name))
+
+
+def test_the_guides_rule_on_tflite_ops_needs_only_its_file(tmp_path, monkeypatch):
+    (tmp_path / "from_the_guide.py").write_text(file_in_the_guide("scaled_dense.py"))
+    monkeypatch.setattr(rules, "__path__", [*rules.__path__, str(tmp_path)])
+    monkeypatch.setattr(legalize, "rule_families", rule_families.__wrapped__)  # It has no cache.
+    (rule,) = legalize.families()["from_the_guide"]
+    for content in tflite_examples.check_rule(rule):
+        assert "MUL" not in oracle.ops(content)
 
 
 def test_each_message_under_troubleshooting_exists():

@@ -1,18 +1,20 @@
-"""Every rule's examples, in TensorFlow and in LiteRT."""
+"""The examples of every rule of both dialects, in TensorFlow and in LiteRT."""
 
 from functools import cache, wraps
 
 import pytest
 
 import prelite
-from fixtures import oracle
+from fixtures import oracle, tflite_examples
 from fixtures.rule_examples import Model, cases_of, runner
 from prelite.common.calls import Call
 from prelite.runtimes import litert
 from prelite_passes.lowering.lower_ops import families
 from prelite_passes.targets import Target
+from prelite_passes.tflite import legalize
 
 CASES = {family: cases_of(rules) for family, rules in families().items() if family != "micro"}
+TFLITE_RULES = [rule for rules in legalize.families().values() for rule in rules]
 
 
 @pytest.fixture(scope="module")
@@ -59,14 +61,17 @@ def test_an_example_gives_tensorflows_results(converted, family, case):
 def test_each_rule_fires_on_its_examples(converted, family):
     fired = converted(family)[2]
     for rule in (each for each in families()[family] if each.examples):
-        own = {(rule, case.name) for case in CASES[family] if case.rule is rule}
-        assert own & fired, rule.name
+        own = [case for case in CASES[family] if case.rule is rule and (rule, case.name) in fired]
+        assert own, rule.name
+        assert [case.name for case in own if case.is_counter_example] == []
 
 
 @pytest.mark.parametrize("case", cases_of(families()["micro"]), ids=lambda case: case.name)
 def test_an_example_for_micro(case, tmp_path, monkeypatch):
-    model = Model([case], tmp_path / "model")
+    model, fired = Model([case], tmp_path / "model"), set()
+    monkeypatch.setitem(vars(case.rule), "function", watched(case.rule, fired))
     content = prelite.convert(model.folder, runtime="micro", verify=False).content
+    assert not (fired and case.is_counter_example)
     model.check(
         case, lambda **inputs: litert.jobs.run("micro", content, [Call(case.name, inputs)])[0]
     )
@@ -74,3 +79,8 @@ def test_an_example_for_micro(case, tmp_path, monkeypatch):
         monkeypatch.setattr(Target, "lacks", lambda *_, **__: False)
         with pytest.raises(prelite.PreliteError, match="Micro has no kernel"):
             prelite.convert(model.folder, runtime="micro", verify=False)
+
+
+@pytest.mark.parametrize("rule", TFLITE_RULES, ids=lambda rule: rule.name)
+def test_a_rule_on_tflite_ops_keeps_the_results_of_its_examples(rule):
+    tflite_examples.check_rule(rule)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from prelite_passes.ir import Node, Value
-from prelite_passes.ir.tfl import opcodes
+from prelite_passes.ir.tfl import opcodes, tensors
 from prelite_passes.ops.dimensions import attribute, dims_of, need, total
 from prelite_passes.ops.facts import Dim, Fact, Symbol
 
@@ -90,14 +90,29 @@ def with_counterparts(ops: Collection[str]) -> list[str]:
 PLAIN_OPTIONS: dict[str, dict[str, Any]] = {
     **{
         op: {"fused_activation_function": "NONE"}
-        for op in named("add sub mul div concatenation fully_connected l2_normalization")
+        for op in named("add sub mul div concatenation l2_normalization")
         | named("conv_2d depthwise_conv_2d transpose_conv conv_3d conv_3d_transpose")
         | named("average_pool_2d max_pool_2d l2_pool_2d")
     },
+    "tfl.fully_connected": {"fused_activation_function": "NONE", "weights_format": "DEFAULT"},
     "tfl.softmax": {"beta": 1.0},
     "tfl.strided_slice": {"offset": False},
 }
 """The option values with which an op computes what its name says, and nothing more."""
+
+ACTIVATIONS = {
+    "RELU": "tfl.relu",
+    "RELU6": "tfl.relu6",
+    "RELU_N1_TO_1": "tfl.relu_n1_to_1",
+}
+"""The op that computes each fused activation. Kernels differ on the others: most ignore them."""
+
+FULL_OPERAND_COUNTS = {
+    **dict.fromkeys(named("conv_2d conv_3d depthwise_conv_2d fully_connected"), 3),
+    **dict.fromkeys(named("conv_3d_transpose transpose_conv"), 4),
+    **dict.fromkeys(named("lstm unidirectional_sequence_lstm"), 24),
+}
+"""The ops whose last operands are optional, so that a file may list fewer than these."""
 
 COPYING = named(
     "batch_to_space_nd broadcast_to concatenation depth_to_space dynamic_update_slice expand_dims "
@@ -119,6 +134,19 @@ def data_operand(op: str, operands: Sequence[Value]) -> Value | None:
     return operands[position] if position < len(operands) else None
 
 
+def full_operands(node: Node) -> list[Value]:
+    """The node's operands, with a `tfl.no_value` for each optional one that it does not list."""
+    missing = FULL_OPERAND_COUNTS.get(node.op, 0) - len(node.inputs)
+    return [*node.inputs, *[_LEFT_OUT] * missing]
+
+
+_LEFT_OUT = Node(opcodes.NO_VALUE, types=[tensors.NONE]).output
+
+
+def is_quantized(node: Node) -> bool:
+    return any(value.type.quantization for value in (*node.inputs, *node.outputs))
+
+
 def tensorflow_op(node: Node) -> str:
     """The node's op, under TensorFlow's name if it has one."""
     return COUNTERPARTS[node.op].op if node.op in COUNTERPARTS else node.op
@@ -126,13 +154,13 @@ def tensorflow_op(node: Node) -> str:
 
 def is_plain(node: Node) -> bool:
     """Whether the node computes just what its counterpart does on the stored numbers."""
-    if any(value.type.quantization for value in (*node.inputs, *node.outputs)):
+    if is_quantized(node):
         return False
     options = PLAIN_OPTIONS.get(node.op, {}).items()
     return all(node.attrs.get(key, _UNSET.get(key)) == value for key, value in options)
 
 
-_UNSET = {"fused_activation_function": "NONE", "offset": False}
+_UNSET = {"fused_activation_function": "NONE", "offset": False, "weights_format": "DEFAULT"}
 
 
 def _windows(node: Node, x: Fact, height: Dim, width: Dim) -> list[Dim]:

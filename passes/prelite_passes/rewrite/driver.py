@@ -16,7 +16,7 @@ from prelite_passes.ir import Block, DType, Function, Module, Node, Rewriter, Te
 from prelite_passes.ir.tfl import opcodes, tensors
 from prelite_passes.ir.traversal import ancestors, in_execution_order, nested_blocks
 from prelite_passes.ir.types import shapes_compatible
-from prelite_passes.ops.arity import takes
+from prelite_passes.ops.tfl import full_operands
 from prelite_passes.pipeline import Context
 from prelite_passes.rewrite.builder import FINAL, Builder
 from prelite_passes.rewrite.expr import Expr
@@ -84,12 +84,8 @@ def _candidates(
 ) -> Iterator[tuple[Rule, Match | None]]:
     """The rules to try on a node. A rule with a pattern comes once for each way that it matches."""
     for rule in rules:
-        if rule in ancestry:
-            continue
-        if rule.patterns:
-            yield from ((rule, match) for match in matcher.matches(rule.patterns, node))
-        elif takes(rule.function, 1 + len(node.inputs)):
-            yield rule, None
+        if rule not in ancestry:
+            yield from ((rule, match) for match in matcher.matches(rule, node))
 
 
 def _as_argument(captured: Any, builder: Builder) -> Any:
@@ -198,7 +194,7 @@ class _Driver:
         node = builder.node
         attrs = self._attributes(rule, node)
         if match is None:
-            results = rule.function(builder, *_as_argument(node.inputs, builder), **attrs)
+            results = rule.function(builder, *_as_argument(full_operands(node), builder), **attrs)
         else:
             captures = {
                 name: _as_argument(found, builder)
@@ -206,7 +202,11 @@ class _Driver:
                 if name in rule.captures
             }
             results = rule.function(builder, **captures, **attrs)
-        return [results] if isinstance(results, Expr) else results
+        listed: Sequence[Expr] | None = [results] if isinstance(results, Expr) else results
+        for old, new in zip(node.outputs, listed or (), strict=False):
+            if new.value.type.quantization != old.type.quantization:
+                raise DeclinedError("its replacement would have another scale")
+        return listed
 
     def _constants(self, node: Node) -> list[Tensor]:
         """The node's results if they are constant, which is better than any rule's replacement."""
@@ -232,8 +232,6 @@ class _Driver:
         for old, new in zip(node.outputs, results, strict=True):
             if isinstance(old.type.dtype, DType) and new.dtype != old.type.dtype.base:
                 raise TypeError(f"{rule.name} gives {new.dtype} for {old.type.dtype}")
-            if new.value.type.quantization != old.type.quantization:
-                raise TypeError(f"{rule.name} gives a result of {node.op} another scale")
             if new.value.node in made and node.op.startswith(opcodes.PREFIX):
                 tensors.take_over_fields(new.value, old)
             if new.value.node in made and shapes_compatible(new.known_shape, analysis[old].shape):

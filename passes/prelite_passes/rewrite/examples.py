@@ -1,4 +1,4 @@
-"""The inputs on which a rule is compared with TensorFlow."""
+"""The inputs on which a rule is tested."""
 
 import math
 from collections.abc import Callable
@@ -55,7 +55,7 @@ def integers(*shape: int, low: int = 0, high: int, dtype: str = "int32", **more:
 
 @dataclass(frozen=True)
 class Example:
-    """One call of an op, which the tests run in TensorFlow and in LiteRT."""
+    """One call of an op, which the tests run with and without the rule."""
 
     operands: tuple[Any, ...]
     """Each is an `Input`, a constant, an `Example` whose result it is, or a list of those."""
@@ -71,6 +71,8 @@ class Example:
     """Whether the results are random, so that only their distribution is compared."""
     results: int | None = None
     """How many of the first results are compared. None stands for all of them."""
+    quantize: str | None = None
+    """For a rule on `tfl` ops: the value of `--quantize` with which the example's file is made."""
 
 
 def example(
@@ -81,7 +83,8 @@ def example(
     xla: bool = False,
     random: bool = False,
     results: int | None = None,
+    quantize: str | None = None,
     **attrs: Any,
 ) -> Example:
     """Describes one call of an op. Keywords that `Example` lacks are the op's attributes."""
-    return Example(operands, attrs, op, relative, absolute, xla, random, results)
+    return Example(operands, attrs, op, relative, absolute, xla, random, results, quantize)

@@ -13,12 +13,15 @@ import numpy as np
 from prelite_passes.analysis.inference import Analysis
 from prelite_passes.ir import Array, DType, Node, Rewriter, Value
 from prelite_passes.ir.derived import missing_attributes
-from prelite_passes.ir.tfl.opcodes import NO_VALUE, PREFIX
+from prelite_passes.ir.tfl.opcodes import NO_VALUE, PREFIX, QUANTIZED_CONSTANT
 from prelite_passes.ir.types import STRING
+from prelite_passes.ops.arity import takes
 from prelite_passes.ops.families import BROADCASTING_IN_BOTH_DIALECTS
 from prelite_passes.ops.operators import COMMUTATIVE, PLAIN_ATTRIBUTES
+from prelite_passes.ops.tfl import PLAIN_OPTIONS, full_operands, is_quantized
 from prelite_passes.rewrite.builder import FINAL
-from prelite_passes.rewrite.pattern import Constant, Many, OneOf, Op, Pattern
+from prelite_passes.rewrite.pattern import ANY, Absent, Constant, Many, OneOf, Op, Pattern
+from prelite_passes.rewrite.rule import Rule
 from prelite_passes.rewrite.use_counts import UseCounts
 
 _Edge = tuple[Node, int]
@@ -66,9 +69,23 @@ class Matcher:
         self._feeds = set(analysis.module.feeds)
         self._sources: dict[Value, Value] = {}
 
-    def matches(self, roots: Sequence[Op], node: Node) -> Iterator[Match]:
-        for root in roots:
+    def matches(self, rule: Rule, node: Node) -> Iterator[Match | None]:
+        """Each way in which the rule fits the node. A rule without a pattern fits once, as None."""
+        if is_quantized(node) and not rule.quantized:
+            return
+        # A rule that asks for an option, such as a fused activation, deals with all its values.
+        plain = PLAIN_OPTIONS.get(node.op, {})
+        asked = {key: ANY for key in rule.attributes if key in plain}
+        if not rule.patterns:
+            others = [key for key in plain if key not in asked]
+            is_plain = attribute_values(node, others, self._analysis).items() <= plain.items()
+            if is_plain and takes(rule.function, 1 + len(full_operands(node))):
+                yield None
+        for root in rule.patterns:
+            root = replace(root, attrs={**asked, **root.attrs}) if asked else root
             for match in self._match_node(root, node, Match()):
+                if not rule.quantized and any(map(is_quantized, match.inner.values())):
+                    continue
                 if not match.unshared or self._has_no_outside_uses(match, node):
                     yield match
 
@@ -77,11 +94,11 @@ class Matcher:
             return
         if (found := self._match_attributes(pattern, node, match)) is None:
             return
-        patterns, positions = list(pattern.operands), list(range(len(node.inputs)))
+        patterns, positions = list(pattern.operands), _positions(pattern, node)
         for start, each in enumerate(pattern.operands):
             if isinstance(each, Many) and len(positions) >= len(patterns) - 1:
                 stop = start + len(positions) - len(patterns) + 1
-                values = list(map(self._current, node.inputs[start:stop]))
+                values = [self._operand((node, at)) for at in range(start, stop)]
                 del patterns[start], positions[start:stop]
                 if (found := self._capture(each.name, values, found)) is None:
                     return
@@ -118,6 +135,9 @@ class Matcher:
         if isinstance(pattern, OneOf):
             for alternative in pattern.alternatives:
                 yield from self._match_operand(alternative, edge, match)
+        elif isinstance(pattern, Absent) or value.node.op == NO_VALUE:
+            if value.node.op == NO_VALUE and not isinstance(pattern, Constant | Op):
+                yield match
         elif isinstance(pattern, Constant):
             if self._is_constant(pattern, edge):
                 yield replace(match, inner={**match.inner, edge: source.node})
@@ -159,7 +179,8 @@ class Matcher:
     def _is_constant(self, pattern: Constant, edge: _Edge) -> bool:
         fact, wanted = self._analysis[self._operand(edge)], pattern.value
         if wanted is None or fact.constant is None:
-            return fact.array is not None
+            is_quantized_constant = self._operand(edge).node.op == QUANTIZED_CONSTANT
+            return fact.array is not None or (wanted is None and is_quantized_constant)
         fits = fact.sizes == wanted.shape or (not wanted.ndim and self._acts_as_scalar(edge))
         return fits and fact.array is not None and _are_close(fact.array, wanted, pattern.relative)
 
@@ -175,7 +196,9 @@ class Matcher:
         return any(self._analysis[other].dims == dims for other in others)
 
     def _operand(self, edge: _Edge) -> Value:
-        return self._current(edge[0].inputs[edge[1]])
+        node, position = edge
+        operands = node.inputs if position < len(node.inputs) else full_operands(node)
+        return self._current(operands[position])
 
     def _is_plain_copy(self, value: Value) -> bool:
         """A copy of a reference is not plain, since it reads the variable at a certain time."""
@@ -210,6 +233,14 @@ class Matcher:
             if self._is_plain_copy(value) and inside[value.node] == uses[value.node]:
                 pending.append((value.node, 0))  # Only the match uses this copy.
         return all(inside[n] == uses[n] and FINAL not in n.attrs for n in match.unshared)
+
+
+def _positions(pattern: Op, node: Node) -> list[int]:
+    """Of the operands to match. A pattern need not list the last ones if they are left out."""
+    operands = full_operands(node)
+    while len(operands) > len(pattern.operands) and operands[-1].node.op == NO_VALUE:
+        operands.pop()
+    return list(range(len(operands)))
 
 
 def _commutes(node: Node) -> bool:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from prelite_passes.ir import Array
+from prelite_passes.ir.tfl.opcodes import PREFIX
 from prelite_passes.ops.operators import OPERATORS
 
 _Operator = Callable[["Pattern", Any], "Pattern"]
@@ -81,6 +82,11 @@ class Constant(Pattern):
 
 
 @dataclass(frozen=True, eq=False)
+class Absent(Pattern):
+    """Matches an optional operand of a `tfl` op that is left out."""
+
+
+@dataclass(frozen=True, eq=False)
 class Many(Pattern):
     """Matches all the operands that the other patterns of an op leave over."""
 
@@ -139,9 +145,12 @@ def many(name: str = "") -> Pattern:
 def op(names: str | Sequence[str], /, *operands: Any, **attrs: Any) -> Op:
     """Matches a node that has one of these ops, these operands and these attributes.
 
-    An operand is a pattern, or the value of a constant. An attribute is a value, `ANY` or a
-    `capture`.
+    An operand is a pattern, the value of a constant, or None if a `tfl` op leaves it out. An
+    attribute is a value, `ANY` or a `capture`.
     """
+    ops = (names,) if isinstance(names, str) else tuple(names)
+    if any(each is None for each in operands) and not all(n.startswith(PREFIX) for n in ops):
+        raise TypeError("None is not a pattern; use `ANY` for an operand that does not matter")
     patterns = tuple(map(_as_pattern, operands))
     if sum(isinstance(each, Many) for each in patterns) > 1:
         raise TypeError("only one of an op's operands can be `many`")
@@ -149,7 +158,7 @@ def op(names: str | Sequence[str], /, *operands: Any, **attrs: Any) -> Op:
         if isinstance(wanted, Pattern) and type(wanted) is not Pattern:
             raise TypeError(f"the attribute '{key}' must be a value, `ANY` or a `capture`")
     attrs = {key: tuple(v) if isinstance(v, list) else v for key, v in attrs.items()}
-    return Op((names,) if isinstance(names, str) else tuple(names), patterns, attrs)
+    return Op(ops, patterns, attrs)
 
 
 def one_of(*alternatives: Any) -> Pattern:
@@ -161,7 +170,7 @@ def one_of(*alternatives: Any) -> Pattern:
 
 def _as_pattern(operand: Any) -> Pattern:
     if operand is None:
-        raise TypeError("None is not a pattern; use `ANY` for an operand that does not matter")
+        return Absent()
     return operand if isinstance(operand, Pattern) else constant(operand)
 
 

@@ -51,6 +51,10 @@ class Rule:
     """The runtime in which its examples run."""
     patterns: tuple[Op, ...] = ()
     """The alternatives of the rule's pattern, if it has one."""
+    counter_examples: Sequence[Example] = ()
+    """The calls that the rule must leave as they are."""
+    quantized: bool = False
+    """Whether it is also tried on `tfl` ops that have quantized operands or results."""
 
     def __post_init__(self) -> None:
         if not self.patterns:

@@ -6,6 +6,7 @@ from prelite_passes.rewrite.examples import example, fixed, floats, integers, us
 from prelite_passes.rewrite.expr import Expr, Size
 from prelite_passes.rewrite.pattern import ANY, capture, constant, many, one_of, op
 from prelite_passes.rewrite.rule import ANY_OP, LACKING, DeclinedError, lowers, require
+from prelite_passes.rewrite.tflite_builder import TfliteBuilder
 
 __all__ = [
     "ANY",
@@ -15,6 +16,7 @@ __all__ = [
     "DeclinedError",
     "Expr",
     "Size",
+    "TfliteBuilder",
     "apply_rules",
     "capture",
     "constant",

@@ -8,7 +8,9 @@ None leaves out an optional operand. A result gets the type of the op's data, un
 from collections.abc import Sequence
 from typing import Any
 
-from prelite_passes.ir import DType, FunctionRef, Tensor, Type, Value
+import numpy as np
+
+from prelite_passes.ir import FunctionRef, Tensor, Type, Value
 from prelite_passes.ir.op_check import attribute_fault
 from prelite_passes.ir.tfl import opcodes, tensors
 from prelite_passes.ir.types import BOOL, FLOAT32, INT32, INT64
@@ -17,7 +19,7 @@ from prelite_passes.ops.families import BROADCASTING_IN_BOTH_DIALECTS
 from prelite_passes.rewrite.builder import Builder
 from prelite_passes.rewrite.emitter import Operand
 from prelite_passes.rewrite.expr import Expr
-from prelite_passes.rewrite.rule import DeclinedError
+from prelite_passes.rewrite.rule import DeclinedError, require
 
 _RESULT_TYPES = {
     **dict.fromkeys(tfl.named("equal not_equal greater greater_equal less less_equal"), BOOL),
@@ -33,8 +35,19 @@ _TYPE_OPTIONS = {
 }
 """The option that gives an op's result type, with its value in a rule that names none."""
 _COUNT_OPTIONS = {"tfl.split": "num_splits", "tfl.split_v": "num_splits", "tfl.unpack": "num"}
-_ONE_TYPE = BROADCASTING_IN_BOTH_DIALECTS | tfl.named("concatenation pack range")
-"""A whole number among their operands takes the type of the others. Elsewhere it is an index."""
+_WITH_OWN_RESULT_TYPES = tfl.named(
+    "non_max_suppression_v4 non_max_suppression_v5 quantize rfft2d topk_v2 unique"
+)
+"""The types of their results do not follow from their data."""
+_DATA_POSITIONS = {
+    **dict.fromkeys(BROADCASTING_IN_BOTH_DIALECTS, slice(None)),
+    **dict.fromkeys(tfl.named("concatenation pack range"), slice(None)),
+    **dict.fromkeys(tfl.named("select select_v2"), slice(1, None)),
+    "tfl.dynamic_update_slice": slice(2),
+    "tfl.padv2": slice(0, None, 2),
+}
+"""The operands that have one type, which a number among them takes. Elsewhere it is an index."""
+_STRIDES = "stride_d", "stride_h", "stride_w"
 
 
 class TfliteBuilder(Builder):
@@ -46,7 +59,8 @@ class TfliteBuilder(Builder):
         if (definition := self._ops.get(op)) is None:
             raise TypeError(f"TFLite has no op {op}")
         inputs = self._operands(op, operands)
-        attrs = {**definition.defaults, **_implied_options(op, inputs), **attrs}
+        strides = {key: 1 for key in _STRIDES if key in definition.attributes}  # The schema has 0.
+        attrs = {**definition.defaults, **strides, **_implied_options(op, inputs), **attrs}
         for key, value in attrs.items():
             attrs[key] = value = tuple(value) if isinstance(value, list) else value
             if key not in definition.attributes:
@@ -66,28 +80,43 @@ class TfliteBuilder(Builder):
         to = types if any(type.quantization for type in types) else None
         return self.results(node.op, *operands, to=to, **options | changes)
 
+    def activation(self, x: Expr, name: str) -> Expr:
+        """`x` after the fused activation with this name, which becomes an op of its own."""
+        if name == "NONE":
+            return x
+        require(name in tfl.ACTIVATIONS, f"its fused activation {name} has no op of its own")
+        return self.op(tfl.ACTIVATIONS[name], x, to=x.value.type.with_shape(None))
+
     def from_tensor(self, tensor: Tensor) -> Expr:
         type = Type(tensor.dtype, tensor.shape)
         return self.unchecked(opcodes.CONSTANT, (), [type], value=tensor)[0]
 
     def _operands(self, op: str, operands: Sequence[Operand]) -> list[Value]:
-        given = [each.value if isinstance(each, Expr) else each for each in operands]
-        dtypes = [each.type.dtype for each in given if isinstance(each, Value)]
-        numeric = [each for each in dtypes if isinstance(each, DType) and each != BOOL]
-        shared = next(iter(numeric), None) if op in _ONE_TYPE else None
-        values = []
-        for position, operand in enumerate(operands):
-            is_condition = op in ("tfl.select", "tfl.select_v2") and not position
-            if operand is None:
-                values.append(self.unchecked(opcodes.NO_VALUE, (), [tensors.NONE])[0].value)
-            else:
-                values.append(self.expr(operand, None if is_condition else shared).value)
-        if (
-            op in _ONE_TYPE
-            and len({v.type.dtype for v in values[op.startswith("tfl.select") :]}) > 1
-        ):
+        positions = range(len(operands))[_DATA_POSITIONS.get(op, slice(0))]
+        data = (operands[at] for at in positions)
+        like = next((self.expr(each) for each in data if isinstance(each, Expr | Value)), None)
+        values = [
+            self._operand(each, like if at in positions else None).value
+            for at, each in enumerate(operands)
+        ]
+        if len({values[at].type.dtype for at in positions}) > 1:
             raise TypeError(f"{op}: its operands differ in type")
         return values
+
+    def _operand(self, operand: Operand, like: Expr | None) -> Expr:
+        """A number or an array gets the type of `like`, and also its scale."""
+        if operand is None:
+            return self.unchecked(opcodes.NO_VALUE, (), [tensors.NONE])[0]
+        if like is None or isinstance(operand, Expr | Value):
+            return self.expr(operand)
+        if (quantization := like.value.type.quantization) is None:
+            return self.expr(operand, like.dtype)
+        require(quantization.is_per_tensor, "an operand has more than one scale")
+        stored = quantization.quantize(np.asarray(operand), like.dtype.numpy)
+        is_exact = np.allclose(quantization.dequantize(stored), operand, rtol=1e-6, atol=0)
+        require(is_exact, "a new constant does not fit the scale of its quantized operand")
+        type = like.value.type.with_shape(stored.shape)
+        return self.unchecked(opcodes.QUANTIZED_CONSTANT, (), [type], value=Tensor.of(stored))[0]
 
     def _function(self, *_: Any, **__: Any) -> FunctionRef:
         raise TypeError("a rule on tfl ops cannot make a loop or a branch")
@@ -112,6 +141,9 @@ def _implied_options(op: str, inputs: Sequence[Value]) -> dict[str, Any]:
         options |= [_TYPE_OPTIONS[op]]
     if op == "tfl.cast":
         options["in_data_type"] = inputs[0].type.dtype
+    if op == "tfl.depthwise_conv_2d":
+        given, made = ((each.type.shape or (None,))[-1] for each in inputs[:2])
+        options["depth_multiplier"] = made // given if given and made else 0
     if op == "tfl.pack":
         options["values_count"] = len(inputs)
     if op in ("tfl.add", "tfl.sub"):
@@ -120,9 +152,11 @@ def _implied_options(op: str, inputs: Sequence[Value]) -> dict[str, Any]:
 
 
 def _result_type(op: str, inputs: Sequence[Value], attrs: dict[str, Any]) -> Type:
+    if op == "tfl.cast" and inputs[0].type.quantization:
+        raise DeclinedError("its operand is quantized, and a cast would ignore the scale")
     if op in _RESULT_TYPES or op in _TYPE_OPTIONS:
         return Type(_RESULT_TYPES.get(op) or attrs[_TYPE_OPTIONS[op][0]])
-    if (data := tfl.data_operand(op, inputs)) is None:
+    if op in _WITH_OWN_RESULT_TYPES or (data := tfl.data_operand(op, inputs)) is None:
         raise TypeError(f"{op}: its result type must be given with `to`")
     if (found := data.type.quantization) is None:
         return Type(data.type.dtype)

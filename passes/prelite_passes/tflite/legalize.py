@@ -11,6 +11,8 @@ from prelite_passes.rewrite.rule import Rule, rule_families
 from prelite_passes.targets import Runtime, Target
 from prelite_passes.tflite import rules
 from prelite_passes.tflite.base import TflitePass
+from prelite_passes.tflite.shared_results import SeparateResults
+from prelite_passes.tflite.shrinking_outputs import CopyShrinkingOutputs
 
 
 def families() -> dict[str, list[Rule]]:
@@ -31,7 +33,11 @@ class Legalize(TflitePass):
     def rewrite(self, module: Module, context: Context) -> None:
         target = Target(self.runtime)
         listed = [rule for family in families().values() for rule in family]
-        context.remarks.count("ops legalized", apply_rules(module, context, listed, target))
+        count = apply_rules(module, context, listed, target)
+        context.remarks.count("ops legalized", count)
+        if count:  # A rule may have removed the op that gave a result a tensor of its own.
+            SeparateResults().rewrite(module, context)
+            CopyShrinkingOutputs().rewrite(module, context)
         builtin = (node for node in opcodes.all_operators(module) if node.op != opcodes.CUSTOM)
         if left := target.table.objections(builtin):
             hint = "rewrite the model with other ops, or choose another --runtime"

@@ -9,7 +9,9 @@ from prelite_passes.rewrite.rules import Builder, Expr, example, fixed, floats, 
     examples=[
         example(fixed(3, 2, dtype="bool"), floats(3, 2, batched=False), fixed(3, 2)),
         example(fixed(3, dtype="bool"), fixed(3, 2, 3), fixed(3, 2, 3)),
+        example(fixed(3, dtype="bool"), fixed(3, 3), fixed(3, 3), quantize="int8"),
     ],
+    quantized=True,
     runtime="micro",
 )
 def select_with_broadcasting(b: Builder, flags: Expr, first: Expr, second: Expr) -> Expr | None:
