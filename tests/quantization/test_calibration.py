@@ -8,7 +8,13 @@ import tensorflow as tf
 import prelite
 from fixtures import oracle
 from fixtures.oracle import normal
+from fixtures.small_files import Graph
 from prelite.cli.main import main
+from prelite.common.calls import Call
+from prelite.formats.tflite.reader import read_tflite
+from prelite.quantization.calibration import calibrate
+from prelite_passes.ir.tfl.signatures import signatures_of
+from prelite_passes.quantization.ranges import range_of
 
 ROWS = normal(20, 9, 4)
 
@@ -68,3 +74,12 @@ def test_bad_data_leaves_the_old_output(model, tmp_path, capsys):
 def test_data_that_never_varies_gets_a_warning(model):
     result = prelite.convert(model, quantize="int8", calibration=ROWS[[0, 0, 0]], verify=False)
     assert any("never varies" in str(each) for each in result.report.remarks)
+
+
+def test_a_state_builds_up_over_the_calls_of_a_sample():
+    graph = Graph()
+    total = graph.op("ADD", graph.input("total", [1]), graph.input("x", [1]))
+    module = read_tflite(graph.finish(total=total))
+    inputs = {"total": np.float32([0]), "x": np.float32([2])}
+    calibrate(module, [[Call("serving_default", inputs, {"total": "total"})] * 5])
+    assert range_of(signatures_of(module)["serving_default"].outputs["total"]) == (2, 10)

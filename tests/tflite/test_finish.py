@@ -89,6 +89,18 @@ def test_each_op_gets_its_own_state(mixed):
     assert mixed.verify(cured).status == "passed"
 
 
+def test_stateful_layers_do_not_share_their_state(stock):
+    model = small_files.parse(stock(serving_default=(lambda x: SECOND(ZERO(x)), X)).content)
+    first, second = (op for op in model.subgraphs[0].operators if len(op.inputs) == 24)
+    second.inputs = [*second.inputs[:18], *first.inputs[18:20], *second.inputs[20:]]
+    shared = small_files.serialize(model)
+    layers = [replace(layer.entry(), stateful=True) for layer in (ZERO, SECOND)]
+    x = weights(1, 8, 3)
+    chunks = [{"x": each} for each in np.split(x, 2, axis=1)]
+    found = small_files.run(finished(shared, Manifest(layers)), chunks)["output_0"]
+    np.testing.assert_allclose(np.concatenate(found, axis=1), SECOND(ZERO(x)), atol=1e-5)
+
+
 def test_the_cure_holds_without_xnnpack(mixed):
     interpreter = Interpreter(
         model_content=finished(mixed.content, MIXED),

@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Array, Function, Module, Node, Uses, Value
 from prelite_passes.ir.tfl import lstm, opcodes, tensors
 from prelite_passes.pipeline import Context, option
@@ -43,6 +44,10 @@ class QuantizeActivations(TflitePass):
     runtime: Runtime = option("interpreter", "the runtime whose integer kernels may be used")
 
     def rewrite(self, module: Module, context: Context) -> None:
+        operands = (value for node in opcodes.all_operators(module) for value in node.inputs)
+        if not any("range" in tensors.fields_of(value) for value in operands):
+            hint = "`prelite convert --quantize` finds them by running the file on samples"
+            raise PreliteError("the file holds no ranges for its activations", hint=hint)
         chosen = integer_ops(module, self.type, RUNTIMES[self.runtime])
         quantize_activations(module, self.type, chosen)
         context.remarks.count("ops quantized", len(chosen))

@@ -37,6 +37,9 @@ class HoldStates(TflitePass):
     def rewrite(self, module: Module, context: Context) -> None:
         entries = {entry.function: (key, entry) for key, entry in signatures_of(module).items()}
         states = {key: [n for n in e.inputs if n in e.outputs] for key, e in entries.values()}
+        if not any(states.values()):
+            hint = "a state is an input and an output of a signature that have the same name"
+            raise PreliteError("the file has no state to hold", hint=hint)
         hold_states(module, {key: own for key, own in states.items() if own}, with_reset=self.reset)
 
 
