@@ -108,7 +108,9 @@ def select_rows(b: Builder, condition: Expr, first: Expr, second: Expr) -> Expr 
     examples=[example(fixed(4, 2, dtype="bool"), integers(high=4), 0)],
 )
 def gather_booleans(b: Builder, booleans: Expr, index: Expr, axis: Expr) -> Expr | None:
-    if not b.target.lacks("GatherV2", booleans.dtype) or index.shape or axis.fact.scalar() != 0:
+    if booleans.dtype != BOOL or not b.target.lacks("GatherV2", BOOL):
+        return None
+    if index.shape or axis.fact.scalar() != 0:
         return None
     rest = booleans.sizes[1:]
     return b.reshape(b.op("Slice", booleans, [index, *[0] * len(rest)], [1, *rest]), rest)
@@ -157,7 +159,7 @@ def computed_index(
     examples=[example(fixed(2, 3, dtype="bool"), num=2, axis=0)],
 )
 def unpack_booleans(b: Builder, booleans: Expr, *, axis: int) -> list[Expr] | None:
-    if not b.target.lacks("Unpack", booleans.dtype):
+    if booleans.dtype != BOOL or not b.target.lacks("Unpack", BOOL):
         return None
     return [row > 0.5 for row in b.unstack(b.cast(booleans, FLOAT32), len(b.node.outputs), axis)]
 
@@ -172,7 +174,7 @@ def unpack_booleans(b: Builder, booleans: Expr, *, axis: int) -> list[Expr] | No
     ],
 )
 def select_by_arithmetic(b: Builder, condition: Expr, first: Expr, second: Expr) -> Expr | None:
-    if not b.target.lacks("SelectV2", first.dtype):
+    if first.dtype not in (BOOL, INT32) or not b.target.lacks("SelectV2", first.dtype):
         return None
     if first.dtype == BOOL:
         return (condition & first) | (~condition & second)

@@ -2,6 +2,7 @@
 
 from prelite_passes.ops.tfl import named
 from prelite_passes.targets import conditions
+from prelite_passes.targets.element_types import only_quantized, only_types, without_types
 from prelite_passes.targets.table import Row, RuntimeTable, Support
 
 KERNELS = named(
@@ -20,26 +21,99 @@ KERNELS = named(
     """
 )
 _LSTM = named("unidirectional_sequence_lstm")
-
-
-def _without_types(ops: str, *types: str) -> Row:
-    return Row(Support.REFUSED, named(ops), "has no {type} kernel for {ops}", frozenset(types))
-
+_KERNEL_TYPES = {
+    "bool": "logical_not reduce_all",
+    "float32": "ceil cos exp floor floor_div floor_mod l2_pool_2d log neg round sin sqrt square",
+    "float32 int8": """
+        add_n arg_max arg_min batch_to_space_nd cumsum depth_to_space elu embedding_lookup gather
+        gather_nd hard_swish l2_normalization log_softmax mirror_pad reduce_max reduce_min
+        resize_bilinear space_to_batch_nd space_to_depth
+    """,
+    "float32 int8 int16": """
+        abs average_pool_2d batch_matmul conv_2d depthwise_conv_2d expand_dims fully_connected
+        leaky_relu logistic max_pool_2d mean prelu relu relu6 resize_nearest_neighbor rsqrt
+        select_v2 softmax sum tanh transpose transpose_conv
+    """,
+    "float32 int8 int16 int32": """
+        add dynamic_update_slice mul pad padv2 split split_v squared_difference sub unpack
+    """,
+    "float32 int8 int16 int32 bool": "cast slice strided_slice",
+    "float32 int8 int16 int32 int64": "greater maximum minimum pack",
+    "float32 int8 int16 int32 int64 bool": "concatenation",
+    "float32 int8 int16 int32 uint8": "quantize",
+    "float32 int8 int32": "div fill",
+    "float32 int8 int32 int64": "greater_equal less less_equal zeros_like",
+    "float32 int8 int32 int64 bool": "equal not_equal",
+    "int8 int16 uint8": "dequantize",
+}
+_REFUSED_WITHOUT_SCALE = {
+    "int8": """
+        abs add_n cumsum equal greater greater_equal less less_equal log_softmax not_equal rsqrt
+    """,
+    "int8 int16": """
+        add conv_2d depthwise_conv_2d fully_connected logistic softmax squared_difference sub
+        transpose_conv
+    """,
+    "int16": "tanh",
+}
+_WRONG_WITHOUT_SCALE = {
+    "int8": "div",
+    "int8 int16": "mul relu relu6 sum",
+}
+_CUSTOM_OPS = """
+    CIRCULAR_BUFFER SignalDelay SignalEnergy SignalFftAutoScale SignalFilterBank SignalFilterBankLog
+    SignalFilterBankSpectralSubtraction SignalFilterBankSquareRoot SignalFramer SignalIrfft
+    SignalOverlapAdd SignalPCAN SignalRfft SignalStacker SignalWindow TFLM_DECODE
+    TFLite_Detection_PostProcess
+"""
 
 MICRO = RuntimeTable(
     name="micro",
     label="Micro",
     backend="Micro",
     has_kernel=KERNELS.__contains__,
-    custom_ops=frozenset({"CIRCULAR_BUFFER", "TFLite_Detection_PostProcess"}),
+    custom_ops=frozenset(_CUSTOM_OPS.split()),
     rows=(
-        _without_types("gather", "bool", "quantized int16"),
-        _without_types("select_v2", "bool", "int32"),
-        _without_types("unpack", "bool"),
+        *only_types(_KERNEL_TYPES),
+        *only_quantized(Support.REFUSED, _REFUSED_WITHOUT_SCALE),
+        *only_quantized(Support.WRONG, _WRONG_WITHOUT_SCALE),
+        without_types("dequantize", "float16"),
+        without_types("expand_dims gather reshape slice squeeze strided_slice", "string"),
+        Row(
+            Support.WRONG,
+            named("greater"),
+            "miscomputes {ops} on {type}",
+            frozenset({"int16", "quantized int16"}),
+        ),
+        Row(
+            Support.WRONG,
+            named("depthwise_conv_2d transpose_conv"),
+            "miscomputes {ops} on {type} with an int32 bias",
+            frozenset({"quantized int16"}),
+            conditions.has_int32_bias,
+        ),
         Row(
             Support.REFUSED,
-            named("conv_2d depthwise_conv_2d fully_connected svdf transpose_conv") | _LSTM,
+            named("batch_matmul"),
+            "needs operands of one type in {ops}",
+            when=conditions.has_operands_of_two_types,
+        ),
+        Row(
+            Support.REFUSED,
+            named("prelu"),
+            "needs int8 slopes in a quantized {ops}",
+            when=conditions.has_int16_weights,
+        ),
+        Row(
+            Support.REFUSED,
+            named("conv_2d depthwise_conv_2d fully_connected svdf transpose_conv"),
             "has no kernel for {ops} with quantized weights and float activations",
+            when=conditions.is_hybrid,
+        ),
+        Row(
+            Support.WRONG,
+            _LSTM,
+            "miscomputes {ops} with quantized weights and float activations",
             when=conditions.is_hybrid,
         ),
         Row(
@@ -55,11 +129,18 @@ MICRO = RuntimeTable(
             when=conditions.has_diagonal_weights,
         ),
         Row(
+            Support.REFUSED,
+            _LSTM,
+            "has no kernel for {ops} with peepholes, a projection or layer normalization",
+            when=conditions.has_lstm_extensions,
+        ),
+        Row(
             Support.WRONG,
             _LSTM,
             "with CMSIS-NN drops an initial state of {ops} that is not zero",
             frozenset({"quantized int8"}),
             conditions.starts_from_other_than_zero,
+            only_on_devices=True,
         ),
     ),
     modes=("int8", "int16x8"),

@@ -41,11 +41,15 @@ class Row:
     """
     when: Condition | None = None
     """Unless it is None, the row is only about the nodes for which this holds."""
+    only_on_devices: bool = False
+    """Whether it is about kernels that only devices have, so that no test here can show it."""
 
 
 class Verdict(NamedTuple):
     support: Support
     reason: str = ""
+    row: Row | None = None
+    """The row that decided, if one did."""
 
 
 _TAKEN = Verdict(Support.TAKEN)
@@ -110,7 +114,7 @@ class RuntimeTable:
             return _NO_KERNEL
         for row in self._rows_by_op.get(op, ()):
             if (not row.types or type in row.types) and (row.when is None or holds(row.when)):
-                return Verdict(row.support, row.reason.replace("{type}", type))
+                return Verdict(row.support, row.reason.replace("{type}", type), row)
         return _TAKEN
 
     def objections(self, nodes: Iterable[Node]) -> list[str]:
@@ -134,8 +138,8 @@ class RuntimeTable:
         if not self.takes_several_signatures and len(entry_functions(module)) > 1:
             yield f"{self.label} runs one signature, and the file has {', '.join(entries)}"
         inputs = {name: v for entry in entries.values() for name, v in entry.inputs.items()}
-        # Old files do not tell a scalar from an unknown rank.
-        names = [name for name, value in inputs.items() if not is_static(value.type.shape or ())]
+        # An open batch runs at the size that the file stores. Old files give scalars no rank.
+        names = [name for name, v in inputs.items() if not is_static((v.type.shape or ())[1:])]
         if names and not self.takes_open_shapes:
             yield f"{self.label} needs static shapes, and that of the input '{names[0]}' is open"
 
