@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from prelite_passes.ir import Module, Node, Value
 from prelite_passes.ir.tfl import opcodes
-from prelite_passes.ir.tfl.tensors import fields_of, is_variable, operand
+from prelite_passes.ir.tfl.tensors import default_shape, fields_of, is_variable, operand
 from prelite_passes.ir.types import FLOAT32
 
 MIN_RUNTIME_VERSION = "min_runtime_version"
@@ -28,6 +28,10 @@ def _typed(side: str, position: int, names: str) -> Condition:
         return position < len(values) and str(values[position].type.dtype) in dtypes
 
     return holds
+
+
+def _is(name: str) -> Condition:
+    return lambda node: node.op == opcodes.PREFIX + name
 
 
 def _takes(names: str, position: int = 0) -> Condition:
@@ -65,6 +69,10 @@ def _rank(value: Value) -> int:
 
 def _rank_over(limit: int) -> Condition:
     return lambda node: _rank(node.inputs[0]) > limit
+
+
+def _gives_no_matrix(node: Node) -> bool:
+    return _rank(node.outputs[0]) != 2
 
 
 def _per_channel(position: int, side: str = "inputs") -> Condition:
@@ -223,7 +231,8 @@ _ROWS: dict[str, tuple[Any, ...]] = {
     ),
     "maximum minimum": ("1.14 1.14 2.3 2.3", _INT8, _broadcasts_in_five_dimensions, _INT16),
     "mean": ("1.6 1.14 2.4", *_INT8_OR_INT16),
-    "mirror_pad": ("1.13.1 2.3 2.12", *_INT8_OR_INT16),
+    # LiteRT names 2.12 for version 3, which that release does not register.
+    "mirror_pad": ("1.13.1 2.3 2.13", *_INT8_OR_INT16),
     "mul": (
         "1.5 1.14 1.15 2.3 2.6 2.11 2.13 2.23",
         *(_INT8, _scales_up, _INT16, _takes("int64"), _takes("complex64")),
@@ -347,10 +356,24 @@ for _names, (_releases, *_conditions) in (
         RELEASES[_op] = list(map(Version, _releases.split()))
         _CONDITIONS[_op] = dict(zip(range(2, len(RELEASES[_op]) + 1), _conditions, strict=True))
 
+_INTEGER_DENSE = _all(_is("fully_connected"), _SMALL_INTEGERS)
+_CONVOLUTION_WITH_INT32_BIAS = _any(
+    _all(_is("conv_2d"), _takes("int32", 2)), _all(_is("transpose_conv"), _takes("int32", 3))
+)
 # What older releases get wrong although they take the op's version, with the first that is right.
 _UNVERSIONED: list[tuple[Version, Condition]] = [
     # This is how a repaired fused LSTM gets its initial state.
     (Version("2.7"), lambda node: any(map(is_variable, node.outputs))),
+    # Before, the kernel silently takes a result of any rank for a matrix.
+    (Version("2.8"), _all(_INTEGER_DENSE, _INT16, _gives_no_matrix)),
+    # Before, it silently uses the first channel's scale for all of them.
+    (Version("2.10"), _all(_INTEGER_DENSE, _per_channel(1))),
+    # Before, only the first of the axes is reversed.
+    (Version("2.15"), _all(_is("reverse_v2"), lambda node: default_shape(node.inputs[1]) > (1,))),
+    # From 2.12 on, the kernel for several scales also takes any result for a matrix.
+    (Version("2.19"), _all(_INTEGER_DENSE, _INT16, _per_channel(1), _gives_no_matrix)),
+    # From 2.15 on, a 32-bit bias gives wrong results unless the options name its type.
+    (Version("2.23"), _all(_gives("int16"), _not(_WIDE_BIAS), _CONVOLUTION_WITH_INT32_BIAS)),
 ]
 
 
