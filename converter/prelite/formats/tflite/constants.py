@@ -1,15 +1,15 @@
 """The elements of constants, as a buffer stores them. A plain array is a view of the file."""
 
 import math
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from prelite.formats.tflite.tables import flattened
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Array, DType, Tensor
 from prelite_passes.ir.types import STRING
-
-MAX_BYTES = 2**31 - 1
 
 
 class _Stored(NamedTuple):
@@ -24,8 +24,10 @@ def read_constant(data: Array, dtype: DType, shape: tuple[int, ...]) -> Tensor |
     if element is None:
         return None
     if dtype == STRING:
-        strings = _read_strings(data, count).reshape(shape)
-        return Tensor(dtype, shape, lambda: strings, _Stored(data))
+        offsets = _string_offsets(data, count)
+        return Tensor(
+            dtype, shape, lambda: _read_strings(data, offsets).reshape(shape), _Stored(data)
+        )
     bits = dtype.bits
     if len(data) != (needed := -(-count * bits // 8)):
         raise PreliteError(f"it has {len(data):,} bytes, and its shape needs {needed:,}")
@@ -42,11 +44,10 @@ def write_constant(tensor: Tensor) -> Array:
         return tensor.origin.data
     if (array := tensor.array) is None:
         raise PreliteError("this constant's elements are missing")
-    if array.nbytes > MAX_BYTES:
-        raise PreliteError(f"this constant has {array.nbytes:,} bytes, and TFLite takes 2 GB")
+    flat = flattened(array)
     if tensor.dtype == STRING:
-        return _write_strings(list(array.flat))
-    data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        return _write_strings(list(flat))
+    data = flat.view(np.uint8)
     return _packed(data, tensor.dtype.bits) if tensor.dtype.unpacked_numpy else data
 
 
@@ -61,17 +62,21 @@ def _packed(data: Array, bits: int) -> Array:
     return np.asarray(np.bitwise_or.reduce(rows << np.arange(0, 8, bits, dtype=np.uint8), axis=1))
 
 
-def _read_strings(data: Array, count: int) -> Array:
+def _string_offsets(data: Array, count: int) -> Array:
     """The buffer holds the count, then where each string starts and where the last one ends."""
-    header = data[: 4 * (count + 2)]
-    numbers = header.view("<i4").tolist() if len(header) == 4 * (count + 2) else []
-    starts, ends = numbers[1:-1], numbers[2:]
-    is_ordered = all(
-        0 <= start <= end <= len(data) for start, end in zip(starts, ends, strict=True)
-    )
-    if count and not (numbers[:1] == [count] and is_ordered):
-        raise PreliteError("its strings do not fit its shape or its buffer")
-    return np.array([data[s:e].tobytes() for s, e in zip(starts, ends, strict=True)], object)
+    if not count:
+        return np.zeros(1, np.int32)
+    if len(data) >= 4 * (count + 2):
+        numbers = data[: 4 * (count + 2)].view("<i4")
+        offsets = numbers[1:]
+        is_inside = offsets[0] >= 0 and offsets[-1] <= len(data)
+        if numbers[0] == count and is_inside and (offsets[:-1] <= offsets[1:]).all():
+            return offsets
+    raise PreliteError("its strings do not fit its shape or its buffer")
+
+
+def _read_strings(data: Array, offsets: Array) -> Array:
+    return np.array([data[start:end].tobytes() for start, end in pairwise(offsets)], object)
 
 
 def _write_strings(strings: list[bytes]) -> Array:

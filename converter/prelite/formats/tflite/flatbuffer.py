@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import flatbuffers
@@ -19,6 +20,17 @@ MAX_SIZE = 2**31 - 1
 _ALIGNMENT = 16
 _DATA_FIELD, _OFFSET_FIELD = 4, 6
 """Where the vtable of a `Buffer` has its fields `data` and `offset`."""
+_MAX_EXPANSION = 4
+"""How many times its size a file may unpack to. This leaves room for shared names and shapes."""
+_TABLE_SIZE = 8 * _MAX_EXPANSION
+"""What a listed table counts for. With its offset, a table that is not shared takes 8 bytes."""
+_UNIONS = {
+    "builtinOptions": schema.BuiltinOptionsCreator,
+    "builtinOptions2": schema.BuiltinOptions2Creator,
+    "details": schema.QuantizationDetailsCreator,
+    "arraySegments": schema.SparseIndexVectorCreator,
+    "arrayIndices": schema.SparseIndexVectorCreator,
+}
 
 Piece = bytes | memoryview
 
@@ -41,27 +53,74 @@ def unpacking(content: bytes) -> Iterator[Any]:
 def unpack(content: bytes) -> schema.ModelT:
     """Every buffer's `data` is a view of `content`, wherever in it the buffer lies."""
     with unpacking(content) as root:
-        _check_counts(root, len(content))
-        model = schema.ModelT.InitFromObj(root)
+        unpacker = _Unpacker(len(content))
+        model = unpacker.table(root)
         for buffer in model.buffers or ():
             if buffer.offset > 1:  # The schema reserves 0 and 1 for a buffer that lies inside.
                 buffer.data = np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
+        stored = (buffer.data for buffer in model.buffers or () if buffer.data is not None)
+        # The writer stores equal contents once, but not contents that only overlap.
+        unpacker.count(sum(size for _, size in {(_address(each), len(each)) for each in stored}))
         for op in (op for graph in model.subgraphs or () for op in graph.operators or ()):
             if (offset := op.largeCustomOptionsOffset) > 1:
-                size = op.largeCustomOptionsSize
+                unpacker.count(size := op.largeCustomOptionsSize)
                 op.customOptions = np.frombuffer(content, np.uint8, size, offset)
     return model
 
 
-def _check_counts(root: Any, size: int) -> None:
-    """Tables can be shared, so a small damaged file could list billions of them."""
-    left = size // 4 - root.SubgraphsLength() - root.SignatureDefsLength()
-    for graph in map(root.Subgraphs, range(root.SubgraphsLength() if left >= 0 else 0)):
-        left -= graph.TensorsLength() + graph.OperatorsLength()
-    for entry in map(root.SignatureDefs, range(root.SignatureDefsLength() if left >= 0 else 0)):
-        left -= entry.InputsLength() + entry.OutputsLength()
-    if left < 0:
-        raise damaged("it is cut off, or lists more tables than it has room for")
+def end_of_buffers(model: schema.ModelT, content: bytes) -> int:
+    """Where in `content` the last of the model's buffers ends."""
+    start = _address(np.frombuffer(content, np.uint8))
+    stored = (buffer.data for buffer in model.buffers or () if buffer.data is not None)
+    return max((_address(each) - start + len(each) for each in stored if len(each)), default=0)
+
+
+def _address(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+class _Unpacker:
+    """Does what the schema's `InitFromObj` does, but stops at a multiple of the file's size.
+
+    Many offsets can lead to one table, vector or string, so a small file could unpack to any size.
+    """
+
+    def __init__(self, file_size: int) -> None:
+        self._bytes_left = _MAX_EXPANSION * file_size
+
+    def count(self, size: int) -> None:
+        self._bytes_left -= size
+        if self._bytes_left < 0:
+            raise damaged("it is cut off, or lists more than it has room for")
+
+    def table(self, stored: Any) -> Any:
+        table = getattr(schema, f"{type(stored).__name__}T")()
+        for field, getter in _getters(table.__class__).items():
+            if hasattr(stored, f"{getter}AsNumpy"):
+                value = getattr(stored, f"{getter}AsNumpy")()
+                value = value if isinstance(value, np.ndarray) else None  # It is 0 if not set.
+            elif hasattr(stored, f"{getter}Length"):
+                self.count(_TABLE_SIZE * (length := getattr(stored, f"{getter}Length")()))
+                value = [self.table(getattr(stored, getter)(at)) for at in range(length)] or None
+            elif isinstance(value := getattr(stored, getter)(), flatbuffers.table.Table):
+                value = _UNIONS[field](getattr(table, f"{field}Type"), value)
+                self._count_fields(value)
+            elif hasattr(value, "_tab"):
+                value = self.table(value)
+            setattr(table, field, value)
+        if not isinstance(table, schema.BufferT):
+            self._count_fields(table)
+        return table
+
+    def _count_fields(self, table: Any) -> None:
+        for value in vars(table).values() if table else ():
+            if isinstance(value, bytes | np.ndarray):
+                self.count(len(value) if isinstance(value, bytes) else value.nbytes)
+
+
+@cache
+def _getters(table: type) -> dict[str, str]:
+    return {field: field[0].upper() + field[1:] for field in vars(table())}
 
 
 class _AligningBuilder(flatbuffers.Builder):  # type: ignore[misc]

@@ -1,6 +1,7 @@
 """The zip archive of labels and other files that TFLite's metadata tools append to a model."""
 
 import io
+import shutil
 import zipfile
 import zlib
 
@@ -9,15 +10,24 @@ from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Module
 from prelite_passes.ir.tfl.metadata import PACKED_FILES
 
+_END_RECORD = b"PK\5\6"
+_METHODS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED
+"""Only these unpack in bounded memory."""
 
-def read_packed_files(content: bytes) -> bytes | None:
-    """The files behind a model as an archive of their own, or None if it has none."""
-    if not zipfile.is_zipfile(io.BytesIO(content)):
-        return None
+
+def read_packed_files(content: bytes, start: int) -> bytes | None:
+    """The files behind a model as an archive of their own, or None if it has none.
+
+    The model's buffers end at `start`. What looks like an archive before that is their content.
+    """
     try:
+        if content.find(_END_RECORD, start) < 0 or not zipfile.is_zipfile(io.BytesIO(content)):
+            return None
         return moved_archive(content, 0)
     except PreliteError as error:
         raise damaged(error.message) from None
+    except zipfile.BadZipFile as error:
+        raise damaged(f"its packed files cannot be read ({error})") from None
 
 
 def packed_file_names(module: Module) -> list[str]:
@@ -49,9 +59,12 @@ def moved_archive(content: bytes, start: int) -> bytes:
             if sum(each.file_size for each in old.infolist()) > MAX_SIZE:
                 raise PreliteError("its packed files would unpack to more than 2 GB")
             for member in old.infolist():
+                if member.compress_type not in _METHODS:
+                    raise PreliteError("its packed files are neither stored nor deflated")
                 copy = zipfile.ZipInfo(member.filename, member.date_time)
                 copy.compress_type, copy.external_attr = member.compress_type, member.external_attr
-                new.writestr(copy, old.read(member))
+                with old.open(member) as source, new.open(copy, "w") as destination:
+                    shutil.copyfileobj(source, destination)
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
         raise PreliteError(f"its packed files cannot be read ({error})") from None
     return target.getvalue()

@@ -1,7 +1,10 @@
 """From a `.tflite` file to a module of the `tfl` dialect."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -37,6 +40,8 @@ from prelite_passes.ir.tfl.checks import check_tflite
 from prelite_passes.ir.tfl.signatures import EntryPoint, set_signatures
 
 MAX_RANK = 64
+MAX_ELEMENTS = 2**56
+"""With more, the size in bytes may not fit into 64 bits."""
 
 _MODEL_FIELDS = (
     *("version", "operator_codes", "subgraphs", "description", "buffers", "metadata_buffer"),
@@ -62,7 +67,7 @@ def read_tflite(content: bytes, file: str = "") -> Module:
     with _errors_in(file), collector_paused():
         model = flatbuffer.unpack(content)
         module = _read_model(model)
-        if packed := read_packed_files(content):
+        if packed := read_packed_files(content, flatbuffer.end_of_buffers(model, content)):
             module.graph.attrs[metadata.PACKED_FILES] = tables.byte_tensor(packed)
         try:
             check_tflite(module)
@@ -134,18 +139,20 @@ def _read_model(model: schema.ModelT) -> Module:
         taken.fresh(tables.text_of(graph.name) or (f"subgraph{number}" if number else "main"))
         for number, graph in enumerate(model.subgraphs)
     ]
+    text_of = cache(tables.text_of)
     functions = [
-        module.functions.add(_SubgraphReader(model, graph, names).read(name))
+        module.functions.add(_SubgraphReader(model, graph, names, text_of).read(name))
         for graph, name in zip(model.subgraphs, names, strict=True)
     ]
     called = {name for function in functions for _, name in references(function)}
+    places = [(_places(graph.inputs), _places(graph.outputs)) for graph in model.subgraphs]
     signatures = {}
     for entry in model.signatureDefs or ():
-        graph = _item(model.subgraphs, entry.subgraphIndex, "subgraph")
+        inputs, outputs = _item(places, entry.subgraphIndex, "subgraph")
         signatures[tables.text_of(entry.signatureKey)] = EntryPoint(
             functions[entry.subgraphIndex],
-            _positions(entry.inputs, graph.inputs),
-            _positions(entry.outputs, graph.outputs),
+            _positions(entry.inputs, inputs),
+            _positions(entry.outputs, outputs),
         )
     entries = {functions[0], *(entry.function for entry in signatures.values())}
     for function in functions:  # A delegate may run a subgraph that no op names.
@@ -159,27 +166,35 @@ def _read_model(model: schema.ModelT) -> Module:
     return module
 
 
-def _positions(ports: Sequence[schema.TensorMapT] | None, listed: Any) -> dict[str, int]:
-    """Where a subgraph lists one tensor twice, the second port of that tensor gets the second."""
+def _places(listed: Any) -> dict[int, list[int]]:
+    """By a tensor's index, its positions among a subgraph's inputs or outputs."""
     places: dict[int, list[int]] = {}
-    for position, index in reversed(list(enumerate(_numbers(listed)))):
+    for position, index in enumerate(_numbers(listed)):
         places.setdefault(index, []).append(position)
-    found = {}
+    return places
+
+
+def _positions(
+    ports: Sequence[schema.TensorMapT] | None, places: Mapping[int, list[int]]
+) -> dict[str, int]:
+    """Where a subgraph lists one tensor twice, the second port of that tensor gets the second."""
+    found, seen = {}, Counter[int]()
     for port in ports or ():
-        name, left = tables.text_of(port.name), places.get(port.tensorIndex)
-        if not left:
+        name, own = tables.text_of(port.name), places.get(port.tensorIndex)
+        if not own:
             raise damaged(f"the signature's port '{name}' is no input or output of its subgraph")
-        found[name] = left.pop() if len(left) > 1 else left[0]
+        found[name] = own[min(seen[port.tensorIndex], len(own) - 1)]
+        seen[port.tensorIndex] += 1
     return found
 
 
 def _module_attributes(model: schema.ModelT) -> dict[str, Any]:
-    entries = []
+    entries, fingerprint = [], cache(lambda: layout.fingerprint(model))
     for each in model.metadata or ():
         name = tables.text_of(each.name)
         entry = {"name": name, "data": Tensor.of(_buffer(model, each.buffer))}
         if name in layout.DEPENDENT_METADATA:
-            entry["layout"] = layout.fingerprint(model)
+            entry["layout"] = fingerprint()
         if name != versions.MIN_RUNTIME_VERSION:  # The writer works it out again.
             entries.append(entry)
     unnamed = (Tensor.of(_buffer(model, index)) for index in _numbers(model.metadataBuffer))
@@ -193,10 +208,18 @@ def _module_attributes(model: schema.ModelT) -> dict[str, Any]:
 
 
 class _SubgraphReader:
-    def __init__(self, model: schema.ModelT, graph: schema.SubGraphT, names: Sequence[str]) -> None:
+    def __init__(
+        self,
+        model: schema.ModelT,
+        graph: schema.SubGraphT,
+        names: Sequence[str],
+        text_of: Callable[[bytes | None], str],
+    ) -> None:
         self._model = model
         self._graph = graph
         self._function_names = names
+        self._shared_text = text_of
+        """Decodes a name once, however many ops or tensors refer to it."""
         self._nodes: list[Node] = []
         self._values: dict[int, Value] = {}
         self._parameters: set[int] = set()
@@ -234,7 +257,7 @@ class _SubgraphReader:
             elif getattr(op, f"{union}Type") not in known:
                 raise PreliteError(f"the file's {name} has unknown options", hint=_NEWER_FILE)
         if name == opcodes.CUSTOM:
-            attrs["custom_code"] = tables.text_of(code.customCode)
+            attrs["custom_code"] = self._shared_text(code.customCode)
         if op.customOptions is not None and len(op.customOptions):
             attrs["custom_option"] = Tensor.of(op.customOptions)
         if versions.is_beyond_table(name, code.version):
@@ -298,7 +321,7 @@ class _SubgraphReader:
         if (tensor := self._constant(index)) is None:
             return None
         self._parameters.add(index)
-        return tables.text_of(entries[index].name), tensor
+        return self._shared_text(entries[index].name), tensor
 
     def _node(self, op: str, indices: Sequence[int], attrs: dict[str, Any] | None = None) -> Node:
         described = [
@@ -340,7 +363,7 @@ class _SubgraphReader:
 
     def _shape(self, entry: schema.TensorT) -> tuple[int, ...]:
         shape = tuple(_numbers(entry.shape)) if np.size(entry.shape) <= MAX_RANK else (-1,)
-        if any(size < 0 for size in shape):
+        if any(size < 0 for size in shape) or math.prod(filter(None, shape)) > MAX_ELEMENTS:
             raise damaged(f"tensor '{tables.text_of(entry.name)}' has an impossible shape")
         return shape
 

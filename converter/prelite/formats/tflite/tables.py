@@ -11,6 +11,7 @@ from ai_edge_litert import schema_py_generated as schema
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Array, DType, Tensor
 
+MAX_BYTES = 2**31 - 1
 TABLE = "table"
 """The key under which a dictionary names the table that it stands for."""
 
@@ -43,10 +44,17 @@ def byte_tensor(raw: bytes | memoryview | Array) -> Tensor:
     return Tensor.of(np.frombuffer(raw, np.uint8))
 
 
+def flattened(array: Array) -> Array:
+    """Text can state one value for a constant of any size, so the size is checked first."""
+    if array.nbytes > MAX_BYTES:
+        raise PreliteError(f"this constant has {array.nbytes:,} bytes, and TFLite takes 2 GB")
+    return np.ascontiguousarray(array).reshape(-1)
+
+
 def bytes_in(tensor: Any) -> Array:
     if not isinstance(tensor, Tensor) or tensor.array is None or tensor.array.dtype.hasobject:
         raise PreliteError("stored bytes are missing, or are no tensor of numbers")
-    return np.ascontiguousarray(tensor.array).reshape(-1).view(np.uint8)
+    return flattened(tensor.array).view(np.uint8)
 
 
 @cache
@@ -94,7 +102,7 @@ def set_other_fields(table: Any, values: Mapping[str, Any]) -> Any:
 def _as_field(value: Any) -> Any:
     if isinstance(value, Tensor):
         # Only for a list does the schema, and not the array, decide how wide the elements are.
-        return None if value.array is None else value.array.ravel().tolist()
+        return None if value.array is None else flattened(value.array).tolist()
     if isinstance(value, str):
         return bytes_of(value)
     if isinstance(value, tuple):

@@ -1,6 +1,7 @@
 """From a module of the `tfl` dialect to a `.tflite` file."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from prelite.formats.collector import collector_paused
 from prelite.formats.tflite import flatbuffer, layout, options, tables, versions
-from prelite.formats.tflite.constants import write_constant
+from prelite.formats.tflite.constants import read_constant, write_constant
 from prelite.formats.tflite.flatbuffer import Piece
 from prelite.formats.tflite.packed_files import moved_archive
 from prelite.formats.tflite.quantization import Constant, write_quantization
@@ -128,9 +129,9 @@ class _ModelWriter:
         if release := versions.min_runtime_version(self._module):
             padded = release.encode().ljust(_VERSION_BYTES, b"\0")
             entries[versions.MIN_RUNTIME_VERSION] = np.frombuffer(padded, np.uint8)
-        listed = list(entries.items())
+        listed, fingerprint = list(entries.items()), cache(lambda: layout.fingerprint(model))
         for entry in self._module.graph.attrs.get(metadata.METADATA, ()):
-            is_stale = "layout" in entry and entry["layout"] != layout.fingerprint(model)
+            is_stale = "layout" in entry and entry["layout"] != fingerprint()
             if is_stale and entry["name"] == layout.MEMORY_PLAN:
                 raise PreliteError(
                     "the file has a memory plan for Micro, which this change would make wrong",
@@ -183,7 +184,10 @@ class _ModelWriter:
         if shape and None in shape:
             entry.shapeSignature = [-1 if size is None else size for size in shape]
         if "data" in fields:
-            entry.buffer = self.buffers.add(tables.bytes_in(fields["data"]))
+            entry.buffer = self.buffers.add(data := tables.bytes_in(fields["data"]))
+            if tensors.is_constant(value) and "sparsity" not in fields:
+                # This raises if the bytes do not fit the type.
+                read_constant(data, tables.DTYPES[entry.type], tuple(entry.shape))
         elif tensors.is_constant(value):
             entry.buffer = self.buffers.add(write_constant(value.node.attrs["value"]))
         others = {key: each for key, each in fields.items() if key not in _OWN_FIELDS}

@@ -19,7 +19,7 @@ _TYPE = re.compile(
     r"(?::(?P<axis>[0-9]{1,4})|:\{(?P<blocks>[0-9]{1,4}:[0-9]{1,9}(?:,[0-9]{1,4}:[0-9]{1,9})*+)\})?"
     r",(?P<scales>[^<>]++)>"
 )
-_SCALE = re.compile(rf"\{{*+({NUMBER})(?::(-?[0-9]{{1,18}}))?\}}*+")
+_SCALE = re.compile(rf"\{{*+({NUMBER})(?::(-?[0-9]{{1,19}}))?\}}*+")
 
 
 def read_quantized(element: str, shape: Shape) -> tuple[DType, Quantization] | None:
