@@ -1,11 +1,12 @@
-"""The peak memory of changing one call in a GraphDef that is nearly all constants."""
+"""The peak memory of reading and writing a GraphDef or a TFLite file that is nearly all weights."""
 
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks import large_files
 from benchmarks.measure import Figure, in_new_process, run_process, script
-from fixtures import graphs
+from fixtures import graphs, small_files
 from prelite.formats import schema
 
 BYTES = 500_000_000
@@ -20,8 +21,31 @@ def measure(folder: Path, rounds: int) -> list[Figure]:
         cost = run_process([script("prelite-opt"), source, "--select-implementation", "-o", output])
         in_new_process(_check, source, output)
         size = source.stat().st_size / 1e6
-        figures.append(Figure(f"{label}: peak memory, to file size", "MB", cost.megabytes, size, 3))
-    return figures
+        label = f"{label}: peak memory, to file size"
+        figures.append(Figure(label, "MB", cost.megabytes, size, 3, headline=count > 1))
+    return [*figures, _measure_tflite(folder / "in.tflite", folder / "out.tflite")]
+
+
+def _measure_tflite(source: Path, output: Path) -> Figure:
+    in_new_process(_write_tflite, source)
+    cost = run_process([script("prelite-opt"), source, "-o", output])
+    in_new_process(_check_tflite, source, output)
+    label, size = ".tflite: peak memory, to file size", source.stat().st_size / 1e6
+    return Figure(label, "MB", cost.megabytes, size, 2.5, headline=True)
+
+
+def _write_tflite(path: Path) -> None:
+    """Twenty-five dense layers of 16 MB each."""
+    path.write_bytes(large_files.residual_chain(25 * large_files.OPS_IN_A_BLOCK, width=2000))
+
+
+def _check_tflite(*paths: Path) -> None:
+    before, after = (
+        sorted(each.data.tobytes() for each in model.buffers if each.data is not None)
+        for model in (small_files.parse(path.read_bytes()) for path in paths)
+    )
+    if not set(before) <= set(after):
+        raise RuntimeError("a constant changed")
 
 
 def _write(path: Path, count: int) -> None:
