@@ -140,11 +140,19 @@ def test_a_file_with_no_signature_is_verified_and_gets_none(quantize):
     assert rms(by_position(done.content, ROWS[:1]) - expected) <= 0.05 * rms(expected)
 
 
+def test_ports_with_no_names_get_none():
+    model = parse(without_signatures(network()))
+    for tensor in model.subgraphs[0].tensors:
+        tensor.name = None
+    done = prelite.convert(serialize(model), quantize="int8", calibration=ROWS)
+    assert read_ops(done.content, "FULLY_CONNECTED")[0].outputs[0].dtype == "int8"
+    [graph] = parse(done.content).subgraphs
+    assert not any(graph.tensors[index].name for index in (*graph.inputs, *graph.outputs))
+
+
 @pytest.mark.parametrize("options", [{}, {"quantize": "dynamic"}, {"strip": True}])
 def test_labels_packed_behind_the_flatbuffer_stay(options):
-    with zipfile.ZipFile(packed := io.BytesIO(network()), "a") as archive:
-        archive.writestr("labels.txt", "cat\ndog\n")
-    content = prelite.convert(saved(packed.getvalue()), **options).content
+    content = prelite.convert(saved(with_labels(network())), **options).content
     assert zipfile.ZipFile(io.BytesIO(content)).read("labels.txt") == b"cat\ndog\n"
 
 
@@ -211,6 +219,12 @@ def test_inspect_shows_the_scale_of_an_integer_port(capsys):
     assert "1 CONV_2D" in out
 
 
+def with_labels(content):
+    with zipfile.ZipFile(packed := io.BytesIO(content), "a") as archive:
+        archive.writestr("labels.txt", "cat\ndog\n")
+    return packed.getvalue()
+
+
 def point_beyond_the_tensors(model):
     model.subgraphs[0].operators[0].inputs = [999, 998, 997]
 
@@ -222,8 +236,12 @@ def point_beyond_the_tensors(model):
         lambda content: content[: len(content) // 2],
         lambda content: content[:8] + b"\xff" * 64,
         lambda content: edited(content, point_beyond_the_tensors),
+        lambda content: with_labels(content)[:-30],
+        lambda content: edited(
+            content, lambda model: model.signatureDefs.extend(model.signatureDefs)
+        ),
     ],
-    ids=["cut off", "overwritten", "wrong index"],
+    ids=["cut off", "overwritten", "wrong index", "cut off in its labels", "one signature twice"],
 )
 def test_a_damaged_file_gets_an_error(command, damage, capsys):
     rest = {"convert": ["-o", "out.tflite"], "verify": [saved(network(), "whole.tflite")]}

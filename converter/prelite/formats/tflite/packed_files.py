@@ -1,6 +1,7 @@
 """The zip archive of labels and other files that TFLite's metadata tools append to a model."""
 
 import io
+import re
 import shutil
 import zipfile
 import zlib
@@ -11,6 +12,7 @@ from prelite_passes.ir import Module
 from prelite_passes.ir.tfl.metadata import PACKED_FILES
 
 _END_RECORD = b"PK\5\6"
+_MEMBER_HEADER = re.compile(rb"PK\x03\x04[\x0a\x14\x2d]\0..[\0\x08]\0", re.DOTALL)
 _METHODS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED
 """Only these unpack in bounded memory."""
 
@@ -22,6 +24,8 @@ def read_packed_files(content: bytes, start: int) -> bytes | None:
     """
     try:
         if content.find(_END_RECORD, start) < 0 or not zipfile.is_zipfile(io.BytesIO(content)):
+            if _MEMBER_HEADER.search(content, start):
+                raise PreliteError("it is cut off inside its packed files")
             return None
         return moved_archive(content, 0)
     except PreliteError as error:

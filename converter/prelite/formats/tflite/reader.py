@@ -149,7 +149,9 @@ def _read_model(model: schema.ModelT) -> Module:
     signatures = {}
     for entry in model.signatureDefs or ():
         inputs, outputs = _item(places, entry.subgraphIndex, "subgraph")
-        signatures[tables.text_of(entry.signatureKey)] = EntryPoint(
+        if (key := tables.text_of(entry.signatureKey)) in signatures:
+            raise damaged(f"two signatures are named '{key}'")
+        signatures[key] = EntryPoint(
             functions[entry.subgraphIndex],
             _positions(entry.inputs, inputs),
             _positions(entry.outputs, outputs),
@@ -159,7 +161,8 @@ def _read_model(model: schema.ModelT) -> Module:
         function.public = function in entries or function.name not in called
         if function in entries:
             for result, value in zip(function.results, function.body.results, strict=True):
-                if name := tensors.name_of(value):
+                # Without signatures the tensor's name is the port's, so an empty one stays too.
+                if (name := tensors.name_of(value)) or not signatures:
                     result.attrs[tensors.OUTPUT_NAME] = name
     set_signatures(module, signatures)
     module.graph.attrs.update(_module_attributes(model))

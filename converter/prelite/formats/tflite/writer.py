@@ -222,8 +222,8 @@ def _tensor_names(function: Function, values: list[Value]) -> dict[Value, str]:
     names = {value: tensors.name_of(value) for value in values}
     ports: dict[Value, str] = {}
     for result, value in zip(function.results, function.body.results, strict=True):
-        if (name := result.attrs.get(tensors.OUTPUT_NAME)) and value.node.op != ARGUMENT:
-            ports.setdefault(value, name)
-    moved = {name for value, name in ports.items() if names[value] != name}
+        if tensors.OUTPUT_NAME in result.attrs and value.node.op != ARGUMENT:
+            ports.setdefault(value, result.attrs[tensors.OUTPUT_NAME])
+    moved = {name for value, name in ports.items() if name and names[value] != name}
     inner = (value for value in values if names[value] in moved and value.node.op != ARGUMENT)
     return names | {value: f"{names[value]}/inner" for value in inner} | ports
