@@ -59,7 +59,13 @@ def _neighbours(b: Builder, position: Expr) -> list[tuple[Expr, Expr]]:
             integers(40, high=1),
             [14, 14],
             absolute=1e-4,
-        )
+        ),
+        *(
+            example(
+                fixed(1, size, size, 1, hidden=True), [[0.0, 0.0, 1.0, 1.0]], [0], [7, 7], **_CLOSE
+            )
+            for size in (8, 15)
+        ),
     ],
 )
 def crop_and_resize(
@@ -77,9 +83,9 @@ def crop_and_resize(
     for axis, count in enumerate(size.need_constant("the size of its crops").tolist()):
         start, stop = boxes[:, axis, None], boxes[:, axis + 2, None]
         # Rounding decides whether an edge is inside, so the converter must not fold this divisor.
-        step = (
-            (stop - start) * ends[axis] / (b.cast(start < start, FLOAT32) + max(1.0, count - 1.0))
-        )
+        # The zero that hides it is computed unless both the box and the image's size are constant.
+        span = (stop - start) * ends[axis]
+        step = span / (b.cast(span < span, FLOAT32) + max(1.0, count - 1.0))
         along = start * ends[axis] + np.arange(count, dtype="f") * step
         positions.append(along if count > 1 else 0.5 * (start + stop) * ends[axis])
     y, x = positions[0][:, :, None], positions[1][:, None, :]
