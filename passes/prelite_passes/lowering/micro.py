@@ -13,6 +13,7 @@ from prelite_passes.rewrite.rules import (
     constant,
     example,
     fixed,
+    floats,
     integers,
     lowers,
     many,
@@ -64,11 +65,19 @@ def one_hot(
 
 @_on_micro(
     "Pow",
-    examples=[example(fixed(3, 4), 3.0), example(fixed(3, 4, low=0.1), fixed(4))],
-    needs="a base above 0, or a small whole exponent",
+    examples=[
+        example(fixed(3, 4), 3.0),
+        example(fixed(3, 4, low=0.1), 2.2),
+        example(floats(6, 6, low=-9, high=9, batched=False), [0.0, 1.0, 2.0, -3.0, 11.0, 0.5]),
+        example(*[floats(8, 8, low=-3, high=3, batched=False)] * 2),
+    ],
+    needs="a float base, or a small whole exponent",
 )
 def power(b: Builder, x: Expr, y: Expr) -> Expr | None:
-    """Multiplies repeatedly for an exponent from 1 to 8, and otherwise computes exp(y * log(x))."""
+    """Multiplies repeatedly for an exponent from 1 to 8, and otherwise computes exp(y * log(x)).
+
+    With a whole exponent the base may be negative, so its sign is set apart. 0**0 is 1.
+    """
     if not b.target.lacks("Pow"):
         return None
     if (
@@ -78,7 +87,14 @@ def power(b: Builder, x: Expr, y: Expr) -> Expr | None:
     ):
         return reduce(lambda product, _: product * x, range(int(count) - 1), x)
     require(x.dtype == FLOAT32, f"its base is {x.dtype}")
-    return b.exp(b.log(x) * y)
+    has_positive_base = x.constant is not None and (x.constant > 0).all()
+    if has_positive_base or (y.constant is not None and (y.constant % 1).all()):
+        return b.exp(b.log(x) * y)
+    base = b.where(b.equal(y, 0.0), 1.0, b.where(b.equal(b.floor(y), y), b.abs(x), x))
+    magnitude = b.exp(b.log(base) * y)
+    is_odd = b.equal(y - 2.0 * b.floor(0.5 * y), 1.0)
+    is_negative = x < 0.0 if b.target.integers else x + 1.0 / x < 0.0  # This holds for -0 too.
+    return b.where(is_negative & is_odd, -magnitude, magnitude)
 
 
 @_on_micro(
