@@ -61,6 +61,23 @@ def test_gelu_by_erf_is_the_builtin(tmp_path, gelu):
     assert ops["GELU"] == 1 and "TANH" not in ops
 
 
+def test_a_grouped_transposed_convolution_is_verified_against_onednn(tmp_path):
+    kernel, x = weights(3, 3, 2, 4), oracle.normal(1, 4, 4, 4)
+
+    def transposed(x, kernel):
+        return tf.nn.conv2d_transpose(x, kernel, [1, 8, 8, x.shape[3]], 2, "SAME")
+
+    def in_halves(x):
+        pairs = zip(np.split(x, 2, 3), np.split(kernel, 2, 3), strict=True)
+        return {"y": np.concatenate([transposed(*pair) for pair in pairs], 3)}
+
+    signature = lambda x: {"y": transposed(x, kernel)}, {"x": tf.TensorSpec(x.shape)}
+    result = prelite.convert(modules.save(tmp_path, serving_default=signature))
+    oracle.assert_matches(result.content, in_halves, [{"x": x}])
+    verification = result.report.verification
+    assert (verification.status, verification.reference) == ("passed", "original")
+
+
 def test_a_table_of_integers(tmp_path):
     keys = np.int64([7, -2, 2**40, 0])
     table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, weights(4)), 9.0)

@@ -28,8 +28,8 @@ class Refusal:
     reason: str
     lacks_kernel: bool
     """Whether an op has no kernel here, so that the call would fail on any input."""
-    needs_channels_last: bool = False
-    """Whether the kernel is missing only because the op's data format is channels first."""
+    needs_onednn: bool = False
+    """Whether the kernel is missing only for channels first or for groups, which oneDNN has."""
 
 
 Outcome = Tensors | Refusal

@@ -19,6 +19,7 @@ _LACKS_KERNEL = re.compile(
     r"No OpKernel was registered to support Op '\w+'|No registered '\w+' OpKernel"
     r"|Could not find device for node: .*|Op type not registered '\w+'"
     r"|[^\n.]*(only supports? (the )?N[D]?HWC|N[D]?HWC[^\n.]* only)[^\n.]*"
+    r"|Gradients for grouped convolutions are not supported on CPU"
 )
 _INITIALIZERS = ("saved_model_main_op", "legacy_init_op", "table_initializer")
 _INIT_SIGNATURE = "__saved_model_init_op"
@@ -176,7 +177,8 @@ def _refusal(error: Exception) -> Refusal:
     if isinstance(error, tf.errors.DeadlineExceededError):
         return Refusal("a loop does not end", lacks_kernel=False)
     if match := _LACKS_KERNEL.search(text):
-        return Refusal(match[0].strip(), lacks_kernel=True, needs_channels_last="HWC" in match[0])
+        needs_onednn = "HWC" in match[0] or "grouped" in match[0]
+        return Refusal(match[0].strip(), lacks_kernel=True, needs_onednn=needs_onednn)
     # The cause comes just before the node's name, after a Python stack from the model's author.
     lines = [line.strip() for line in text.partition("[[{{")[0].splitlines() if line.strip()]
     return Refusal(lines[-1][:300] if lines else type(error).__name__, lacks_kernel=False)

@@ -90,10 +90,10 @@ class Verifier:
         if refusal and isinstance(source, FileSource):
             note = "not verified, as LiteRT here lacks the source's Flex or custom ops"
             return Verification("skipped", notes=[note])
-        if refusal and refusal.needs_channels_last and isinstance(source, Source):
+        if refusal and refusal.needs_onednn and isinstance(source, Source):
             source = replace(source, worker="onednn")
             if not _missing_kernel(runs := _run(source, plan, None)):
-                notes.append("TensorFlow ran the original on oneDNN, which supports channels first")
+                notes.append("TensorFlow ran the original on oneDNN, for channels first or groups")
         if self.fallback and (refusal := _missing_kernel(runs)):
             source, reference = self.fallback, "prepared"
             notes.append(

@@ -1,7 +1,7 @@
 """Convolutions, patches and layouts."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from prelite_passes.rewrite.rules import (
 _CLOSE: dict[str, Any] = {"absolute": 2e-5}
 _LOWEST = float(np.finfo(np.float32).min)
 _ONES_2D, _ONES_3D = [1] * 4, [1] * 5
+_MAX_GROUPS = 256
 
 
 def _to_channels_last(values: Sequence[int]) -> list[int]:
@@ -110,6 +111,15 @@ def constant_channels(b: Builder, x: Expr, shape: Expr) -> Expr | None:
     return b.same_op(x, [*b.elements(shape, len(sizes))[:-1], sizes[-1]])[0]
 
 
+def by_groups(
+    b: Builder, groups: int, first: Expr, second: Expr, convolve: Callable[[Expr, Expr], Expr]
+) -> Expr:
+    """Splits both operands along their last axes, and joins the groups' results along theirs."""
+    require(groups <= _MAX_GROUPS, f"it has over {_MAX_GROUPS} groups")
+    pairs = zip(*(b.split(each, groups, -1) for each in (first, second)), strict=True)
+    return b.concat([convolve(*pair) for pair in pairs], -1)
+
+
 @lowers(
     "Conv3D",
     because="LiteRT's kernel has no groups, and the converter has to know the number of channels",
@@ -130,9 +140,51 @@ def grouped_conv_3d(b: Builder, x: Expr, kernel: Expr, *, data_format: str) -> E
         return None
     if channels is None:
         return b.same_op(b.op("Reshape", x, [*map(x.size, range(4)), width]), kernel)[0]
-    require(channels // width <= 256, "it has over 256 groups")
-    pairs = zip(*(b.split(each, channels // width, 4) for each in (x, kernel)), strict=True)
-    return b.concat([b.same_op(*pair)[0] for pair in pairs], 4)
+    return by_groups(b, channels // width, x, kernel, lambda *pair: b.same_op(*pair)[0])
+
+
+@lowers(
+    "Conv2DBackpropInput",
+    "Conv3DBackpropInputV2",
+    because="LiteRT's transposed convolutions have no groups",
+    needs="if the result's number of channels is open, there is assumed to be one group",
+    examples=[
+        example(
+            example(usual(2, 5, 6, 6, least=1), op="Shape"),
+            fixed(3, 2, 2, 9),
+            usual(2, 3, 3, 9, least=1),
+            op="Conv2DBackpropInput",
+            strides=[1, 2, 2, 1],
+            padding="SAME",
+            xla=True,
+            **_CLOSE,
+        ),
+        example(
+            [1, 4, 3, 3, 4],
+            fixed(2, 2, 1, 2, 6),
+            fixed(1, 3, 2, 3, 6),
+            op="Conv3DBackpropInputV2",
+            strides=_ONES_3D,
+            padding="VALID",
+            xla=True,
+            **_CLOSE,
+        ),
+    ],
+)
+def grouped_transposed_conv(b: Builder, sizes: Expr, kernel: Expr, x: Expr) -> Expr | None:
+    """The filter's last two axes are one group's output channels, and all the input channels."""
+    rank = 4 if b.node.op == "Conv2DBackpropInput" else 5
+    listed = sizes.fact.listed() or []
+    known = listed if len(listed) == rank else b.wrap(b.node.output).known_shape or [None]
+    channels = known[-1]
+    width = (kernel.known_shape or [None] * rank)[-2]
+    is_channels_last = b.node.attrs.get("data_format", "NHWC").endswith("C")
+    if not (is_channels_last and isinstance(channels, int) and width and channels > width):
+        return None
+    group_sizes = b.expr([*b.elements(sizes, rank)[:-1], width], sizes.dtype)
+    return by_groups(
+        b, channels // width, kernel, x, lambda *pair: b.same_op(group_sizes, *pair)[0]
+    )
 
 
 def _blocks(block_shape: Expr, x: Expr) -> list[int] | None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from prelite_passes.ir import DType
 from prelite_passes.ir.types import FLOAT32, INT32
+from prelite_passes.lowering.convolutions import by_groups
 from prelite_passes.lowering.pooling import first_maxima
 from prelite_passes.lowering.scatter import slice_masks
 from prelite_passes.lowering.windows import (
@@ -81,6 +82,14 @@ _POOLED = fixed(2, 3, 3, 2)
     examples=[
         example(_IMAGE, [3, 2, 2, 4], fixed(2, 3, 3, 4), op="Conv2DBackpropFilter", **_STRIDED),
         example(
+            fixed(2, 5, 6, 4),
+            [3, 2, 2, 6],
+            fixed(2, 3, 3, 6),
+            op="Conv2DBackpropFilter",
+            xla=True,
+            **_STRIDED,
+        ),
+        example(
             _IMAGE,
             [3, 2, 2, 2],
             fixed(2, 3, 3, 4),
@@ -95,9 +104,14 @@ def filter_gradient(b: Builder, x: Expr, filter_sizes: Expr, grad: Expr) -> Expr
     input_patches = patches(b, x, _windows(b, sizes[:2]))
     positions, (pixels, channels) = b.product(grad.sizes[:3]), input_patches.sizes[3:]
     if b.node.op == "Conv2DBackpropFilter":
-        require(x.shape[3] in (None, sizes[2]), "it has groups")
-        rows = b.reshape(input_patches, [positions, b.product([pixels, channels])])
-        return b.reshape(b.transpose(rows, [1, 0]) @ b.reshape(grad, [positions, sizes[3]]), sizes)
+
+        def of_group(inputs: Expr, outputs: Expr) -> Expr:
+            rows = b.reshape(inputs, [positions, b.product([pixels, sizes[2]])])
+            columns = b.reshape(outputs, [positions, outputs.size(3)])
+            return b.reshape(b.transpose(rows, [1, 0]) @ columns, [*sizes[:3], outputs.size(3)])
+
+        groups = channels // sizes[2]
+        return by_groups(b, groups if isinstance(groups, int) else 1, input_patches, grad, of_group)
     rows = b.transpose(b.reshape(input_patches, [positions, pixels, channels]), [2, 1, 0])
     columns = b.transpose(b.reshape(grad, [positions, channels, sizes[3]]), [1, 0, 2])
     return b.reshape(b.transpose(rows @ columns, [1, 0, 2]), sizes)
