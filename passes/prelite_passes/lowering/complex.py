@@ -24,6 +24,7 @@ _LACKING = "TFLite does not support it for complex types"
 _Z = floats(3, 4, dtype="complex64", edges=False)
 _ROW = floats(4, dtype="complex64", edges=False, batched=False)
 _X = floats(3, 4, edges=False)
+_REAL_Z = example(_X, op="Cast", DstT="complex64")
 
 
 def join(b: Builder, real: Expr, imaginary: Expr) -> Expr:
@@ -109,7 +110,12 @@ def cast(b: Builder, x: Expr) -> Expr | None:
     return join(b, real := b.cast(x, FLOAT32), b.zeros_like(real))
 
 
-@lowers("Mul", "RealDiv", because=_LACKING, examples=[example(_Z, _ROW, absolute=1e-6)])
+@lowers(
+    "Mul",
+    "RealDiv",
+    because=_LACKING,
+    examples=[example(_Z, _ROW, absolute=1e-6), example(_Z, _REAL_Z, absolute=1e-6)],
+)
 def product(b: Builder, z: Expr, w: Expr) -> Expr | None:
     """Multiplies, or divides by the formula z / w = z * conj(w) / |w|**2."""
     if z.dtype != COMPLEX64:
@@ -138,7 +144,8 @@ def unary(b: Builder, z: Expr) -> Expr | None:
 
 @lowers("Angle", because="TFLite has no such op", examples=[example(_Z)])
 def angle(b: Builder, z: Expr) -> Expr | None:
-    return b.atan2(*parts(b, z)[::-1]) if z.dtype == COMPLEX64 else None
+    """The parts have one shape, so the rule that broadcasts the operands of Atan2 is kept off."""
+    return b.final("Atan2", *parts(b, z)[::-1])[0] if z.dtype == COMPLEX64 else None
 
 
 @lowers(
@@ -170,6 +177,7 @@ _RESHAPES = ("Reshape", "ExpandDims", "Squeeze", "EnsureShape")
     because=_LACKING,
     examples=[
         example(_Z, _ROW, op="Sub"),
+        example(_Z, _REAL_Z, op="AddV2"),
         example(_Z, [1], op="Sum", absolute=1e-6),
         example(_Z, [1, 0], op="Transpose"),
         example([_Z, _Z], 1, op="ConcatV2"),

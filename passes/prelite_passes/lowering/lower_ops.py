@@ -53,7 +53,8 @@ class FoldZeroProducts(Pass):
     """Write `x * 0` as zeros of the product's shape, where that shape is open.
 
     It is a part of `lower-ops`. The TFLite converter folds such a product too, but to a tensor with
-    no elements. As there, an infinity or NaN in `x` is lost.
+    no elements. As there, an infinity or NaN in `x` is lost. The converter also drops a term of
+    zeros that may broadcast the other term, so the pass hides such zeros from it.
     """
 
     name = "fold-zero-products"

@@ -54,6 +54,7 @@ def as_rows(b: Builder, x: Expr) -> Expr | None:
         example(_HIGH_RANK, fixed(3, 4, 2, 2, 1, 1), op="Mul"),
         example(usual(2, 1, 2, 1, 2, 2, least=1), fixed(3, 1, 3, 1, 1), op="Less"),
         example(_HIGH_RANK, fixed(2), op="BiasAdd"),
+        example(_HIGH_RANK, _HIGH_RANK, op="Sub"),
     ],
 )
 def with_merged_axes(b: Builder, *xs: Expr) -> Expr | None:
@@ -165,7 +166,7 @@ def pad_in_turn(b: Builder, x: Expr, paddings: Expr, *value: Expr) -> Expr | Non
     examples=[
         example(
             usual(2, 1, 2, 2, 3, 4, least=1),
-            fixed(3, 1, 2, 5, 4),
+            usual(2, 3, 1, 2, 5, 4, least=1),
             op="BatchMatMulV2",
             adj_y=True,
             absolute=1e-5,

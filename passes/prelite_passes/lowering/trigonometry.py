@@ -47,13 +47,10 @@ def atan(b: Builder, x: Expr) -> Expr:
 @lowers(
     "Atan2",
     because="LiteRT's kernel does not broadcast",
-    examples=[example(floats(4, 16), floats(16, batched=False))],
+    examples=[example(floats(4, 16), floats(16, batched=False)), example(_ANY, _ANY)],
 )
 def atan2(b: Builder, y: Expr, x: Expr) -> Expr | None:
-    has_same_shape = y.known_shape == x.known_shape and (
-        y.fact.dims == x.fact.dims or None not in y.shape[1:]
-    )
-    return None if has_same_shape else b.final("Atan2", *b.broadcast(y, x))[0]
+    return None if y.has_shape_of(x) else b.final("Atan2", *b.broadcast(y, x))[0]
 
 
 @lowers(

@@ -72,6 +72,10 @@ class Fact:
     def is_small(self) -> bool:
         return (sizes := self.sizes) is not None and math.prod(sizes) <= MAX_ELEMENTS
 
+    def has_shape_of(self, other: "Fact") -> bool:
+        """Whether the shapes are equal on every run. Two open sizes are so only as one symbol."""
+        return self.dims is not None and self.dims == other.dims
+
     def partial(self) -> Array | None:
         """A small integer tensor as an array of `Element`."""
         if self.elements is not None or not self.is_small:

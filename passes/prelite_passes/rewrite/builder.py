@@ -263,7 +263,7 @@ class Builder(Emitter):
 
     def broadcast(self, *xs: Expr) -> list[Expr]:
         """Each at the shape that they have together."""
-        if xs[0].fact.dims is not None and len({x.fact.dims for x in xs}) == 1:
+        if all(x.has_shape_of(xs[0]) for x in xs):
             return list(xs)
         shape = reduce(partial(self.op, "BroadcastArgs"), (self.op("Shape", x) for x in xs))
         return [self.op("BroadcastTo", x, shape) for x in xs]

@@ -58,6 +58,10 @@ class Expr:
     def constant(self) -> Array | None:
         return self.fact.array
 
+    def has_shape_of(self, other: "Expr") -> bool:
+        """Whether the analysis proves the shapes equal. `shape` has None for any open size."""
+        return self.fact.has_shape_of(other.fact)
+
     def need_constant(self, what: str) -> Array:
         if (array := self.constant) is None:
             raise DeclinedError(f"{what} is not a constant")

@@ -187,13 +187,11 @@ class Matcher:
     def _acts_as_scalar(self, edge: _Edge) -> bool:
         """Whether the operand is broadcast, and adds nothing to the shape of the result."""
         node, position = edge
-        if (
-            node.op not in BROADCASTING_IN_BOTH_DIALECTS
-            or (dims := self._analysis[node.output].dims) is None
-        ):
+        if node.op not in BROADCASTING_IN_BOTH_DIALECTS:
             return False
+        result = self._analysis[node.output]
         others = (self._operand((node, at)) for at in range(len(node.inputs)) if at != position)
-        return any(self._analysis[other].dims == dims for other in others)
+        return any(self._analysis[other].has_shape_of(result) for other in others)
 
     def _operand(self, edge: _Edge) -> Value:
         node, position = edge
