@@ -13,7 +13,7 @@ from ai_edge_litert.interpreter import Interpreter
 import prelite
 from fixtures.small_files import Graph, parse, read_ops, rms, run, samples_of, serialize
 from prelite.cli.main import main
-from prelite.verification import file_source
+from prelite.verification import deadlines
 
 ROWS = np.random.default_rng(1).standard_normal((60, 6, 6, 3), np.float32)
 UNSEEN = samples_of(x=np.random.default_rng(2).standard_normal((20, 1, 6, 6, 3)))
@@ -173,11 +173,11 @@ def test_a_flag_that_needs_the_tensorflow_graph_is_wrong_usage(flags, capsys):
 
 
 def test_a_loop_that_never_ends_is_an_error(monkeypatch):
-    monkeypatch.setattr(file_source, "_SECONDS", 1)
+    monkeypatch.setattr(deadlines, "_LEAST_SECONDS", 1)
     endless = parse(with_a_loop(1))
     step = endless.subgraphs[0].tensors[endless.subgraphs[0].operators[0].inputs[2]]
     endless.buffers[step.buffer].data = np.zeros(4, np.uint8)
-    with pytest.raises(prelite.PreliteError, match="a loop of the source does not end"):
+    with pytest.raises(prelite.PreliteError, match=r"in the source, the loop .* does not end"):
         prelite.convert(saved(serialize(endless)))
 
 

@@ -33,7 +33,7 @@ def judge(expected, actual, tolerance=None, mode=None):
         ([b"a"], [b"a"], None),
         ([b"a"], [b"b"], "differs"),
         ([1j], [-1j], "is off by"),
-        ([np.pi, 1.0], [-np.pi, 1.0], None),
+        ([np.pi, 1.0], [-np.pi, 1.0], "is off by"),
         ([3.0, 1.0], [-3.0, 1.0], "is off by"),
     ],
 )

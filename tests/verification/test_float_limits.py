@@ -68,7 +68,8 @@ def test_each_series_has_its_own_limits():
     ],
 )
 def test_the_sign_is_free_only_at_pi_and_in_the_range_of_an_angle(expected, actual, fails):
-    assert judge([np.array(expected)], [np.array(actual)]).fails == fails
+    assert judge([np.array(expected)], [np.array(actual)], is_angle=True).fails == fails
+    assert judge([np.array(expected)], [np.array(actual)]).fails
 
 
 @pytest.mark.parametrize(("limits", "is_informative"), [(9, False), (11, True)])
@@ -137,11 +138,18 @@ def test_another_shape_is_excused_if_rounding_changes_the_shape(replayed_size, f
 
 @pytest.mark.parametrize(
     ("actual", "fails"),
-    [(np.zeros(2), False), (np.ones(3), False), (np.ones(2, int), True), (None, True)],
+    [(np.zeros(2), False), (np.ones(3), True), (np.ones(2, int), True), (None, True)],
 )
-def test_a_random_output_must_still_exist_and_have_its_type(actual, fails):
+def test_a_random_output_must_still_exist_and_have_its_shape_and_type(actual, fails):
     found = judge([np.ones(2)], [actual])
     found.mark_random_calls([{"y": np.full(2, 2.0)}])
+    assert found.fails == fails
+
+
+@pytest.mark.parametrize(("shape", "fails"), [((5, 4), False), ((2, 3), True), ((8,), True)])
+def test_a_random_output_may_differ_on_the_axes_that_the_source_varies(shape, fails):
+    found = judge([np.ones((2, 4))], [np.ones(shape)])
+    found.mark_random_calls([{"y": np.ones((3, 4))}])
     assert found.fails == fails
 
 

@@ -7,6 +7,7 @@ from fixtures.array_source import ArraySource
 from prelite.common.calls import Call, Refusal
 from prelite.verification import replays, verdict
 from prelite.verification.candidate import Candidate
+from prelite.verification.dataflow import Dataflow
 from prelite.verification.intermediates import IntermediateComparison
 from prelite.verification.judge import Judge, Limits, Sample
 from prelite.verification.plan import Series
@@ -20,6 +21,7 @@ X = np.arange(1.0, 21).reshape(5, 4)
 """Five calls. Whole numbers are not perturbed, so only the source's weights are."""
 FIRST = X == 1
 IDENTITY = ArraySource(lambda x, _: x)
+INPUT, OUTPUT = frozenset([("main", "x")]), frozenset([("main", "y")])
 
 
 def decide(source, actual, *, mode=None, tolerance=None, is_generated=True, extreme=()):
@@ -96,10 +98,10 @@ def test_replays_change_inputs_and_weights_by_1_4_and_16_ulps_each_way(precision
 
 def test_zeros_are_perturbed_only_if_all_values_are_zero_or_the_model_has_angles():
     assert np.std(perturbed_inputs(np.zeros(999))[1][0]) == pytest.approx(ULP, 0.1)
-    up, down, *_ = perturbed_inputs([1.0, *np.zeros(999)], has_angles=True)[1]
+    up, down, *_ = perturbed_inputs([1.0, *np.zeros(999)], dataflow=Dataflow(angles=OUTPUT))[1]
     assert np.std(up[1:]) / ULP**2 == pytest.approx(1, 0.1)
     np.testing.assert_array_equal(up[1:], -down[1:])
-    np.testing.assert_array_equal(perturbed_inputs([0, 0], has_angles=True)[1], 0)
+    np.testing.assert_array_equal(perturbed_inputs([0, 0], dataflow=Dataflow(angles=OUTPUT))[1], 0)
 
 
 @pytest.mark.parametrize(
@@ -256,3 +258,23 @@ def test_without_a_tensor_to_compare_a_stub_is_partial_and_wrong_integers_fail()
     assert decide(stub, -X).notes[0].endswith("does not define its fused op")
     assert status(stub, -X) == "partial"
     assert status(ArraySource(lambda x, _: x.astype(int)), -X.astype(int), mode="int8") == "failed"
+
+
+def test_a_replay_keeps_what_an_equality_test_could_notice():
+    x = [0.0, 0.3, 0.3, 0.7, 0.9]
+    dataflow = Dataflow(tested_for_equality=INPUT, compared_values=frozenset([0.7]))
+    for moved in perturbed_inputs(x, dataflow=dataflow)[1]:
+        assert (moved == x).tolist() == [True, True, True, True, False]
+    np.testing.assert_array_equal(perturbed_inputs([0.0, 0.0], dataflow=dataflow)[1], 0)
+
+
+def test_whole_numbers_are_perturbed_only_in_a_continuous_input():
+    assert (np.array(perturbed_inputs([3.0], dataflow=Dataflow(continuous=INPUT))[1]) != 3).all()
+    np.testing.assert_array_equal(perturbed_inputs([3.0])[1], 3)
+
+
+@pytest.mark.parametrize(("error", "expected"), [(-1.9, "passed"), (2.1, "failed")])
+def test_a_file_may_be_twice_as_far_from_float64_as_three_median_errors(error, expected):
+    source = ArraySource(lambda x, _: 100 * x + 10, exact=lambda x, _: 100 * x)
+    only_the_first_call = np.where(X < 5, 100 * X + 30 * error, 100 * X + 10)
+    assert status(source, only_the_first_call) == expected

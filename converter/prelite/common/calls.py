@@ -30,6 +30,7 @@ class Refusal:
     """Whether an op has no kernel here, so that the call would fail on any input."""
     needs_onednn: bool = False
     """Whether the kernel is missing only for channels first or for groups, which oneDNN has."""
+    is_timeout: bool = False
 
 
 Outcome = Tensors | Refusal
@@ -49,6 +50,8 @@ class SavedGraph:
     """Each weight is changed by this fraction of itself, up or down as `seed` decides."""
     seed: int = 0
     """Unless 0, random ops lose the seeds that they were saved with."""
+    is_float64: bool = False
+    """Whether the ops of the top graph compute in float64 where they have a kernel for it."""
 
 
 @dataclass(frozen=True)

@@ -189,7 +189,9 @@ class Attempt(ABC):
         """What may help against a failed verification."""
         options = self.options
         if not error.output:
-            return self._advice_on_refusal
+            specs = (spec for each in self.prepared.signatures.values() for spec in each.values())
+            is_open = any(spec.shape is None or None in spec.shape for spec in specs)
+            return self._advice_on_refusal if is_open else ""
         if options.quantize and "auto" not in options.keep_float:
             return "pass --keep-float auto"
         if finer := _FINER_MODES.get(options.quantize or ""):

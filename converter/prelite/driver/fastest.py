@@ -10,6 +10,7 @@ from prelite.driver.attempts import Attempts, unfuse_if_unsupported
 from prelite.driver.options import Options
 from prelite.driver.tensorflow_attempt import TensorFlowAttempt
 from prelite.runtimes.litert import timing
+from prelite.verification.deadlines import first_deadline
 from prelite.verification.inputs import candidate_sizes, series
 from prelite.workers.process import WorkerCrashError
 from prelite_passes.errors import PreliteError
@@ -73,7 +74,8 @@ class FormBenchmark:
             for name, specs in best.prepared.distinct_signatures.items()
         ]
         contents = [trial.content for trial in trials.values()]
-        seconds = timing.best_times(attempt.options.runtime, contents, calls)
+        limit = first_deadline(best.content, may_not_end=False)
+        seconds = timing.best_times(attempt.options.runtime, contents, calls, limit)
         times = {form: t for form, t in zip(trials, seconds, strict=True) if t is not None}
         self.timings += [
             Timing(name, form, round(time * 1e6, 1))

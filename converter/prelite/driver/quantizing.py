@@ -12,10 +12,13 @@ from prelite.quantization.calibration import calibrate
 from prelite.quantization.recipe import Recipe
 from prelite.quantization.search import LayerError, Search
 from prelite.verification.candidate import Candidate
+from prelite.verification.dataflow import loops_among
+from prelite.verification.deadlines import first_deadline
 from prelite.verification.judge import Limits
 from prelite.verification.streams import Chunker
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Module
+from prelite_passes.ir.tfl.opcodes import all_operators
 from prelite_passes.pipeline.base import nearest
 from prelite_passes.tflite.summary import count_float_ops
 
@@ -42,11 +45,14 @@ def quantize(
     progress: Progress,
 ) -> Quantized:
     """`samples` set the ranges, and the calls in `trial` decide which layers stay float."""
-    file = Candidate(write_tflite(module), chunker=chunker)
+    content, has_loop = write_tflite(module), bool(loops_among(all_operators(module)))
+    file = Candidate(
+        content, chunker=chunker, seconds=first_deadline(content, may_not_end=has_loop)
+    )
     search = Search(file, trial, Limits(options.tolerance, options.quantize), progress)
     if dtype := _ACTIVATION_TYPES.get(options.quantize or ""):
         progress("calibrating")
-        calibrate(module, samples)
+        calibrate(module, samples, search.deadline)
     integers_only = options.keep_float == ("none",)
     recipe = Recipe(module, dtype, options.io_type, integers_only, options.table)
     words = (word for word in options.keep_float if word not in ("auto", "none"))

@@ -8,7 +8,9 @@ from prelite.common.calls import Call, Refusal, Tensors
 from prelite.formats.tflite.layout import tensors_in_order
 from prelite.formats.tflite.writer import subgraph_order, write_tflite
 from prelite.runtimes import litert
-from prelite.workers.process import JobError
+from prelite.verification.dataflow import loops_among
+from prelite.verification.deadlines import endless_loop
+from prelite.workers.process import JobError, WorkerTimeoutError
 from prelite.workers.tensorflow import quantizer
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Module, Node, Type, Value
@@ -29,8 +31,13 @@ _SAMPLES_AT_ONCE = 16
 """So many travel to the worker together."""
 
 
-def calibrate(module: Module, samples: Iterable[Sequence[Call]]) -> None:
-    """Set each tensor's range. The samples are one run, so state builds up as it will in use."""
+def calibrate(
+    module: Module, samples: Iterable[Sequence[Call]], seconds: float | None = None
+) -> None:
+    """Set each tensor's range. The samples are one run, so state builds up as it will in use.
+
+    `seconds` is how long one call may take.
+    """
     drop_ranges(module)
     for node in fused_lstms(module):
         _add_intermediates(node)
@@ -45,8 +52,14 @@ def calibrate(module: Module, samples: Iterable[Sequence[Call]]) -> None:
     try:
         quantizer.begin(content)
         while chunk := list(islice(rest, _SAMPLES_AT_ONCE)):
-            quantizer.feed([call for sample in chunk for call in _with_feedback(content, sample)])
+            calls = [call for each in chunk for call in _with_feedback(content, each, seconds)]
+            quantizer.feed(calls, seconds)
         ranges = quantizer.end()
+    except WorkerTimeoutError:
+        loops = loops_among(opcodes.all_operators(module))
+        raise PreliteError(
+            f"cannot calibrate: on a sample, {endless_loop(loops, seconds)}"
+        ) from None
     except JobError as error:
         raise PreliteError(f"cannot calibrate: {error.message}") from None
     if not ranges:
@@ -65,13 +78,14 @@ def _add_intermediates(node: Node) -> None:
         node.attrs[tensors.INTERMEDIATES] = node.attrs.get(tensors.INTERMEDIATES, 0) + 1
 
 
-def _with_feedback(content: bytes, calls: Sequence[Call]) -> list[Call]:
+def _with_feedback(content: bytes, calls: Sequence[Call], seconds: float | None) -> list[Call]:
     """The calibrator gives no outputs, so a run of the float file says what is fed back."""
     if not any(call.feedback for call in calls):
         return list(calls)
     resolved: list[Call] = []
     before: Tensors = {}
-    for call, outcome in zip(calls, litert.jobs.run("interpreter", content, calls), strict=True):
+    outcomes = litert.jobs.run("interpreter", content, calls, seconds)
+    for call, outcome in zip(calls, outcomes, strict=True):
         if isinstance(outcome, Refusal):
             raise PreliteError(f"cannot calibrate: LiteRT says: {outcome.reason}")
         resolved.append(Call(call.signature, call.inputs_after(before)))
@@ -79,13 +93,15 @@ def _with_feedback(content: bytes, calls: Sequence[Call]) -> list[Call]:
     return resolved
 
 
-def observe(module: Module, calls: Sequence[Call]) -> "dict[Value, Statistics]":
+def observe(
+    module: Module, calls: Sequence[Call], seconds: float | None = None
+) -> "dict[Value, Statistics]":
     """The statistics of the first call's signature. What is inside a loop is not seen."""
     key, (probe, cloner) = calls[0].signature, clone_module(module)
     values = list(filter(tensors.is_float, computed_values(module, key)))
     expose(probe, key, [cloner.values[value] for value in values])
     ports = {inner_port(number): value for number, value in enumerate(values)}
     own = [call for call in calls if call.signature == key]
-    found = litert.statistics.observe(write_tflite(probe), own, list(ports))
+    found = litert.statistics.observe(write_tflite(probe), own, list(ports), seconds)
     ports |= entry_points(module)[key].inputs
     return {ports[name]: statistics for name, statistics in found.items()}

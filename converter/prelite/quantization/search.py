@@ -1,6 +1,7 @@
 """Finding the layers that quantization hurts, and keeping the fewest of them in float."""
 
 import math
+import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
@@ -13,6 +14,7 @@ from prelite.quantization.recipe import Recipe
 from prelite.quantization.remedies import REMEDIES
 from prelite.verification.candidate import Candidate
 from prelite.verification.comparison import is_inexact
+from prelite.verification.deadlines import deadline_after
 from prelite.verification.judge import Judge, Limits, Sample
 from prelite.verification.variation import real
 from prelite.workers.process import WorkerCrashError
@@ -69,7 +71,11 @@ class Search:
         self._calls = calls
         self._limits = limits
         self._progress = progress
+        start = time.perf_counter()
         self._expected = self._file.run(calls)
+        self.deadline = deadline_after(time.perf_counter() - start, len(calls))
+        """The seconds that one call of any form of the file may take."""
+        self._file = replace(self._file, seconds=self.deadline)
         if refusal := next((each for each in self._expected if isinstance(each, Refusal)), None):
             raise PreliteError(f"cannot quantize, as the float file does not run: {refusal.reason}")
 
@@ -103,7 +109,7 @@ class Search:
         observed, kept = None, []
         for name, remedy in REMEDIES.items():
             self._progress(f"trying {name}")
-            observed = observed or observe(recipe.module, chunks)
+            observed = observed or observe(recipe.module, chunks, self.deadline)
             module, cloner = clone_module(recipe.module)
             statistics = {cloner.values[value]: each for value, each in observed.items()}
             if not remedy(module, recipe.activation_type or "", statistics):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from prelite.common.calls import Call, Outcome, Refusal, Tensors
+from prelite.common.deadline import deadline
 from prelite.formats.tflite.reader import read_ports
 from prelite_passes.ir import Array, Value
 from prelite_passes.ir.tfl.signatures import EntryPoint, entry_points
@@ -21,8 +22,13 @@ def entry_point(entries: Mapping[str, EntryPoint], signature: str) -> EntryPoint
     return entries[signature]
 
 
-def play(content: bytes, invoke: Invoke, calls: Iterable[Call]) -> Iterator[Outcome]:
-    """Each call's outcome. The caller gives and gets floats where the file has them quantized."""
+def play(
+    content: bytes, invoke: Invoke, calls: Iterable[Call], seconds: float | None = None
+) -> Iterator[Outcome]:
+    """Each call's outcome. The caller gives and gets floats where the file has them quantized.
+
+    If a call takes more than `seconds`, the worker ends.
+    """
     entries = entry_points(read_ports(content))
     last: Outcome = {}
     for call in calls:
@@ -34,7 +40,8 @@ def play(content: bytes, invoke: Invoke, calls: Iterable[Call]) -> Iterator[Outc
             entry = entry_point(entries, call.signature)
             takes, gives = entry.inputs, entry.outputs
             stored = {name: _quantized(array, takes.get(name)) for name, array in inputs.items()}
-            outputs = invoke(call.signature, stored)
+            with deadline(seconds):
+                outputs = invoke(call.signature, stored)
             last = {name: _dequantized(array, gives[name]) for name, array in outputs.items()}
         except (RuntimeError, ValueError) as error:
             last = refusal(error)

@@ -24,11 +24,14 @@ class Statistics:
     """A random sample of the elements, from each call."""
 
 
-def observe(content: bytes, calls: Sequence[Call], names: Sequence[str]) -> dict[str, Statistics]:
+def observe(
+    content: bytes, calls: Sequence[Call], names: Sequence[str], seconds: float | None
+) -> dict[str, Statistics]:
     """The statistics of the float inputs, and of the float outputs in `names`."""
     found: dict[str, Statistics] = {}
     random = np.random.default_rng(0)
-    for call, outcome in zip(calls, play(content, interpreter.start(content), calls), strict=True):
+    outcomes = play(content, interpreter.start(content), calls, seconds)
+    for call, outcome in zip(calls, outcomes, strict=True):
         outputs = {} if isinstance(outcome, Refusal) else {name: outcome[name] for name in names}
         for name, array in (call.inputs | outputs).items():
             if array.dtype != np.float32 or not array.size or not array.ndim:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import cycle, islice
 
 from prelite.common.calls import Call, Refusal
+from prelite.common.deadline import deadline
 from prelite.runtimes.jobs import start
 from prelite.runtimes.session import play
 from prelite_passes.errors import PreliteError
@@ -14,11 +15,12 @@ _LEAST_ROUNDS = 5
 
 
 def best_times(
-    runtime: str, contents: Sequence[bytes], calls: Sequence[Call]
+    runtime: str, contents: Sequence[bytes], calls: Sequence[Call], seconds: float
 ) -> list[float | None]:
     """For each file, the least seconds that the calls took; None if the runtime refuses it.
 
-    The files take turns, so that a change in the machine's load hits them alike.
+    The files take turns, so that a change in the machine's load hits them alike. If a call
+    takes more than `seconds`, the worker ends.
     """
     players = {}
     for position, content in enumerate(contents):
@@ -26,8 +28,9 @@ def best_times(
             player = play(content, start(runtime, content), cycle(calls))
         except (RuntimeError, ValueError, PreliteError):
             continue
-        if not any(isinstance(each, Refusal) for each in islice(player, len(calls))):
-            players[position] = player
+        with deadline(seconds * len(calls)):
+            if not any(isinstance(each, Refusal) for each in islice(player, len(calls))):
+                players[position] = player
     times: dict[int, list[float]] = {position: [] for position in players}
     end = time.perf_counter() + _SECONDS_EACH * len(players)
     while any(len(each) < _LEAST_ROUNDS or time.perf_counter() < end for each in times.values()):

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 _LEAST_WEIGHTS = 16
 """Smaller constants are thresholds, sizes and mask values more often than weights."""
+_SUMS = ("Sum", "Mean", "AvgPool", "AvgPool3D")
 
 
 def keep_needed(graph: Any, roots: Iterable[str]) -> None:
@@ -72,6 +73,10 @@ def place_on_cpu(graph: Any) -> None:
                     target.name = chosen[target.name]
 
 
+def has_loop(graph: Any) -> bool:
+    return any(node.op in ("While", "StatelessWhile", "LoopCond") for node in _all_nodes(graph))
+
+
 def reseed(graph: Any) -> bool:
     """Give every random op a new seed on each load. Returns whether there is one."""
     random = [node for node in _all_nodes(graph) if _is_random(node)]
@@ -81,12 +86,46 @@ def reseed(graph: Any) -> bool:
 
 
 def perturb_constants(graph: Any, share: float, random: np.random.Generator) -> None:
-    for node in _all_nodes(graph):
+    """Constants that are tested for equality stay, as a mask's values must."""
+    tested = {
+        name.partition(":")[0]
+        for node in _all_nodes(graph)
+        for name in (node.input if node.op in ("Equal", "NotEqual") else ())
+    }
+    for node in (each for each in _all_nodes(graph) if each.name not in tested):
         if node.op == "Const" and node.attr["dtype"].type == tf.float32.as_datatype_enum:
             tensor = node.attr["value"].tensor
             if len(tensor.tensor_content) >= 4 * _LEAST_WEIGHTS:
                 weights = np.frombuffer(tensor.tensor_content, np.float32)
                 tensor.tensor_content = perturbed(weights, share, random).tobytes()
+
+
+def perturb_sums(graph: Any, share: float, random: np.random.Generator) -> None:
+    """Change each sum of n floats by √n times `share`, as another order of adding them might."""
+    frequency = random.uniform(1e3, 1e4)
+
+    def prelite_perturbed_sum(terms: Any, sums: Any) -> Any:
+        count = tf.cast(tf.size(terms) // tf.maximum(1, tf.size(sums)), tf.float32)
+        moved = sums + sums * share * tf.sqrt(count) * tf.sign(tf.sin(sums * frequency))
+        return tf.where((sums != tf.round(sums)) & tf.math.is_finite(moved), moved, sums)
+
+    specs = [tf.TensorSpec(None)] * 2
+    traced = tf.function(prelite_perturbed_sum, autograph=False).get_concrete_function(*specs)
+    name, [result] = traced.function_def.signature.name, traced.function_def.signature.output_arg
+    in_functions = ":output:0", f":{result.name}:0"  # A function names a result by its port.
+    bodies = ((function.node_def, in_functions) for function in graph.library.function)
+    for nodes, ports in ((graph.node, ("", "")), *bodies):
+        for node in list(nodes):
+            if node.op in _SUMS and node.attr["T"].type == tf.float32.as_datatype_enum:
+                nodes.append(node)
+                nodes[-1].name = exact = f"{node.name}/prelite_exact"
+                operands = [node.input[0], exact + ports[0]]
+                call = nodes.add(name=f"{node.name}/prelite_perturbed", op=name, input=operands)
+                node.CopyFrom(
+                    type(node)(name=node.name, op="Identity", input=[call.name + ports[1]])
+                )
+                node.attr["T"].type = tf.float32.as_datatype_enum
+    graph.library.function.append(traced.function_def)
 
 
 def perturbed(values: Any, share: float, random: np.random.Generator) -> Any:

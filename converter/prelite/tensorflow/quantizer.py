@@ -7,6 +7,7 @@ from ai_edge_litert import schema_py_generated as schema
 from tensorflow.lite.python.optimize import calibrator
 
 from prelite.common.calls import Call
+from prelite.common.deadline import deadline
 
 
 class _Calibration:
@@ -25,7 +26,7 @@ def begin(content: bytes) -> None:
     _running[:] = [_Calibration(content)]
 
 
-def feed(calls: Sequence[Call]) -> None:
+def feed(calls: Sequence[Call], seconds: float | None) -> None:
     """The state in the file's variables carries over from the calls before."""
     (run,) = _running
     for call in calls:
@@ -39,7 +40,8 @@ def feed(calls: Sequence[Call]) -> None:
         if run.shapes.get(call.signature) != (shapes := [list(each.shape) for each in inputs]):
             run.native.Prepare(shapes, call.signature)
             run.shapes[call.signature] = shapes
-        run.native.FeedTensor(inputs, call.signature)
+        with deadline(seconds):
+            run.native.FeedTensor(inputs, call.signature)
 
 
 def end() -> dict[tuple[int, int], tuple[float, float]]:

@@ -12,6 +12,7 @@ from tensorflow.python.saved_model import loader_impl
 
 from prelite.common.calls import Call, Outcome, Refusal, SavedGraph
 from prelite.tensorflow import graph_edits
+from prelite.tensorflow.float64 import widen
 from prelite.tensorflow.folders import in_empty_folder, readable
 from prelite_passes.errors import PreliteError
 
@@ -83,6 +84,10 @@ class _Model:
             graph_edits.reseed(meta_graph.graph_def)
         if graph.perturbation:
             graph_edits.perturb_constants(meta_graph.graph_def, graph.perturbation, random)
+            graph_edits.perturb_sums(meta_graph.graph_def, graph.perturbation, random)
+        if graph.is_float64:
+            widen(meta_graph.graph_def)
+        self._has_loop = graph_edits.has_loop(meta_graph.graph_def)
         graph_edits.place_on_cpu(meta_graph.graph_def)
         self.session = _session(meta_graph.graph_def)
         folder = str(readable(graph.folder))
@@ -103,7 +108,7 @@ class _Model:
         results = self.session.run(
             {**{key: output.name for key, output in signature.outputs.items()}, **also},
             {signature.inputs[key].name: value for key, value in inputs.items()},
-            tf.compat.v1.RunOptions(timeout_in_ms=int(1e3 * seconds) if self.flags else 0),
+            tf.compat.v1.RunOptions(timeout_in_ms=int(1e3 * seconds) if self._has_loop else 0),
         )
         self._slowest[name] = max(slowest or 0, time.perf_counter() - start)
         return {key: _array(value) for key, value in results.items()}
@@ -175,7 +180,7 @@ def _array(value: Any) -> Any:
 def _refusal(error: Exception) -> Refusal:
     text = str(error)
     if isinstance(error, tf.errors.DeadlineExceededError):
-        return Refusal("a loop does not end", lacks_kernel=False)
+        return Refusal("a loop does not end", lacks_kernel=False, is_timeout=True)
     if match := _LACKS_KERNEL.search(text):
         needs_onednn = "HWC" in match[0] or "grouped" in match[0]
         return Refusal(match[0].strip(), lacks_kernel=True, needs_onednn=needs_onednn)

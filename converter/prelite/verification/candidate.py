@@ -5,8 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from prelite.common.calls import Call, Outcome
+from prelite.formats.tflite.reader import read_tflite
 from prelite.runtimes import litert
+from prelite.verification.dataflow import loops_among
+from prelite.verification.deadlines import endless_loop, first_deadline
 from prelite.verification.streams import Chunker, Runner
+from prelite.workers.process import WorkerTimeoutError
+from prelite_passes.ir.tfl.opcodes import all_operators
 
 
 @dataclass(frozen=True)
@@ -19,13 +24,22 @@ class Candidate:
     """The quantization mode, which is None for a float file."""
     chunker: Chunker | None = None
     """For a streaming file, this splits each call into chunks."""
+    seconds: float | None = None
+    """How long one call may take. By default that depends on the file's size."""
 
     @property
     def is_stream(self) -> bool:
         return bool(self.chunker and self.chunker.streams)
 
     def run(self, calls: Sequence[Call]) -> list[Outcome]:
-        return self.run_with(partial(litert.jobs.run, self.runtime, self.content), calls)
+        """Run the calls from a fresh state. Raises `WorkerTimeoutError` if one does not end."""
+        seconds = self.seconds or first_deadline(self.content, may_not_end=False)
+        runner = partial(litert.jobs.run, self.runtime, self.content, seconds=seconds)
+        try:
+            return self.run_with(runner, calls)
+        except WorkerTimeoutError:
+            loops = loops_among(all_operators(read_tflite(self.content)))
+            raise WorkerTimeoutError(f"in the file, {endless_loop(loops, seconds)}") from None
 
     def run_with(self, runner: Runner, calls: Sequence[Call]) -> list[Outcome]:
         """Run the calls with `runner` in place of the file, split into chunks as for the file."""

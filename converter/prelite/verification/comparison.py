@@ -1,6 +1,7 @@
 """This module compares one output of the file with that of the source, in one call."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, Context
 
@@ -9,7 +10,7 @@ import numpy as np
 from prelite.verification.variation import Array, real
 
 _PI_MARGIN = 1e-3
-"""A value this close to π or -π may be an angle, whose sign is then ignored."""
+"""The sign of an angle that is this close to π or -π is ignored."""
 
 
 @dataclass(frozen=True)
@@ -38,18 +39,27 @@ def is_inexact(values: Array) -> bool:
     return values.dtype.kind in "fc"
 
 
-def structural_mismatch(output: str, expected: Array, actual: Array | None) -> Comparison | None:
+def differing_axes(first: Array, second: Array) -> set[int]:
+    """Return the axes on which the sizes differ. If the ranks differ, those are all of them."""
+    if first.ndim != second.ndim:
+        return set(range(max(first.ndim, second.ndim)))
+    return {axis for axis in range(first.ndim) if first.shape[axis] != second.shape[axis]}
+
+
+def structural_mismatch(
+    output: str, expected: Array, actual: Array | None, free_axes: Collection[int] = ()
+) -> Comparison | None:
     """Return a failed comparison if the output is missing or has another shape or type."""
     if actual is None:
         return incomparable(output, "is missing")
-    if actual.shape != expected.shape:
+    if actual.ndim != expected.ndim or differing_axes(expected, actual).difference(free_axes):
         return incomparable(output, f"has shape {list(actual.shape)}, not {list(expected.shape)}")
     if actual.dtype != expected.dtype and not {actual.dtype.kind, expected.dtype.kind} <= {*"OS"}:
         return incomparable(output, f"has type {actual.dtype}, not {expected.dtype}")
     return None
 
 
-def errors(expected: Array, actual: Array) -> Array:
+def errors(expected: Array, actual: Array, *, is_angle: bool = False) -> Array:
     """Return the absolute error of each element.
 
     The error is infinite where integers, booleans or strings differ, and where the two sides
@@ -63,7 +73,7 @@ def errors(expected: Array, actual: Array) -> Array:
     want, got = real(expected), real(actual)
     with np.errstate(over="ignore"):
         found = np.abs(got - want)
-    if math.pi - _PI_MARGIN < np.abs(want).max(initial=0) < math.pi + _PI_MARGIN:
+    if is_angle and math.pi - _PI_MARGIN < np.abs(want).max(initial=0) < math.pi + _PI_MARGIN:
         # π and -π are the same angle, and only the sign of a zero decides which one results.
         near_pi = np.abs(want) > math.pi - _PI_MARGIN
         found = np.where(near_pi, np.abs(np.abs(got) - np.abs(want)), found)

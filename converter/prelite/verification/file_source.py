@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from prelite.common.calls import Call, Outcome, Refusal
 from prelite.formats.tflite.writer import write_tflite
 from prelite.runtimes import litert
+from prelite.verification.deadlines import endless_loop, first_deadline
 from prelite.verification.reference import Source, SourceProperties
 from prelite.verification.result import CannotVerifyError
 from prelite.workers.process import WorkerTimeoutError
@@ -15,9 +16,6 @@ from prelite_passes.ir.tfl import opcodes
 from prelite_passes.ir.tfl.signatures import entry_points
 from prelite_passes.ops.tfl import RANDOM
 from prelite_passes.tflite.ports import computed_values, expose
-
-_SECONDS, _SECONDS_PER_BYTE = 10, 2e-6
-"""How long one call of a file with a loop may take. Large models need longer for each step."""
 
 
 @dataclass(frozen=True)
@@ -60,14 +58,15 @@ class FileSource:
 
     @property
     def may_not_end(self) -> bool:
-        return any(node.op == opcodes.WHILE for node in opcodes.all_operators(self.module))
+        return bool(self.properties.dataflow.loops)
 
     def _run(self, calls: Sequence[Call]) -> list[Outcome]:
-        seconds = _SECONDS + _SECONDS_PER_BYTE * len(self.content) if self.may_not_end else None
+        seconds = first_deadline(self.content, may_not_end=self.may_not_end)
         try:
             return litert.jobs.run(self.runtime, self.content, calls, seconds)
         except WorkerTimeoutError:
-            message = f"cannot verify: a loop of the source does not end within {seconds:.0f} s"
+            cause = endless_loop(self.properties.dataflow.loops, seconds)
+            message = f"cannot verify: in the source, {cause}"
             raise CannotVerifyError(message, hint="give --inputs on which it ends") from None
 
     def output(self, signature: str, name: str) -> Value:
@@ -91,6 +90,9 @@ class FileSource:
 
     def is_random(self) -> bool:
         return any(node.op in RANDOM for node in opcodes.all_operators(self.module))
+
+    def in_float64(self) -> None:
+        """LiteRT has hardly any kernels for it."""
 
     def variant(self, seed: int, perturbation: float = 0) -> "FileSource":
         """The weights stay as they are, and LiteRT seeds an op that has no seed by itself."""

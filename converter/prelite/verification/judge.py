@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -11,6 +12,7 @@ from prelite.verification import quantized
 from prelite.verification.comparison import (
     Comparison,
     compare,
+    differing_axes,
     errors,
     incomparable,
     is_inexact,
@@ -19,13 +21,22 @@ from prelite.verification.comparison import (
     tolerance_limit,
 )
 from prelite.verification.plan import is_informative
-from prelite.verification.variation import Array, Variation
+from prelite.verification.variation import Array, Variation, real
 
 _MAX_OUTLIER_FRACTION = 0.02
 """The fraction of rounding-sensitive elements that may exceed their limit.
 
 A few replays can miss an element's sensitivity by chance.
 """
+_SOURCE_ERROR_FACTOR = 2
+"""A file may be this many times as far from a float64 run as the source is.
+
+Two roundings of the same quality differ by that much by chance.
+"""
+_TYPICAL_ERROR_FACTOR = 3
+"""The source's error in a channel counts as at least this many times the output's median error."""
+_LEAST_JUMP = 0.01
+"""Rounding alone does not change a value by this fraction of the output's largest one."""
 _UNLIMITED = np.array(np.inf)
 
 
@@ -39,6 +50,8 @@ class Limits:
     """The file's quantization mode, which is None for a float file."""
     precision: float = 0
     """The source's machine epsilon if it computes in 16 bits, and otherwise 0."""
+    is_angle: bool = False
+    """Whether the output is computed from an angle, so that π and -π are the same."""
 
 
 @dataclass(eq=False)
@@ -55,6 +68,8 @@ class Sample:
     is_random: bool = False
     rounding_allowance: Array = field(default_factory=lambda: np.zeros(()))
     """The additional error that each element may have, as the source is sensitive to rounding."""
+    free_axes: set[int] = field(default_factory=set)
+    """The axes whose size the source itself changes from run to run."""
 
 
 class Judge:
@@ -64,7 +79,7 @@ class Judge:
         self.output = output
         self.samples = samples
         self._limits = limits
-        self._base_limits: dict[Sample, Array] = {}
+        self._variation_of_series: dict[int, Variation] = {}
         self._variations: list[tuple[Variation, list[Sample]]] = []
         self.summary = ""
         self.low_snr_channels = 0
@@ -95,17 +110,19 @@ class Judge:
             ]
             return bool(stable) and is_informative(stable)
         return any(
-            variation.is_informative(
-                [self._base_limits[each] + each.rounding_allowance for each in samples]
-            )
+            variation.is_informative(partial(self._default_limit_at, samples))
             for variation, samples in self._variations
         )
 
     def mark_random_calls(self, outcomes: Sequence[Tensors | None]) -> None:
         """Exclude the calls on which the source gave another result with new random seeds."""
+        axes: set[int] = set()
         for sample in self.samples:
             if (replayed := outcomes[sample.number]) is not None:
                 sample.is_random |= self._differs(sample, replayed[self.output])
+                axes |= differing_axes(sample.expected, replayed[self.output])
+        for sample in (each for each in self.samples if each.is_random):
+            sample.free_axes |= axes
         self._compute_limits()
         self.comparisons = self._compare()
 
@@ -117,22 +134,55 @@ class Judge:
                 continue
             if replayed[self.output].shape != sample.expected.shape:
                 sample.rounding_allowance = _UNLIMITED
+                sample.free_axes |= differing_axes(sample.expected, replayed[self.output])
             else:
-                explained = factor * errors(sample.expected, replayed[self.output])
+                explained = factor * self._errors_of(sample.expected, replayed[self.output])
                 sample.rounding_allowance = np.maximum(sample.rounding_allowance, explained)
+        self.comparisons = self._compare()
+
+    def reordered_calls(self) -> set[int]:
+        """Return the calls on which a perturbed replay made the output jump, as a tie does."""
+        return {
+            each.number
+            for each in self.samples
+            if each.rounding_allowance.max(initial=0) > _LEAST_JUMP * magnitude(each.expected)
+        }
+
+    def failing_calls(self) -> set[int]:
+        pairs = zip(self.samples, self.comparisons, strict=True)
+        return {sample.number for sample, comparison in pairs if comparison.problem}
+
+    def allow_for_source_error(self, outcomes: Sequence[Tensors | None]) -> None:
+        """Accept the elements in which the file is as close to a float64 run as the source is."""
+        for sample in self._comparable():
+            exact = (outcomes[sample.number] or {}).get(self.output)
+            if exact is None or exact.shape != sample.expected.shape or sample.actual is None:
+                continue
+            if self._limits.tolerance and not sample.is_extreme:
+                continue
+            limit = self._base_limit(sample)
+            if is_inexact(exact) and exact.size:
+                own = real(self._errors_of(exact, sample.expected))
+                by_channel = self._variation_of_series[sample.series].channel_maxima(own)
+                typical = _TYPICAL_ERROR_FACTOR * np.median(own)
+                limit = limit + _SOURCE_ERROR_FACTOR * np.maximum(by_channel, typical)
+            is_as_close = self._errors_of(exact, sample.actual) <= limit
+            excused = np.where(is_as_close & self._exceeds_limit(sample), self._errors(sample), 0)
+            sample.rounding_allowance = np.maximum(sample.rounding_allowance, excused)
         self.comparisons = self._compare()
 
     def leave_out(self, numbers: Collection[int]) -> None:
         """Exclude the values of these calls from the comparison."""
         for sample in (each for each in self.samples if each.number in numbers):
             sample.rounding_allowance = _UNLIMITED
+            sample.free_axes |= self._axes_that_vary()
         self.comparisons = self._compare()
 
     def passing_tolerance(self) -> float | None:
         """Return the smallest `--tolerance` with which this output would pass, if there is one."""
-        samples = [each for each in self.samples if not each.is_random]
-        if any(structural_mismatch(self.output, each.expected, each.actual) for each in samples):
+        if any(map(self._structural_mismatch, self.samples)):
             return None
+        samples = self._comparable()
         if samples and not is_inexact(samples[0].expected):
             fraction = self._differing_fraction(samples)
             return fraction if self._limits.mode or not fraction else None
@@ -147,17 +197,32 @@ class Judge:
         self._variations = []
         if not is_inexact(self.samples[0].expected):
             return
-        for _, group in groupby(sorted(self.samples, key=_series), _series):
+        for series, group in groupby(sorted(self.samples, key=_series), _series):
             samples = list(group)
             usual = [each for each in samples if not each.is_extreme and not each.is_random]
             variation = Variation([s.expected for s in usual or samples], self._limits.precision)
             self._variations += [(variation, usual)] if usual else []
-            self._base_limits |= {each: variation.limits(each.expected) for each in samples}
+            self._variation_of_series[series] = variation
+
+    def _base_limit(self, sample: Sample) -> Array:
+        """These are computed each time, as they would take as much memory as the results."""
+        variation = self._variation_of_series.get(sample.series)
+        return variation.limits(sample.expected) if variation else np.zeros(())
+
+    def _default_limit_at(self, samples: Sequence[Sample], position: int) -> Array:
+        return self._base_limit(samples[position]) + samples[position].rounding_allowance
+
+    def _axes_that_vary(self) -> set[int]:
+        first = self.samples[0].expected
+        return {axis for each in self.samples for axis in differing_axes(first, each.expected)}
+
+    def _structural_mismatch(self, sample: Sample) -> Comparison | None:
+        return structural_mismatch(self.output, sample.expected, sample.actual, sample.free_axes)
 
     def _differs(self, sample: Sample, other: Array) -> bool:
         if other.shape != sample.expected.shape:
             return True
-        return bool((errors(sample.expected, other) > self._base_limits.get(sample, 0)).any())
+        return bool((self._errors_of(sample.expected, other) > self._base_limit(sample)).any())
 
     def _comparable(self) -> list[Sample]:
         samples = (each for each in self.samples if not each.is_random)
@@ -169,16 +234,23 @@ class Judge:
 
     def _errors(self, sample: Sample) -> Array:
         assert sample.actual is not None
-        return errors(sample.expected, sample.actual)
+        return self._errors_of(sample.expected, sample.actual)
+
+    def _errors_of(self, expected: Array, other: Array) -> Array:
+        return errors(expected, other, is_angle=self._limits.is_angle)
 
     def _limit(self, sample: Sample) -> Array:
         if not is_inexact(sample.expected):
             return sample.rounding_allowance
         tolerance = self._limits.tolerance
         base = (
-            tolerance_limit(sample.expected, tolerance) if tolerance else self._base_limits[sample]
+            tolerance_limit(sample.expected, tolerance) if tolerance else self._base_limit(sample)
         )
-        return np.asarray(base + sample.rounding_allowance)
+        return (
+            np.asarray(base + sample.rounding_allowance)
+            if sample.rounding_allowance.any()
+            else base
+        )
 
     def _exceeds_limit(self, sample: Sample) -> Array:
         return np.asarray(self._errors(sample) > self._limit(sample))
@@ -203,18 +275,14 @@ class Judge:
         ]
 
     def _compare_call(self, sample: Sample) -> Comparison:
-        mismatch = structural_mismatch(self.output, sample.expected, sample.actual)
-        may_differ_in_shape = sample.is_random or sample.rounding_allowance is _UNLIMITED
-        has_other_shape = sample.actual is not None and sample.actual.shape != sample.expected.shape
-        if mismatch and not (may_differ_in_shape and has_other_shape):
+        if mismatch := self._structural_mismatch(sample):
             return mismatch
-        if mismatch or sample.is_random:
+        assert sample.actual is not None
+        if sample.is_random or sample.actual.shape != sample.expected.shape:
             return Comparison(self.output, 0, 0.0, 0.0, 0.0, None)
         found, limit = self._errors(sample), self._limit(sample)
         if sample.rounding_allowance.ndim and (outliers := found > limit).any():
-            sensitive = np.count_nonzero(
-                sample.rounding_allowance > self._base_limits.get(sample, 0)
-            )
+            sensitive = np.count_nonzero(sample.rounding_allowance > self._base_limit(sample))
             if outliers.sum() <= _MAX_OUTLIER_FRACTION * sensitive:
                 limit = np.where(outliers, limit.max(), limit)
         return compare(self.output, sample.expected, found, limit)

@@ -4,7 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from prelite.common.calls import Call, Outcome, SavedGraph
+from prelite.common.calls import Call, Outcome, Refusal, SavedGraph
+from prelite.verification.dataflow import Dataflow
+from prelite.verification.deadlines import endless_loop
 from prelite.verification.streams import without_delayed_steps
 from prelite.workers import tensorflow as workers
 from prelite_passes.ir import Module
@@ -32,11 +34,7 @@ class SourceProperties:
     """
     precision: float = 0
     """The machine epsilon if the model computes in 16 bits, and otherwise 0."""
-    has_angles: bool = False
-    """Whether the graph computes an angle.
-
-    The angle of a zero depends on the zero's sign, which differs between FFT implementations.
-    """
+    dataflow: Dataflow = field(default_factory=Dataflow)
     is_slow: bool = False
     """Whether calls take long enough to justify running the source in a process of its own."""
 
@@ -66,13 +64,19 @@ class Source:
         outcomes: list[Outcome] = _JOBS[self.worker].run(self.graph, calls, fresh, also)
         pairs = zip(calls, outcomes, strict=True)
         return [
-            without_delayed_steps(each, self.streams.get(call.signature)) for call, each in pairs
+            without_delayed_steps(self._with_loop_named(each), self.streams.get(call.signature))
+            for call, each in pairs
         ]
+
+    def _with_loop_named(self, outcome: Outcome) -> Outcome:
+        if isinstance(outcome, Refusal) and outcome.is_timeout:
+            return replace(outcome, reason=endless_loop(self.properties.dataflow.loops))
+        return outcome
 
     @property
     def may_not_end(self) -> bool:
         """Whether a call may run for ever, in a loop or in a branch that holds one."""
-        return bool(self.graph.watched)
+        return bool(self.graph.watched or self.properties.dataflow.loops)
 
     def unreached(self) -> set[str]:
         """Return the branches that have not run since the last fresh run began."""
@@ -82,6 +86,14 @@ class Source:
 
     def is_random(self) -> bool:
         return workers.reference.is_random(self.graph)
+
+    def in_float64(self) -> "Source | None":
+        """Return this source with the ops outside its loops and branches computed in float64."""
+        if self.inlined is None:
+            return None
+        source, _ = self.inlined()
+        graph = replace(source.graph, is_float64=True)
+        return replace(source, graph=graph, worker=self.worker, streams=self.streams)
 
     def variant(self, seed: int, perturbation: float = 0) -> "Source":
         """Return this source with new random seeds, and with its weights perturbed."""

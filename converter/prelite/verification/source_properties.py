@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from prelite.verification.dataflow import dataflow_of
 from prelite.verification.reference import SourceProperties
 from prelite_passes.analysis.flow import inference_functions, invocations, live_nodes
 from prelite_passes.analysis.interfaces import is_composite, is_guarded, is_padded_nms
@@ -33,10 +34,13 @@ def properties_of(module: Module, aliases: Mapping[str, str]) -> SourcePropertie
     branches = dict(pair for f, n in nodes if not is_guarded(f) for pair in _branches(module, n))
     dtypes = {value.type.dtype for _, node in nodes for value in node.outputs}
     precision = max(unit * (dtype in dtypes) for dtype, unit in _UNITS_OF_ROUNDING.items())
-    has_angles = any(node.op in ("Angle", "Atan2") for _, node in nodes)
+    served = {
+        name: module.signatures[aliases.get(name, name)] for name in (*module.signatures, *aliases)
+    }
+    dataflow = dataflow_of(module, served, (node for _, node in nodes))
     is_slow = sum("Conv" in node.op for _, node in nodes) >= _MANY_CONVOLUTIONS
     return SourceProperties(
-        branches, frozenset(input_independent), stubs, precision, has_angles, is_slow
+        branches, frozenset(input_independent), stubs, precision, dataflow, is_slow
     )
 
 
@@ -52,8 +56,8 @@ def properties_of_file(module: Module) -> SourceProperties:
     nodes = list(opcodes.all_operators(module))
     dtypes = {value.type.dtype for node in nodes for value in node.outputs}
     precision = max(unit * (dtype in dtypes) for dtype, unit in _UNITS_OF_ROUNDING.items())
-    has_angles = any(tensorflow_op(node) == "Atan2" for node in nodes)
-    return SourceProperties({}, frozenset(input_independent), {}, precision, has_angles)
+    dataflow = dataflow_of(module, entry_points(module), nodes)
+    return SourceProperties({}, frozenset(input_independent), {}, precision, dataflow)
 
 
 def stub_called(module: Module, node: Node) -> Function | None:

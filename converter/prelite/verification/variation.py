@@ -5,8 +5,7 @@ largest deviation among its elements.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from functools import reduce
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,10 +30,14 @@ _SIGNIFICANCE_FACTOR = 10
 """A deviation is significant if it is more than this many times its error limit."""
 _MIN_SIGNIFICANT_VALUES = 4
 """An output that only jumps between two levels needs this many significant deviations."""
+_VALUES_SORTED_AT_ONCE = 1 << 20
 
 
 class Variation:
-    """Describes how one output varies over a series of calls."""
+    """Describes how one output varies over a series of calls.
+
+    It keeps figures for each channel, and computes those for each element one call at a time.
+    """
 
     def __init__(self, values: Sequence[Array], precision: float = 0) -> None:
         """`precision` is the source's machine epsilon, which counts if it exceeds the output's."""
@@ -42,16 +45,15 @@ class Variation:
         self._unit = max(precision, unit_of_rounding(dtype))
         self._values = [real(each) for each in values]
         self._centers = _centers(self._values)
-        self.deviations = [self._deviation(each) for each in self._values]
         self._axes = _static_axes(self._values)
-        self._variation = self._maxima_by_axis(self.deviations)
+        self._variation = self._maxima_by_axis(map(self._deviation, self._values))
 
     def limits(self, value: Array) -> Array:
         """Return the error that each element of this result may have."""
         value = real(value)
         size = np.abs(value)
         variation = self._by_channel(self._deviation(value), self._variation)
-        magnitude = self._by_channel(size, {})
+        magnitude = self.channel_maxima(size)
         coarseness = self._unit / float(np.finfo(np.float32).eps)
         rounding = np.maximum(
             _ROUNDING_ULPS * self._unit * magnitude,
@@ -65,24 +67,33 @@ class Variation:
         limits = np.minimum(limits + noise * coarseness, cap)
         return np.broadcast_to(limits, value.shape)
 
-    def count_significant_deviations(self, limits: Sequence[Array]) -> int:
-        """Count the values whose deviation is far larger than their limit."""
-        pairs = zip(self.deviations, limits, strict=True)
-        return sum(
-            int(np.count_nonzero(each > _SIGNIFICANCE_FACTOR * limit)) for each, limit in pairs
-        )
+    def channel_maxima(self, array: Array) -> Array:
+        """Give each element of one call's array the maximum of its channel."""
+        return self._by_channel(array, {})
 
-    def is_informative(self, limits: Sequence[Array] | None = None) -> bool:
+    def count_significant_deviations(self, limit: Callable[[int], Array], enough: int) -> int:
+        """Count the values whose deviation is far larger than their limit, until there are enough.
+
+        `limit` gives the limits of a call, by its position in the series.
+        """
+        count = 0
+        for position, value in enumerate(self._values):
+            significant = self._deviation(value) > _SIGNIFICANCE_FACTOR * limit(position)
+            if (count := count + int(np.count_nonzero(significant))) >= enough:
+                break
+        return count
+
+    def is_informative(self, limit: Callable[[int], Array] | None = None) -> bool:
         """Return False if the output is constant, empty or saturated, which would hide a fault."""
-        limits = limits or [self.limits(each) for each in self._values]
-        count = self.count_significant_deviations(limits)
+        limit = limit or (lambda position: self.limits(self._values[position]))
+        count = self.count_significant_deviations(limit, _MIN_SIGNIFICANT_VALUES)
         if count >= _MIN_SIGNIFICANT_VALUES:
             return True
         # Fewer deviations are enough if some value lies well inside the range, not at its ends.
         low, high = _range(self._values) if count else (0, 0)
         return count > 0 and any(
-            (np.minimum(each - low, high - each) > _SIGNIFICANCE_FACTOR * limit).any()
-            for each, limit in zip(self._values, limits, strict=True)
+            (np.minimum(each - low, high - each) > _SIGNIFICANCE_FACTOR * limit(position)).any()
+            for position, each in enumerate(self._values)
         )
 
     def _deviation(self, value: Array) -> Array:
@@ -92,13 +103,14 @@ class Variation:
         with np.errstate(over="ignore"):
             return np.asarray(np.abs(value - center))
 
-    def _maxima_by_axis(self, arrays: Sequence[Array]) -> dict[int | None, Array]:
+    def _maxima_by_axis(self, arrays: Iterable[Array]) -> dict[int | None, Array]:
         """Return the maximum at each index of each static axis. The key None has that of all."""
-        maxima: dict[int | None, Array] = {
-            axis: reduce(np.maximum, (_along(each, axis, np.max) for each in arrays))
-            for axis in self._axes
-        }
-        return maxima | {None: np.array(max(each.max(initial=0) for each in arrays))}
+        maxima: dict[int | None, Array] = {}
+        for array in arrays:
+            for axis in (*self._axes, None):
+                own = array.max(initial=0) if axis is None else _along(array, axis, np.max)
+                maxima[axis] = np.maximum(maxima.get(axis, 0), own)
+        return maxima
 
     def _by_channel(self, array: Array, others: dict[int | None, Array]) -> Array:
         """Give each element the maximum of its channel, in `array` and in `others`.
@@ -129,12 +141,10 @@ def real(values: Array) -> Array:
 
 def discrete_output_varies(values: Sequence[Array]) -> bool:
     """Return whether an output of integers, booleans or strings varies enough to be informative."""
-    codes = np.unique(np.concatenate([each.ravel() for each in values]), return_inverse=True)[1]
-    ends = np.cumsum([each.size for each in values])[:-1]
-    parts = zip(np.split(codes.astype(np.float32), ends), values, strict=True)
-    variation = Variation([part.reshape(each.shape) for part, each in parts])
-    changes = variation.count_significant_deviations([np.zeros(())] * len(values))
-    return changes >= min(_MIN_SIGNIFICANT_VALUES, max(1, len(values) // 2))
+    levels = np.unique(np.concatenate([np.unique(each) for each in values]))
+    variation = Variation([np.searchsorted(levels, each).astype(np.float32) for each in values])
+    enough = min(_MIN_SIGNIFICANT_VALUES, max(1, len(values) // 2))
+    return variation.count_significant_deviations(lambda _: np.zeros(()), enough) >= enough
 
 
 def _along(array: Array, axis: int, reduction: Callable[..., Any]) -> Array:
@@ -154,11 +164,17 @@ def _centers(values: Sequence[Array]) -> dict[tuple[int, ...], Array]:
     by_shape = defaultdict(list)
     for each in values:
         by_shape[each.shape].append(each)
-    return {
-        shape: np.sort(group, axis=0)[len(group) // 2]
-        for shape, group in by_shape.items()
-        if len(group) > 1
-    }
+    return {shape: _median(group) for shape, group in by_shape.items() if len(group) > 1}
+
+
+def _median(group: Sequence[Array]) -> Array:
+    """Return the upper median of each element. It sorts a slice at a time, to save memory."""
+    rows, step = [each.ravel() for each in group], max(1, _VALUES_SORTED_AT_ONCE // len(group))
+    median = np.empty_like(rows[0])
+    for start in range(0, len(median), step):
+        part = slice(start, start + step)
+        median[part] = np.sort([row[part] for row in rows], axis=0)[len(group) // 2]
+    return median.reshape(group[0].shape)
 
 
 def _center_of_rows(values: Sequence[Array], like: Array) -> Array:

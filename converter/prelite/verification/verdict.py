@@ -1,7 +1,8 @@
 """This module turns the results of both sides into a status with notes, or an error."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
 from typing import Literal
 
 import numpy as np
@@ -10,6 +11,7 @@ from prelite.common.calls import Call, Outcome, Refusal, Tensors
 from prelite.verification import replays
 from prelite.verification.candidate import Candidate
 from prelite.verification.comparison import Comparison, is_inexact, rounded_up
+from prelite.verification.dataflow import Port
 from prelite.verification.file_source import Reference
 from prelite.verification.intermediates import compare_intermediates
 from prelite.verification.judge import Judge, Limits, Sample
@@ -44,7 +46,10 @@ class Verdict:
         tolerance: float | None,
         *,
         is_generated: bool,
+        earlier_calls: int = 0,
     ) -> None:
+        """`earlier_calls` is how many calls of each signature earlier batches have made."""
+        self._earlier_calls = earlier_calls
         self._file = file
         self._source = source
         self._runs = runs
@@ -64,7 +69,9 @@ class Verdict:
         comparable = {name: self._comparable_calls(name) for name in signatures}
         for name, numbers in comparable.items():
             self._is_partial |= not numbers
-            self._judges |= {(name, judge.output): judge for judge in self._make_judges(numbers)}
+            self._judges |= {
+                (name, judge.output): judge for judge in self._make_judges(name, numbers)
+            }
         wrong_stub_inputs = dict(self._check_stub_inputs())
         self._excuse_by_replays()
         self._judges |= wrong_stub_inputs
@@ -109,7 +116,7 @@ class Verdict:
                 raise error
         return numbers
 
-    def _make_judges(self, numbers: Sequence[int]) -> Iterator[Judge]:
+    def _make_judges(self, signature: str, numbers: Sequence[int]) -> Iterator[Judge]:
         runs = {number: self._runs[number] for number in numbers}
         series = list(dict.fromkeys(run.series for run in runs.values()))
         for output in sorted(_tensors(runs[numbers[0]].expected) or ()) if numbers else ():
@@ -118,7 +125,8 @@ class Verdict:
                 want, got = (_tensors(side) or {} for side in (run.expected, run.actual))
                 place = number, series.index(run.series), run.is_extreme
                 samples.append(Sample(*place, want[output], got.get(output)))
-            yield Judge(output, samples, self._limits)
+            is_angle = (signature, output) in self._source.properties.dataflow.angles
+            yield Judge(output, samples, replace(self._limits, is_angle=is_angle))
 
     def _check_stub_inputs(self) -> Iterator[tuple[tuple[str, str], Judge]]:
         """Compare a stub's inputs if its outputs differ, and yield the judges that fail."""
@@ -145,23 +153,51 @@ class Verdict:
                 return
         if self._is_generated:
             self._leave_out_nan()
-        mismatched = {key: judge for key, judge in self._judges.items() if judge.fails}
-        if self._file.mode:
-            return
-        for pair in replays.perturbed(self._source, self._calls):
-            for judge, (factor, outcomes) in (
-                (j, run) for j in mismatched.values() for run in pair
-            ):
-                judge.allow_for_rounding(factor, [_tensors(each) for each in outcomes])
-            failing = [judge for judge in mismatched.values() if judge.fails]
+        if not self._file.mode:
+            self._excuse_rounding(self._failing())
+            self._excuse_source_error(self._failing())
+
+    def _failing(self) -> dict[Port, Judge]:
+        return {key: judge for key, judge in self._judges.items() if judge.fails}
+
+    def _excuse_rounding(self, judges: Mapping[Port, Judge]) -> None:
+        """Excuse what changes in the last bits of the source's inputs and weights explain."""
+        for pair in replays.perturbed(self._source, self._calls) if judges else ():
+            for judge, (factor, outcomes) in product(judges.values(), pair):
+                judge.allow_for_rounding(factor, list(map(_tensors, outcomes)))
+            failing = [judge for judge in judges.values() if judge.fails]
             if not failing or any(judge.mostly_mismatched for judge in failing):
                 break
-        self._notes += [
-            f"{signature}: {output} differs by no more than rounding explains: the source changes "
-            "as much when its inputs and weights change in their last bits"
-            for (signature, output), judge in mismatched.items()
-            if not judge.fails
-        ]
+        rankings = self._source.properties.dataflow.rankings
+        self._leave_out_ties([judge for key, judge in judges.items() if key in rankings])
+        self._note_excused(
+            judges,
+            "differs by no more than rounding explains: the source changes as much when its "
+            "inputs and weights change in their last bits",
+        )
+
+    def _leave_out_ties(self, judges: Sequence[Judge]) -> None:
+        """Excuse ranked outputs on the calls where scores tie. A few replays miss most orders."""
+        tied = {
+            number
+            for judge in judges
+            for number in judge.reordered_calls()
+            if is_free_of_nan(self._runs[number].actual or {})
+        }
+        for judge in judges:
+            judge.leave_out(tied & judge.failing_calls())
+
+    def _excuse_source_error(self, judges: Mapping[Port, Judge]) -> None:
+        """Excuse a file that is as close to a float64 run as the source is."""
+        if judges and (outcomes := replays.in_float64(self._source, self._calls)):
+            for judge in judges.values():
+                judge.allow_for_source_error(list(map(_tensors, outcomes)))
+            why = "differs by the source's own rounding: the file is as close to a float64 run"
+            self._note_excused(judges, why)
+
+    def _note_excused(self, judges: Mapping[Port, Judge], why: str) -> None:
+        excused = (key for key, judge in judges.items() if not judge.fails)
+        self._notes += [f"{signature}: {output} {why}" for signature, output in excused]
 
     def _leave_out_nan(self) -> None:
         """Excuse an output that differs only on calls where the source gives NaN.
@@ -170,10 +206,7 @@ class Verdict:
         """
         numbers = {n for n, run in enumerate(self._runs) if not is_free_of_nan(run.expected)}
         for (signature, output), judge in self._judges.items():
-            pairs = zip(judge.samples, judge.comparisons, strict=True)
-            if judge.fails and all(
-                sample.number in numbers for sample, each in pairs if each.problem
-            ):
+            if judge.fails and judge.failing_calls() <= numbers:
                 judge.leave_out(numbers)
                 self._is_partial = True
                 note = f"{signature}: {output} differs on calls where the source gives NaN"
@@ -248,7 +281,8 @@ class Verdict:
 
     def _where(self, number: int) -> str:
         signature = self._calls[number].signature
-        count = sum(call.signature == signature for call in self._calls[: number + 1])
+        count = self._earlier_calls
+        count += sum(call.signature == signature for call in self._calls[: number + 1])
         inputs = ", ".join(f"{name} {list(shape)}" for name, shape in self._shapes(number).items())
         return f"signature {signature}, call {count} ({inputs or 'no inputs'})"
 

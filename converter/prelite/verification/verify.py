@@ -1,24 +1,32 @@
 """This module runs a TFLite file and its source on the same calls, and fails unless they agree."""
 
 import threading
-from collections.abc import Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
-from typing import Literal
+from typing import Literal, TypeVar
 
-from prelite.common.calls import Call, Outcome, Refusal
-from prelite.runtimes.litert import LITERT
-from prelite.verification import inputs
+from prelite.common.calls import Call, Refusal
+from prelite.verification import batches, inputs
+from prelite.verification.batches import Batch
 from prelite.verification.candidate import Candidate
 from prelite.verification.file_source import FileSource, Reference
-from prelite.verification.plan import Planner, Series, calls_in_order
+from prelite.verification.plan import Planner, Series
 from prelite.verification.reference import Source
 from prelite.verification.result import CannotVerifyError, Verification
+from prelite.verification.running import (
+    Answers,
+    require_running,
+    run_both,
+    run_source,
+    with_results_of,
+)
 from prelite.verification.specs import InputSpec
 from prelite.verification.verdict import Run, Verdict
 
 _CALLS_WHEN_QUANTIZED, _CALLS_WHEN_SLOW = 20, 3
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -27,8 +35,8 @@ class EarlyRun:
 
     mode: str | None
     source: Source
-    plan: list[Series]
-    expected: Future[list[Outcome]]
+    first: Future[Batch]
+    expected: Future[Answers]
 
 
 @dataclass(frozen=True)
@@ -52,7 +60,9 @@ class Verifier:
         """
         plan = self._first_plan(self.source, mode)
         if not self.samples:
-            plan = self._search(self.source, mode, plan, _run(self.source, plan, None), [])
+            plan = self._search(
+                self.source, mode, plan, run_both(self.source, Batch(plan), None)[0], []
+            )
         turns = zip_longest(*(series.calls for series in plan))
         return [call for turn in turns for call in turn if call]
 
@@ -63,36 +73,35 @@ class Verifier:
             "a TFLite file runs in the same worker as the result"
         )
         source = replace(self.source, worker="second", aliases=self.aliases)
-        plan = self._first_plan(source, mode)
-        calls = [call for _, call, _ in calls_in_order(plan)]
-        expected: Future[list[Outcome]] = Future()
-
-        def work() -> None:
-            try:
-                expected.set_result(source.run(calls))
-            except Exception as error:
-                expected.set_exception(error)
-
-        # The thread is a daemon, so that a failed conversion does not wait for it.
-        threading.Thread(target=work, daemon=True).start()
-        return EarlyRun(mode, source, plan, expected)
+        first = _in_background(lambda: self._first_batch(source, mode))
+        expected = _in_background(lambda: run_source(source, first.result()))
+        return EarlyRun(mode, source, first, expected)
 
     def verify(self, file: Candidate, early: EarlyRun | None = None) -> Verification:
         """Compare the file with the source, and raise `MismatchError` if it differs."""
-        notes: list[str] = []
-        reference: Literal["original", "prepared"] = "original"
         early = early if early and early.mode == file.mode else None
         source = early.source if early else self.source
-        plan = early.plan if early else self._first_plan(source, file.mode)
-        # If a loop may never end, the source runs first, because only it has a timeout.
-        runs = _run(source, plan, None if source.may_not_end else file, early)
+        first = early.first.result() if early else self._first_batch(source, file.mode)
+        results = [self._verify_batch(file, source, first, early.expected if early else None)]
+        for batch in batches.after(first, self.samples or {}):
+            results.append(self._verify_batch(file, source, batch, None))
+        return batches.combined(results, is_quantized=bool(file.mode))
+
+    def _verify_batch(
+        self, file: Candidate, source: Reference, batch: Batch, expected: Future[Answers] | None
+    ) -> Verification:
+        notes: list[str] = []
+        reference: Literal["original", "prepared"] = "original"
+        plan = batch.plan
+        runs, seconds = run_both(source, batch, file, expected)
         refusal = _missing_kernel(runs)
         if refusal and isinstance(source, FileSource):
             note = "not verified, as LiteRT here lacks the source's Flex or custom ops"
             return Verification("skipped", notes=[note])
         if refusal and refusal.needs_onednn and isinstance(source, Source):
             source = replace(source, worker="onednn")
-            if not _missing_kernel(runs := _run(source, plan, None)):
+            runs, seconds = run_both(source, Batch(plan), None)
+            if not _missing_kernel(runs):
                 notes.append("TensorFlow ran the original on oneDNN, for channels first or groups")
         if self.fallback and (refusal := _missing_kernel(runs)):
             source, reference = self.fallback, "prepared"
@@ -100,21 +109,29 @@ class Verifier:
                 "compared with the prepared model, as TensorFlow cannot run the original here: "
                 + refusal.reason
             )
-            runs = _run(source, plan, None)
+            runs, seconds = run_both(source, Batch(plan), None)
         if refusal := _missing_kernel(runs):
             raise CannotVerifyError(
                 f"cannot verify: TensorFlow cannot run the model here: {refusal.reason}"
             )
-        if (
-            not self.samples
-            and (better := self._search(source, file.mode, plan, runs, notes)) != plan
-        ):
-            runs = _run(source, better, file)
-        elif any(run.actual is None for run in runs):
-            actual = file.run([run.call for run in runs])
-            runs = [replace(run, actual=each) for run, each in zip(runs, actual, strict=True)]
-        verdict = Verdict(file, source, runs, self.tolerance, is_generated=not self.samples)
-        return verdict.decide(self._distinct_signatures, reference, notes)
+        file = replace(file, seconds=seconds)
+        if not self.samples:
+            better = self._search(source, file.mode, plan, runs, notes)
+            for series in (s for s in plan if all(s.signature != b.signature for b in better)):
+                require_running(file, [run for run in runs if run.series is series])
+            if better != plan:
+                runs, seconds = run_both(source, Batch(better), file)
+                file = replace(file, seconds=seconds)
+        verdict = Verdict(
+            file,
+            source,
+            with_results_of(file, runs),
+            self.tolerance,
+            is_generated=not self.samples,
+            earlier_calls=batch.start,
+        )
+        signatures = [series.signature for series in plan]
+        return verdict.decide(signatures, reference, notes)
 
     @property
     def _distinct_signatures(self) -> list[str]:
@@ -146,6 +163,12 @@ class Verifier:
             plan = [self._planner(source, mode, name).usual() for name in self._distinct_signatures]
         return list(map(self._with_aliases, plan))
 
+    def _first_batch(self, source: Reference, mode: str | None) -> Batch:
+        if not self.samples:
+            return Batch(self._first_plan(source, mode))
+        batch = batches.first(source, {n: self.samples[n] for n in self._distinct_signatures})
+        return replace(batch, plan=list(map(self._with_aliases, batch.plan)))
+
     def _search(
         self,
         source: Reference,
@@ -170,26 +193,18 @@ class Verifier:
         return better
 
 
-def _run(
-    source: Reference, plan: Sequence[Series], file: Candidate | None, early: EarlyRun | None = None
-) -> list[Run]:
-    """Run the plan on both sides. They start fresh and get the same calls, so states agree."""
-    steps = list(calls_in_order(plan))
-    calls = [call for _, call, _ in steps]
-    actual: Sequence[Outcome | None] = [None] * len(calls)
-    with ThreadPoolExecutor(1) as thread:
-        pending = thread.submit(file.run, calls) if file else None
+def _in_background(work: Callable[[], _Result]) -> Future[_Result]:
+    result: Future[_Result] = Future()
+
+    def run() -> None:
         try:
-            expected = early.expected.result() if early else source.run(calls)
-            # Inputs that the source rejects may crash LiteRT, which is not the file's fault.
-            is_rejected = any(isinstance(each, Refusal) for each in expected)
-            if pending and not (pending.exception() and is_rejected):
-                actual = pending.result()
-        finally:
-            if pending and not pending.done():
-                LITERT.stop()
-    pairs = zip(expected, actual, strict=True)
-    return [Run(*step, *pair) for step, pair in zip(steps, pairs, strict=True)]
+            result.set_result(work())
+        except Exception as error:
+            result.set_exception(error)
+
+    # The thread is a daemon, so that a failed conversion does not wait for it.
+    threading.Thread(target=run, daemon=True).start()
+    return result
 
 
 def _missing_kernel(runs: Sequence[Run]) -> Refusal | None:

@@ -18,7 +18,8 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from prelite.workers.server import READY, TIMED_OUT
+from prelite.common.deadline import TIMED_OUT
+from prelite.workers.server import READY
 from prelite_passes.errors import PreliteError
 
 log = logging.getLogger("prelite")

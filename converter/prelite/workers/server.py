@@ -12,8 +12,6 @@ import shutil
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 from io import BufferedReader
 from typing import IO, Any
 
@@ -21,21 +19,6 @@ from prelite_passes.errors import PreliteError
 
 READY = b"prelite worker ready\n"
 """Python's own start-up may have printed something before this."""
-TIMED_OUT = 124
-"""The exit status of a worker whose job has passed its deadline."""
-
-
-@contextmanager
-def deadline(seconds: float | None) -> Iterator[None]:
-    """Native code cannot be interrupted, so past the deadline the whole worker ends."""
-    timer = threading.Timer(seconds, os._exit, [TIMED_OUT]) if seconds else None
-    if timer:
-        timer.start()
-    try:
-        yield
-    finally:
-        if timer:
-            timer.cancel()
 
 
 def serve(preload: str, scratch: str) -> None:
