@@ -89,6 +89,7 @@ MODELS = {
     )[3],
     "lower-ops": lambda x: tf.nn.softplus(x * 30),
     "lower-complex": lambda x: tf.abs(tf.exp(tf.complex(x, x * weights(3)))),
+    "lower-exact-integers": lambda x: tf.math.ceil(tf.cast(x * 99, "int32") / 7),
     "fold-zero-products": lambda x: tf.boolean_mask(x, x > 0) * 0.0 + 1,
 }
 

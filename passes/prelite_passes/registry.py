@@ -23,6 +23,7 @@ BUILT_IN = {
     "outline-regions": "rewrite.outline:OutlineRegions",
     "functionalize-control-flow": "control_flow.functionalize:FunctionalizeControlFlow",
     "tensor-arrays-to-lists": "control_flow.tensor_arrays:TensorArraysToLists",
+    "lower-exact-integers": "lowering.lower_ops:LowerExactIntegers",
     "lower-block-cells": "lowering.lower_ops:LowerBlockCells",
     "simplify": "cleanup.simplify:Simplify",
     "pin-shapes": "cleanup.pin_shapes:PinShapes",

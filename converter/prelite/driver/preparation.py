@@ -23,6 +23,7 @@ from prelite.formats.saved_model.variables import check_initialized
 from prelite.formats.saved_model.vocabularies import embed_vocabularies
 from prelite.formats.saved_model.writer import write_saved_model
 from prelite.formats.schema import tensorflow_version
+from prelite.verification.narrowing import Narrowing
 from prelite.verification.reference import Source
 from prelite.verification.samples import Spool, Stored
 from prelite.verification.source_properties import properties_of
@@ -31,6 +32,7 @@ from prelite_passes.analysis.constants import source_of
 from prelite_passes.analysis.cycles import check_acyclic
 from prelite_passes.analysis.fingerprint import equal_signatures
 from prelite_passes.analysis.flow import inference_functions, live_nodes
+from prelite_passes.analysis.inference import analyze
 from prelite_passes.ir import Module
 from prelite_passes.ir.rename import rename_functions
 from prelite_passes.ops.families import CUDNN_OPS
@@ -143,6 +145,7 @@ def prepare_for_converter(
     _restructure(module, options, context)
     # The verifier needs the model's own windows, tables and branches, which lowering replaces.
     specs, properties = input_specs(module, context), properties_of(module, aliases)
+    properties = replace(properties, narrowing=Narrowing.of(analyze(module, context)))
     if sign := sign_of_training(module):
         message = f"the model seems to have been exported in training mode: it {sign[1]}"
         context.remarks.warn(

@@ -134,6 +134,11 @@ def perturbed(values: Any, share: float, random: np.random.Generator) -> Any:
     return np.where(values == np.round(values), values, moved).astype(values.dtype)
 
 
+def divides_in_float64(graph: Any) -> bool:
+    divisions = (node for node in _all_nodes(graph) if node.op == "RealDiv")
+    return any(_attribute(node, "T").type == tf.float64.as_datatype_enum for node in divisions)
+
+
 def _is_random(node: Any) -> bool:
     return str(node.op).startswith(("Random", "Truncated", "Multinomial", "ParameterizedTrunc"))
 

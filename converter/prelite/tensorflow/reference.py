@@ -168,6 +168,9 @@ def _session(graph_def: Any) -> Any:
     rewrites.min_graph_nodes = -1  # Select twins in small graphs too.
     for name in _REWRITES_OFF:
         setattr(rewrites, name, rewrites.OFF)
+    if graph_edits.divides_in_float64(graph_def):
+        # Folding makes n / 49 a product with 1 / 49, which is less than 1 at n = 49.
+        rewrites.constant_folding = rewrites.OFF
     with tf.Graph().as_default() as graph:
         tf.import_graph_def(graph_def, name="")
     return tf.compat.v1.Session(graph=graph, config=config)

@@ -7,6 +7,7 @@ from typing import Literal
 from prelite.common.calls import Call, Outcome, Refusal, SavedGraph
 from prelite.verification.dataflow import Dataflow
 from prelite.verification.deadlines import endless_loop
+from prelite.verification.narrowing import Narrowing
 from prelite.verification.streams import without_delayed_steps
 from prelite.workers import tensorflow as workers
 from prelite_passes.ir import Module
@@ -37,6 +38,7 @@ class SourceProperties:
     dataflow: Dataflow = field(default_factory=Dataflow)
     is_slow: bool = False
     """Whether calls take long enough to justify running the source in a process of its own."""
+    narrowing: Narrowing = field(default_factory=Narrowing)
 
 
 @dataclass(frozen=True)

@@ -81,6 +81,9 @@ class Verdict:
             self._notes.append(
                 f"no call ran {self._source.properties.branches[name]}{self._advice}"
             )
+        if doubts := self._source.properties.narrowing.notes(has_samples=not self._is_generated):
+            self._is_partial = True
+            self._notes += doubts
         calls = self._checked_calls(sorted(n for numbers in comparable.values() for n in numbers))
         if any(judge.fails for judge in self._judges.values()):
             raise self._mismatch(Verification("failed", reference, calls, self._notes))

@@ -28,7 +28,9 @@ class LowerOps(Pass):
     integers: bool = option(False, "choose the forms that suit quantized activations")
 
     def run(self, module: Module, context: Context) -> None:
-        rules = [rule for family in families().values() for rule in family]
+        LowerExactIntegers(self.runtime).run(module, context)
+        others = (family for name, family in families().items() if name != "exact_integers")
+        rules = [rule for family in others for rule in family]
         target = Target(self.runtime, self.integers)
         context.remarks.count("ops lowered", apply_rules(module, context, rules, target))
 
@@ -77,3 +79,20 @@ class LowerBlockCells(Pass):
         context.remarks.count(
             "ops lowered", apply_rules(module, context, families()["block_cells"])
         )
+
+
+@dataclass(frozen=True)
+class LowerExactIntegers(Pass):
+    """Round, compare and subtract ratios of integers with integer ops, in place of float64.
+
+    TensorFlow divides two integers in float64, which TFLite lacks. It is the part of `lower-ops`
+    that has to come before float64 is narrowed to float32.
+    """
+
+    name = "lower-exact-integers"
+
+    runtime: Runtime = option("interpreter", "as for lower-ops")
+
+    def run(self, module: Module, context: Context) -> None:
+        count = apply_rules(module, context, families()["exact_integers"], Target(self.runtime))
+        context.remarks.count("ops lowered", count)

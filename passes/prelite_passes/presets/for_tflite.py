@@ -16,7 +16,7 @@ from prelite_passes.functions.inline import InlineFunctions
 from prelite_passes.functions.trim import TrimLibrary
 from prelite_passes.ir import Module
 from prelite_passes.ir.tfl.opcodes import FUSED_LSTM
-from prelite_passes.lowering.lower_ops import LowerBlockCells, LowerOps
+from prelite_passes.lowering.lower_ops import LowerBlockCells, LowerExactIntegers, LowerOps
 from prelite_passes.pipeline import Context, Pass, PassManager, option
 from prelite_passes.recurrent.forms import AUTO, Forms
 from prelite_passes.recurrent.lower import LowerRecurrences
@@ -75,8 +75,8 @@ class PrepareForTflite(Pass):
         ]
 
     def restructuring(self) -> list[Pass]:
-        cells = TensorArraysToLists(), LowerBlockCells()
-        return [*self.flattening(), *cells, *_CLEAN, *self._recurrent_passes(), TrimLibrary()]
+        early = TensorArraysToLists(), LowerBlockCells(), LowerExactIntegers(self.runtime)
+        return [*self.flattening(), *early, *_CLEAN, *self._recurrent_passes(), TrimLibrary()]
 
     def lowering(self) -> list[Pass]:
         lower = LowerOps(self.runtime, self.integers)
