@@ -9,7 +9,7 @@ from prelite.cli.opt import main
 FIXTURES = Path(__file__).parents[2] / "fixtures" / "passes"
 TENSORFLOW, TFLITE = FIXTURES / "fuse-maps.mlir", FIXTURES / "tflite" / "legalize.mlir"
 PASSES = """separate-results copy-shrinking-outputs repair-fused-lstms legalize hold-states strip
-quantize-weights quantize-activations quantize-ports"""
+quantize-weights quantize-activations quantize-ports remove-barriers"""
 
 
 @pytest.mark.parametrize("name", PASSES.split())

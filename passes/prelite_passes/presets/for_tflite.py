@@ -16,6 +16,7 @@ from prelite_passes.functions.inline import InlineFunctions
 from prelite_passes.functions.trim import TrimLibrary
 from prelite_passes.ir import Module
 from prelite_passes.ir.tfl.opcodes import FUSED_LSTM
+from prelite_passes.lowering.guards.guard_rewrites import GuardRewrites
 from prelite_passes.lowering.lower_ops import LowerBlockCells, LowerExactIntegers, LowerOps
 from prelite_passes.pipeline import Context, Pass, PassManager, option
 from prelite_passes.recurrent.forms import AUTO, Forms
@@ -79,8 +80,8 @@ class PrepareForTflite(Pass):
         return [*self.flattening(), *early, *_CLEAN, *self._recurrent_passes(), TrimLibrary()]
 
     def lowering(self) -> list[Pass]:
-        lower = LowerOps(self.runtime, self.integers)
-        return [BlockLoops(), LowerTensorLists(), PinShapes(), lower, _INLINE, *_CLEAN]
+        lower, guard = LowerOps(self.runtime, self.integers), GuardRewrites(self.integers)
+        return [BlockLoops(), LowerTensorLists(), PinShapes(), lower, _INLINE, *_CLEAN, guard]
 
     def _recurrent_passes(self) -> list[Pass]:
         runtime = RUNTIMES[self.runtime]

@@ -3,6 +3,7 @@
 from prelite_passes.ir import Module
 from prelite_passes.pipeline import Context
 from prelite_passes.recurrent.manifest import Manifest
+from prelite_passes.tflite.barriers import RemoveBarriers
 from prelite_passes.tflite.fused_lstms import repair_fused_lstms
 from prelite_passes.tflite.shared_results import SeparateResults
 from prelite_passes.tflite.shrinking_outputs import CopyShrinkingOutputs
@@ -10,6 +11,7 @@ from prelite_passes.tflite.shrinking_outputs import CopyShrinkingOutputs
 
 def repair(module: Module, context: Context, manifest: Manifest | None) -> None:
     """With no manifest, each fused LSTM's constant initial state is taken to be zero."""
+    RemoveBarriers().rewrite(module, context)
     SeparateResults().rewrite(module, context)
     CopyShrinkingOutputs().rewrite(module, context)
     repair_fused_lstms(module, manifest)

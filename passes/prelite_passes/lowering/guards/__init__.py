@@ -1,0 +1,1 @@
+"""Keeping the TFLite converter from the rewrites that it gets wrong."""

@@ -1,0 +1,127 @@
+"""Guards for matrix products and convolutions, and for what the converter folds into them."""
+
+import numpy as np
+
+from prelite_passes.ir import Node, Value
+from prelite_passes.ir.graph import ARGUMENT
+from prelite_passes.ir.types import FLOAT32
+from prelite_passes.lowering.guards.graph_view import (
+    ARITHMETIC,
+    BOUNDS,
+    PRODUCTS,
+    GraphView,
+    is_reshape,
+    past_elementwise,
+    past_elementwise_and_reshapes,
+    past_moves,
+    past_reshapes,
+)
+
+_TRANSPOSED_CONVOLUTION = "Conv2DBackpropInput"
+LAYERS = PRODUCTS | {
+    *("Conv2D", "DepthwiseConv2dNative", _TRANSPOSED_CONVOLUTION),
+    *("SpaceToBatchND", "BatchToSpaceND"),  # The converter joins them into a dilated convolution.
+}
+
+
+def activation_after_product(graph: GraphView, node: Node) -> None:
+    """The converter fuses an activation into a product, and loses it when it drops a transpose.
+
+    That happens to a product with no bias whose right factor is computed, or whose left factor is
+    transposed.
+    """
+    position = int(node.op in BOUNDS and graph.is_constant(node.inputs[0]))
+    if node.op in BOUNDS and not graph.computed_and_constant(node):
+        return
+    product = graph.producer(node.inputs[position], past_moves)
+    if product.op in PRODUCTS and (
+        not _is_stored(graph, product.inputs[-1]) or _has_transposed_left_factor(graph, product)
+    ):
+        graph.hide(node, position)
+
+
+def _is_stored(graph: GraphView, value: Value) -> bool:
+    """Whether the converter, which knows less than the analysis, is sure to see a constant."""
+    source = graph.producer(value, past_moves)
+    if source.op == "ReadVariableOp":
+        return graph.is_constant(value) and source.inputs[0].node.op != ARGUMENT
+    return source.op == "Const" or source.op.startswith("FakeQuant")
+
+
+def _has_transposed_left_factor(graph: GraphView, product: Node) -> bool:
+    is_adjoint = product.attrs.get("transpose_a") or product.attrs.get("adj_x")
+    source = graph.producer(product.inputs[0], past_elementwise_and_reshapes)
+    return bool(is_adjoint) or "Einsum" in (product.op, source.op) or source.op == "Transpose"
+
+
+def reshaped_transpose_as_right_factor(graph: GraphView, node: Node) -> None:
+    """The converter folds both into a batched product, and mistakes which axes they join."""
+    last = graph.producer(node.inputs[1], past_elementwise)
+    if len(graph.dims(node.output)) > 2 and is_reshape(graph, last):
+        first = graph.producer(last.inputs[0], past_elementwise_and_reshapes)
+        if first.op == "Transpose":
+            graph.hide(node, 1)
+
+
+def reshape_as_transposed_left_factor(graph: GraphView, node: Node) -> None:
+    """The converter drops reshapes around a batch of one product, as if nothing were transposed."""
+    if graph.dims(node.inputs[1])[:-2] != (1,):
+        return
+    left = graph.producer(node.inputs[0], past_elementwise)
+    if left.op == "Transpose":
+        left = graph.producer(left.inputs[0], past_elementwise)
+    elif not node.attrs.get("adj_x"):
+        return
+    source = graph.origin(left.inputs[0], past_reshapes) if is_reshape(graph, left) else None
+    if source and len(graph.dims(source)) > 2:
+        graph.hide(node, 0)
+
+
+def widened_input_of_layer(graph: GraphView, node: Node) -> None:
+    """The converter folds a constant into the layer behind it, and forgets its broadcast."""
+    for position, value in enumerate(node.inputs):
+        if _is_widening(graph, graph.producer(value, _past_folded_constants)):
+            graph.hide(node, position)
+
+
+def widened_result_of_layer(graph: GraphView, node: Node) -> None:
+    """The converter folds a constant into the layer before it, and forgets its broadcast."""
+    if _is_widening(graph, node):
+        position = int(graph.is_constant(node.inputs[0]))
+        if graph.producer(node.inputs[position], _past_folded_constants).op in LAYERS:
+            graph.hide(node, position)
+
+
+def _is_widening(graph: GraphView, node: Node) -> bool:
+    positions = node.op in ARITHMETIC - {"BiasAdd"} and graph.computed_and_constant(node)
+    return bool(positions and graph.widens(node.inputs[positions[1]], node.inputs[positions[0]]))
+
+
+def _past_folded_constants(graph: GraphView, node: Node) -> Value | None:
+    if _is_widening(graph, node):
+        return None
+    if node.op in ARITHMETIC and (positions := graph.computed_and_constant(node)):
+        return node.inputs[positions[0]]
+    return past_moves(graph, node)
+
+
+def constant_with_one_element(graph: GraphView, node: Node) -> None:
+    """The converter takes such a constant for one with an element for each channel.
+
+    It folds a scalar correctly into the layer behind it, and a full vector into a transposed
+    convolution before it. So the constant gets that shape, and no fold is lost.
+    """
+    positions = graph.computed_and_constant(node)
+    if not positions or node.op == "BiasAdd" or _is_widening(graph, node):
+        return
+    x, constant = (node.inputs[at] for at in positions)
+    dims, sizes = graph.dims(x), graph.dims(constant)
+    if x.type.dtype != FLOAT32 or not dims or set(sizes) - {1}:
+        return
+    source = graph.producer(x, _past_folded_constants)
+    follows_convolution = source.op == _TRANSPOSED_CONVOLUTION
+    if follows_convolution and graph.dims(source.output) != dims:
+        graph.hide(node, positions[0])
+    shape = (dims[-1],) if follows_convolution and isinstance(dims[-1], int) else ()
+    if sizes != shape and (array := graph.array(constant)) is not None:
+        graph.replace(node, positions[1], graph.builder(node).expr(np.full(shape, array.flat[0])))
