@@ -110,7 +110,7 @@ def test_sizes_and_scales_come_from_the_graph(save):
 
 def test_a_table_of_positions_is_used_to_its_end(save):
     model = save(lambda x: x + tf.gather(weights(11, 2), tf.range(tf.shape(x)[1])), [1, None, 2])
-    assert {call.input_shapes["x"][1] for call in check(model)[0].calls} == {5, 11}
+    assert {call.input_shapes["x"][1] for call in check(model)[0].calls} == {1, 5, 11}
 
 
 def test_audio_gets_whole_frames(save):

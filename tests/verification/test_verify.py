@@ -38,7 +38,7 @@ def against(summed, tmp_path):
 def test_a_faithful_file_passes_with_figures(summed):
     result = summed.verify()
     assert (result.status, result.reference, result.notes) == ("passed", "original", [])
-    assert [shape[0] for shape in shapes(result)] == [1, 1, 3, 3, 1, 1, 1]
+    assert [shape[0] for shape in shapes(result)] == [1, 1, 3, 3, 1, 3, 1, 1]
     assert result.worst.error < 1e-5 < result.worst.limit < 1e-3
 
 

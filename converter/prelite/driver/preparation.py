@@ -87,6 +87,7 @@ def _restructure(module: Module, options: Options, context: Context) -> None:
             "as the batch has rows; convert the Keras file instead, or export it with fixed steps"
         )
     PassManager(_preset(options).restructuring()).run(module, context)
+    embed_vocabularies(module, context)
 
 
 def _lower(
@@ -99,7 +100,6 @@ def _lower(
     PassManager(_preset(options).lowering()).run(module, context)
     if served_signatures:  # Lowering may have removed the last reader of a table.
         keep_for_serving(module, served_signatures)
-    embed_vocabularies(module, context)
     _avoid_name_collisions(module)
     manifest = manifest_of(module, context, module.signatures)
     write_saved_model(module, target, manifest)

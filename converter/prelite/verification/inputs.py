@@ -1,16 +1,19 @@
 """This module generates valid, repeatable inputs for a signature."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from prelite.common.calls import Tensors
+from prelite.verification import discrete
 from prelite.verification.result import CannotVerifyError
 from prelite.verification.specs import InputSpec
+from prelite_passes.analysis.input_indices import Bound
 
 MAX_ELEMENTS = 1 << 26
 """The inputs of one call may hold at most this many values."""
@@ -20,7 +23,7 @@ _Shape = tuple[int, ...]
 Sizes = list[dict[str, _Shape]]
 """Two sets of input shapes, a smaller and a larger one. They differ in open dimensions only."""
 
-_BATCHES = 1, 3
+_MAX_JOINED_SAMPLES = 8
 _LARGE_SAMPLE = 1 << 16
 """If one sample has at least this many values, the larger batch is 2 and not 3."""
 _LENGTHS = (5, 7), (32, 48), (224, 256), (1024, 1536)
@@ -32,7 +35,9 @@ Attention needs memory in proportion to the cube of that size.
 """
 _MAX_TABLE_ROWS = 512
 _WIDE_INTEGER_END = 4
-_WORDS = np.array([b"the", b"of", b"a b", b"yes", b"no", b"1"], object)
+_MAX_CALLS_FOR_KEYS, _MAX_BATCH_OF_KEYS = 40, 32
+"""A vocabulary gets as many calls and as large a batch as it takes to use it up, within these."""
+_MAX_SENTINELS, _MAX_MAGNITUDES, _MAX_UNEQUAL_CALLS = 8, 3, 4
 
 # Each entry says which of the two sizes a call has, and whether it is padded. A resize resets
 # LiteRT's variable tensors, so only a call that repeats the previous size can show leaked state.
@@ -77,6 +82,11 @@ def series(
 ) -> list[Tensors]:
     """Generate the inputs of `count` successive calls."""
     random = np.random.default_rng([0, abs(hash((distribution.gain, distribution.sign + 1)))])
+    keys = {
+        name: discrete.keys(spec.vocabulary, spec.dtype, random, known_only=bool(distribution.sign))
+        for name, spec in specs.items()
+        if spec.vocabulary and not any(each.is_strict for each in _bounds(spec))
+    }
     calls = []
     for number in range(count):
         size, padded = _SCHEDULE[number % CALLS]
@@ -86,25 +96,148 @@ def series(
             tensor = np.array(_values(spec, shape, random, distribution, number), spec.dtype)
             if spec.dtype.kind == "b" and tensor.size == 1:  # A flag takes both values.
                 tensor[...] = number >> position % 2 & 1
-            if padded and (spec.mask_value is not None or not distribution.sign):
-                _pad(tensor, spec)
+            is_padded = padded and (spec.mask_value is not None or not distribution.sign)
+            padding = _padding(shape) if is_padded else np.zeros(shape[:2], bool)
+            if name in keys:
+                free = tensor[~padding].shape
+                drawn = np.array(list(islice(keys[name], math.prod(free))), spec.dtype)
+                tensor[~padding] = drawn.reshape(free)
+            else:
+                _draw_indices(tensor, spec, sizes[size], random, distribution, number)
+            _pad(tensor, spec, padding)
             inputs[name] = tensor
         calls.append(inputs)
     return calls
 
 
+def covering_series(
+    specs: _Specs, sizes: Sizes, distribution: Distribution = USUAL, count: int = CALLS
+) -> list[Tensors]:
+    """Generate at least `count` calls, and more if the graph has keys or sentinels to cover."""
+    count = max(
+        [count, *(_calls_for_keys(s, [e[name] for e in sizes]) for name, s in specs.items())]
+    )
+    marks = [
+        (name, value, parity)
+        for name, spec in specs.items()
+        for value in _sentinels(spec, sizes[1][name])[:_MAX_SENTINELS]
+        for parity in range(min(2, math.prod(sizes[1][name][:2])))
+    ]
+    calls = series(specs, sizes, distribution, count)
+    others = series(specs, [sizes[1]] * 2, distribution, len(marks))
+    for inputs, (name, value, parity) in zip(others, marks, strict=True):
+        discrete.mark_alternate_steps(inputs[name], value, parity)
+    return calls + others
+
+
 def extremes(specs: _Specs, sizes: Sizes) -> list[Tensors]:
-    """Generate one call of zeros and one of large values, if any input holds real numbers."""
+    """Generate calls at the edges: of the real numbers, of the lengths and of the open sizes."""
     real = [name for name, spec in specs.items() if _is_real(spec)]
     usual, large = (series(specs, sizes, distribution, 1)[0] for distribution in (USUAL, LARGE))
-    zeros = {name: np.zeros_like(usual[name]) for name in real}
-    return [usual | zeros, usual | {name: large[name] for name in real}] if real else []
+    calls = [series(specs, [each] * 2, count=1)[0] for each in _edge_sizes(specs, sizes[1])]
+    if lengths := [name for name, spec in specs.items() if _may_be_empty(spec)]:
+        calls.append(usual | {name: np.zeros_like(usual[name]) for name in lengths})
+    magnitudes = sorted({each for name in real for each in specs[name].small_magnitudes})
+    for magnitude in magnitudes[-_MAX_MAGNITUDES:]:
+        small = [name for name in real if specs[name].small_magnitudes]
+        calls.append(usual | {name: _scaled_to(usual[name], magnitude) for name in small})
+    if real:
+        calls.append(usual | {name: np.zeros_like(usual[name]) for name in real})
+        calls.append(usual | {name: large[name] for name in real})
+    return calls
+
+
+def resized_samples(
+    specs: _Specs, samples: Sequence[Tensors], *, may_shorten: bool
+) -> list[Tensors]:
+    """Join and cut real samples, so that each open size occurs both at 1 and at several."""
+    first, calls = samples[0], []
+    shapes = {name: tensor.shape for name, tensor in first.items()}
+    batched = [name for name, spec in specs.items() if 0 in _open_axes(spec, shapes[name])]
+    if batched and all(len(each[name]) == 1 for each in samples for name in batched):
+        alike = [s for s in samples if all(s[name].shape == shapes[name] for name in batched)]
+        fitting = _LARGE_SAMPLE // max(1, sum(map(math.prod, shapes.values())))
+        count = max(2, min(len(alike), fitting, _MAX_JOINED_SAMPLES))
+        rows = [alike[n] for n in np.linspace(0, len(alike) - 1, count, dtype=int)]
+        calls.append(first | {name: np.concatenate([s[name] for s in rows]) for name in batched})
+    if not may_shorten or any(each.plus for spec in specs.values() for each in spec.bounds):
+        return calls
+    cuts = list(_edge_sizes(specs, shapes))
+    if batched and not calls and all(specs[name].extent.shortest == 1 for name in batched):
+        cuts.append(shapes | {name: (1, *shapes[name][1:]) for name in batched})
+    return calls + [
+        {name: np.array(first[name][tuple(map(slice, shape))]) for name, shape in each.items()}
+        for each in cuts
+        if each != shapes
+    ]
+
+
+def _edge_sizes(specs: _Specs, shapes: dict[str, _Shape]) -> Iterator[dict[str, _Shape]]:
+    """Shorten each open axis but the batch in turn, and then each input that may broadcast."""
+
+    def cut(name: str, axes: Sequence[int], size: int) -> _Shape:
+        axes = [axis for axis in _open_axes(specs[name], shapes[name]) if axis in axes]
+        return tuple(min(n, size) if axis in axes else n for axis, n in enumerate(shapes[name]))
+
+    shortest = max((spec.extent.shortest for spec in specs.values()), default=1)
+    found = [
+        {name: cut(name, [axis], shortest) for name in shapes}
+        for axis in range(1, max(map(len, shapes.values()), default=0))
+    ]
+    unequal = [shapes | {name: cut(name, s.broadcast_axes, 1)} for name, s in specs.items()]
+    yield from (each for each in found if each != shapes)
+    yield from islice((each for each in unequal if each != shapes), _MAX_UNEQUAL_CALLS)
+
+
+def _open_axes(spec: InputSpec, shape: _Shape) -> list[int]:
+    return [axis for axis, size in enumerate(_shape(spec)[: len(shape)]) if size is None]
+
+
+def _batch_for_keys(specs: _Specs) -> int:
+    """Return a batch that holds many keys, if the samples are rows of a few features."""
+    shapes = [_shape(spec)[1:] for spec in specs.values()]
+    if any(
+        None in shape or math.prod(n or 1 for n in shape) > _MAX_BATCH_OF_KEYS for shape in shapes
+    ):
+        return 0
+    vocabularies = [spec.vocabulary for spec in specs.values() if spec.vocabulary]
+    counts = [len(each.keys) // 2 for each in vocabularies if each.separator is None]
+    return min(_MAX_BATCH_OF_KEYS, max(counts, default=0))
+
+
+def _calls_for_keys(spec: InputSpec, shapes: Sequence[_Shape]) -> int:
+    if not spec.vocabulary:
+        return 0
+    left = len(spec.vocabulary.keys) * (1 + 1 / discrete.KNOWN_KEYS_IN_A_ROW) + 1
+    for number in range(_MAX_CALLS_FOR_KEYS):
+        size, padded = _SCHEDULE[number % CALLS]
+        left -= math.prod(shapes[size]) * (1 - padded * _padding(shapes[size]).mean())
+        if left <= 0:
+            break
+    return number + 1
+
+
+def _sentinels(spec: InputSpec, shape: _Shape) -> list[float]:
+    """List the values that the graph tests for, and that padding would not bring about."""
+    masks = [] if spec.mask_value is None or _padding(shape).any() else [spec.mask_value]
+    values = dict.fromkeys([*masks, *spec.sentinels]) if spec.fixed_value is None else ()
+    return [each for each in values if discrete.holds(spec.dtype, each)]
+
+
+def _may_be_empty(spec: InputSpec) -> bool:
+    """Return whether the input is a length that only makes a mask, so that 0 is valid too."""
+    return bool(bounds := _bounds(spec)) and all(e.low == 1 and not e.is_strict for e in bounds)
+
+
+def _scaled_to(tensor: NDArray[Any], magnitude: float) -> NDArray[Any]:
+    return np.array(tensor * (magnitude / (np.abs(tensor).max(initial=0) or 1)), tensor.dtype)
 
 
 def candidate_sizes(specs: _Specs) -> list[Sizes]:
     """List the sizes to try: first those that suit the graph, then others as fallbacks."""
     sample = sum(math.prod(n or 1 for n in _shape(spec)) for spec in specs.values())
-    small_batches = (1, 2) if sample >= _LARGE_SAMPLE else _BATCHES
+    several = 2 if sample >= _LARGE_SAMPLE else 3
+    small_batches = 1, max(several, _batch_for_keys(specs))
     candidates = [(small_batches, lengths) for lengths in _lengths(specs)]
     # The first dimension need not be a batch: it may count samples or time steps.
     has_open_batch_and_length = any(
@@ -121,7 +254,7 @@ def candidate_sizes(specs: _Specs) -> list[Sizes]:
     fixed = {axis: n for spec in specs.values() for axis, n in enumerate(_shape(spec)) if n}
     pairs = []
     # In TensorFlow 1 a flag or a dropout rate is usually declared with no shape at all.
-    unranked = [name for name, spec in specs.items() if spec.shape is None]
+    unranked = [name for name, spec in specs.items() if _known_shape(spec) is None]
     scalars_first = len(unranked) < len(specs)
     for batches, lengths in candidates:
         for known in {}, fixed:
@@ -175,7 +308,15 @@ def _may_be_audio(spec: InputSpec) -> bool:
 
 
 def _shape(spec: InputSpec) -> tuple[int | None, ...]:
-    return (None, None) if spec.shape is None else spec.shape
+    return (None, None) if (shape := _known_shape(spec)) is None else shape
+
+
+def _known_shape(spec: InputSpec) -> tuple[int | None, ...] | None:
+    if spec.shape is None:
+        return spec.needed_shape if spec.fixed_value is None else ()
+    if spec.needed_shape is None or len(spec.needed_shape) != len(spec.shape):
+        return spec.shape
+    return tuple(own or needed for own, needed in zip(spec.shape, spec.needed_shape, strict=True))
 
 
 def _concrete_shape(
@@ -188,15 +329,57 @@ def _concrete_shape(
 
 
 def _is_real(spec: InputSpec) -> bool:
-    return spec.dtype.kind not in "Obiu" and spec.index_limit is None
+    is_index = any(each.column is None for each in _bounds(spec)) or spec.vocabulary
+    return spec.dtype.kind not in "Obiu" and not is_index and spec.fixed_value is None
 
 
-def _pad(tensor: NDArray[Any], spec: InputSpec) -> None:
-    """Overwrite the end of each row with the mask value, or with zeros."""
-    if tensor.ndim > 1 and (steps := tensor.shape[1]) > 1:
-        padding = b"" if tensor.dtype == object else spec.mask_value or 0
-        for row in range(len(tensor)):  # Rows differ in length, and each keeps at least one step.
-            tensor[row, steps - 1 - (row + steps // 3) % (steps - 1) :] = padding
+def _bounds(spec: InputSpec) -> list[Bound]:
+    """Narrow integers and pixels keep their whole range, unless other values are invalid."""
+    if spec.index_limit is not None:
+        return [Bound(0, spec.index_limit - 1), *spec.bounds]
+    is_data = spec.dtype.itemsize <= 2 or spec.scale.is_picture
+    return [each for each in spec.bounds if each.is_strict or not is_data]
+
+
+def _draw_indices(
+    tensor: NDArray[Any],
+    spec: InputSpec,
+    shapes: Mapping[str, _Shape],
+    random: np.random.Generator,
+    distribution: Distribution,
+    number: int,
+) -> None:
+    """Overwrite the indices and lengths, so that the first three calls reach both ends."""
+    bounds = _bounds(spec) if spec.dtype.kind in "iuf" else []
+    for column in dict.fromkeys([None, *(each.column for each in bounds)]):
+        own = [each for each in bounds if each.column in (None, column)]
+        if (found := discrete.valid_range(own, shapes)) is None:
+            continue
+        part = tensor if column is None else tensor[..., column : column + 1]
+        low, high = found
+        high = min(high, np.iinfo(spec.dtype).max) if spec.dtype.kind in "iu" else high
+        low = min(high, max(low, bool(distribution.sign)))  # 0 may be padding.
+        part[...] = random.integers(low, high + 1, part.shape)
+        if part.size and (number == 1 or (number == 3 and any(each.plus for each in own))):
+            part.flat[0] = high
+        elif part.size and number == 2:
+            part.flat[-1] = low
+
+
+def _padding(shape: _Shape) -> NDArray[np.bool_]:
+    """Mark the last steps of each row. Rows differ in length, and each keeps at least one step."""
+    if len(shape) < 2 or (steps := shape[1]) < 2:
+        return np.zeros(shape[:2], bool)
+    starts = steps - 1 - (np.arange(shape[0]) + steps // 3) % (steps - 1)
+    return np.arange(steps) >= starts[:, None]
+
+
+def _pad(tensor: NDArray[Any], spec: InputSpec, padding: NDArray[np.bool_]) -> None:
+    """Write the mask value or zeros, unless the input's readers would reject those."""
+    if spec.mask_value is not None and discrete.holds(spec.dtype, spec.mask_value):
+        tensor[padding] = spec.mask_value
+    elif not any(each.low for each in _bounds(spec)):
+        tensor[padding] = b"" if tensor.dtype == object else 0
 
 
 def _values(
@@ -207,16 +390,13 @@ def _values(
     number: int,
 ) -> Any:
     kind = spec.dtype.kind
+    if spec.fixed_value is not None:
+        return np.full(shape, spec.fixed_value)
     if kind == "O":
-        return np.full(shape, b"1", object) if distribution.sign else random.choice(_WORDS, shape)
+        words = np.array([b"1"] if distribution.sign else discrete.ANY_WORDS, object)
+        return random.choice(words, shape)
     if kind == "b":
         return random.random(shape) < 0.5
-    if spec.index_limit is not None:
-        largest = np.iinfo(spec.dtype).max if kind in "iu" else spec.index_limit
-        end = max(1, min(spec.index_limit, largest + 1))
-        return random.integers(
-            int(bool(distribution.sign) and end > 1), end, shape
-        )  # 0 may be padding.
     if kind in "iu":
         return _integers(spec, shape, random, distribution)
     if kind == "c":

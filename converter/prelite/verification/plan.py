@@ -25,7 +25,10 @@ class Series:
     signature: str
     calls: Sequence[Call]
     extremes: Sequence[Call] = ()
-    """Calls with zeros and with large values. They run last, because they may corrupt the state."""
+    """Calls with unusual values or sizes, which the source may reject.
+
+    They run last, because they may corrupt the state.
+    """
 
     def with_aliases(self, aliases: Sequence[str]) -> "Series":
         """Add one call for each alias. That is enough, since an alias shares this subgraph."""
@@ -48,6 +51,12 @@ class Planner:
         """Return the default series, without running the source."""
         sizes = inputs.candidate_sizes(self.specs)[0]
         return Series(self.signature, self._calls(sizes, inputs.USUAL), self._extremes(sizes))
+
+    def of_samples(self, calls: Sequence[Call]) -> Series:
+        """Return the series of real samples, and add calls that have them in other sizes."""
+        samples = [call.inputs for call in calls]
+        resized = inputs.resized_samples(self.specs, samples, may_shorten=self.with_extremes)
+        return Series(self.signature, calls, [Call(self.signature, each) for each in resized])
 
     def uninformative_outputs(self, outcomes: Sequence[Outcome]) -> set[str]:
         """Return the outputs that depend on the inputs but vary too little in these calls."""
@@ -72,6 +81,10 @@ class Planner:
         """
         sizes, best = self._accepted_sizes()
         kept = [self._accepted(best)]
+        if 2 * len(kept[0]) < len(best) and any(spec.bounds for spec in self.specs.values()):
+            # Ranges can depend on each other, as those of a slice's start and of its size do.
+            plain = {name: replace(spec, bounds=()) for name, spec in self.specs.items()}
+            return replace(self, specs=plain).search()
         if not kept[0]:
             refusal = next(outcome for _, outcome in best if isinstance(outcome, Refusal))
             self.notes.append(
@@ -158,7 +171,7 @@ class Planner:
         return not all(_is_uniform(each[name]) for each in answers for name in uninformative)
 
     def _calls(self, sizes: inputs.Sizes, distribution: inputs.Distribution) -> list[Call]:
-        series = inputs.series(self.specs, sizes, distribution, self.count)
+        series = inputs.covering_series(self.specs, sizes, distribution, self.count)
         return [Call(self.signature, each) for each in series]
 
     def _extremes(self, sizes: inputs.Sizes) -> list[Call]:

@@ -74,7 +74,11 @@ class Chunker:
 
     def _source_specs(self, signature: str, any_length: bool) -> _Specs:
         stream, length = self.streams[signature], self._chunk_length(signature)
-        specs = {k: s for k, s in self.signatures[signature].items() if k not in stream.states}
+        specs = {
+            key: replace(spec, broadcast_axes=())  # All inputs are cut into the same chunks.
+            for key, spec in self.signatures[signature].items()
+            if key not in stream.states
+        }
         for key, axis in stream.input_axes.items():
             shape, steps = list(specs[key].shape or ()), (stream.whole_shapes[key] or ())[axis]
             unit = length or stream.step_multiple

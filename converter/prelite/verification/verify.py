@@ -158,7 +158,8 @@ class Verifier:
 
     def _first_plan(self, source: Reference, mode: str | None) -> list[Series]:
         if self.samples:
-            plan = [Series(name, self.samples[name]) for name in self._distinct_signatures]
+            planners = (self._planner(source, mode, name) for name in self._distinct_signatures)
+            plan = [each.of_samples(self.samples[each.signature]) for each in planners]
         else:
             plan = [self._planner(source, mode, name).usual() for name in self._distinct_signatures]
         return list(map(self._with_aliases, plan))

@@ -1,14 +1,19 @@
 """Following a value into and out of the functions that a node runs."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
+from typing import TypeVar
 
 from prelite_passes.ir import Function, FunctionRef, Module, Node, Uses, Value, walk
 from prelite_passes.ir.calls import branches, named_functions, references
 from prelite_passes.ir.opcodes import CALLS, WHILES
 from prelite_passes.ir.tfl import opcodes
+
+_State = TypeVar("_State", bound=Hashable)
+_MAX_STATES = 16
+"""A value is followed in at most this many states, since paths can multiply at every node."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +97,21 @@ def _callees(module: Module, node: Node) -> list[Function]:
     return [invocation.function for invocation in invocations(module, node) or ()]
 
 
+@dataclass(frozen=True)
+class Use:
+    """One operand of a node."""
+
+    function: Function
+    caller: Node | None
+    """The node that runs `function`, unless the search began in that function."""
+    node: Node
+    position: int
+
+    @property
+    def value(self) -> Value:
+        return self.node.inputs[self.position]
+
+
 class Readers:
     """The nodes that read a value, wherever calls, branches and loops take it."""
 
@@ -129,6 +149,52 @@ class Readers:
                             onward.append((each.function, each.function.arguments[at], node))
             pending += [entry for entry in onward if entry[1] not in seen]
             seen.update(entry[1] for entry in onward)
+
+    def follow(
+        self,
+        function: Function,
+        value: Value,
+        state: _State,
+        step: Callable[[Use, _State], Iterable[tuple[Value, _State]]],
+    ) -> Iterator[tuple[Use, _State]]:
+        """Each use of the value and of what `step` derives from it, in either dialect.
+
+        `step` gives the values to go on with, each with a state that describes it. They are results
+        of the use's node, or arguments of any function that its caller runs.
+        """
+        states: defaultdict[Value, set[_State]] = defaultdict(set)
+        pending: list[tuple[Function, Node | None, Value, _State]] = [
+            (function, None, value, state)
+        ]
+        for function, caller, value, state in pending:
+            if state in states[value] or len(states[value]) >= _MAX_STATES:
+                continue
+            states[value].add(state)
+            siblings = _callees(self._module, caller) if caller else []
+            function = next((each for each in siblings if value in each.arguments), function)
+            for node in dict.fromkeys(self._uses(function).readers(value)):
+                if node in self._module.housekeeping:
+                    continue
+                for position in (i for i, operand in enumerate(node.inputs) if operand is value):
+                    yield (use := Use(function, caller, node, position)), state
+                    if not (callees := _callees(self._module, node)):
+                        pending += [(function, caller, *each) for each in step(use, state)]
+                    elif is_loop(node):
+                        results = node.outputs[position : position + 1]
+                        pending += [(function, caller, each, state) for each in results]
+                    for each in callees:
+                        if (at := position - len(node.inputs) + len(each.arguments)) >= 0:
+                            pending.append((each, node, each.arguments[at], state))
+
+    def in_each_function(self, caller: Node, function: Function, argument: Value) -> list[Value]:
+        """This argument of a loop's body or condition, as each of the two has it."""
+        at = list(function.arguments).index(argument)
+        callees = _callees(self._module, caller)
+        return [each.arguments[at] for each in callees if at < len(each.arguments)]
+
+
+def is_loop(node: Node) -> bool:
+    return node.op in WHILES or node.op == opcodes.WHILE
 
 
 def _is_handed_round(

@@ -1,25 +1,18 @@
 """Which values make sense for an input, going by what the graph does with it."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from prelite_passes.analysis.flow import Readers
+from prelite_passes.analysis.flow import Readers, Use
 from prelite_passes.analysis.inference import Analysis
 from prelite_passes.analysis.interfaces import is_padded_nms
 from prelite_passes.ir import Array, Function, Node, Uses, Value
 from prelite_passes.ir.calls import callee_name
-from prelite_passes.ops.domains import KEEP_VALUES, index_operand
+from prelite_passes.ops.domains import KEEP_VALUES
 from prelite_passes.ops.tfl import tensorflow_op
-
-
-@dataclass(frozen=True)
-class Domain:
-    index_limit: int | None
-    """The values index a table of this many rows."""
-    mask_value: float | None
-    """The graph compares the values with this one, as it does to find padding."""
-    holds_boxes: bool = False
 
 
 @dataclass(frozen=True)
@@ -35,23 +28,19 @@ class Scale:
 
 _PICTURE_DIVISORS = (255, 256, 127.5, 128)
 _AFFINE = ("Add", "AddV2", "Sub", "Mul", "RealDiv", "BiasAdd")
+_ADDITIONS = ("Add", "AddV2")
+_DIVISIONS = ("RealDiv", "Div", "DivNoNan")
+_ORDERINGS = ("Less", "LessEqual", "Greater", "GreaterEqual")
+_UNIFORM = ("RandomUniform", "StatelessRandomUniform", "StatelessRandomUniformV2")
+_MEASURES = ("Shape", "ShapeN", "Size", "Rank")
+_MAX_EPSILON = 1e-2
+_BELOW_ANY_EPSILON = 1e-8
+"""A normalization without an epsilon is tried at this magnitude, where a gained one would show."""
 
 
-def domain_of(function: Function, value: Value, analysis: Analysis, readers: Readers) -> Domain:
-    uses = list(filter(None, readers.of(function, value, KEEP_VALUES)))
-    limits = [
-        rows for node, at in uses if at == index_operand(node) and (rows := _rows(node, analysis))
-    ]
-    masks = [
-        other.array
-        for node, at in uses
-        if tensorflow_op(node) in ("NotEqual", "Equal")
-        and at < 2
-        and (other := analysis[node.inputs[1 - at]]).sizes == ()
-    ]
-    numbers = [float(mask) for mask in masks if mask is not None and mask.dtype.kind in "fiu"]
-    holds_boxes = any(at == 0 and _suppresses(node, analysis) for node, at in uses)
-    return Domain(min(limits, default=None), next(iter(numbers), None), holds_boxes)
+def holds_boxes(function: Function, value: Value, analysis: Analysis, readers: Readers) -> bool:
+    uses = filter(None, readers.of(function, value, KEEP_VALUES))
+    return any(at == 0 and _suppresses(node, analysis) for node, at in uses)
 
 
 def _suppresses(node: Node, analysis: Analysis) -> bool:
@@ -97,22 +86,94 @@ def _per_channel(array: Array | None, channels: int | None) -> Array | None:
     return None
 
 
-def _rows(node: Node, analysis: Analysis) -> int | None:
-    callee = analysis.module.functions.get(callee_name(node) or "")
-    is_lookup = callee is not None and callee.attrs.get("_implements") == "embedding_matmul"
-    size = axis = None
-    if node.op == "tfl.gather":
-        axis = node.attrs.get("axis", 0)
-    elif node.op == "tfl.embedding_lookup":
-        size = (analysis[node.inputs[1]].dims or (None,))[0]
-    elif tensorflow_op(node) == "OneHot":
-        size = analysis[node.inputs[1]].scalar()
-    elif node.op == "GatherV2":
-        axis = analysis[node.inputs[2]].scalar()
-    elif node.op in ("ResourceGather", "Gather") or is_lookup:
-        axis = node.attrs.get("batch_dims", 0)
-    if isinstance(axis, int):
-        table = analysis[node.inputs[0]]
-        dims = (table.target or table).dims or ()
-        size = dims[axis] if -len(dims) <= axis < len(dims) else None
-    return size if isinstance(size, int) else None
+def value_without_dropout(
+    function: Function, value: Value, analysis: Analysis, readers: Readers
+) -> float | None:
+    """Return 1 for a keep probability, 0 for a dropout rate, and None for any other input.
+
+    Such an input is held against uniform noise. The state is whether a value is 1 minus the input.
+    """
+
+    def step(use: Use, is_complement: bool) -> Iterator[tuple[Value, bool]]:
+        node = use.node
+        if node.op in KEEP_VALUES:
+            yield from ((each, is_complement) for each in node.outputs)
+        elif (tensorflow_op(node), use.position) == ("Sub", 1) and (
+            _number(node.inputs[0], analysis) == 1
+        ):
+            yield node.output, not is_complement
+
+    if any(size != 1 for size in value.type.shape or ()):
+        return None
+    draws, divisors, is_data = [], [], False
+    for use, is_complement in readers.follow(function, value, False, step):
+        op, at_one = tensorflow_op(use.node), float(not is_complement)
+        if op in (*_ADDITIONS, *_ORDERINGS) and _is_uniform(use.node.inputs[1 - use.position]):
+            users = readers.of(use.function, use.node.output, KEEP_VALUES)
+            if op in _ORDERINGS:  # The elements that are kept are those where this is true.
+                draws.append(at_one if op.startswith("Less") == use.position else 1 - at_one)
+            elif any(each and tensorflow_op(each[0]) == "Floor" for each in users):
+                draws.append(at_one)
+        elif (op in _DIVISIONS and use.position) or op == "Reciprocal":
+            divisors.append(at_one)
+        else:
+            is_data |= op in _MEASURES
+    return (divisors or draws)[0] if draws and (divisors or not is_data) else None
+
+
+def _is_uniform(value: Value) -> bool:
+    """Whether it is uniform noise. TensorFlow 1 scales and shifts even that between 0 and 1."""
+    seen = set()
+    while (node := value.node) not in seen and node.inputs:
+        if node.op in _UNIFORM or node.op == "tfl.random_uniform":
+            return True
+        if node.op not in KEEP_VALUES and tensorflow_op(node) not in (*_ADDITIONS, "Mul"):
+            break
+        seen.add(node)
+        value = node.inputs[0]
+    return False
+
+
+def small_magnitudes(
+    function: Function, value: Value, analysis: Analysis, readers: Readers
+) -> tuple[float, ...]:
+    """The powers of ten at which the input is small enough for an epsilon to matter.
+
+    The input is followed until a bias is added, since behind that it is not small any more. The
+    state is the epsilon that has just been added, or 0.
+    """
+
+    def step(use: Use, epsilon: float) -> Iterator[tuple[Value, float]]:
+        node, op = use.node, tensorflow_op(use.node)
+        if op in (*_ADDITIONS, "BiasAdd", "Maximum") and use.position < 2:
+            other = analysis[node.inputs[1 - use.position]]
+            is_vector = other.sizes is not None and sum(size > 1 for size in other.sizes) < 2
+            array = other.array if is_vector else None
+            epsilon = 0 if array is None else float(np.abs(array).max(initial=0))
+            if not epsilon <= _MAX_EPSILON:
+                return
+        elif op in _MEASURES:
+            return
+        elif node.op not in KEEP_VALUES and op != "Sqrt":
+            epsilon = 0
+        elif op == "Sqrt":
+            epsilon = math.sqrt(epsilon) or _BELOW_ANY_EPSILON
+        yield from ((each, epsilon) for each in node.outputs)
+
+    found = set()
+    for use, epsilon in readers.follow(function, value, 0.0, step):
+        op = tensorflow_op(node := use.node)
+        if op == "Rsqrt":
+            found.add(math.sqrt(epsilon) or _BELOW_ANY_EPSILON)
+        elif op in ("Log", "Reciprocal") or (op in _DIVISIONS and use.position):
+            found.add(epsilon)
+        elif op.startswith("FusedBatchNorm") and node.attrs.get("is_training", True):
+            found.add(math.sqrt(max(0, node.attrs.get("epsilon", 1e-4))))
+        elif op == "tfl.l2_normalization":
+            found.add(1e-6)  # The kernel's own epsilon.
+    return tuple(sorted({10.0 ** math.floor(math.log10(each) + 0.01) for each in found if each}))
+
+
+def _number(value: Value, analysis: Analysis) -> float | None:
+    array = fact.array if (fact := analysis[value]).is_small else None
+    return array.item() if array is not None and array.size == 1 else None
