@@ -42,6 +42,7 @@ BENCHMARKS: dict[str, Callable[[Path, int], list[Figure]]] = {
     "memory": memory.measure,
     "ops": ops.measure,
     "verifier": verifier.measure,
+    "verifier-calls": verifier.measure_calls,
     "mlir-text": mlir.measure,
     "quantization": quantization.measure,
     "full-size": full_size.measure,

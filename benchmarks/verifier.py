@@ -1,10 +1,10 @@
-"""What share of spoiled files the verifier catches, on the recurrent matrix and trained models."""
+"""What share of spoiled files the verifier catches, in weights and ops, and on special inputs."""
 
 import logging
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,9 +20,11 @@ from prelite.driver.tensorflow_attempt import TensorFlowAttempt
 from prelite.driver.workspace import open_workspace
 from prelite.runtimes import litert
 from prelite.verification.result import MismatchError
+from prelite.verification.verify import Verifier
 from prelite_passes.ir.tfl.signatures import entry_points
 
-_FILES_OF_A_KIND = 3
+_FILES_OF_A_KIND, _FILES_OF_AN_INPUT_KIND = 3, 8
+_USERS_CALLS, _REAL_SAMPLES = 400, 12
 _NOTICEABLE = 1e-5
 
 
@@ -34,22 +36,54 @@ def measure(folder: Path, rounds: int) -> list[Figure]:
     for label, model, batch_size in _models(folder):
         with open_workspace(model, options := Options(batch_size)) as workspace:
             attempt = TensorFlowAttempt(workspace, options)
-            calls = _calls(attempt)
-            right = litert.jobs.run("interpreter", attempt.content, calls)
-            for kind in spoiling.KINDS:
-                made = (
-                    spoiling.spoiled(attempt.content, kind, random) for _ in range(_FILES_OF_A_KIND)
-                )
-                for content in filter(None, dict.fromkeys(made)):
-                    if _differ(right, litert.jobs.run("interpreter", content, calls)):
-                        tally[status := _status(attempt, content)] += 1
-                        if status != "failed":
-                            print(f"{label}, {kind}: {status}", file=sys.stderr)
+            kinds = [*spoiling.KINDS] * _FILES_OF_A_KIND
+            for kind, content in _wrong_files(attempt, _calls(attempt), kinds, random):
+                tally[_status(attempt, attempt.verifier, content, f"{label}, {kind}")] += 1
+    return _figures(tally, "spoiled files that fail")
+
+
+def measure_calls(folder: Path, rounds: int) -> list[Figure]:
+    """Faults that only well-chosen calls show. Those of the batch also get real samples."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    logging.disable(logging.WARNING)
+    from fixtures.structured_inputs import MODELS
+
+    random, tally = np.random.default_rng(0), Counter()
+    for label, build in MODELS.items():
+        model = build()
+        calls = [Call("serving_default", each) for each in model.inputs(_USERS_CALLS)]
+        samples = [Call("serving_default", each) for each in model.inputs(_REAL_SAMPLES, batch=1)]
+        with open_workspace(model.save(folder / label), options := Options()) as workspace:
+            attempt = TensorFlowAttempt(workspace, options)
+            sampled = replace(attempt.verifier, samples={"serving_default": samples})
+            for verifier in attempt.verifier, sampled:
+                if (status := verifier.verify(attempt.candidate).status) != "passed":
+                    raise RuntimeError(f"the right file of '{label}' is {status}")
+            kinds = [*spoiling.INPUT_KINDS] * _FILES_OF_AN_INPUT_KIND
+            for kind, content in _wrong_files(attempt, calls, kinds, random):
+                tally[_status(attempt, attempt.verifier, content, f"{label}, {kind}")] += 1
+                if kind == "batch":
+                    tally[_status(attempt, sampled, content, f"{label}, {kind}, samples")] += 1
+    return _figures(tally, "files spoiled for some inputs that fail")
+
+
+def _figures(tally: Counter, label: str) -> list[Figure]:
     total, caught = tally.total(), tally["failed"] + tally["partial"]
     return [
-        Figure("spoiled files that fail", "files", tally["failed"], total, 0.95, True, True),
+        Figure(label, "files", tally["failed"], total, 0.95, True, True),
         Figure("that fail or get `partial`", "files", caught, total, 0.99, True, True),
     ]
+
+
+def _wrong_files(
+    attempt: Attempt, calls: list[Call], kinds: Iterable[str], random: np.random.Generator
+) -> Iterator[tuple[str, bytes]]:
+    """Spoil the file once for each of `kinds`, and keep the distinct results that differ."""
+    right = litert.jobs.run("interpreter", attempt.content, calls)
+    made = {spoiling.spoiled(attempt.content, kind, random): kind for kind in kinds}
+    for content, kind in made.items():
+        if content and _differ(right, litert.jobs.run("interpreter", content, calls)):
+            yield kind, content
 
 
 def _models(folder: Path) -> Iterator[tuple[str, Path, int | None]]:
@@ -87,11 +121,15 @@ def _differ(right: list, other: list) -> bool:
     if any(isinstance(each, Refusal) for each in other):
         return False
     pairs = ((a[name], b[name]) for a, b in zip(right, other, strict=True) for name in a)
-    return not all(np.allclose(a, b, _NOTICEABLE, _NOTICEABLE) for a, b in pairs)
+    return not all(
+        a.shape == b.shape and np.allclose(a, b, _NOTICEABLE, _NOTICEABLE) for a, b in pairs
+    )
 
 
-def _status(attempt: Attempt, content: bytes) -> str:
+def _status(attempt: Attempt, verifier: Verifier, content: bytes, label: str) -> str:
     try:
-        return attempt.verifier.verify(replace(attempt.candidate, content=content)).status
+        status = verifier.verify(replace(attempt.candidate, content=content)).status
     except MismatchError:
         return "failed"
+    print(f"{label}: {status}", file=sys.stderr)
+    return status
