@@ -38,6 +38,13 @@ def convolved(x, padding="SAME"):
     return tf.nn.conv2d(x, weights(3, 3, 2, 4), 1, padding)
 
 
+def causal(x):
+    padded = tf.pad(x, [[0, 0], [4, 0], [0, 0]])
+    return tf.nn.max_pool1d(
+        tf.nn.conv1d(padded, weights(3, 2, 2), 1, "VALID", dilations=2), 2, 2, "VALID"
+    )
+
+
 RANGES = {
     "row": (lambda i: table(90, 2)[i], 0, 89),
     "shifted_row": (lambda i: tf.gather(table(90, 2), i - 1), 1, 90),
@@ -86,6 +93,7 @@ def specs(tmp_path_factory):
         "one_picture": one(lambda x: convolved(tf.expand_dims(x, 0)), UNRANKED),
         "flat": one(lambda x: tf.reshape(x, [-1, 4, 5]), UNRANKED),
         "valid": one(lambda x: convolved(x, "VALID"), tf.TensorSpec([1, None, None, 2])),
+        "causal": one(causal, SEQUENCE),
         "steps": one(lambda x: x[:, 1:] - x[:, :-1], SEQUENCE),
         "epsilon": one(lambda x: x * tf.math.rsqrt(x * x + 1e-6), matrix),
         "biased": one(lambda x: tf.math.rsqrt((x + weights(3)) ** 2 + 1e-6), matrix),
@@ -177,6 +185,7 @@ def test_data_that_is_rounded_at_random_is_no_keep_probability(specs):
     [
         ("open_length", {(3, 1, 2)}),
         ("steps", {(3, 2, 2)}),
+        ("causal", {(3, 2, 2)}),
         ("valid", {(1, 3, 7, 2), (1, 7, 3, 2)}),
     ],
 )

@@ -33,6 +33,8 @@ _DIVISIONS = ("RealDiv", "Div", "DivNoNan")
 _ORDERINGS = ("Less", "LessEqual", "Greater", "GreaterEqual")
 _UNIFORM = ("RandomUniform", "StatelessRandomUniform", "StatelessRandomUniformV2")
 _MEASURES = ("Shape", "ShapeN", "Size", "Rank")
+_THROUGH_EXPONENTIAL = ("Exp", "Expm1", "Elu", "Selu", "Sigmoid", "Softmax", "Softplus")
+"""For small operands, their results are not small, or are accurate only in absolute terms."""
 _MAX_EPSILON = 1e-2
 _BELOW_ANY_EPSILON = 1e-8
 """A normalization without an epsilon is tried at this magnitude, where a gained one would show."""
@@ -152,7 +154,7 @@ def small_magnitudes(
             epsilon = 0 if array is None else float(np.abs(array).max(initial=0))
             if not epsilon <= _MAX_EPSILON:
                 return
-        elif op in _MEASURES:
+        elif op in _MEASURES or op in _THROUGH_EXPONENTIAL:
             return
         elif node.op not in KEEP_VALUES and op != "Sqrt":
             epsilon = 0

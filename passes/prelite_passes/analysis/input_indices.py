@@ -49,7 +49,7 @@ class Indexing:
     limit: int | None = None
     """Every value picks a row of a table of this many rows, so no sample may hold another."""
     mask_value: float | None = None
-    """The first value that the graph tests for equality, as it does to find padding."""
+    """A value that the graph tests for, as it does to find padding. Of several, 0 is preferred."""
     sentinels: tuple[float, ...] = ()
     """The values that it tests for, but for a mask value that it looks for in the whole input."""
     keys: tuple[int, ...] = ()
@@ -129,7 +129,7 @@ class _Tracer:
             bounds = [each for each in bounds if each.is_strict or each.low]
         elif counts_iterations and not bounds:
             bounds = [Bound(0, _ITERATIONS, is_strict=False)]
-        mask = next(iter(tested), None)
+        mask = 0 if 0 in tested else next(iter(tested), None)
         sentinels = tuple(each for each, is_whole in tested.items() if each != mask or not is_whole)
         unique = tuple(dict.fromkeys(bounds))
         return Indexing(unique, min(limits, default=None), mask, sentinels, tuple(keys))

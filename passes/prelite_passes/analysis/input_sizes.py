@@ -16,6 +16,8 @@ from prelite_passes.ops.families import BROADCASTING, UNARY
 from prelite_passes.ops.tfl import tensorflow_op
 
 _MEASURES = ("Shape", "ShapeN", "Size", "Rank")
+_UNKNOWN_LENGTH = 1 << 30
+"""As a shortest length, it keeps an input from being shortened at all."""
 _KEEP_SHAPE = ("BiasAdd", "Softmax", "LRN", "tfl.quantize", "tfl.dequantize")
 
 
@@ -41,14 +43,32 @@ class _Path:
     lost: int = 0
     least: int = 1
     shortest: int = 1
-    padding: int = 0
+    net_loss: int = 0
+    """This is `lost` less the padding that other ops have added."""
+    dilation: int = 1
+    """It is set between SpaceToBatchND and BatchToSpaceND."""
 
     def through(self, each: Window) -> "_Path":
         reach = self.lost + self.stride * each.size
-        lost = reach - self.stride if each.shrinks else self.lost
-        shortest = max(self.shortest, reach - self.padding if each.shrinks else 1)
-        stride = self.stride * each.stride
-        return _Path(stride, lost, max(self.least, reach), shortest, self.padding)
+        path = replace(self, stride=self.stride * each.stride, least=max(self.least, reach))
+        if not each.shrinks:
+            return path
+        net_loss = self.net_loss + self.stride * self.dilation * (each.size - 1)
+        shortest = max(self.shortest, net_loss + self.stride)
+        return replace(path, lost=reach - self.stride, shortest=shortest, net_loss=net_loss)
+
+    def around(self, node: Node, analysis: Analysis) -> "_Path":
+        """Account for an op that pads, dilates or frames the steps for a window."""
+        op = tensorflow_op(node)
+        if op in ("Pad", "PadV2"):
+            return replace(self, net_loss=self.net_loss - self.stride * _padding(node, analysis))
+        if op == "SpaceToBatchND" and (block := analysis[node.inputs[1]].array) is not None:
+            return replace(self, dilation=int(block.max(initial=1)))
+        if op == "BatchToSpaceND":
+            return replace(self, dilation=1)
+        indices = analysis[node.inputs[1]].shape if op == "GatherV2" else None
+        is_framing = indices and len(indices) > 1 and None in indices
+        return replace(self, shortest=_UNKNOWN_LENGTH) if is_framing or "Patches" in op else self
 
 
 def extent_of(function: Function, value: Value, analysis: Analysis) -> Extent:
@@ -65,8 +85,8 @@ def extent_of(function: Function, value: Value, analysis: Analysis) -> Extent:
             is_open = None in (analysis[node.inputs[0]].shape or (None, None))[1:]
             if is_open and (each := _window(node, analysis)):
                 path = path.through(each)
-            elif is_open and tensorflow_op(node) in ("Pad", "PadV2"):
-                path = replace(path, padding=path.padding + path.stride * _padding(node, analysis))
+            if is_open and node.inputs[0] in paths:
+                path = path.around(node, analysis)
             paths.update(dict.fromkeys(node.outputs, path))
     least, multiple, shortest = (
         max(getattr(path, name) for path in paths.values())
