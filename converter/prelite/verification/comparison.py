@@ -91,7 +91,9 @@ def tolerance_limit(expected: Array, tolerance: float) -> Array:
 
 def magnitude(values: Array) -> float:
     """Return the largest finite absolute value, or 0 for a discrete type."""
-    return float(np.abs(values[np.isfinite(values)]).max(initial=0)) if is_inexact(values) else 0.0
+    if not is_inexact(values):
+        return 0.0
+    return float(np.abs(values).max(initial=0, where=np.isfinite(values)))
 
 
 def compare(output: str, expected: Array, found: Array, limits: Array) -> Comparison:
@@ -106,9 +108,9 @@ def compare(output: str, expected: Array, found: Array, limits: Array) -> Compar
         return incomparable(output, "differs in where it is NaN or infinite")
     error = limit = 0.0
     if counted.any():
-        with np.errstate(over="ignore"):
-            worst = np.argmax(found[counted] / limits[counted])
-        error, limit = float(found[counted][worst]), float(limits[counted][worst])
+        with np.errstate(over="ignore", invalid="ignore"):
+            worst = np.argmax(np.where(counted, found / limits, -1))
+        error, limit = float(found.flat[worst]), float(limits.flat[worst])
     problem = f"is off by {rounded_up(error)} (limit {limit:.2g})" if wrong.any() else None
     values = int(np.isfinite(expected).sum()) if counted.any() else 0
     return Comparison(output, values, magnitude(expected), error, limit, problem)

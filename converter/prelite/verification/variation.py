@@ -107,9 +107,8 @@ class Variation:
         """Return the maximum at each index of each static axis. The key None has that of all."""
         maxima: dict[int | None, Array] = {}
         for array in arrays:
-            for axis in (*self._axes, None):
-                own = array.max(initial=0) if axis is None else _along(array, axis, np.max)
-                maxima[axis] = np.maximum(maxima.get(axis, 0), own)
+            own = _maxima_along_axes(array)
+            maxima = {k: np.maximum(maxima.get(k, 0), own[k]) for k in (*self._axes, None)}
         return maxima
 
     def _by_channel(self, array: Array, others: dict[int | None, Array]) -> Array:
@@ -117,11 +116,11 @@ class Variation:
 
         Any static axis may be the channel axis, so the one that gives the smallest result is used.
         """
-        result = np.maximum(array.max(initial=0), others.get(None, 0))
+        own = _maxima_along_axes(array)
+        result = np.maximum(own[None], others.get(None, 0))
         for axis, size in self._axes.items():
             if array.ndim == self._values[0].ndim and array.shape[axis] == size:
-                own = _along(array, axis, np.max)
-                result = np.minimum(result, np.maximum(own, others.get(axis, 0)))
+                result = np.minimum(result, np.maximum(own[axis], others.get(axis, 0)))
         return np.asarray(result)
 
 
@@ -147,9 +146,16 @@ def discrete_output_varies(values: Sequence[Array]) -> bool:
     return variation.count_significant_deviations(lambda _: np.zeros(()), enough) >= enough
 
 
-def _along(array: Array, axis: int, reduction: Callable[..., Any]) -> Array:
-    others = tuple(each for each in range(array.ndim) if each != axis)
-    return np.asarray(reduction(array, others, keepdims=True, initial=0))
+def _maxima_along_axes(array: Array) -> dict[int | None, Array]:
+    """Return the maximum at each index of each axis, shaped to broadcast. None has that of all.
+
+    The outer axes are reduced first, which reads the array in order and shrinks it at once.
+    """
+    maxima: dict[int | None, Array] = {}
+    for axis in range(array.ndim):
+        maxima[axis] = array.max(tuple(range(axis + 1, array.ndim)), keepdims=True, initial=0)
+        array = array if array.shape[axis] == 1 else array.max(axis, keepdims=True, initial=0)
+    return maxima | {None: np.asarray(array.max(initial=0))}
 
 
 def _static_axes(values: Sequence[Array]) -> dict[int, int]:
