@@ -20,7 +20,23 @@ def measure(folder: Path, rounds: int) -> list[Figure]:
             figures.append(
                 Figure(f"{name}, 150 MB, {label}", "MB", ours, peer, 1.2, headline=not flags)
             )
-    return figures
+    return [*figures, _at_the_limit(folder)]
+
+
+def _at_the_limit(folder: Path) -> Figure:
+    model = in_new_process(_export_largest_picture, folder / "picture")
+    ours = peak([script("prelite"), "convert", model, "-o", folder / "model.tflite"])
+    return Figure("the largest generated input, against 8 GB", "MB", ours, 8000, 1, headline=True)
+
+
+def _export_largest_picture(folder: Path) -> Path:
+    import tensorflow as tf
+
+    from fixtures import modules
+    from prelite.verification.inputs import MAX_ELEMENTS
+
+    picture = tf.TensorSpec([1, MAX_ELEMENTS // 4096 // 4, 4096, 4])
+    return modules.save(folder, serving_default=(lambda x: tf.tanh(x * 0.5 + 0.1), {"x": picture}))
 
 
 def _export(name: str, folder: Path) -> Path:

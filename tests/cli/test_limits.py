@@ -118,5 +118,5 @@ def test_inputs_too_large_to_verify(capsys):
         g.graph([x, g.node("y", "Neg", "x", T=g.FLOAT32)]).SerializeToString()
     )
     assert main(["convert", "in.pb", "-o", "out.tflite"]) == 1
-    assert "would hold more than 67,108,864 values" in capsys.readouterr().err
+    assert "would hold more than 33,554,432 values" in capsys.readouterr().err
     assert not Path("out.tflite").exists()

@@ -48,7 +48,7 @@ def test_padded_rows_end_in_the_mask_value_at_different_steps():
 
 def test_one_call_holds_at_most_67_million_values():
     assert sizes((8192, 8192)) == [[(8192, 8192)] * 2]
-    with pytest.raises(PreliteError, match="more than 67,108,864"):
+    with pytest.raises(PreliteError, match="more than 33,554,432"):
         sizes((8192, 8193))
 
 

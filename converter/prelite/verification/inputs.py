@@ -15,7 +15,9 @@ from prelite.verification.result import CannotVerifyError
 from prelite.verification.specs import InputSpec
 from prelite_passes.analysis.input_indices import Bound
 
-MAX_ELEMENTS = 1 << 26
+MAX_ELEMENTS = 1 << 25
+_MAX_ELEMENTS_IN_A_SERIES = 4 * MAX_ELEMENTS
+"""Large inputs get fewer calls, since both sides hold all of them with their results."""
 """The inputs of one call may hold at most this many values."""
 
 _Specs = Mapping[str, InputSpec]
@@ -88,7 +90,9 @@ def series(
         if spec.vocabulary and not any(each.is_strict for each in _bounds(spec))
     }
     calls = []
-    for number in range(count):
+    for number in range(
+        min(count, max(1, _MAX_ELEMENTS_IN_A_SERIES // max(1, count_values(sizes))))
+    ):
         size, padded = _SCHEDULE[number % CALLS]
         inputs = {}
         for position, (name, shape) in enumerate(sorted(sizes[size].items())):
