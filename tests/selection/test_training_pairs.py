@@ -94,6 +94,27 @@ def test_a_pair_whose_intermediates_are_read_elsewhere_stays():
     assert "used elsewhere" in g.remarks(graph, CPU)[0]
 
 
+def test_a_forward_call_stays_if_its_backward_call_is_in_another_function():
+    """Both twins save one tensor of one type, so no signature shows that they differ."""
+    one, two = (FLOAT32,), (FLOAT32, FLOAT32)
+    inner = g.node(
+        "b", "PartitionedCall", "dy", "s", f=FunctionRef("BackwardGPU"), Tin=two, Tout=one
+    )
+    arguments = {"dy": FLOAT32, "s": FLOAT32}
+    wrapper = g.function("Wrapper", [inner], {"dx": "b:output:0"}, arguments=arguments)
+    nodes = [
+        g.placeholder(),
+        g.node("f", "PartitionedCall", "x", f=FunctionRef("ForwardGPU"), Tin=one, Tout=two),
+        g.node("w", "PartitionedCall", "f", "f:1", f=FunctionRef("Wrapper"), Tin=two, Tout=one),
+    ]
+    graph = g.graph(nodes, [*pair("GPU", one), *pair("CPU", one), wrapper])
+    assert g.transform(graph, CPU) == graph
+    assert "its backward call is not beside it" in " ".join(g.remarks(graph, CPU))
+
+    alone = g.graph(nodes[:2], [*pair("GPU", one), *pair("CPU", one)])
+    assert g.callee(g.transform(alone, CPU), "f") == "ForwardCPU"
+
+
 @pytest.mark.parametrize("kind", ["LSTM", "GRU"])
 def test_keras_gradients_after_a_swap_from_the_gpu_twins(kind):
     tf_keras.utils.set_random_seed(0)

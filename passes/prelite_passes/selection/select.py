@@ -11,13 +11,13 @@ from prelite_passes.analysis.interfaces import (
     kind_of,
 )
 from prelite_passes.errors import PreliteError, UsageError
-from prelite_passes.ir import Function, FunctionRef, Module, Node
+from prelite_passes.ir import Function, FunctionRef, Module, Node, walk
 from prelite_passes.ir.calls import callee_name, named_functions, resolve, retarget
 from prelite_passes.ir.opcodes import CONTROL_FLOW, DIRECT_CALL
 from prelite_passes.pipeline import Context, Pass, option
 from prelite_passes.selection.device_index import CASE_OPS, resolve_device_indices
 from prelite_passes.selection.devices import device_type, inherited_devices, placed_nodes
-from prelite_passes.selection.training_pairs import PairError, TrainingPair
+from prelite_passes.selection.training_pairs import PairError, TrainingPair, pair_calls
 
 _HINT = "name the device with select-implementation{device=CPU}"
 
@@ -36,8 +36,8 @@ class SelectImplementation(Pass):
     marked `_selected_for`; the twins that were passed over stay until `trim-library`.
 
     A forward call and the backward calls in its function swap together, with the intermediates
-    between them. They stay, with a remark, if others read the intermediates. A backward call whose
-    forward call is in another function always stays, with a remark, even if that call swaps.
+    between them. They stay, with a remark, if others read the intermediates. A forward call and a
+    backward call that are in different functions both stay, with a remark.
 
     A `DeviceIndex` becomes the position of its Case's device in `device_names`, or the last branch.
     """
@@ -142,16 +142,10 @@ class _Selector:
     def _select_pairs(self, function: Function, halves: dict[Node, str]) -> None:
         """A backward call goes where its forward call goes."""
         module = self._module
-        pairs = [
-            TrainingPair.around(module, function, call, list(halves))
-            for call in halves
-            if kind_of(module.functions[callee_name(call) or ""]) == "forward"
-        ]
-        paired = {call for pair in pairs for call in (pair.forward, *pair.backwards)}
-        for call in halves:
-            if call not in paired:
-                message = "this backward call stays, since its forward call is not beside it"
-                self._remarks.remark(message, function.where(call))
+        pairs, unpaired = pair_calls(module, function, list(halves))
+        for call in unpaired:
+            message = "this backward call stays, since its forward call is not beside it"
+            self._remarks.remark(message, function.where(call))
         for pair in pairs:
             forward, name = pair.forward, callee_name(pair.forward) or ""
             was_selected_for = forward.attrs.get(SELECTED_FOR)
@@ -162,6 +156,9 @@ class _Selector:
                 if (chosen := self._choose(name, device)) is None:
                     raise PairError(f"it has no twin for {device}")
                 if chosen != name:
+                    partner = module.functions[name].attrs["backward_function_name"]
+                    if not pair.backwards and partner in self._unpaired_backward_functions:
+                        raise PairError("its backward call is not beside it")
                     self._swap(pair, module.functions[chosen])
             except PairError as reason:
                 self._remarks.remark(f"'{name}' stays: {reason}", function.where(forward))
@@ -169,6 +166,16 @@ class _Selector:
             for call in (forward, *pair.backwards):
                 self._remarks.count("calls selected", call.attrs.get(SELECTED_FOR) != device)
                 call.attrs[SELECTED_FOR] = device
+
+    @cached_property
+    def _unpaired_backward_functions(self) -> set[str | None]:
+        """The functions of the backward calls that stay, for want of a forward call beside them."""
+        names: set[str | None] = set()
+        for function in self._module.all_functions():
+            entries = {node: self._index.get(callee_name(node) or "") for node in walk(function)}
+            halves = [node for node, each in entries.items() if each and each.kind != "inference"]
+            names.update(map(callee_name, pair_calls(self._module, function, halves)[1]))
+        return names
 
     def _swap(self, pair: TrainingPair, twin: Function) -> None:
         functions = self._module.functions

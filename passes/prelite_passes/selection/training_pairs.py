@@ -7,6 +7,7 @@ function takes the gradients of those results and then the same intermediates.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from prelite_passes.analysis.interfaces import kind_of
 from prelite_passes.ir import Function, Module, Node, Rewriter, Type, Uses, Value
 from prelite_passes.ir.calls import callee_name, retarget
 from prelite_passes.ir.opcodes import DERIVED_ATTRIBUTES
@@ -105,6 +106,19 @@ class TrainingPair:
             for copy in route:
                 copy.output.type = type
                 copy.attrs = copy.attrs.without("T", "_output_shapes")
+
+
+def pair_calls(
+    module: Module, function: Function, calls: Sequence[Node]
+) -> tuple[list[TrainingPair], list[Node]]:
+    """The pairs among a function's forward and backward calls, and the backward calls left over."""
+    pairs = [
+        TrainingPair.around(module, function, call, calls)
+        for call in calls
+        if kind_of(module.functions[callee_name(call) or ""]) == "forward"
+    ]
+    paired = {call for pair in pairs for call in (pair.forward, *pair.backwards)}
+    return pairs, [call for call in calls if call not in paired]
 
 
 def _check_backward(
