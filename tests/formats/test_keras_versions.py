@@ -249,3 +249,30 @@ def test_a_cut_file_is_refused_plainly(tmp_path, capsys, name):
     assert main(["convert", str(model), "-o", str(tmp_path / "m.tflite")]) == 1
     said = capsys.readouterr().err
     assert "Traceback" not in said and ("cut off" in said or "cannot load the model" in said)
+
+
+@pytest.mark.parametrize("version", ["2.2.4", "2.4.0"])
+def test_masks_keep_the_meaning_of_their_version(tmp_path, version):
+    """Before 2.4, Bidirectional repeats its output at a masked step, and Softmax ignores masks."""
+    is_old = version == "2.2.4"
+    cell = layer("SimpleRNN", "cell", units=2, use_bias=False, return_sequences=True)
+    config = sequential(
+        layer("Masking", "mask", (4, 3), mask_value=0.0),
+        layer("Bidirectional", "both", layer=cell),
+        layer("Softmax", "last") if is_old else layer("Activation", "last", activation="softmax"),
+    )
+    ahead, back = GATES[0][:2], GATES[1][:2]
+    path = hdf5(tmp_path / "old.h5", version, config, {"both": [*ahead, *back]})
+    is_kept = np.array([[1, 1, 0, 1], [1, 1, 0, 0]], bool)[..., None]
+    steps = STEPS * is_kept
+
+    def outputs(order, kernel, recurrent):
+        hidden, result = np.zeros((2, 2)), np.zeros((2, 4, 2))
+        for step in order:
+            updated = np.tanh(steps[:, step] @ kernel + hidden @ recurrent)
+            result[:, step] = hidden = np.where(is_kept[:, step], updated, hidden)
+        return result
+
+    both = np.concatenate([outputs(range(4), *ahead), outputs(range(4)[::-1], *back)], 2)
+    powers = np.exp(both if is_old else both * is_kept)
+    assert_gives(path, powers / powers.sum(2, keepdims=True), steps)

@@ -45,7 +45,8 @@ def _load(stored: Stored, objects: Mapping[str, Any], *, trust: bool, afresh: bo
     keras = importlib.import_module("keras") if version.major >= 3 else _keras2()
     retired = migrations.retired_objects(keras) if version.major < 3 else {}
     code = UserCode(keras, {**retired, **objects}, trust=trust)
-    migrations.migrate(config, version, is_tf_keras="tf" in stored.version)
+    is_tf_keras = "tf" in stored.version
+    migrations.migrate(config, version, is_tf_keras=is_tf_keras)
     drop_training_parts(config, lambda entry: entry["class_name"] in objects)
     code.check_complete(config)
     code.replace_lambdas(config)
@@ -58,6 +59,8 @@ def _load(stored: Stored, objects: Mapping[str, Any], *, trust: bool, afresh: bo
             model = _load_by_name(stored, keras)
         else:
             model = keras.models.load_model(stored.to_load(), compile=False, safe_mode=not trust)
+    if version < Version("2.4") and not is_tf_keras:
+        migrations.repeat_masked_outputs(model, keras)
     if stored.is_theano:
         migrations.flip_kernels(model, keras)
     return model

@@ -17,6 +17,7 @@ from prelite_passes.errors import PreliteError
 _OP_MODULES = ("numpy", "nn", "core", "math", "image", "linalg")
 _ON_CUDNN = {"CuDNNLSTM": "LSTM", "CuDNNGRU": "GRU"}
 _OLD_UPSAMPLING = "UpSampling2DFromCorners"
+_OLD_SOFTMAX = "SoftmaxWithoutMask"
 
 
 def migrate(config: Entry, version: Version, *, is_tf_keras: bool) -> None:
@@ -38,6 +39,8 @@ def migrate(config: Entry, version: Version, *, is_tf_keras: bool) -> None:
         if kind == "UpSampling2D" and own.get("interpolation") == "bilinear":
             is_old = version < Version("2.4") and not is_tf_keras
             layer["class_name"] = _OLD_UPSAMPLING if is_old else kind
+        if kind == "Softmax" and version < Version("2.4"):
+            layer["class_name"] = _OLD_SOFTMAX
         for key, value in own.items():  # Some versions wrote objects that none can read.
             if key.endswith("activation") and "module" not in layer and _is_function(value):
                 own[key] = value["config"]
@@ -67,7 +70,28 @@ def retired_objects(keras: Any) -> dict[str, Any]:
             )
             return tf.transpose(resized, [0, 3, 1, 2]) if is_first else resized
 
-    return {_OLD_UPSAMPLING: UpSampling2DFromCorners, "relu6": tf.nn.relu6}
+    class SoftmaxWithoutMask(keras.layers.Softmax):  # type: ignore[misc]
+        """It handed a mask on to the next layer, but did not yet apply it."""
+
+        def call(self, inputs: Any) -> Any:
+            return super().call(inputs)
+
+    return {
+        _OLD_UPSAMPLING: UpSampling2DFromCorners,
+        _OLD_SOFTMAX: SoftmaxWithoutMask,
+        "relu6": tf.nn.relu6,
+    }
+
+
+def repeat_masked_outputs(model: Any, keras: Any) -> None:
+    """At a masked step, stand-alone Keras repeats the last output, also inside `Bidirectional`.
+
+    TensorFlow's Keras makes that wrapper write zeros, whatever the file says.
+    """
+    for layer in model.submodules:
+        if isinstance(layer, keras.layers.Bidirectional):
+            layer.forward_layer.zero_output_for_mask = False
+            layer.backward_layer.zero_output_for_mask = False
 
 
 def flip_kernels(model: Any, keras: Any) -> None:
