@@ -2,10 +2,14 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
+from google.protobuf import descriptor_pb2, wrappers_pb2
+from tensorflow.core.framework import op_def_pb2
+from tensorflow.python.client import pywrap_tf_session
 
 import prelite
 from fixtures import graphs, loops, oracle
@@ -13,6 +17,7 @@ from fixtures.modules import save
 from prelite.cli.main import main
 from prelite.formats import io, schema
 from prelite.formats.graphdef.op_registry import OPS
+from prelite.formats.saved_model.trust import check_harmless
 from prelite_passes.ir import Node
 from prelite_passes.ops.trust import action
 
@@ -68,6 +73,52 @@ def test_an_op_that_acts_is_refused_by_name(tmp_path, capsys, make, op):
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
 
 
+@pytest.mark.parametrize("op", ["DecodeProtoV2", "EncodeProto"])
+def test_only_a_descriptor_in_a_file_needs_trust(tmp_path, op):
+    files = descriptor_pb2.FileDescriptorSet()
+    wrappers_pb2.DESCRIPTOR.CopyToProto(files.file.add())
+    (tmp_path / "own.desc").write_bytes(files.SerializeToString())
+    kind = {"message_type": "google.protobuf.FloatValue", "field_names": ["value"]}
+
+    def saved(name, source):
+        def function(x):
+            if op == "EncodeProto":
+                return tf.io.encode_proto([[2]], [x[None]], **kind, descriptor_source=source)
+            message = [wrappers_pb2.FloatValue(value=2).SerializeToString()]
+            options = {**kind, "output_types": [tf.float32], "descriptor_source": source}
+            return x * tf.io.decode_proto(message, **options)[1][0]
+
+        return save(tmp_path / name, serving_default=(function, SPECS))
+
+    with pytest.raises(prelite.PreliteError, match=f"holds {op}, which touches files"):
+        prelite.convert(saved("from_file", str(tmp_path / "own.desc")))
+    check_harmless(io.load(saved("inline", b"bytes://" + files.SerializeToString())))
+    assert action(Node(op), OPS) is None
+
+
+def test_every_stateful_op_and_free_text_attribute_is_classed():
+    """If this fails, read what the new op's kernel does, and add it to trust.py or to the list.
+
+    Free text is how an op with no state, such as DecodeProtoV2, comes to name a file.
+    """
+    lines = Path(__file__).with_name("harmless_ops.txt").read_text().splitlines()
+    harmless = {word for line in lines if not line.startswith("#") for word in line.split()}
+    listed = pywrap_tf_session.TF_GetBuffer(pywrap_tf_session.TF_GetAllOpList())
+    allowed = [
+        op for op in op_def_pb2.OpList.FromString(listed).op if not action(Node(op.name), OPS)
+    ]
+    stateful = {op.name for op in allowed if op.is_stateful}
+    attributes = {
+        f".{each.name}"
+        for op in allowed
+        for each in op.attr
+        if "string" in each.type and not each.allowed_values.list.s
+    }
+    assert {"AssignVariableOp", ".equation"} <= stateful | attributes
+    assert sorted((stateful | attributes) - harmless) == []
+    assert [op for op in harmless if action(Node(op), OPS)] == []
+
+
 def test_trust_lets_the_model_run(tmp_path, capsys):
     model = save(tmp_path / "model", serving_default=(writes(tmp_path / "trace"), SPECS))
     flags = ["--trust", "--allow-flex", "--allow-custom-ops"]
@@ -90,6 +141,7 @@ def test_known_ops():
         "DebugIdentityV2",
         "DataServiceDataset",
     ]
+    acting += ["DTensorRestoreV2", "ImportEvent", "XlaCustomCallV2", "DeserializeIterator", "Abort"]
     assert [op for op in acting if not action(Node(op), OPS)] == []
     harmless = ["MatMul", "Snapshot", "HashTableV2", "PrintV2", "Assert", "CTCBeamSearchDecoder"]
     assert [op for op in harmless if action(Node(op), OPS)] == []
