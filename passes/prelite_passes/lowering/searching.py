@@ -123,6 +123,24 @@ def _table_contents(b: Builder, table: Expr) -> list[Array]:
     ]
 
 
+def _has_builtin_table(keys: Expr, default: Expr) -> bool:
+    return not keys.dtype.is_integer or str(default.dtype) == "string"
+
+
+@lowers(
+    "LookupTableFindV2",
+    because="the converter loses the rank of its result, which breaks the ops that read it",
+    needs="strings as keys or as values",
+    examples=[],
+)
+def look_up_with_shape(b: Builder, table: Expr, wanted: Expr, default: Expr) -> Expr | None:
+    if not _has_builtin_table(wanted, default) or wanted.known_shape is None:
+        return None
+    if default.known_shape != ():  # The table's values are vectors.
+        return None
+    return b.op("Reshape", b.same_op(table, wanted, default)[0], wanted.sizes)
+
+
 @lowers(
     "LookupTableFindV2",
     because="LiteRT's tables only map between strings and int64",
@@ -131,7 +149,7 @@ def _table_contents(b: Builder, table: Expr) -> list[Array]:
 )
 def look_up(b: Builder, table: Expr, wanted: Expr, default: Expr) -> Expr | None:
     """Searches the sorted keys, and returns the default where a key is missing."""
-    if not wanted.dtype.is_integer or str(default.dtype) == "string":
+    if _has_builtin_table(wanted, default):
         return None
     keys, values = _table_contents(b, table)
     if not keys.size:
