@@ -87,6 +87,10 @@ MODELS = {
     "lower-block-cells": lambda x: tf.raw_ops.GRUBlockCell(
         x=x[0], h_prev=-x[0], w_ru=weights(6, 6), w_c=weights(6, 3), b_ru=weights(6), b_c=weights(3)
     )[3],
+    "gather-before-widening": lambda x: tf.gather(
+        tf.cast(tf.constant(np.int8(weights(64, 16) * 50)), "float32") * weights(16),
+        tf.argmax(x, 1),
+    ),
     "lower-ops": lambda x: tf.nn.softplus(x * 30),
     "lower-complex": lambda x: tf.abs(tf.exp(tf.complex(x, x * weights(3)))),
     "lower-exact-integers": lambda x: tf.math.ceil(tf.cast(x * 99, "int32") / 7),

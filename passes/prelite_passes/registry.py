@@ -29,6 +29,7 @@ BUILT_IN = {
     "pin-shapes": "cleanup.pin_shapes:PinShapes",
     "lower-recurrences": "recurrent.lower:LowerRecurrences",
     "stream-recurrences": "streaming.stream:StreamRecurrences",
+    "gather-before-widening": "constants.tables:GatherBeforeWidening",
     "lower-ops": "lowering.lower_ops:LowerOps",
     "lower-complex": "lowering.lower_ops:LowerComplex",
     "fold-zero-products": "lowering.lower_ops:FoldZeroProducts",

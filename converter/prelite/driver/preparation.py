@@ -1,6 +1,6 @@
 """The prepare stage: rewriting the source model into a SavedModel for the converter."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -33,6 +33,8 @@ from prelite_passes.analysis.cycles import check_acyclic
 from prelite_passes.analysis.fingerprint import equal_signatures
 from prelite_passes.analysis.flow import inference_functions, live_nodes
 from prelite_passes.analysis.inference import analyze
+from prelite_passes.constants.folding import Computed, limit_folding
+from prelite_passes.constants.tables import narrow_types_of
 from prelite_passes.ir import Module
 from prelite_passes.ir.rename import rename_functions
 from prelite_passes.ops.families import CUDNN_OPS
@@ -49,6 +51,8 @@ class PreparedSavedModel(Prepared):
     folder: Path
     """The rewritten SavedModel. It has only the distinct signatures."""
     manifest: Manifest
+    narrow_types: frozenset[str]
+    """The types of 8 or 16 bits in which the source stores large constants."""
     op_locations: dict[str, str]
     """For each op, the location of one of its nodes in the source model."""
     ports: dict[str, Ports]
@@ -96,14 +100,25 @@ def _lower(
     context: Context,
     target: Path,
     served_signatures: Sequence[str] = (),
+    narrow_types: Collection[str] = (),
 ) -> Manifest:
+    """`served_signatures` are given if prelite itself converts the result and repairs the file."""
     PassManager(_preset(options).lowering()).run(module, context)
-    if served_signatures:  # Lowering may have removed the last reader of a table.
+    if served_signatures:
+        # Lowering may have removed the last reader of a table.
         keep_for_serving(module, served_signatures)
+        limit_folding(module, context, _computed_constants(options), narrow_types)
     _avoid_name_collisions(module)
     manifest = manifest_of(module, context, module.signatures)
     write_saved_model(module, target, manifest)
     return manifest
+
+
+def _computed_constants(options: Options) -> Computed:
+    """A computed constant takes RAM, and arithmetic on it would be quantized step by step."""
+    if options.table.has_arena or options.quantize == "int16x8":
+        return "nothing"
+    return "copies" if options.is_calibrated else "arithmetic"
 
 
 def _avoid_name_collisions(module: Module) -> None:
@@ -151,7 +166,8 @@ def prepare_for_converter(
         context.remarks.warn(
             f"{message}; export it with training=False", module.graph.where(sign[0])
         )
-    manifest = _lower(module, options, context, folder, served_signatures=distinct)
+    narrow_types = narrow_types_of(module)
+    manifest = _lower(module, options, context, folder, distinct, narrow_types)
     specs |= {alias: specs[name] for alias, name in aliases.items()}
     described = {name: module.signatures[aliases.get(name, name)].stream for name in specs}
     streams = {name: stream for name, stream in described.items() if stream}
@@ -166,6 +182,7 @@ def prepare_for_converter(
         signatures=specs,
         aliases=aliases,
         manifest=manifest,
+        narrow_types=narrow_types,
         op_locations=op_locations,
         streams=streams,
         ports={k: Ports(tuple(s.inputs), tuple(s.outputs)) for k, s in module.signatures.items()},

@@ -12,6 +12,8 @@ from prelite.driver.preparation import PreparedSavedModel, prepare_for_converter
 from prelite.formats.tflite.reader import read_tflite
 from prelite.quantization.layers import name_last_layers
 from prelite.workers.tensorflow import converter
+from prelite_passes.constants.barriers import remove_barriers
+from prelite_passes.constants.exact_storage import store_exactly
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Module
 from prelite_passes.ir.tfl.signatures import signatures_of
@@ -50,6 +52,7 @@ class TensorFlowAttempt(Attempt):
     def converted(self) -> Module:
         prepared = self.prepared
         module = read_tflite(self._run_converter())
+        remove_barriers(module)
         repair(module, new_context(self.remarks), prepared.manifest)
         if lost := prepared.distinct_signatures.keys() - signatures_of(module).keys():
             raise PreliteError(
@@ -58,6 +61,9 @@ class TensorFlowAttempt(Attempt):
             )
         if self.options.quantize:
             name_last_layers(module, prepared.output_nodes)
+        # Other modes store the weights themselves, and Micro would hold the floats in its arena.
+        if self.options.quantize in (None, "float16") and not self.options.table.has_arena:
+            store_exactly(module, prepared.narrow_types)
         return module
 
     def _run_converter(self) -> bytes:

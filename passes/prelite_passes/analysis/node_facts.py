@@ -19,13 +19,11 @@ from prelite_passes.ops.arity import takes
 from prelite_passes.ops.dimensions import UnknownError
 from prelite_passes.ops.effects import Effect, effect_of
 from prelite_passes.ops.facts import UNKNOWN, Dims, Fact, Symbol, as_dims, refined
-from prelite_passes.ops.families import REDUCTIONS
+from prelite_passes.ops.families import FILLERS, REDUCTIONS
 from prelite_passes.pipeline import Context
 
 _MAX_CONSTANT_DEPTH = 64
 """Constants are computed on demand, by recursion."""
-
-_FILLERS = {"ZerosLike": 0, "OnesLike": 1}
 
 
 def declared_shapes(node: Node) -> list[Shape]:
@@ -125,8 +123,8 @@ class NodeFacts:
     def _with_values(self, node: Node, inputs: Sequence[Fact], facts: list[Fact]) -> list[Fact]:
         if not facts or not inputs or not isinstance(dtype := node.output.type.dtype, DType):
             return facts
-        if node.op in _FILLERS and (sizes := facts[0].sizes) is not None and dtype.numpy:
-            return [Fact.of(np.broadcast_to(np.array(_FILLERS[node.op], dtype.numpy), sizes))]
+        if node.op in FILLERS and (sizes := facts[0].sizes) is not None and dtype.numpy:
+            return [Fact.of(np.broadcast_to(np.array(FILLERS[node.op], dtype.numpy), sizes))]
         if node.op == "ResourceGather" and not node.attrs.get("batch_dims"):
             axis = Node("Const", types=[node.inputs[1].type]).output
             node = Node("GatherV2", "", [node.output, node.inputs[1], axis], [node.output.type])

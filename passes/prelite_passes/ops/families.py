@@ -17,4 +17,6 @@ BROADCASTING = frozenset(
 )
 BROADCASTING_IN_BOTH_DIALECTS = frozenset(with_counterparts(BROADCASTING))
 REDUCTIONS = frozenset({"All", "Any", "Max", "Mean", "Min", "Prod", "Sum"})
+FILLERS = {"ZerosLike": 0, "OnesLike": 1}
+"""With the number that each fills its operand's shape with."""
 CUDNN_OPS = ("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3")

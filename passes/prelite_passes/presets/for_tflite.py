@@ -7,6 +7,7 @@ from typing import Literal
 from prelite_passes.cleanup.input_shapes import NO_SHAPES, InputShapes
 from prelite_passes.cleanup.pin_shapes import PinShapes
 from prelite_passes.cleanup.simplify import Simplify
+from prelite_passes.constants.tables import GatherBeforeWidening
 from prelite_passes.control_flow.blocks import BlockLoops
 from prelite_passes.control_flow.functionalize import FunctionalizeControlFlow
 from prelite_passes.control_flow.tensor_arrays import TensorArraysToLists
@@ -81,7 +82,9 @@ class PrepareForTflite(Pass):
 
     def lowering(self) -> list[Pass]:
         lower, guard = LowerOps(self.runtime, self.integers), GuardRewrites(self.integers)
-        return [BlockLoops(), LowerTensorLists(), PinShapes(), lower, _INLINE, *_CLEAN, guard]
+        first = BlockLoops(), LowerTensorLists(), PinShapes()
+        tables = GatherBeforeWidening(self.runtime, self.integers)
+        return [*first, tables, lower, _INLINE, *_CLEAN, guard]
 
     def _recurrent_passes(self) -> list[Pass]:
         runtime = RUNTIMES[self.runtime]

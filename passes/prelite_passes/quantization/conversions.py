@@ -1,12 +1,15 @@
 """The nodes that hold or convert quantized tensors."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from prelite_passes.ir import Array, Function, Node, Quantization, Type, Value
+from prelite_passes.ir import Array, DType, Function, Node, Quantization, Type, Uses, Value
 from prelite_passes.ir.names import Names
 from prelite_passes.ir.tfl import opcodes, tensors
 from prelite_passes.ir.types import FLOAT32
 from prelite_passes.quantization.encoding import Encoding
+
+BFLOAT16 = DType.named("bfloat16")
 
 
 class NewBody:
@@ -31,6 +34,9 @@ class NewBody:
         type = encoding.type_for(value) if encoding else Type(FLOAT32, value.type.shape)
         op = opcodes.QUANTIZE if encoding else opcodes.DEQUANTIZE
         result = tensors.new_operator(op, str(type.dtype), [value], type)
+        if value.type.dtype == BFLOAT16:  # DEQUANTIZE does not take it.
+            result.node.op = "tfl.cast"
+            result.node.attrs.update(in_data_type=BFLOAT16, out_data_type=FLOAT32)
         fields = tensors.fields_of(value)
         tensors.set_fields(result, shape=fields.get("shape"), range=fields.get("range"))
         return self.add(result)
@@ -40,3 +46,29 @@ class NewBody:
         self._function.body.nodes = self.nodes
         tensors.set_results(self._function, results)
         tensors.drop_unused_tensors(self._function)
+
+
+def store_narrower(
+    function: Function, narrowed: Callable[[Array, Sequence[Node]], Value | None]
+) -> None:
+    """Store each float constant as the one that `narrowed` makes of its elements and readers."""
+    body, uses, restored = NewBody(function), Uses(function), dict[Value, Value]()
+    for node in function.body.nodes:
+        node.inputs = [restored.get(value, value) for value in node.inputs]
+        body.nodes.append(node)
+        array = tensors.float_array(node.output) if node.op in opcodes.CONSTANTS else None
+        if array is None or not _may_be_computed(node.output, uses):
+            continue
+        if new := narrowed(array, uses.readers(node.output)):
+            restored[node.output] = body.converted(body.add(new), None)
+            restored[node.output].node.name = node.name
+    body.finish(function.body.results)
+
+
+def _may_be_computed(constant: Value, uses: Uses) -> bool:
+    """A custom kernel may insist on a constant, and so do the ops that reset a fused LSTM."""
+    if not (readers := uses.readers(constant)) or uses.is_returned(constant):
+        return False
+    return not any(
+        node.op == opcodes.CUSTOM or any(map(tensors.is_variable, node.outputs)) for node in readers
+    )

@@ -1,17 +1,17 @@
 """Storing the weights of a float TFLite file in fewer bits. The activations stay float."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from prelite_passes.ir import Function, Module, Node, Type, Uses, Value
+from prelite_passes.ir import Array, Module, Node, Type, Value
 from prelite_passes.ir.tfl import lstm, opcodes, tensors
 from prelite_passes.ir.types import FLOAT32
 from prelite_passes.ops.tfl import named
 from prelite_passes.pipeline import Context, option
-from prelite_passes.quantization.conversions import NewBody
+from prelite_passes.quantization.conversions import NewBody, store_narrower
 from prelite_passes.quantization.encoding import stored_weights, weight_scales
 from prelite_passes.quantization.kernels import WEIGHTED
 from prelite_passes.quantization.quantizable import quantizable_functions
@@ -48,7 +48,7 @@ class QuantizeWeights(TflitePass):
     def rewrite(self, module: Module, context: Context) -> None:
         if self.type == "float16":
             for function in quantizable_functions(module):
-                _store_as_float16(function)
+                store_narrower(function, _rounded_to_float16)
         else:
             chosen = weighted_ops(module)
             quantize_weights(module, chosen, chosen)
@@ -98,28 +98,12 @@ def _store_as_int8(node: Node, body: NewBody, *, is_hybrid: bool) -> None:
         node.attrs["asymmetric_quantize_inputs"] = True
 
 
-def _store_as_float16(function: Function) -> None:
-    body, uses, restored = NewBody(function), Uses(function), dict[Value, Value]()
-    for node in function.body.nodes:
-        node.inputs = [restored.get(value, value) for value in node.inputs]
-        body.nodes.append(node)
-        if node.op in opcodes.CONSTANTS and _suits_float16(node.output, uses):
-            halved = np.asarray(tensors.float_array(node.output), np.float16)
-            stored = body.add(tensors.new_constant("float16", halved))
-            restored[node.output] = body.converted(stored, None)
-            restored[node.output].node.name = node.name
-    body.finish(function.body.results)
-
-
-def _suits_float16(value: Value, uses: Uses) -> bool:
-    array, readers = tensors.float_array(value), uses.readers(value)
-    if array is None or array.size < _LEAST_FOR_FLOAT16 or not readers or uses.is_returned(value):
-        return False
-    # A custom kernel may insist on a constant, and so do the ops that reset a fused LSTM.
-    if any(n.op == opcodes.CUSTOM or any(map(tensors.is_variable, n.outputs)) for n in readers):
-        return False
+def _rounded_to_float16(array: Array, readers: Sequence[Node]) -> Value | None:
+    if array.size < _LEAST_FOR_FLOAT16:
+        return None
     largest, limits = max(array.max(), -array.min()), np.finfo(np.float16)
-    return bool(largest == 0 or limits.smallest_normal <= largest <= limits.max)
+    fits = largest == 0 or limits.smallest_normal <= largest <= limits.max
+    return tensors.new_constant("float16", np.asarray(array, np.float16)) if fits else None
 
 
 def restore_float_weights(module: Module) -> None:

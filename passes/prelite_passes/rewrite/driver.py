@@ -12,6 +12,7 @@ from prelite_passes.analysis.flow import inference_functions, live_nodes
 from prelite_passes.analysis.inference import Analysis, analyze
 from prelite_passes.analysis.interfaces import is_guarded
 from prelite_passes.analysis.node_facts import with_hint
+from prelite_passes.analysis.storage import Storage
 from prelite_passes.ir import Block, DType, Function, Module, Node, Rewriter, Tensor, Value, walk
 from prelite_passes.ir.tfl import opcodes, tensors
 from prelite_passes.ir.traversal import ancestors, in_execution_order, nested_blocks
@@ -26,6 +27,7 @@ from prelite_passes.rewrite.tflite_builder import TfliteBuilder
 from prelite_passes.rewrite.use_counts import UseCounts
 from prelite_passes.targets import DEFAULT_TARGET, Target
 
+_WIDE_TYPES = ("float64", "complex128")
 _Ancestry = frozenset[Rule]
 """The rules whose replacements, one after another, produced a node."""
 
@@ -209,8 +211,17 @@ class _Driver:
         return listed
 
     def _constants(self, node: Node) -> list[Tensor]:
-        """The node's results if they are constant, which is better than any rule's replacement."""
+        """The node's results if they are constant, and not much larger than their sources.
+
+        Results of 64 bits are always folded, since a replacement would compute them in 32.
+        """
         facts = [self._analysis[value] for value in node.outputs]
+        if not all(fact.constant for fact in facts):
+            return []
+        is_wide = any(str(v.type.dtype) in _WIDE_TYPES for v in (*node.inputs, *node.outputs))
+        may_stay = not (is_wide or self._is_tflite)
+        if may_stay and any(map(Storage(self._analysis).grows, node.outputs)):
+            return []
         tensors = [Tensor.of(array) for fact in facts if (array := fact.array) is not None]
         return tensors if len(tensors) == len(facts) else []
 

@@ -1,0 +1,1 @@
+"""Keeping constants as small in the file as they are in the source model."""
