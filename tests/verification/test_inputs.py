@@ -46,10 +46,10 @@ def test_padded_rows_end_in_the_mask_value_at_different_steps():
     assert len(set(padded.sum(axis=1))) == 3
 
 
-def test_one_call_holds_at_most_67_million_values():
-    assert sizes((8192, 8192)) == [[(8192, 8192)] * 2]
+def test_one_call_holds_at_most_33_million_values():
+    assert sizes((4096, 8192)) == [[(4096, 8192)] * 2]
     with pytest.raises(PreliteError, match="more than 33,554,432"):
-        sizes((8192, 8193))
+        sizes((4096, 8193))
 
 
 @pytest.mark.parametrize(
