@@ -66,6 +66,13 @@ def counts_and_flags(x):
     return swapped(tf.cast(counts, tf.float32))
 
 
+def behind_an_op_with_no_shape_rule(x):
+    def step(state, row):
+        return tf.linalg.band_part(state[:, None] * row[..., None], 1, 0)[:, 1] + row
+
+    return swapped(tf.scan(step, swapped(x), tf.zeros_like(x[:, 0])))
+
+
 def saved(folder, function, steps=None, batch=None):
     return save(folder, serving_default=(function, {"x": tf.TensorSpec((batch, steps, 3))}))
 
@@ -83,6 +90,7 @@ def saved(folder, function, steps=None, batch=None):
         (running_mean, None),
         (running_mean, 24),
         (counts_and_flags, None),
+        (behind_an_op_with_no_shape_rule, None),
     ],
 )
 def test_a_loop_of_ones_own_streams(tmp_path, function, steps):

@@ -154,14 +154,14 @@ def test_a_branching_network_for_each_step_streams(steps, batch):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: x[:, 1:, : tf.shape(x)[1] % 2 + 1], "depends on the input's size"),
+        (lambda x: x[:, 1:, : tf.shape(x)[1] % 2 + 1], "cuts another axis .* signal's length"),
         (lambda x: tf.pad(x, [[0, 0], [tf.shape(x)[1] % 11, 0], [0, 0]]), "signal's length"),
         (lambda x: tf.einsum("btc,bsc->bts", x, x), "Einsum"),
         (lambda x: tf.cumsum(x, 1, reverse=True), "backwards"),
         (lambda x: x - x[:, 0][:, None], "first step"),
         (lambda x: tf.roll(x, 1, 1), "Roll"),
         (lambda x: tf.image.resize(x[..., None], tf.shape(x)[1:] * 2), "interpolates"),
-        (lambda x: tf.image.resize(x[..., None], [230400 * 49, 3], "nearest"), "fixed length"),
+        (lambda x: tf.image.resize(x[..., None], [24, 3], "nearest"), "fixed length"),
     ],
 )
 def test_what_depends_on_the_whole_signal_is_refused(tmp_path, function, message):
@@ -207,7 +207,13 @@ def test_a_spectrogram_streams_from_raw_audio(tmp_path, steps, frame, hop):
     assert assert_streams(model, signal, want=spectrogram(signal)).step_multiple == hop
 
 
-@pytest.mark.parametrize("head", [layers.Flatten, layers.GlobalAvgPool2D, layers.GlobalMaxPool2D])
+def flatten_and_normalize():
+    return lambda y: layers.BatchNormalization()(ops.tanh(layers.Flatten()(y)))
+
+
+@pytest.mark.parametrize(
+    "head", [layers.Flatten, layers.GlobalAvgPool2D, layers.GlobalMaxPool2D, flatten_and_normalize]
+)
 def test_a_head_answers_for_the_latest_window(head):
     stack = layers.Conv2D(4, (4, 3), (2, 1), activation="relu"), layers.DepthwiseConv2D(3)
     model, signal = network((21, 8, 1), *stack, head(), layers.Dense(3)), normal(1, 46, 8, 1)

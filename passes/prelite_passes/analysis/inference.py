@@ -3,7 +3,7 @@
 Facts flow into a function only if one node alone runs it. Any other starts from what it declares.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -14,12 +14,13 @@ from prelite_passes.analysis.flow import (
     invocations,
     owned_functions,
 )
+from prelite_passes.analysis.formula_facts import FormulaFacts
 from prelite_passes.analysis.node_facts import NodeFacts, declared_shapes, with_hint
 from prelite_passes.analysis.variables import variable_facts
 from prelite_passes.ir import Attributes, Block, Function, Module, Node, Value
 from prelite_passes.ir.opcodes import WHILES, WRAPPERS
 from prelite_passes.ir.traversal import in_execution_order
-from prelite_passes.ops.facts import UNKNOWN, Fact, Joiner, as_dims
+from prelite_passes.ops.facts import UNKNOWN, Dims, Fact, Joiner, as_dims
 from prelite_passes.pipeline import Context
 
 _MAX_CALL_DEPTH = 40
@@ -42,10 +43,14 @@ def analyze(module: Module, context: Context) -> "Analysis":
 class Analysis:
     """`analysis[value]` is the fact about a value, as of the last update."""
 
-    def __init__(self, module: Module, context: Context) -> None:
+    def __init__(
+        self, module: Module, context: Context, formulas: Mapping[Value, Dims] | None = None
+    ) -> None:
+        """If `formulas` gives the dimensions of some inputs, other sizes become formulas too."""
         self.module = module
         self.ops = context.ops
-        self._nodes = NodeFacts(context)
+        self._formulas = formulas or {}
+        self._nodes = FormulaFacts(context) if formulas else NodeFacts(context)
         self._facts: dict[Value, Fact] = {}
         self._given: dict[Value, Fact] = {}
         self._inferred: dict[Node, _Inference] = {}
@@ -63,6 +68,7 @@ class Analysis:
         self._inferred_earlier, self._inferred = self._inferred, {}
         given = variable_facts(module, self.ops)
         given |= {value: Fact(as_dims(value.type.shape)) for value in module.feeds}
+        given |= {value: Fact(dims) for value, dims in self._formulas.items()}
         self._given = {value: self._kept_if_alike(value, fact) for value, fact in given.items()}
         self._orders: dict[Block, list[Node]] = {}
         for function in self.functions:

@@ -1,7 +1,7 @@
 """The facts about one node's outputs, given those about its operands."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -69,7 +69,7 @@ class NodeFacts:
             return [Fact(as_dims(hint), tensor if is_plain else None) for hint in hints]
         found = as_counterpart(node, inputs)
         subject, operands = found or (node, inputs)
-        dims = _by_rule(subject, operands) or [None] * len(hints)
+        dims = by_rule(subject, operands) or [None] * len(hints)
         facts = [Fact(refined(each, hint)) for each, hint in zip(dims, hints, strict=True)]
         return (
             self._with_values(subject, operands, facts) if found and tfl.is_plain(node) else facts
@@ -95,7 +95,7 @@ class NodeFacts:
     def _dims(self, node: Node, inputs: Sequence[Fact], hints: list[Shape]) -> list[Dims]:
         found: list[Dims] | None = None
         if (rule := shapes.RULES.get(node.op)) and takes(rule, 1 + len(inputs)):
-            found = _by_rule(node, inputs)
+            found = by_rule(node, inputs)
         elif _may_learn_more(hints, inputs) and (asked := self._ask_shapes(node, inputs)):
             found = list(map(as_dims, asked))
         return found if found and len(found) == len(hints) else [None] * len(hints)
@@ -132,10 +132,13 @@ class NodeFacts:
         if all(fact.constant for fact in inputs) and self._is_pure(node):
             return self._constants(node, inputs, facts)
         if dtype in (INT32, INT64) and all(fact.is_small for fact in facts):
-            elements = _elements(node, inputs)
+            elements = self._elements(node, inputs)
             if elements is not None and len(elements) == len(facts):
                 return [_fact_of_elements(each, dtype) for each in elements]
         return facts
+
+    def _elements(self, node: Node, inputs: Sequence[Fact]) -> list[Array] | None:
+        return _moved_elements(node, inputs)
 
     def _is_pure(self, node: Node) -> bool:
         if node.op in tfl.BY_COUNTERPART:  # This spares a TFLite file TensorFlow's list of ops.
@@ -167,9 +170,11 @@ class NodeFacts:
         ]
 
 
-def _by_rule(node: Node, inputs: Sequence[Fact]) -> list[Dims] | None:
+def by_rule(
+    node: Node, inputs: Sequence[Fact], rules: Mapping[str, shapes.Rule] = shapes.RULES
+) -> list[Dims] | None:
     """The dimensions of each result, if the op has a shape rule and that rule can tell."""
-    rule = shapes.RULES.get(node.op) or tfl.SHAPE_RULES.get(node.op)
+    rule = rules.get(node.op) or tfl.SHAPE_RULES.get(node.op)
     if rule is None or not takes(rule, 1 + len(inputs)):
         return None
     try:
@@ -186,7 +191,7 @@ def _may_learn_more(hints: Sequence[Shape], inputs: Sequence[Fact]) -> bool:
     return not all(is_static(hint and hint[has_open_batch:]) for hint in hints)
 
 
-def _elements(node: Node, inputs: Sequence[Fact]) -> list[Array] | None:
+def _moved_elements(node: Node, inputs: Sequence[Fact]) -> list[Array] | None:
     """Follow sizes through the small integer tensors in which graphs compute shapes."""
     op, dims = node.op, inputs[0].dims
     if op in ("Shape", "Rank", "Size"):

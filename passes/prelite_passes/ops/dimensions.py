@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from prelite_passes.ir import Node
 from prelite_passes.ops.facts import Dim, Element, Fact, Symbol, as_dim
+from prelite_passes.ops.formulas import Formula
 
 T = TypeVar("T")
 
@@ -57,9 +58,9 @@ def attribute(node: Node, key: str, default: T) -> T:
     return found
 
 
-def total(combine: Callable[[list[int]], int], dims: Sequence[Dim]) -> Dim:
-    numbers = [dim for dim in dims if isinstance(dim, int)]
-    return combine(numbers) if len(numbers) == len(dims) else Symbol()
+def total(combine: Callable[[list[Any]], Dim], dims: Sequence[Dim]) -> Dim:
+    is_exact = all(isinstance(dim, int | Formula) for dim in dims)
+    return combine(list(dims)) if is_exact else Symbol()
 
 
 def broadcast(*operands: Sequence[Dim]) -> tuple[Dim, ...]:
@@ -86,6 +87,6 @@ def common(operands: Sequence[Fact]) -> list[Dim]:
     ranked = [operand.dims for operand in operands if operand.dims is not None]
     need(len(set(map(len, ranked))) == 1)
     return [
-        next((dim for dim in dims if isinstance(dim, int)), dims[0])
+        max(dims, key=lambda dim: (isinstance(dim, int), isinstance(dim, Formula)))
         for dims in zip(*ranked, strict=True)
     ]

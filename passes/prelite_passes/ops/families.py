@@ -15,6 +15,15 @@ BROADCASTING = frozenset(
     | {"LogicalOr", "Maximum", "Minimum", "Mul", "MulNoNan", "NotEqual", "Pow", "RealDiv"}
     | {"SelectV2", "SquaredDifference", "Sub"}
 )
+MORE_UNARY = frozenset(
+    {"Acosh", "Asinh", "Atanh", "Digamma", "Erfc", "Lgamma"}
+    | {"FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars"}
+)
+MORE_BROADCASTING = frozenset(
+    {"BitwiseAnd", "BitwiseOr", "BitwiseXor", "LeftShift", "Mod", "RightShift", "TruncateDiv"}
+    | {"TruncateMod", "Xdivy", "Xlog1py", "Xlogy"}
+)
+"""These two sets hold rarer ops of the same kinds, which only streaming has to tell apart."""
 BROADCASTING_IN_BOTH_DIALECTS = frozenset(with_counterparts(BROADCASTING))
 REDUCTIONS = frozenset({"All", "Any", "Max", "Mean", "Min", "Prod", "Sum"})
 FILLERS = {"ZerosLike": 0, "OnesLike": 1}

@@ -107,14 +107,16 @@ def expanded_slice_key(node: Node, rank: int, begin: Fact, end: Fact, strides: F
     return key
 
 
-def _strided_slice(node: Node, x: Fact, begin: Fact, end: Fact, strides: Fact) -> _Dims:
+def strided_slice(
+    node: Node, x: Fact, begin: Fact, end: Fact, strides: Fact, length: Callable[[slice, Dim], Dim]
+) -> _Dims:
     dims = dims_of(x)
     result: list[Dim] = []
     for item in expanded_slice_key(node, len(dims), begin, end, strides):
         if item is None:
             result.append(1)
         elif isinstance(item, slice):
-            result.append(_slice_length(item, dims.pop(0)))
+            result.append(length(item, dims.pop(0)))
         else:
             dims.pop(0)
     return tuple(result)
@@ -124,7 +126,7 @@ def _as_bound(element: Element) -> Dim:
     return Symbol() if element is None else element
 
 
-def _slice_length(item: slice, dim: Dim) -> Dim:
+def slice_length(item: slice, dim: Dim) -> Dim:
     need(item.step != 0)
     if item in (slice(None, None, 1), slice(0, None, 1), slice(None, None, -1)):
         return dim
@@ -137,7 +139,7 @@ def _slice(node: Node, x: Fact, begin: Fact, size: Fact) -> _Dims:
     dims = dims_of(x)
     bounds = zip(dims, elements_of(begin, len(dims)), elements_of(size, len(dims)), strict=True)
     return tuple(
-        _slice_length(slice(_as_bound(start), None, 1), dim) if length == -1 else as_dim(length)
+        slice_length(slice(_as_bound(start), None, 1), dim) if length == -1 else as_dim(length)
         for dim, start, length in bounds
     )
 
@@ -232,7 +234,9 @@ RULES: dict[str, Rule] = {
     "Split": _split,
     "SplitV": _split_v,
     "Squeeze": _squeeze,
-    "StridedSlice": _strided_slice,
+    "StridedSlice": lambda node, x, begin, end, strides: strided_slice(
+        node, x, begin, end, strides, slice_length
+    ),
     "Tile": _tile,
     "Transpose": _transpose,
     "Unpack": lambda n, x: [replaced(dims_of(x), attribute(n, "axis", 0))] * len(n.outputs),

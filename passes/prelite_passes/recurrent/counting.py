@@ -1,10 +1,13 @@
 """How many iterations a loop takes."""
 
+from functools import reduce
+
 from prelite_passes.analysis.counters import integer_of
 from prelite_passes.analysis.flow import invocations
 from prelite_passes.analysis.inference import Analysis
 from prelite_passes.ir import Function, Node, Value
 from prelite_passes.ops.facts import Dim
+from prelite_passes.ops.formulas import Formula, minimum
 from prelite_passes.recurrent.recurrence import NotRecurrentError
 
 
@@ -36,13 +39,13 @@ def trip_count(
         if bound is None and not start:
             bound, longest = _clamped(outer.get(operands[1], operands[1]), analysis)
             lengths = lengths or longest
-        if bound is None or (start and not isinstance(bound, int)):
+        if bound is None or (start and not isinstance(bound, int | Formula)):
             raise NotRecurrentError("it is not known to take as many steps as its input has")
-        counts.add(bound - start if isinstance(bound, int) else bound)
-    numbers = [count for count in counts if isinstance(count, int)]
+        counts.add(bound - start if isinstance(bound, int | Formula) else bound)
+    numbers = [count for count in counts if isinstance(count, int | Formula)]
     if not counts or (len(counts) > 1 and len(numbers) < len(counts)):
         raise NotRecurrentError("it is not known to take as many steps as its input has")
-    return min(numbers) if numbers else counts.pop(), lengths
+    return reduce(minimum, numbers) if numbers else counts.pop(), lengths
 
 
 def _clamped(bound: Value, analysis: Analysis) -> tuple[Dim | None, Value | None]:

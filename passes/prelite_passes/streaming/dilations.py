@@ -6,22 +6,23 @@ TensorFlow writes one as SpaceToBatchND, an ordinary convolution and BatchToSpac
 from prelite_passes.ir import Module, Node, Rewriter, Type
 from prelite_passes.rewrite.builder import Builder
 from prelite_passes.rewrite.expr import Expr
-from prelite_passes.streaming.probe import Probe
+from prelite_passes.streaming.dependence import NotStreamableError
+from prelite_passes.streaming.sizes import Sizes
 
 _CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
 
 
-def restore_dilations(module: Module, probe: Probe) -> bool:
+def restore_dilations(module: Module, sizes: Sizes) -> bool:
     """Replace each such chain with a dilated convolution, and return whether there was any."""
     chains = filter(None, map(_chain, module.graph.body.nodes))
     found = [
-        (chain, amounts) for chain in chains if (amounts := _dilations_and_padding(chain, probe))
+        (chain, amounts) for chain in chains if (amounts := _dilations_and_padding(chain, sizes))
     ]
     with Rewriter(module, module.graph) as rewriter:
         for chain, (block, padding) in found:
-            b = Builder.before(chain[-1], rewriter, probe.general_facts)
+            b = Builder.before(chain[-1], rewriter, sizes.general_facts)
             rewriter.replace(
-                chain[-1], [_dilated_convolution(chain, block, padding, probe, b).value]
+                chain[-1], [_dilated_convolution(chain, block, padding, sizes, b).value]
             )
     return bool(found)
 
@@ -41,15 +42,19 @@ def _chain(last: Node) -> list[Node]:
 
 
 def _dilations_and_padding(
-    chain: list[Node], probe: Probe
+    chain: list[Node], sizes: Sizes
 ) -> tuple[list[int], list[list[int]]] | None:
     """Return the chain's dilations and padding, or None if it is not a dilated convolution.
 
     The padding excludes what only rounds the length up to a multiple of the dilation.
     """
     first, middle, last = chain[0], chain[len(chain) // 2], chain[-1]
-    arrays = [probe.facts[v].array for v in (*first.inputs[1:], *last.inputs[1:])]
-    block, padding, output_block, crops = (None if a is None else a.tolist() for a in arrays)
+    try:
+        block, padding, output_block, crops = map(
+            sizes.listed, (*first.inputs[1:], *last.inputs[1:])
+        )
+    except NotStreamableError:
+        return None
     is_plain = middle.attrs["padding"] == "VALID" and set(middle.attrs["strides"]) == {1}
     is_plain &= set(middle.attrs.get("dilations") or [1]) == {1}
     is_plain &= middle.attrs.get("data_format", "NHWC") == "NHWC"
@@ -57,12 +62,14 @@ def _dilations_and_padding(
         return None
     if len(block) != (1 if len(chain) == 5 else 2):
         return None
-    net = [[p[0] - c[0], p[1] - c[1]] for p, c in zip(padding, crops, strict=True)]
-    return (block, net) if min(map(min, net)) >= 0 else None
+    net = [added - removed for added, removed in zip(padding, crops, strict=True)]
+    if not all(isinstance(each, int) for each in (*block, *net)) or min(net) < 0:
+        return None
+    return block, [net[at : at + 2] for at in range(0, len(net), 2)]
 
 
 def _dilated_convolution(
-    chain: list[Node], block: list[int], padding: list[list[int]], probe: Probe, b: Builder
+    chain: list[Node], block: list[int], padding: list[list[int]], sizes: Sizes, b: Builder
 ) -> Expr:
     value = b.wrap(chain[0].inputs[0])
     if any(map(any, padding)):
@@ -71,7 +78,7 @@ def _dilated_convolution(
     for node in chain[1:-1]:
         attrs = dict(node.attrs.without("_output_shapes"))
         if node.op == "ExpandDims":
-            dilations.insert(probe.axes(node.inputs[1], 4)[0], 1)
+            dilations.insert(sizes.axes(node.inputs[1], 4)[0], 1)
         elif node.op in _CONVOLUTIONS:
             attrs["dilations"] = tuple(dilations)
         (value,) = b.unchecked(node.op, [value, *node.inputs[1:]], [Type(value.dtype)], **attrs)

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from prelite_passes.analysis.inference import Analysis
 from prelite_passes.ir import Attributes, DType, Node, Rewriter, ShapeAttr, Type, Value
 from prelite_passes.ir.types import BOOL, FLOAT32
+from prelite_passes.ops.formulas import Exact
 from prelite_passes.rewrite.builder import Builder
 from prelite_passes.rewrite.emitter import Operand
 from prelite_passes.rewrite.expr import Expr, Size
-from prelite_passes.streaming.probe import Probe
+from prelite_passes.streaming.sizes import batch_factor
 
 
 @dataclass(frozen=True)
@@ -36,15 +38,14 @@ class NodeEditor:
         self,
         node: Node,
         rewriter: Rewriter,
-        probe: Probe,
+        facts: Analysis,
         states: list[State],
         batch_axis: tuple[Value, int],
     ) -> None:
         """New states are added to `states`. `batch_axis` is a model input and its batch axis."""
-        self.builder = Builder.before(node, rewriter, probe.general_facts)
-        self._node, self._rewriter, self._probe = node, rewriter, probe
+        self.builder = Builder.before(node, rewriter, facts)
+        self._node, self._rewriter = node, rewriter
         self._states, self._batch_axis = states, batch_axis
-        self._original_inputs = list(node.inputs)
         self._awaiting_update: dict[Expr, tuple[str, Value]] = {}
 
     def input(self, position: int) -> Expr:
@@ -57,15 +58,9 @@ class NodeEditor:
     def replace_node(self, result: Expr) -> None:
         self._rewriter.replace(self._node, [result.value])
 
-    def prepend_past(self, position: int, axis: int, count: int) -> None:
-        """Prepend the previous `count` steps to an operand, and keep them in a new state."""
-        shape = self._probe.open_shape(self._original_inputs[position], axis, count)
+    def prepend_past(self, position: int, axis: int, shape: tuple[int | None, ...]) -> None:
+        """Prepend an operand's previous steps, and keep them in a new state of this shape."""
         self.set_input(position, self._with_past(self.input(position), shape, axis, "past"))
-
-    def delay(self, position: int, axis: int, count: int) -> None:
-        """Delay an operand by `count` steps."""
-        self.prepend_past(position, axis, count)
-        self.cut(position, axis, 0, -count)
 
     def cut(self, position: int, axis: int, start: int, stop: int) -> None:
         """Replace an operand with its steps from `start` to `stop`. A `stop` of 0 means the end."""
@@ -111,15 +106,17 @@ class NodeEditor:
         stored = b.cast(value, FLOAT32) if value.dtype == BOOL else value
         self._states.append(State(name, self._node, given, b.op("Identity", stored).value))
 
-    def sizes(self, value: Value, axis: int) -> list[Size]:
-        """Return the shape of one of the model's values, with -1 for its time axis."""
+    def sizes(self, shape: tuple[Exact, ...], axis: int) -> list[Size]:
+        """Build a sequence's shape, whose other axes than time are fixed or batch multiples."""
         source, batch_axis = self._batch_axis
         sizes: list[Size] = []
-        for at, size in enumerate(self._probe.shape(value)):
-            if (factor := self._probe.batch_factor(size)) and at != axis:
-                sizes.append(self.builder.wrap(source).size(batch_axis) * factor)
+        for at, size in enumerate(shape):
+            if at == axis:
+                sizes.append(-1)
+            elif isinstance(size, int):
+                sizes.append(size)
             else:
-                sizes.append(-1 if at == axis else size)
+                sizes.append(self.builder.wrap(source).size(batch_axis) * batch_factor(size))
         return sizes
 
     def _with_past(self, value: Expr, shape: tuple[int | None, ...], axis: int, role: str) -> Expr:

@@ -12,23 +12,23 @@ from prelite_passes.ops.evaluation import slice_key
 from prelite_passes.rewrite.builder import Builder
 from prelite_passes.rewrite.expr import Expr
 from prelite_passes.streaming.dependence import NotStreamableError
-from prelite_passes.streaming.probe import Probe
+from prelite_passes.streaming.sizes import Sizes, fixed
 
 _CHAIN_OPS = ("Pad", "Reshape", "Transpose", "Reshape", "StridedSlice", "Reshape", "Sum")
 
 
-def restore_overlaps(module: Module, probe: Probe) -> bool:
+def restore_overlaps(module: Module, sizes: Sizes) -> bool:
     """Rewrite each overlap-add in the graph, and return whether there was any."""
     found = False
     with Rewriter(module, module.graph) as rewriter:
         for chain in filter(None, map(_chain, module.graph.body.nodes)):
             try:
-                segments, hop = _segments(chain, probe)
+                length, segments, hop = _segments(chain, sizes)
             except NotStreamableError:
                 continue
-            shape = probe.shape(frames := chain[0].inputs[0])
-            b = Builder.before(chain[-1], rewriter, probe.general_facts)
-            total = _shifted_sum(b, b.wrap(frames), shape, segments, hop)
+            rank = sizes.rank(frames := chain[0].inputs[0])
+            b = Builder.before(chain[-1], rewriter, sizes.general_facts)
+            total = _shifted_sum(b, b.wrap(frames), rank, length, segments, hop)
             rewriter.replace(chain[-1], [total.value])
             found = True
     return found
@@ -44,39 +44,43 @@ def _chain(last: Node) -> list[Node]:
     return []
 
 
-def _segments(chain: list[Node], probe: Probe) -> tuple[int, int]:
-    """Return the number and length of a frame's segments. Raise if this is not an overlap-add."""
-    pad, split, transpose, _, cut, _, total = chain
-    shapes = [probe.shape(pad.inputs[0]), *(probe.shape(node.output) for node in chain)]
+def _segments(chain: list[Node], sizes: Sizes) -> tuple[int, int, int]:
+    """Return a frame's length, and its segments' number and length.
+
+    Raise if this is not an overlap-add.
+    """
+    pad, _, transpose, _, cut, _, total = chain
+    shapes = [sizes.shape(pad.inputs[0]), *(sizes.shape(node.output) for node in chain)]
     if len(shapes[0]) < 2 or len(shapes[2]) < 3:
         raise NotStreamableError
-    (*outer, frames, length), (segments, hop) = shapes[0], probe.shape(split.output)[-2:]
+    *outer, frames, _ = shapes[0]
+    length, segments, hop = fixed([shapes[0][-1], *shapes[2][-2:]], "has a frame")
     rows, rank = frames + segments, len(outer)
     wanted = [
         *((frames, length), (rows, segments * hop), (rows, segments, hop), (segments, rows, hop)),
         *((segments * rows, hop), (segments * (rows - 1), hop), (segments, rows - 1, hop)),
         (rows - 1, hop),
     ]
-    key = slice_key(cut, *map(probe.listed, cut.inputs[1:]))
+    key = slice_key(cut, *map(sizes.listed, cut.inputs[1:]))
     if (
         shapes != [(*outer, *each) for each in wanted]
-        or any(probe.listed(pad.inputs[1])[::2])
-        or probe.listed(transpose.inputs[1]) != [*range(rank), rank + 1, rank, rank + 2]
+        or any(sizes.listed(pad.inputs[1])[::2])
+        or sizes.listed(transpose.inputs[1]) != [*range(rank), rank + 1, rank, rank + 2]
         or key != (..., slice(None, segments * (rows - 1), 1), slice(None, None, 1))
-        or probe.axes(total.inputs[1], rank + 3) != [rank]
+        or sizes.axes(total.inputs[1], rank + 3) != [rank]
     ):
         raise NotStreamableError
-    return segments, hop
+    return length, segments, hop
 
 
-def _shifted_sum(b: Builder, frames: Expr, shape: tuple[int, ...], segments: int, hop: int) -> Expr:
+def _shifted_sum(b: Builder, frames: Expr, rank: int, length: int, segments: int, hop: int) -> Expr:
     """Split each frame into segments, delay the nth segment by n frames, and add them up."""
 
     def padded(value: Expr, in_time: list[int], in_frame: int = 0) -> Expr:
-        amounts = [*[[0, 0]] * (len(shape) - 2), in_time, [0, in_frame]]
+        amounts = [*[[0, 0]] * (rank - 2), in_time, [0, in_frame]]
         return b.op("Pad", value, amounts)
 
-    whole = padded(frames, [0, 0], segments * hop - shape[-1])
-    parts = b.split(whole, segments, len(shape) - 1)
+    whole = padded(frames, [0, 0], segments * hop - length)
+    parts = b.split(whole, segments, rank - 1)
     shifted = (padded(part, [at, segments - 1 - at]) for at, part in enumerate(parts))
     return reduce(operator.add, shifted)

@@ -16,7 +16,7 @@ from prelite_passes.streaming.site import Site
 
 def pool(site: Site) -> PerStep:
     """Stream a max or average pooling, by keeping the past steps that its window covers."""
-    node, axis, rank = site.node, site.first.axis, len(site.shape)
+    node, axis, rank = site.node, site.first.axis, site.rank
     if axis == 0:
         site.align()
         return site.first

@@ -41,7 +41,7 @@ def _layer_within_step(site: Site) -> list[Dependence | None]:
     """Stream a layer whose batch axis is the time axis, such as one over a frame's frequencies."""
     node, layer = site.node, layer_of(site.node)
     states = range(1, len(layer.states) + 1)
-    if layer.mask or not all(site.probe.is_zero(node.inputs[at]) for at in states):
+    if layer.mask or not all(site.sizes.is_zero(node.inputs[at]) for at in states):
         raise NotStreamableError("runs within a single step, and has a mask or an initial state")
     site.sequences = {0: site.first}
     site.align()
@@ -72,10 +72,11 @@ def running_sum(site: Site) -> PerStep:
     site.require_separate_time_axis()
     site.align()
     site.zero_warm_up()
+    shape = site.sizes.open_shape(node.output, axis, 1)
 
     def carry_total(editor: NodeEditor) -> None:
         b, steps = editor.builder, editor.input(0)
-        total = editor.new_state(steps.dtype, site.probe.open_shape(node.output, axis, 1), "total")
+        total = editor.new_state(steps.dtype, shape, "total")
         sums = b.op("Cumsum", b.concat([total, steps], axis), axis)
         editor.update_state(total, sliced(sums, axis, -1, 0))
         bounds = (0, -1) if node.attrs.get("exclusive") else (1, 0)
@@ -87,18 +88,20 @@ def running_sum(site: Site) -> PerStep:
 
 def loop(site: Site) -> list[Dependence | None]:
     """Stream a While that reads one step per iteration. Its carried values become states."""
-    node, found = site.node, read_loop(site.node, site.probe.facts)
+    node, found = site.node, read_loop(site.node, site.sizes.facts)
     site.require_separate_time_axis()
     if found.first_step:
         raise NotStreamableError(NOT_ONE_ITERATION_PER_STEP)
     _require_current_step_only(site, found)
     site.align()
     states = [position for position in found.states if position != found.counter]
-    shapes = {position: site.probe.open_shape(node.outputs[position]) for position in states}
+    shapes = {position: site.sizes.open_shape(node.inputs[position]) for position in states}
+    if any(site.sizes.facts[node.outputs[at]].shape != shape for at, shape in shapes.items()):
+        raise NotStreamableError("carries a value whose shape may change")
     to_initialize = [
         position
         for position in states
-        if site.first.timing.lag or not site.probe.is_zero(node.inputs[position])
+        if site.first.timing.lag or not site.sizes.is_zero(node.inputs[position])
     ]
 
     def carry_states(editor: NodeEditor) -> None:
@@ -126,7 +129,7 @@ def _require_current_step_only(site: Site, found: StepLoop) -> None:
     uses = Uses(body)
     for position, sequence in site.sequences.items():
         others = set(uses.readers(body.arguments[position])) - found.reads.keys()
-        reads_no_step = (site.probe.ignores_axis(each, sequence.axis, uses) for each in others)
+        reads_no_step = (site.sizes.ignores_axis(each, sequence.axis, uses) for each in others)
         if found.axes.get(position) != sequence.axis or not all(reads_no_step):
             raise NotStreamableError("reads more than the current step")
     if found.axes.keys() - site.sequences.keys():

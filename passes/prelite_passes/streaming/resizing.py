@@ -2,7 +2,7 @@
 
 from fractions import Fraction
 
-from prelite_passes.rewrite.expr import Size
+from prelite_passes.ops.formulas import ratio
 from prelite_passes.streaming.dependence import NotStreamableError, PerStep
 from prelite_passes.streaming.editor import NodeEditor
 from prelite_passes.streaming.site import Site
@@ -16,21 +16,22 @@ def resize(site: Site) -> PerStep:
     if axis == 0:
         return site.first
     require_channels_last(site)
-    shape = site.probe.shape(node.output)
-    factor, rest = divmod(shape[axis], site.shape[axis])
-    repeats = node.op == "ResizeNearestNeighbor" and not node.attrs.get("align_corners")
-    if rest or not (factor == 1 or repeats):
-        raise NotStreamableError("interpolates between steps")
-    if site.probe.fixed_values(node.inputs[1])[axis - 1] and not site.probe.steps:
+    length = site.sizes.shape(node.output)[axis]
+    if isinstance(length, int) and not site.sizes.steps:
         raise NotStreamableError("stretches the signal to a fixed length")
+    factor = ratio(length, site.shape[axis])
+    repeats = node.op == "ResizeNearestNeighbor" and not node.attrs.get("align_corners")
+    if factor is None or factor.denominator > 1 or not (factor == 1 or repeats):
+        raise NotStreamableError("interpolates between steps")
+    result_sizes = site.result_sizes(axis)
 
     def set_size(editor: NodeEditor) -> None:
-        sizes: list[Size] = list(shape)
-        sizes[axis] = editor.input(0).size(axis) * factor
+        sizes = result_sizes(editor)
+        sizes[axis] = editor.input(0).size(axis) * factor.numerator
         editor.set_input(1, sizes[1:3])
 
     site.edits.append(set_size)
-    return site.change_rate(Fraction(factor))
+    return site.change_rate(factor)
 
 
 def shuffle_pixels(site: Site) -> PerStep:

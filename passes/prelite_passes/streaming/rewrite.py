@@ -4,6 +4,7 @@ A recurrent layer's state input is the difference from its initial state, so eve
 from zeros.
 """
 
+import itertools
 import math
 import re
 from collections.abc import Mapping
@@ -26,7 +27,7 @@ from prelite_passes.streaming.dilations import restore_dilations
 from prelite_passes.streaming.editor import NodeEditor, State, placeholder
 from prelite_passes.streaming.overlap_add import restore_overlaps
 from prelite_passes.streaming.paddings import restore_paddings
-from prelite_passes.streaming.probe import Probe, set_shape
+from prelite_passes.streaming.sizes import Sizes, batch_factor, depends_on_length, set_shape
 from prelite_passes.streaming.step_loops import normalize_loops
 from prelite_passes.streaming.time_analysis import TimeAnalysis
 from prelite_passes.streaming.time_distributed import merge_time_distributed
@@ -53,14 +54,11 @@ class Streamer:
         self._uses, self._analysis = Uses(module.graph), analyze(module, context)
         self._states: list[State] = []
         self._multiple = self._step_multiple()
-        steps = self._time.probe.steps
-        if not steps and self._time.probe.length % self._multiple:
-            message = f"cannot stream a total stride of {self._multiple} while the length is open"
-            raise PreliteError(message, hint="export the model with a fixed length")
+        steps = self._time.sizes.steps
         if steps and steps % self._multiple and all(map(self._slides, module.signatures.values())):
             # The latest window has to end where a chunk ends.
             offset = -steps % self._multiple
-            self._time = TimeAnalysis(module, self._time.probe, self._axes, offset)
+            self._time = TimeAnalysis(module, self._time.sizes, self._axes, offset)
         self._dependences = self._time.dependences
 
     def rewrite(self) -> None:
@@ -71,9 +69,7 @@ class Streamer:
             signature.stream = self._describe(signature)
         original = set(module.graph.body.nodes)
         with_batch_multiple = set(filter(self._has_multiple_of_open_batch, original))
-        shape_operands = {
-            n: self._dependences.get(n.inputs[0]) for n in original if n.op == "Shape"
-        }
+        lengths = {n: self._length_axes(n.inputs[0]) for n in original if n.op == "Shape"}
         needed_by = {name: _needed(each) for name, each in module.signatures.items()}
         with Rewriter(module, module.graph) as rewriter:
             for node in self._layers:
@@ -84,7 +80,7 @@ class Streamer:
             self._open_time_axis()
             self._apply_edits(set().union(*needed_by.values()), rewriter)
             module.graph.body.nodes += [state.input.node for state in self._states]
-        self._check_lengths_unused(original, shape_operands)
+        self._check_lengths_unused(original, lengths)
         if name := next((s.name for s in self._states if s.owner in with_batch_multiple), None):
             cause = f"the size of the state '{name}' is a multiple of the batch, which is open"
             raise PreliteError(f"cannot stream the model: {cause}", hint="give --batch-size")
@@ -131,7 +127,8 @@ class Streamer:
     def _step_multiple(self) -> int:
         """Return the smallest chunk size that gives every sequence a whole number of steps."""
         dependences = self._time.dependences.values()
-        return math.lcm(*(t.timing.rate.denominator for t in dependences if isinstance(t, PerStep)))
+        rates = (each.timing.rate for each in dependences if isinstance(each, PerStep))
+        return math.lcm(self._time.sizes.multiple, *(rate.denominator for rate in rates))
 
     def _find_time(self) -> tuple[dict[Value, int], TimeAnalysis]:
         """Return the time axis of each streamed input, and the analysis for those axes.
@@ -191,12 +188,15 @@ class Streamer:
     def _analyze_time(self, axes: dict[Value, int]) -> tuple[dict[Value, int], TimeAnalysis]:
         """Canonicalize the graph, and analyze it with these time axes."""
         module, context = self._module, self._context
-        probe = Probe(module, context, axes)
+        sizes = Sizes(module, context, axes)
         for canonicalize in _CANONICALIZATIONS:
-            if canonicalize(module, probe):
+            if canonicalize(module, sizes):
                 Simplify().run(module, context)
-                probe = Probe(module, context, axes)
-        return axes, TimeAnalysis(module, probe, axes)
+                sizes = Sizes(module, context, axes)
+        # A stream takes whole strides only, so the rules may rely on a length that they divide.
+        while (factor := sizes.missing_multiple()) > 1:
+            sizes = Sizes(module, context, axes, sizes.multiple * factor)
+        return axes, TimeAnalysis(module, sizes, axes)
 
     def _check_streamable(self) -> None:
         """Raise an error that names the first layer or output that cannot stream."""
@@ -218,19 +218,19 @@ class Streamer:
         for node, edits in self._time.edits.items():
             if edits and node in needed:
                 source, axis = next(iter(self._axes.items()))
-                probe, batch_axis = self._time.probe, (source, 1 - axis)
-                editor = NodeEditor(node, rewriter, probe, self._states, batch_axis)
+                facts, batch_axis = self._time.sizes.general_facts, (source, 1 - axis)
+                editor = NodeEditor(node, rewriter, facts, self._states, batch_axis)
                 for edit in edits:
                     edit(editor)
 
     def _has_multiple_of_open_batch(self, node: Node) -> bool:
         """Return whether a sequence operand has an axis that is several times an open batch."""
-        probe = self._time.probe
+        sizes = self._time.sizes
         return any(
-            probe.batch_factor(size or 1) > 1
+            batch_factor(size) > 1
             for value in node.inputs
             if isinstance(dependence := self._dependences.get(value), PerStep)
-            for axis, size in enumerate(probe.facts[value].shape or ())
+            for axis, size in enumerate(sizes.facts[value].dims or ())
             if axis != dependence.axis
         )
 
@@ -277,11 +277,12 @@ class Streamer:
 
         This has to precede the edits, or their new nodes would take on the model's fixed length.
         """
-        probe = self._time.probe
+        sizes = self._time.sizes
         for value, dependence in self._dependences.items():
             if isinstance(dependence, PerStep) and value.type.dtype != VARIANT:
-                node, is_known = value.node, None not in (probe.facts[value].shape or [None])
-                shape = probe.open_shape(value, dependence.axis) if is_known else None
+                node, shape = value.node, sizes.facts[value].shape
+                if shape is not None:
+                    shape = (*shape[: dependence.axis], None, *shape[dependence.axis + 1 :])
                 self._analysis.assume(value, Fact(as_dims(shape)))
                 node.attrs = node.attrs.without("_output_shapes")
                 if node.op in ("Placeholder", "EnsureShape"):
@@ -308,19 +309,40 @@ class Streamer:
             sizes = (None, None) if value.type.shape is None else value.type.shape
             set_shape(value, tuple(size or batch for size in sizes))
 
-    def _check_lengths_unused(
-        self, original: set[Node], shape_operands: Mapping[Node, object]
-    ) -> None:
-        """Refuse the model if an `original` node that is still needed reads the number of steps."""
-        uses = Uses(self._module.graph)
+    def _length_axes(self, value: Value) -> list[int]:
+        """Return the axes of a value whose size may be another for a chunk than for the signal."""
+        dependence, dims = self._dependences.get(value), self._time.sizes.facts[value].dims
+        if isinstance(dependence, PerStep):
+            return [dependence.axis]
+        if not isinstance(dependence, NotStreamable):
+            return []
+        if dims is None:
+            return [0]
+        if dependence.is_first_step:
+            return [at for at, dim in enumerate(dims) if depends_on_length(dim)]
+        is_open = self._time.sizes.steps is None  # Otherwise any number may be the length.
+        known = [batch_factor(dim) or (is_open and isinstance(dim, int)) for dim in dims]
+        return [at for at, is_known in enumerate(known) if not is_known]
+
+    def _check_lengths_unused(self, original: set[Node], lengths: Mapping[Node, list[int]]) -> None:
+        """Refuse the model if an `original` node that is still needed reads the number of steps.
+
+        `lengths` gives the axes that must not be read from each Shape.
+        """
+        uses, sizes = Uses(self._module.graph), self._time.sizes
         needed = original & set().union(*map(_needed, self._module.signatures.values()))
+
+        def readers(node: Node) -> list[Node]:
+            return [each for v in node.outputs for each in uses.readers(v) if each in needed]
+
         for node in (each for each in self._module.graph.body.nodes if each in needed):
-            dependence = shape_operands.get(node)
-            if isinstance(dependence, PerStep):
-                for reader in filter(needed.__contains__, uses.readers(node.output)):
-                    if not self._time.probe.reads_other_size(reader, dependence.axis):
-                        cause = f"'{reader.name}' uses the length of the whole sequence"
-                        raise PreliteError(f"cannot stream the model: {cause}", hint=_HINT)
+            for axis, reader in itertools.product(lengths.get(node, ()), readers(node)):
+                if not sizes.reads_other_size(reader, axis):
+                    # The op to name is the one that applies the length to the signal.
+                    while self._dependences.keys().isdisjoint(reader.outputs) and readers(reader):
+                        reader = readers(reader)[0]
+                    cause = f"{reader.op} '{reader.name}' uses the length of the whole sequence"
+                    raise PreliteError(f"cannot stream the model: {cause}", hint=_HINT)
 
 
 def _needed(signature: Signature) -> set[Node]:

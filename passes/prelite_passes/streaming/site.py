@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 from prelite_passes.ir import Node, Value
+from prelite_passes.ops.formulas import Exact
+from prelite_passes.rewrite.expr import Size
 from prelite_passes.streaming.dependence import (
     NotStreamable,
     NotStreamableError,
@@ -13,7 +15,7 @@ from prelite_passes.streaming.dependence import (
     Timing,
 )
 from prelite_passes.streaming.editor import NodeEditor
-from prelite_passes.streaming.probe import Probe
+from prelite_passes.streaming.sizes import Sizes
 
 Edit = Callable[[NodeEditor], object]
 
@@ -22,13 +24,14 @@ Edit = Callable[[NodeEditor], object]
 class Site:
     """A site is one op that reads a sequence, with the edits that its rule has asked for so far.
 
-    A rule does not change the graph. It updates `sequences` and appends to `edits`.
+    A rule does not change the graph. It updates `sequences` and appends to `edits`. Only a rule
+    may refuse the op, so it looks up every shape that its edits will need.
     """
 
     node: Node
     sequences: dict[int, PerStep]
     """These are the operands that have a time axis, by their position."""
-    probe: Probe
+    sizes: Sizes
     merged_axes: Mapping[Value, int]
     """This gives the time axis of each value that `PerStep.merged_from` may refer to."""
     edits: list[Edit] = field(default_factory=list)
@@ -45,9 +48,14 @@ class Site:
         return self.sequences[self.position]
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        """Return the first sequence's shape at the probe's trial sizes."""
-        return self.probe.shape(self.node.inputs[self.position])
+    def shape(self) -> tuple[Exact, ...]:
+        """Return the first sequence's shape in the model."""
+        return self.sizes.shape(self.node.inputs[self.position])
+
+    @property
+    def rank(self) -> int:
+        """Return the first sequence's rank."""
+        return self.sizes.rank(self.node.inputs[self.position])
 
     def with_timing(self, timing: Timing, axis: int | None = None) -> PerStep:
         """Describe a result that is like the first sequence, but has this timing and axis."""
@@ -64,7 +72,21 @@ class Site:
             self.require_separate_time_axis()
             sequence = self.sequences[position]
             self.sequences[position] = replace(sequence, timing=sequence.timing.delayed(steps))
-            self.edits.append(lambda editor: editor.delay(position, sequence.axis, steps))
+            self.prepend_past(position, steps)
+            self.edits.append(lambda editor: editor.cut(position, sequence.axis, 0, -steps))
+
+    def prepend_past(self, position: int, steps: int) -> None:
+        """Prepend an operand's previous `steps`, and keep them in a new state."""
+        if steps:
+            axis = self.sequences[position].axis
+            shape = self.sizes.open_shape(self.node.inputs[position], axis, steps)
+            self.edits.append(lambda editor: editor.prepend_past(position, axis, shape))
+
+    def result_sizes(self, axis: int) -> Callable[[NodeEditor], list[Size]]:
+        """Return a function that builds the result's shape, with -1 for its time axis."""
+        self.sizes.require_fixed_or_batch(self.node.output, axis)
+        shape = self.sizes.shape(self.node.output)
+        return lambda editor: editor.sizes(shape, axis)
 
     def align(self) -> None:
         """Delay the sequences until they have the same lag, and none omits any padding."""

@@ -1,11 +1,10 @@
 """This is the streaming rule for slices."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from prelite_passes.ir import Value
 from prelite_passes.ops.evaluation import slice_key
+from prelite_passes.ops.formula_rules import slice_bounds
 from prelite_passes.streaming.dependence import (
     BACKWARDS,
     Dependence,
@@ -13,36 +12,33 @@ from prelite_passes.streaming.dependence import (
     NotStreamableError,
 )
 from prelite_passes.streaming.site import Site
+from prelite_passes.streaming.sizes import fixed
 from prelite_passes.streaming.windows import MAX_STATE_STEPS, sliding_window
-
-_SIZE_DEPENDENT = object()
-"""This stands for a slice bound that may depend on the length or the batch size."""
 
 
 def cut(site: Site) -> Dependence:
     """Stream a slice that takes the last step, crops or subsamples, or cuts other axes."""
     sequence = site.first
-    key = _full_key(site, site.probe.listed)
+    key = _full_key(site)
     places = [i for i, item in enumerate(key) if item is not None]
     place = places[sequence.axis]
     site.align()
     if key[place] in (-1, slice(-1, None, 1)) and sequence.merged_from is None:
         return site.last_step()
     if not isinstance(key[place], slice):
+        fixed([key[place]], "takes a step at a place")
         raise FirstStepError if key[place] == 0 else NotStreamableError
     stride = _crop(site, key[place])
     timing = sliding_window(site, 1, stride)
-    fixed = _full_key(
-        site,
-        lambda value: [_SIZE_DEPENDENT if n is None else n for n in site.probe.fixed_values(value)],
-    )
     for at, size in zip(places, site.shape, strict=True):
-        if at == place or (isinstance(key[at], slice) and key[at].indices(size) == (0, size, 1)):
-            key[at] = slice(None, None, stride if at == place else 1)
-        elif key[at] != fixed[at]:
-            raise NotStreamableError(
-                "cuts another axis at a place that depends on the input's size"
-            )
+        item = key[at]
+        if at == place:
+            key[at] = slice(None, None, stride)
+        elif isinstance(item, slice) and slice_bounds(item, size) == (0, size) and item.step == 1:
+            key[at] = slice(None, None, 1)
+        else:
+            parts = (item.start, item.stop, item.step) if isinstance(item, slice) else (item,)
+            fixed(filter(None, parts), "cuts another axis at a place")
     # The new slice has constant bounds, so it no longer reads the length.
     site.edits.append(lambda editor: editor.replace_node(editor.input(0)[tuple(key)]))
     return site.with_timing(timing, sum(not isinstance(item, int) for item in key[:place]))
@@ -55,37 +51,33 @@ def _crop(site: Site, steps: slice) -> int:
     delayed.
     """
     length = site.shape[site.first.axis]
-    start, stop, stride = steps.indices(length)
+    (stride,) = fixed([steps.step], "has a stride")
     if stride < 0:
         raise NotStreamableError(BACKWARDS)
-    is_from_the_end = steps.start is not None and steps.start < 0
-    if max(start, length - stop, stride) > MAX_STATE_STEPS or is_from_the_end or stop <= start:
+    if isinstance(steps.start, int) and steps.start < 0:
         raise NotStreamableError
-    if start or stop < length or stride > 1:
+    if (bounds := slice_bounds(steps, length)) is None:
+        raise NotStreamableError("cuts off a number of steps that depends on the signal's length")
+    start, end = fixed([bounds[0], length - bounds[1]], "cuts off a number of steps")
+    is_empty = isinstance(length, int) and start + end >= length
+    if max(start, end, stride) > MAX_STATE_STEPS or is_empty:
+        raise NotStreamableError
+    if start or end or stride > 1:
         site.require_separate_time_axis()
-    site.delay(0, length - stop - site.first.timing.delay)
+    site.delay(0, end - site.first.timing.delay)
     timing = site.first.timing
-    timing = replace(
-        timing, lag=timing.lag + start, shortfall=timing.shortfall + start + length - stop
-    )
+    timing = replace(timing, lag=timing.lag + start, shortfall=timing.shortfall + start + end)
     site.sequences[0] = site.with_timing(timing)
     return stride
 
 
-def _full_key(site: Site, numbers: Callable[[Value], list[Any]]) -> list[Any]:
-    """Return the slice as a numpy index with an entry for each axis. `numbers` reads the bounds."""
-    bounds = [numbers(value) for value in site.node.inputs[1:]]
+def _full_key(site: Site) -> list[Any]:
+    """Return the slice as a numpy index with an entry for each axis. A bound may be a formula."""
+    bounds = [site.sizes.listed(value) for value in site.node.inputs[1:]]
     if site.node.op == "Slice":
-        return [
-            slice(
-                start,
-                _SIZE_DEPENDENT if _SIZE_DEPENDENT in (start, n) else None if n < 0 else start + n,
-                1,
-            )
-            for start, n in zip(*bounds, strict=True)
-        ]
+        return [slice(at, None if n == -1 else at + n, 1) for at, n in zip(*bounds, strict=True)]
     key = list(slice_key(site.node, *bounds))
     at = key.index(...) if ... in key else len(key)
     taken = sum(each not in (None, ...) for each in key)
-    key[at : at + 1] = [slice(None, None, 1)] * (len(site.shape) - taken)
+    key[at : at + 1] = [slice(None, None, 1)] * (site.rank - taken)
     return key

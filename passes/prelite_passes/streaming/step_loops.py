@@ -9,11 +9,13 @@ from prelite_passes.ir import Attributes, Module, Node, Rewriter, Uses, Value
 from prelite_passes.ir.opcodes import WHILES
 from prelite_passes.ir.types import VARIANT
 from prelite_passes.ops.effects import Effect
+from prelite_passes.ops.facts import Dim
+from prelite_passes.ops.formulas import Exact, Formula
 from prelite_passes.recurrent.counting import trip_count
 from prelite_passes.recurrent.recurrence import NotRecurrentError
 from prelite_passes.rewrite.builder import Builder
 from prelite_passes.streaming.dependence import NotStreamableError
-from prelite_passes.streaming.probe import Probe
+from prelite_passes.streaming.sizes import Sizes
 
 NOT_ONE_ITERATION_PER_STEP = "does not run one iteration for each step"
 INDEXES_BY_STEP = "indexes a table by the step number"
@@ -67,8 +69,8 @@ def read_loop(node: Node, facts: Analysis) -> StepLoop:
         count, lengths = trip_count(node, loop.condition, starts, facts)
     except NotRecurrentError as error:
         raise NotStreamableError(f"is a loop, and {error}") from None
-    sizes = {_length(node.inputs[position], axis, facts) for position, axis in axes.items()}
-    if lengths or not isinstance(count, int) or sizes != {count + first}:
+    steps = {_length(node.inputs[position], axis, facts) for position, axis in axes.items()}
+    if lengths or not isinstance(count, int | Formula) or steps != {count + first}:
         raise NotStreamableError(NOT_ONE_ITERATION_PER_STEP)
     counter = arguments.index(indices[0])
     found = StepLoop(loop, counter, first, reads, axes, [], [], [])
@@ -76,16 +78,16 @@ def read_loop(node: Node, facts: Analysis) -> StepLoop:
     return found
 
 
-def _length(sequence: Value, axis: int, facts: Analysis) -> int | None:
+def _length(sequence: Value, axis: int, facts: Analysis) -> Dim | None:
     if sequence.type.dtype == VARIANT:
         if sequence.node.op != "TensorListFromTensor":
             raise NotStreamableError("reads a list that was not made from a tensor's rows")
         sequence = sequence.node.inputs[0]
-    return (facts[sequence].shape or [None] * (axis + 1))[axis]
+    return (facts[sequence].dims or [None] * (axis + 1))[axis]
 
 
 def _classify_carried_values(
-    found: StepLoop, counters: dict[Value, int], length: int, facts: Analysis
+    found: StepLoop, counters: dict[Value, int], length: Exact, facts: Analysis
 ) -> None:
     """Add each value that the loop changes to the `states`, `outputs` or `latest` of `found`."""
     loop, uses = found.loop, Uses(found.loop.body)
@@ -110,7 +112,7 @@ def _classify_carried_values(
             raise NotStreamableError("does not write one step in each iteration")
 
 
-def normalize_loops(module: Module, probe: Probe) -> bool:
+def normalize_loops(module: Module, sizes: Sizes) -> bool:
     """Bring each step loop into one form, and return whether there was any.
 
     In that form a loop gathers its steps from tensors, by a new counter that has no other use. The
@@ -119,19 +121,19 @@ def normalize_loops(module: Module, probe: Probe) -> bool:
     found = []
     for node in (each for each in module.graph.body.nodes if each.op in WHILES):
         try:
-            found.append(read_loop(node, probe.facts))
+            found.append(read_loop(node, sizes.facts))
         except NotStreamableError:
             continue
     uses = Uses(module.graph)
     with Rewriter(module, module.graph) as rewriter:
         for each in found:
-            b = Builder.before(each.loop.node, rewriter, probe.general_facts)
-            if not each.first_step or _start_at_zero(each, b, probe.facts, uses):
+            b = Builder.before(each.loop.node, rewriter, sizes.general_facts)
+            if not each.first_step or _start_at_zero(each, b, sizes.facts, uses):
                 _normalize(each, b)
         for node in module.graph.body.nodes if found else ():
-            is_row = node.op == "TensorListGetItem" and probe.facts[node.inputs[1]].scalar() == 0
+            is_row = node.op == "TensorListGetItem" and sizes.facts[node.inputs[1]].scalar() == 0
             if is_row and (rows := node.inputs[0].node).op == "TensorListFromTensor":
-                b = Builder.before(node, rewriter, probe.general_facts)
+                b = Builder.before(node, rewriter, sizes.general_facts)
                 rewriter.replace(node, [b.wrap(rows.inputs[0])[0].value])
     return bool(found)
 

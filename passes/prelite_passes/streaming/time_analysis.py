@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from prelite_passes.ir import Module, Node, Uses, Value
-from prelite_passes.ir.opcodes import HELD_LAYER, IDENTITIES, WHILES
+from prelite_passes.ir.opcodes import HELD_LAYER, WHILES
 from prelite_passes.ir.traversal import in_execution_order
 from prelite_passes.streaming import (
     layout,
@@ -25,8 +25,8 @@ from prelite_passes.streaming.dependence import (
     Summary,
     Timing,
 )
-from prelite_passes.streaming.probe import Probe
 from prelite_passes.streaming.site import Edit, Site
+from prelite_passes.streaming.sizes import Sizes
 
 _WINDOW_RULES = {
     **dict.fromkeys(("Pad", "PadV2", "MirrorPad"), windows.pad),
@@ -47,9 +47,9 @@ class TimeAnalysis:
     """
 
     def __init__(
-        self, module: Module, probe: Probe, axes: Mapping[Value, int], offset: int = 0
+        self, module: Module, sizes: Sizes, axes: Mapping[Value, int], offset: int = 0
     ) -> None:
-        self.probe, self._uses = probe, Uses(module.graph)
+        self.sizes, self._uses = sizes, Uses(module.graph)
         start = Timing(lag=offset, shortfall=offset)
         self.dependences: dict[Value, Dependence] = {
             v: PerStep(a, timing=start) for v, a in axes.items()
@@ -87,15 +87,19 @@ class TimeAnalysis:
         if summaries:
             return [NotStreamable(node, "mixes each step with a summary of all steps")] * count
         self._merged_axes |= {node.inputs[at]: each.axis for at, each in sequences.items()}
-        site = Site(node, sequences, self.probe, self._merged_axes)
+        site = Site(node, sequences, self.sizes, self._merged_axes)
         try:
             rule = _STATEFUL_RULES.get(node.op)
             found = rule(site) if rule else [self._apply_rule(site)] * count
+            if node.op.startswith("FusedBatchNorm"):
+                found = found[:1]  # The other results are statistics, which have no time axis.
+            for value, dependence in zip(node.outputs, found, strict=False):
+                if isinstance(dependence, PerStep):
+                    self.sizes.require_fixed_or_batch(value, dependence.axis)
         except NotStreamableError as error:
             return [NotStreamable(node, str(error), isinstance(error, FirstStepError))] * count
         self.edits[node] = site.edits
-        # The other results of a batch normalization are statistics, which have no time axis.
-        return found[:1] if node.op.startswith("FusedBatchNorm") else found
+        return found
 
     def _apply_rule(self, site: Site) -> Dependence:
         """Apply the rule for an op that is neither a recurrent layer nor a loop."""
@@ -132,10 +136,10 @@ class TimeAnalysis:
             acts_on_time = node.attrs.get("seq_dim") == axis
         elif node.op == "Squeeze":
             dropped = node.attrs.get("squeeze_dims") or ()
-            acts_on_time = axis in [each % len(site.shape) for each in dropped]
+            acts_on_time = axis in [each % site.rank for each in dropped]
         else:
             has_axes = node.op in ("ReverseV2", "GatherV2", "Cumsum", *pointwise.REDUCING)
-            acts_on_time = has_axes and axis in self.probe.axes(node.inputs[-1], len(site.shape))
+            acts_on_time = has_axes and axis in self.sizes.axes(node.inputs[-1], site.rank)
         if not acts_on_time:
             return None
         if node.op in ("ReverseSequence", "ReverseV2"):
@@ -149,13 +153,21 @@ class TimeAnalysis:
         if node.inputs[0].node.op != "ZerosLike" or not isinstance(dependence, PerStep):
             return False
         return (
-            self.probe.facts[node.inputs[1]].scalar() == dependence.axis
+            self.sizes.facts[node.inputs[1]].scalar() == dependence.axis
             and not dependence.merged_from
         )
 
     def _feeds_matmul(self, value: Value) -> bool:
-        """Return whether a matrix product reads the value, as Dense does behind Flatten."""
-        return any(
-            self._feeds_matmul(each.outputs[0]) if each.op in IDENTITIES else "MatMul" in each.op
-            for each in self._uses.readers(value)
-        )
+        """Return whether a matrix product reads the value, as Dense does behind Flatten.
+
+        Pointwise ops and concatenations may stand between them.
+        """
+        pending, seen = [value], set[Node]()
+        while pending:
+            for reader in set(self._uses.readers(pending.pop())) - seen:
+                seen.add(reader)
+                if "MatMul" in reader.op:
+                    return True
+                if reader.op in pointwise.POINTWISE or reader.op == "ConcatV2":
+                    pending += reader.outputs
+        return False

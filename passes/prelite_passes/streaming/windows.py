@@ -7,33 +7,29 @@ from fractions import Fraction
 
 import numpy as np
 
-from prelite_passes.ir import Array, Node, Value
-from prelite_passes.rewrite.expr import Size
 from prelite_passes.streaming.dependence import NotStreamableError, PerStep, Timing
 from prelite_passes.streaming.editor import NodeEditor, sliced
-from prelite_passes.streaming.probe import Probe
+from prelite_passes.streaming.frame_indices import index_strides
 from prelite_passes.streaming.site import Site
+from prelite_passes.streaming.sizes import fixed
 
 MAX_STATE_STEPS = 1 << 16
 """One state may hold at most this many steps."""
+_NOT_FRAMES = "gathers steps that are not evenly spaced frames"
 
 
 def pad(site: Site) -> PerStep:
     """Stream a Pad by omitting its zeros in time. The next window's initial state supplies them."""
-    node, probe = site.node, site.probe
-    amounts = np.reshape(probe.listed(node.inputs[1]), (-1, 2)).tolist()
+    node, sizes = site.node, site.sizes
+    numbers = fixed(sizes.listed(node.inputs[1]), "pads by an amount")
+    amounts = np.reshape(numbers, (-1, 2)).tolist()
     before, after = amounts[site.first.axis]
     if before and (
-        node.op == "MirrorPad" or any(v for x in node.inputs[2:] for v in probe.listed(x))
+        node.op == "MirrorPad" or any(v for x in node.inputs[2:] for v in sizes.listed(x))
     ):
         raise NotStreamableError("pads the signal's start with something other than zeros")
-    fixed = probe.fixed_values(node.inputs[1])
-    fixed[2 * site.first.axis + 1] = after  # A stream never reaches the trailing padding.
-    if (
-        max(before, after) > MAX_STATE_STEPS
-        or [n or 0 for n in fixed] != np.ravel(amounts).tolist()
-    ):
-        raise NotStreamableError("pads by an amount that depends on the signal's length")
+    if max(before, after) > MAX_STATE_STEPS:
+        raise NotStreamableError(f"pads by more than {MAX_STATE_STEPS:,} steps")
     site.align()
     if before:
         site.require_separate_time_axis()
@@ -52,7 +48,7 @@ def convolution(site: Site) -> PerStep:
         site.align()
         return site.first
     require_channels_last(site)
-    sizes = (1, *site.probe.shape(node.inputs[1])[:-2], 1)
+    sizes = (1, *_kernel_sizes(site), 1)
     dilations = node.attrs.get("dilations") or [1] * len(sizes)
     spans = [(size - 1) * each + 1 for size, each in zip(sizes, dilations, strict=True)]
     amounts = padding(site, spans)
@@ -73,10 +69,14 @@ def convolution(site: Site) -> PerStep:
     return site.with_timing(timing)
 
 
+def _kernel_sizes(site: Site) -> list[int]:
+    return fixed(site.sizes.shape(site.node.inputs[1])[:-2], "has a kernel of a size")
+
+
 def require_channels_last(site: Site) -> None:
     """Refuse the op unless its last axis holds the channels and is not the time axis."""
     layout = site.node.attrs.get("data_format", "NHWC")
-    if site.first.axis == len(site.shape) - 1 or layout not in ("NHWC", "NDHWC"):
+    if site.first.axis == site.rank - 1 or layout not in ("NHWC", "NDHWC"):
         raise NotStreamableError("has the time axis as its channels, or has its channels first")
 
 
@@ -85,10 +85,12 @@ def padding(site: Site, spans: Sequence[int]) -> list[list[int]]:
     attrs = site.node.attrs
     if attrs["padding"] == "EXPLICIT":
         return list(np.reshape(attrs["explicit_paddings"], (-1, 2)).tolist())
-    totals = (
-        max(0, span - (size % stride or stride)) * (attrs["padding"] == "SAME")
-        for size, span, stride in zip(site.shape, spans, attrs["strides"], strict=True)
-    )
+    if attrs["padding"] == "VALID":
+        return [[0, 0] for _ in spans]
+    strides = attrs["strides"]
+    remainders = (size % stride for size, stride in zip(site.shape, strides, strict=True))
+    axes = zip(fixed(remainders, "pads by an amount"), spans, strides, strict=True)
+    totals = (max(0, span - (remainder or stride)) for remainder, span, stride in axes)
     return [[total // 2, total - total // 2] for total in totals]
 
 
@@ -107,7 +109,7 @@ def sliding_window(site: Site, span: int, stride: int, before: int = 0, after: i
     past = past_steps(timing.lag, span, stride, before)
     if past:
         site.require_separate_time_axis()
-        site.edits.append(lambda editor: editor.prepend_past(position, axis, past))
+        site.prepend_past(position, past)
     if unread := past - max(0, span - stride):
         site.edits.append(lambda editor: editor.cut(position, axis, 0, -unread))
     return Timing(
@@ -122,18 +124,14 @@ def sliding_window(site: Site, span: int, stride: int, before: int = 0, after: i
 def frames(site: Site) -> PerStep:
     """Stream a gather of evenly spaced runs of steps, which is how `tf.signal.frame` is written."""
     node, axis = site.node, site.first.axis
-    indices = _evaluate(node.inputs[1], site.probe)
-    if indices.ndim != 2 or not indices.size or node.attrs.get("batch_dims"):
-        raise NotStreamableError("gathers steps that are not evenly spaced frames")
-    count, span = indices.shape
-    hop = int(indices[1, 0]) if count > 1 else 1
-    expected = np.arange(count)[:, None] * hop + np.arange(span)
-    if (
-        hop < 1
-        or not np.array_equal(indices, expected)
-        or count != (site.shape[axis] - span) // hop + 1
-    ):
-        raise NotStreamableError("gathers steps that are not evenly spaced frames")
+    strides, shape = index_strides(node.inputs[1], site.sizes), site.sizes.shape(node.inputs[1])
+    if strides is None or len(shape) != 2 or node.attrs.get("batch_dims"):
+        raise NotStreamableError(_NOT_FRAMES)
+    count, (span,) = shape[0], fixed(shape[1:], "gathers frames of a size")
+    hop = 1 if count == 1 else strides[0]
+    is_contiguous = span == 1 or strides[1] == 1
+    if hop < 1 or not is_contiguous or count != (site.shape[axis] - span) // hop + 1:
+        raise NotStreamableError(_NOT_FRAMES)
     timing = sliding_window(site, span, hop)
 
     def select(editor: NodeEditor) -> None:
@@ -145,46 +143,36 @@ def frames(site: Site) -> PerStep:
     return site.with_timing(timing)
 
 
-def _evaluate(value: Value, probe: Probe) -> Array:
-    """Compute the table of frame indices, which is too long for the analysis to follow."""
-    if (known := probe.facts[value].array) is not None:
-        return known
-    op = value.node.op
-    if op not in ("Range", "Reshape", "Mul", "AddV2"):
-        raise NotStreamableError("gathers steps that are not evenly spaced frames")
-    operands = [_evaluate(each, probe) for each in value.node.inputs]
-    if op == "Range":
-        return np.arange(*map(int, operands))
-    left, right = operands
-    return np.asarray({"Reshape": np.reshape, "Mul": np.multiply, "AddV2": np.add}[op](left, right))  # type: ignore[operator]
-
-
 def transposed_convolution(site: Site) -> PerStep:
     """Stream a transposed convolution, by recomputing what past steps add to the new outputs."""
-    node, axis, probe = site.node, site.first.axis, site.probe
+    node, axis = site.node, site.first.axis
+    result_sizes = site.result_sizes(axis)
+
+    def set_batch_size(editor: NodeEditor) -> None:
+        editor.set_input(0, [editor.input(2).size(0), *result_sizes(editor)[1:]])
+
     if axis == 0:
         site.align()
-        site.edits.append(lambda editor: _size_for_batch(node, probe, editor))
+        site.edits.append(set_batch_size)
         return site.first
     is_plain = node.attrs["padding"] != "EXPLICIT" and max(node.attrs.get("dilations") or [1]) == 1
     if site.position != 2 or axis not in (1, 2) or not is_plain:
         raise NotStreamableError
-    span, stride = probe.shape(node.inputs[1])[axis - 1], node.attrs["strides"][axis]
+    span, stride = _kernel_sizes(site)[axis - 1], node.attrs["strides"][axis]
     overlap, is_same = max(0, span - stride), node.attrs["padding"] == "SAME"
     tail, crop = (0, overlap // 2) if is_same else (overlap, 0)
-    shape = probe.shape(node.output)
-    if shape[axis] != site.shape[axis] * stride + tail:
+    if site.sizes.shape(node.output)[axis] != site.shape[axis] * stride + tail:
         raise NotStreamableError("pads its output")
     site.require_separate_time_axis()
     site.align()
     if overlap:
         site.zero_warm_up()
     past = math.ceil(overlap / stride)
+    site.prepend_past(2, past)
 
     def rebuild(editor: NodeEditor) -> None:
-        editor.prepend_past(2, axis, past)
         steps = editor.input(2)
-        sizes: list[Size] = [steps.size(0), *shape[1:]]
+        sizes = [steps.size(0), *result_sizes(editor)[1:]]
         sizes[axis] = steps.size(axis) * stride + tail
         attrs = {key: node.attrs[key] for key in ("strides", "padding")}
         whole = editor.builder.op(node.op, sizes, editor.input(1), steps, **attrs)
@@ -195,8 +183,3 @@ def transposed_convolution(site: Site) -> PerStep:
     timing = replace(timing, history=timing.history + past / timing.rate).scaled(Fraction(stride))
     timing = replace(timing, lag=timing.lag + crop, shortfall=timing.shortfall - tail)
     return site.with_timing(timing.with_boundary_op(node) if overlap else timing)
-
-
-def _size_for_batch(node: Node, probe: Probe, editor: NodeEditor) -> None:
-    """Take the result's batch size from the operand, since the batch is the time axis."""
-    editor.set_input(0, [editor.input(2).size(0), *probe.shape(node.output)[1:]])
