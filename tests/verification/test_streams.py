@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from prelite.common.calls import Call, Refusal
+from prelite.verification.inputs import candidate_sizes, series
 from prelite.verification.specs import InputSpec
 from prelite.verification.streams import Chunker, without_delayed_steps
 from prelite_passes.errors import PreliteError
@@ -19,6 +20,11 @@ def chunker(length=None, holds_state=False, warm_up=0, **more):
 
 def call(steps):
     return Call("main", {"x": np.arange(steps)[None]})
+
+
+def generated_lengths(chunker):
+    specs = chunker.source_signatures()["main"]
+    return [each["x"].shape[1] for each in series(specs, candidate_sizes(specs)[0])]
 
 
 def echo(calls):
@@ -40,17 +46,29 @@ def test_chunks_vary_in_length_if_the_file_allows_it(options, lengths):
 
 
 @pytest.mark.parametrize(
-    ("options", "steps"),
+    ("options", "lengths"),
     [
-        ({}, None),
-        ({"length": 4}, 24),
-        ({"step_multiple": 2}, 12),
-        ({"length": 4, "history": 10}, 44),
+        ({"history": 2}, [11, 10, 6, 11, 9]),
+        ({"length": 4}, [28, 24, 16, 28, 20]),
+        ({"step_multiple": 2}, [14, 12, 8, 14, 10]),
+        ({"length": 4, "history": 10}, [52, 48, 28, 52, 44]),
     ],
 )
-def test_a_sequence_has_six_chunks_and_twice_the_history(options, steps):
-    assert chunker(**options).source_signatures()["main"]["x"].shape == (1, steps)
+def test_sequences_have_prime_even_and_odd_numbers_of_chunks(options, lengths):
+    assert generated_lengths(chunker(**options)) == lengths
     assert chunker(**options).source_signatures(any_length=True)["main"]["x"].shape == (1, None)
+
+
+def test_a_stream_that_takes_any_length_gets_odd_and_even_ones():
+    assert chunker().source_signatures()["main"]["x"].shape == (1, None)
+    assert {length % 2 for length in generated_lengths(chunker())} == {0, 1}
+
+
+def test_the_source_gives_the_shapes_that_the_file_leaves_open():
+    stream = Stream({"x": 1}, {}, {"x": (None, 12, 429)})
+    specs = {"x": InputSpec(np.dtype("f"), (2, 4, None))}
+    source = Chunker({"main": specs}, {"main": stream}).source_signatures()["main"]["x"]
+    assert (source.shape, source.trims) == ((2, 12, 429), ())
 
 
 @pytest.mark.parametrize(("steps", "kept"), [(3, 3), (5, 4), (8, 8), (11, 8)])

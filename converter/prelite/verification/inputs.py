@@ -110,7 +110,7 @@ def series(
                 _draw_indices(tensor, spec, sizes[size], random, distribution, number)
             _pad(tensor, spec, padding)
             inputs[name] = tensor
-        calls.append(inputs)
+        calls.append({name: _trimmed(each, specs[name], number) for name, each in inputs.items()})
     return calls
 
 
@@ -279,6 +279,11 @@ def candidate_sizes(specs: _Specs) -> list[Sizes]:
             hint="give smaller shapes with --input-shape",
         )
     return pairs
+
+
+def _trimmed(tensor: NDArray[Any], spec: InputSpec, number: int) -> NDArray[Any]:
+    kept = tensor[spec.trims[number % len(spec.trims)]].copy() if spec.trims else tensor
+    return kept if kept.size else tensor
 
 
 def count_values(sizes: Sizes) -> int:

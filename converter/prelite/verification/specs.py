@@ -35,6 +35,8 @@ class InputSpec:
 
     dtype: np.dtype[Any]
     shape: tuple[int | None, ...] | None
+    trims: tuple[tuple[slice, ...], ...] = field(default=(), kw_only=True)
+    """Successive calls keep only these parts of the input, in turn. A stream's lengths vary so."""
     index_limit: int | None = None
     """If it is set, the values are indices into a table of this many rows."""
     mask_value: float | None = None

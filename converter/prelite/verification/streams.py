@@ -1,8 +1,9 @@
 """This module feeds a streaming file, chunk by chunk, the sequences that its source takes whole."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import cycle
+from itertools import count, cycle
 
 import numpy as np
 
@@ -17,7 +18,7 @@ Runner = Callable[[Sequence[Call]], list[Outcome]]
 _OPEN_CHUNK_LENGTHS = (1, 1, 3, 2)
 """If the file takes any chunk length, chunks cycle through these multiples of the smallest one."""
 _CHUNKS_PER_SEQUENCE = 6
-"""A generated sequence of open length has this many chunks, plus twice the stream's history."""
+"""A generated sequence of open length has more chunks than this, plus twice the history."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Chunker:
     def source_signatures(self, *, any_length: bool = False) -> dict[str, _Specs]:
         """Return the inputs as the source takes them, without the states.
 
-        Unless `any_length` is set, an open time axis may be fixed at a whole number of chunks.
+        Unless `any_length` is set, an open time axis takes several lengths, all in whole chunks.
         """
         return {
             name: self._source_specs(name, any_length) if name in self.streams else specs
@@ -79,14 +80,20 @@ class Chunker:
             for key, spec in self.signatures[signature].items()
             if key not in stream.states
         }
+        unit = length or stream.step_multiple
+        # A prime number of chunks is not a multiple of any stride, block or period in the model.
+        chunks = _prime_after(_CHUNKS_PER_SEQUENCE + 2 * stream.history // unit)
+        is_free = not (length or stream.history or unit > 1)
+        dropped = 0, 1, 0 if is_free else chunks // 2, 0, 2
         for key, axis in stream.input_axes.items():
-            shape, steps = list(specs[key].shape or ()), (stream.whole_shapes[key] or ())[axis]
-            unit = length or stream.step_multiple
-            is_free = any_length or not (length or stream.history or unit > 1)
-            shape[axis] = steps or (
-                None if is_free else unit * (_CHUNKS_PER_SEQUENCE + 2 * stream.history // unit)
-            )
-            specs[key] = replace(specs[key], shape=tuple(shape))
+            whole, own = stream.whole_shapes[key] or (), specs[key].shape or ()
+            # The source gives the shape. The file can only fix what the source leaves open.
+            shape = [size or fixed for size, fixed in zip(whole, own, strict=True)]
+            shape[axis], trims = whole[axis], []
+            if not (whole[axis] or any_length):
+                shape[axis] = None if is_free else unit * chunks
+                trims = [(*[slice(None)] * axis, slice(-unit * n or None)) for n in dropped]
+            specs[key] = replace(specs[key], shape=tuple(shape), trims=tuple(trims))
         return specs
 
     def _split_each(self, calls: Sequence[Call]) -> Iterator[list[Call]]:
@@ -139,6 +146,10 @@ class Chunker:
             whole = np.concatenate([each[key] for each in answers], axis)
             joined[key] = whole.take(range(stream.warm_up[key], whole.shape[axis]), axis)
         return joined
+
+
+def _prime_after(number: int) -> int:
+    return next(n for n in count(number + 1) if all(n % d for d in range(2, math.isqrt(n) + 1)))
 
 
 def without_delayed_steps(outcome: Outcome, stream: Stream | None) -> Outcome:
