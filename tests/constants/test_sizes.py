@@ -103,12 +103,14 @@ def test_weights_keep_their_types_and_reach_their_layers_as_constants(tmp_path):
             "int8": tf.nn.conv2d(x, widened(kernel) * 0.3, 1, "SAME") * SCALES + SCALES,
             "uint8": flat @ ((widened(unsigned) - 120) * SCALES),
             "float16": flat @ (widened(halves) * SCALES),
+            "one_scale": tf.reshape(x, [1, 1, 288]) @ (widened(halves) * -0.3),
         }
 
     content = converted(tmp_path, function, oracle.normal(1, 3, 3, 32), [kernel])
     assert len(content) < 288 * 64 * 4 + 8_000
-    layers = {"CONV_2D": 1, "FULLY_CONNECTED": 2, "DEQUANTIZE": 3}
-    assert oracle.ops(content) == layers | {"RESHAPE": 1, "MUL": 1}
+    ops = oracle.ops(content)
+    assert (ops["CONV_2D"], ops["FULLY_CONNECTED"], ops["MUL"]) == (1, 3, 2)
+    assert ops.keys() == {"CONV_2D", "FULLY_CONNECTED", "MUL", "DEQUANTIZE", "RESHAPE"}
 
 
 def repeated_rows(x):

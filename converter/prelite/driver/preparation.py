@@ -108,6 +108,7 @@ def _lower(
         # Lowering may have removed the last reader of a table.
         keep_for_serving(module, served_signatures)
         limit_folding(module, context, _computed_constants(options), narrow_types)
+    PassManager(_preset(options).guarding()).run(module, context)
     _avoid_name_collisions(module)
     manifest = manifest_of(module, context, module.signatures)
     write_saved_model(module, target, manifest)

@@ -12,7 +12,7 @@ from prelite.driver.preparation import PreparedSavedModel, prepare_for_converter
 from prelite.formats.tflite.reader import read_tflite
 from prelite.quantization.layers import name_last_layers
 from prelite.workers.tensorflow import converter
-from prelite_passes.constants.barriers import remove_barriers
+from prelite_passes.constants.barriers import remove_folding_barriers
 from prelite_passes.constants.exact_storage import store_exactly
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Module
@@ -52,7 +52,7 @@ class TensorFlowAttempt(Attempt):
     def converted(self) -> Module:
         prepared = self.prepared
         module = read_tflite(self._run_converter())
-        remove_barriers(module)
+        remove_folding_barriers(module)
         repair(module, new_context(self.remarks), prepared.manifest)
         if lost := prepared.distinct_signatures.keys() - signatures_of(module).keys():
             raise PreliteError(

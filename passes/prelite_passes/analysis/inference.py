@@ -15,6 +15,7 @@ from prelite_passes.analysis.flow import (
     owned_functions,
 )
 from prelite_passes.analysis.formula_facts import FormulaFacts
+from prelite_passes.analysis.interfaces import is_folding_barrier
 from prelite_passes.analysis.node_facts import NodeFacts, declared_shapes, with_hint
 from prelite_passes.analysis.variables import variable_facts
 from prelite_passes.ir import Attributes, Block, Function, Module, Node, Value
@@ -139,6 +140,8 @@ class Analysis:
     ) -> list[Fact]:
         if depth > _MAX_CALL_DEPTH or any(each.function.name not in self.owned for each in inner):
             return [UNKNOWN] * len(node.outputs)
+        if is_folding_barrier(inner[0].function):  # Later passes must see what the converter sees.
+            return [Fact(fact.dims) for fact in inputs]
         joiner = Joiner()
         if node.op not in WHILES:
             operands = inputs[len(inputs) - len(inner[0].operands) :]

@@ -16,6 +16,8 @@ INTERFACE_ATTRIBUTES = (
     *("api_implements", "experimental_api_implements"),
     *("api_preferred_device", "experimental_api_preferred_device"),
 )
+FOLDING_BARRIER = "PreliteFoldingBarrier"
+"""The name of a composite that hides a constant from the converter."""
 Kind = Literal["inference", "forward", "backward"]
 
 
@@ -54,6 +56,10 @@ def is_tagged_indy_lstm(function: Function) -> bool:
 
 def is_padded_nms(function: Function) -> bool:
     return bool(function.attrs.get("_implements") == "non_max_suppression_padded_v2")
+
+
+def is_folding_barrier(function: Function) -> bool:
+    return getattr(function.attrs.get("_implements"), "name", "") == FOLDING_BARRIER
 
 
 def is_guarded(function: Function) -> bool:

@@ -78,7 +78,7 @@ _MAX_BROADCAST_RANK = 4
 def limit_folding(
     module: Module, context: Context, computed: Computed, narrow_types: Collection[str]
 ) -> None:
-    """The converted file needs `remove_barriers`. `narrow_types` are those of the source model."""
+    """`narrow_types` are the source's. The converted file needs `remove_folding_barriers`."""
     analysis = analyze(module, context)
     functions = [each for each in inference_functions(module) if not is_guarded(each)]
     loops = (n for each in functions for n in live_nodes(module, each) if n.op in WHILES)

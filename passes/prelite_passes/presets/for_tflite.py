@@ -58,7 +58,7 @@ class PrepareForTflite(Pass):
         self.expanded()
 
     def expanded(self) -> Sequence[Pass]:
-        return [*self.restructuring(), *self.lowering()]
+        return [*self.restructuring(), *self.lowering(), *self.guarding()]
 
     @staticmethod
     def flattening() -> list[Pass]:
@@ -81,10 +81,13 @@ class PrepareForTflite(Pass):
         return [*self.flattening(), *early, *_CLEAN, *self._recurrent_passes(), TrimLibrary()]
 
     def lowering(self) -> list[Pass]:
-        lower, guard = LowerOps(self.runtime, self.integers), GuardRewrites(self.integers)
-        first = BlockLoops(), LowerTensorLists(), PinShapes()
+        lower = LowerOps(self.runtime, self.integers)
         tables = GatherBeforeWidening(self.runtime, self.integers)
-        return [*first, tables, lower, _INLINE, *_CLEAN, guard]
+        return [BlockLoops(), LowerTensorLists(), PinShapes(), tables, lower, _INLINE, *_CLEAN]
+
+    def guarding(self) -> list[Pass]:
+        """They come last, since they judge the graph that the converter will see."""
+        return [GuardRewrites(self.integers)]
 
     def _recurrent_passes(self) -> list[Pass]:
         runtime = RUNTIMES[self.runtime]
