@@ -3,16 +3,17 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from ai_edge_litert import schema_py_generated as schema
 from tensorflow.compiler.tf2xla.python import xla
 
-from fixtures import modules
+from fixtures import modules, small_files
 from fixtures.modules import weights
 from prelite.driver.context import new_context
 from prelite.formats import io
 from prelite.formats.saved_model.serving import keep_for_serving
 from prelite.formats.saved_model.vocabularies import embed_vocabularies
 from prelite.verification import inputs
-from prelite.verification.specs import input_specs
+from prelite.verification.specs import file_input_specs, input_specs
 from prelite_passes.pipeline import PassManager
 from prelite_passes.presets.for_tflite import PrepareForTflite
 
@@ -215,3 +216,17 @@ def test_real_samples_are_joined_into_a_batch_and_cut_to_one_step(specs):
     assert len(inputs.resized_samples(own, samples, may_shorten=False)) == 1
     batches = inputs.resized_samples(own, [{"x": weights(5, 1, 2)}], may_shorten=True)
     assert [each["x"].shape for each in batches] == [(1, 1, 2)]
+
+
+def test_the_calls_of_a_tflite_source_come_from_its_graph(tmp_path):
+    graph = small_files.Graph()
+    cache, at = graph.input("cache", [90]), graph.input("at", [1], "int32")
+    written = graph.op("DYNAMIC_UPDATE_SLICE", cache, weights(3), at)
+    encoding = schema.QuantizationParametersT(scale=[0.01], zeroPoint=[-128])
+    level = graph.tensor(dtype="int8", quantization=encoding)
+    graph.op("QUANTIZE", graph.input("level", [500]), results=[level])
+    (path := tmp_path / "m.tflite").write_bytes(graph.finish(written=written, y=level))
+    own = file_input_specs(io.load(path), new_context())["serving_default"]
+    assert (min(values(own, "at")), max(values(own, "at"))) == (0, 87)
+    levels = np.array(values(own, "level"))
+    assert ((levels > 0) & (levels < 2.55)).mean() > 0.95

@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from fixtures import modules
 from fixtures.modules import weights
-from prelite.common.calls import SavedGraph
+from prelite.common.calls import Call, SavedGraph
 from prelite.verification.candidate import Candidate
 from prelite.verification.reference import Source
 from prelite.verification.result import MismatchError
@@ -49,6 +49,12 @@ def test_a_dropped_mask_is_caught(against):
 
     with pytest.raises(MismatchError, match=r"call [456]"):
         against(masked)
+
+
+def test_real_samples_of_one_row_show_a_mixed_up_batch(against):
+    samples = {"main": [Call("main", {"x": weights(1, 4, 2, seed=n)}) for n in range(5)]}
+    with pytest.raises(MismatchError, match=r"call 6 \(x \[5, 4, 2\]\)"):
+        against(lambda x: tf.reduce_sum(tf.sigmoid(x[::-1]), 1), samples=samples)
 
 
 def test_a_file_that_takes_only_one_batch_is_caught(stock, summed):

@@ -158,8 +158,7 @@ class Verifier:
 
     def _first_plan(self, source: Reference, mode: str | None) -> list[Series]:
         if self.samples:
-            planners = (self._planner(source, mode, name) for name in self._distinct_signatures)
-            plan = [each.of_samples(self.samples[each.signature]) for each in planners]
+            plan = [Series(name, self.samples[name]) for name in self._distinct_signatures]
         else:
             plan = [self._planner(source, mode, name).usual() for name in self._distinct_signatures]
         return list(map(self._with_aliases, plan))
@@ -168,7 +167,8 @@ class Verifier:
         if not self.samples:
             return Batch(self._first_plan(source, mode))
         batch = batches.first(source, {n: self.samples[n] for n in self._distinct_signatures})
-        return replace(batch, plan=list(map(self._with_aliases, batch.plan)))
+        plan = (self._planner(source, mode, s.signature).of_samples(s.calls) for s in batch.plan)
+        return replace(batch, plan=list(map(self._with_aliases, plan)))
 
     def _search(
         self,

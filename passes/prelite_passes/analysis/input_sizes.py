@@ -11,7 +11,7 @@ from prelite_passes.ir import Function, Node, Shape, Value
 from prelite_passes.ir.opcodes import IDENTITIES
 from prelite_passes.ir.traversal import in_execution_order
 from prelite_passes.ops.domains import Window, needed_shape, sliced_axes, window
-from prelite_passes.ops.facts import Dim, Symbol
+from prelite_passes.ops.facts import Dim, Symbol, as_dims, shape_of
 from prelite_passes.ops.families import BROADCASTING, UNARY
 from prelite_passes.ops.tfl import tensorflow_op
 
@@ -179,6 +179,8 @@ def _before_reshape(use: Use, analysis: Analysis) -> Shape:
     if (tensorflow_op(use.node), use.position) != ("Reshape", 0):
         return None
     target = analysis[use.node.inputs[1]].listed() or []
+    if len(target) > 1 and not all(isinstance(each, int) for each in target):
+        return shape_of(as_dims(target))  # The other sizes are usually the operand's own.
     sizes = [each for each in target if isinstance(each, int) and each > 0]
     if math.prod(sizes) == 1:
         return None
