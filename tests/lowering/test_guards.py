@@ -55,6 +55,9 @@ WRONG_IN_STOCK = {
     "relu_between_products": lambda d: tf.matmul(
         relu(transpose(d.input(2, 3, 3), [0, 2, 1]) @ d.weights(3, 3)), d.input(2, 3, 3), True
     ),
+    "open_product_between_transposes": lambda d: tf.matmul(
+        transpose(d.input("n", 4, 2), [0, 2, 1]) @ d.weights(4, 2), d.input("n", 2, 3), True
+    ),
     "reshapes_around_adjoint": lambda d: tf.reshape(
         tf.matmul(tf.reshape(d.input(1, 2, 2, 4), [1, 4, 4]), d.input(1, 4, 3), True), [1, 2, 2, 3]
     ),
@@ -71,6 +74,7 @@ WRONG_IN_STOCK = {
     "shift_of_one_element": lambda d: dense(d, d.input(1, 3) + d.weights(1), 1),
     "shift_that_widens": lambda d: dense(d, d.input(5, 1) + d.weights(4), 3),
     "bias_that_adds_axis": lambda d: convolved(d) + d.weights(1, 1, 1, 1, 3),
+    "axis_added_after_relu": lambda d: relu(dense(d, d.input(2, 3), 2)) + d.weights(1, 1, 2),
     "scalar_after_transposed_convolution": lambda d: upsampled(d) + 2.0,
     "maximum_that_widens": lambda d: tf.maximum(d.input(3, 1), tf.zeros([3, 4])),
     "sigmoid_that_widens": lambda d: tf.ones([3, 4]) / (tf.exp(-d.input(3, 1)) + 1.0),
@@ -115,6 +119,7 @@ OPS = {
     "shift_that_widens": "add fully_connected",
     "scalar_after_transposed_convolution": "transpose_conv",
     "constant_minus_transpose": "transpose sub",
+    "slice_past_open_end": "strided_slice",  # Without XNNPACK, a SLICE would fail.
 }
 PROGRAMS = {name: Program(build) for name, build in (WRONG_IN_STOCK | RIGHT_IN_STOCK).items()}
 

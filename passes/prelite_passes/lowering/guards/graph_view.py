@@ -18,6 +18,7 @@ SUMS = frozenset({"Add", "AddV2", "BiasAdd", "Sub"})
 QUOTIENTS = frozenset({"Div", "RealDiv"})
 ARITHMETIC = SUMS | QUOTIENTS | {"Mul"}
 BOUNDS = frozenset({"Maximum", "Minimum"})
+ACTIVATIONS = BOUNDS | {"Relu", "Relu6", "ClipByValue"}
 PRODUCTS = frozenset({*OPERATORS["@"], "Einsum"})
 RESHAPES = frozenset({"Reshape", "Squeeze", "ExpandDims"})
 

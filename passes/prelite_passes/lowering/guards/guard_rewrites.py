@@ -9,6 +9,7 @@ from prelite_passes.cleanup.simplify import can_simplify
 from prelite_passes.ir import Module, Node, Rewriter
 from prelite_passes.lowering.guards import formulas, moves, normalization, products
 from prelite_passes.lowering.guards.graph_view import (
+    ACTIVATIONS,
     ARITHMETIC,
     BOUNDS,
     QUOTIENTS,
@@ -17,11 +18,11 @@ from prelite_passes.lowering.guards.graph_view import (
 from prelite_passes.ops.operators import OPERATORS
 from prelite_passes.pipeline import Context, Pass, option
 
-_ACTIVATIONS = BOUNDS | {"Relu", "Relu6", "ClipByValue"}
 _COMPARISONS = frozenset({"Greater", "GreaterEqual", "Less", "LessEqual"})
 
 GUARDS: dict[Callable[[GraphView, Node], None], Collection[str]] = {
-    products.activation_after_product: _ACTIVATIONS,
+    products.activation_after_product: ACTIVATIONS,
+    products.open_product_as_left_factor: OPERATORS["@"],
     products.reshaped_transpose_as_right_factor: OPERATORS["@"],
     products.reshape_as_transposed_left_factor: OPERATORS["@"],
     products.widened_input_of_layer: products.LAYERS,
@@ -29,7 +30,7 @@ GUARDS: dict[Callable[[GraphView, Node], None], Collection[str]] = {
     products.constant_with_one_element: ARITHMETIC,
     normalization.l2_normalization: QUOTIENTS | {"Mul"},
     formulas.activation_that_broadcasts: ARITHMETIC - {"BiasAdd"} | BOUNDS,
-    formulas.activation_inside_log_softmax: _ACTIVATIONS,
+    formulas.activation_inside_log_softmax: ACTIVATIONS,
     formulas.negative_one_hot: {"Cast"},
     moves.constant_before_transpose: QUOTIENTS | {"Sub"},
     moves.transposes_around_reshape: {"Transpose"},

@@ -6,6 +6,7 @@ from prelite_passes.ir import Node, Value
 from prelite_passes.ir.graph import ARGUMENT
 from prelite_passes.ir.types import FLOAT32
 from prelite_passes.lowering.guards.graph_view import (
+    ACTIVATIONS,
     ARITHMETIC,
     BOUNDS,
     PRODUCTS,
@@ -54,6 +55,16 @@ def _has_transposed_left_factor(graph: GraphView, product: Node) -> bool:
     return bool(is_adjoint) or "Einsum" in (product.op, source.op) or source.op == "Transpose"
 
 
+def open_product_as_left_factor(graph: GraphView, node: Node) -> None:
+    """The converter drops the transposes around a product, and crashes if its shape is open."""
+    inner = graph.producer(node.inputs[0], past_moves)
+    if inner.op not in PRODUCTS or graph.analysis[inner.output].sizes is not None:
+        return
+    is_batched = len(graph.dims(node.output)) > 2
+    if is_batched and all(_has_transposed_left_factor(graph, each) for each in (node, inner)):
+        graph.hide(node, 0)
+
+
 def reshaped_transpose_as_right_factor(graph: GraphView, node: Node) -> None:
     """The converter folds both into a batched product, and mistakes which axes they join."""
     last = graph.producer(node.inputs[1], past_elementwise)
@@ -88,8 +99,14 @@ def widened_result_of_layer(graph: GraphView, node: Node) -> None:
     """The converter folds a constant into the layer before it, and forgets its broadcast."""
     if _is_widening(graph, node):
         position = int(graph.is_constant(node.inputs[0]))
-        if graph.producer(node.inputs[position], _past_folded_constants).op in LAYERS:
+        if graph.producer(node.inputs[position], _past_fused_ops).op in LAYERS:
             graph.hide(node, position)
+
+
+def _past_fused_ops(graph: GraphView, node: Node) -> Value | None:
+    if node.op in ACTIVATIONS:
+        return node.inputs[graph.is_constant(node.inputs[0])]
+    return _past_folded_constants(graph, node)
 
 
 def _is_widening(graph: GraphView, node: Node) -> bool:
