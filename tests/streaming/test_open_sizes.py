@@ -25,6 +25,10 @@ def padded(x, before=0, after=0):
     return tf.pad(x, [[0, 0], [before, after], [0, 0]])
 
 
+def frames(x, offsets):
+    return tf.gather(x, tf.range(steps(x) - 1)[:, None] + np.int32([offsets]), axis=1)
+
+
 def saved(folder, function, features=3):
     return save(folder, serving_default=(function, {"x": tf.TensorSpec((None, None, features))}))
 
@@ -40,17 +44,13 @@ def test_a_width_is_not_taken_for_the_batch_and_any_stride_streams():
         (lambda x: causal(x[:, : steps(x) - 2]) * tf.cast(tf.shape(x)[0], tf.float32), 1),
         (lambda x: tf.reshape(padded(causal(x), 0, -steps(x) % 7), [tf.shape(x)[0], -1, 21]), 7),
         (lambda x: tf.signal.frame(x, 8, 3, pad_end=True, axis=1), 3),
+        (lambda x: frames(x, [0, 1]), 1),
     ],
 )
 def test_a_length_that_cancels_out_streams(tmp_path, function, multiple):
     signal = normal(2, 21, 3)
     stream = assert_streams(saved(tmp_path, function), signal, want=function(signal))
     assert stream.step_multiple == multiple
-
-
-def uneven_frames(x):
-    starts = tf.range(steps(x) - 1)[:, None]
-    return tf.gather(x, starts + np.int32([[1, 0]]), axis=1)
 
 
 REFUSED = {
@@ -64,7 +64,7 @@ REFUSED = {
         lambda x: x / tf.cast(steps(tf.roll(x, 1, 1)), tf.float32),
         "RealDiv .* length of the whole sequence",
     ),
-    "uneven frames": (lambda x: uneven_frames(x)[:, :, 0], "GatherV2 .* not evenly spaced"),
+    "uneven frames": (lambda x: frames(x, [1, 0])[:, :, 0], "GatherV2 .* not evenly spaced"),
 }
 
 

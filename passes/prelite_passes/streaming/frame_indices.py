@@ -36,7 +36,10 @@ def index_strides(table: Value, sizes: Sizes, depth: int = 0) -> list[int] | Non
         if first is None or second is None:
             return None
         return list(map(sum, zip(*(_widened(s, len(shape)) for s in (first, second)), strict=True)))
-    if node.op in ("Reshape", "ExpandDims"):
+    is_forward_slice = node.op == "StridedSlice" and set(sizes.listed(node.inputs[3])) == {1}
+    if is_forward_slice and node.attrs.get("shrink_axis_mask"):
+        return None
+    if node.op in ("Reshape", "ExpandDims") or is_forward_slice:  # Only axes of 1 may come or go.
         before, strides = (
             sizes.shape(node.inputs[0]),
             index_strides(node.inputs[0], sizes, depth + 1),
