@@ -59,7 +59,7 @@ def test_convert_verifies_writes_and_reports(run, output):
     status, out = run("--report", output.with_suffix(".json"))
     assert status == 0
     verified, wrote = out.splitlines()[-2:]
-    assert verified.startswith("verified   7 calls, largest error ")
+    assert verified.startswith("verified   8 calls, largest error ")
     assert wrote.startswith(f"wrote      {output}   ") and wrote.endswith("builtin ops only")
     report = json.loads(output.with_suffix(".json").read_text())
     assert (report["size"], list(report["signatures"])) == (output.stat().st_size, ["plain"])
