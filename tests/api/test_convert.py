@@ -56,7 +56,7 @@ def test_the_report_as_json(result):
     assert report["builtin_ops"]["GATHER"] == 1
     assert report["flex_ops"] == report["custom_ops"] == {}
     assert report["verification"]["status"] == "passed"
-    assert len(report["verification"]["calls"]) == 14
+    assert len(report["verification"]["calls"]) == 17
 
 
 def test_the_same_input_gives_the_same_bytes(model, result):
