@@ -64,6 +64,7 @@ WRONG_IN_STOCK = {
     "reshaped_transpose_as_factor": lambda d: (
         d.input(4, 2, 3) @ tf.reshape(transpose(d.input(3, 3, 2, 2), [2, 3, 0, 1]), [4, 3, 3])
     ),
+    "einsum_of_inputs": lambda d: tf.einsum("bca,dec->abed", d.input(4, 4, 4), d.input(5, 2, 4)),
     "l2_with_own_epsilon": lambda d: normalize(d.input(2, 4), -1, 1e-4),
     "l2_with_no_epsilon": lambda d: over_norm(d.input("n", 4), axis=-1, keepdims=True),
     "l2_of_keras": lambda d: normalize(d.input(2, 3) @ d.weights(3, 4), -1, 1e-24),
@@ -87,6 +88,9 @@ WRONG_IN_STOCK = {
     ),
     "open_reshape_between_transposes": lambda d: transpose(
         tf.reshape(transpose(d.input("n", 4)), [2, 2, -1]), [2, 1, 0]
+    ),
+    "inferred_size_between_transposes": lambda d: transpose(
+        tf.reshape(transpose(d.input(4, 4)), [4, 2, -1]), [1, 0, 2]
     ),
     "squeeze_of_last_axis": lambda d: tf.squeeze(transpose(d.input(1, 3, 4), [2, 1, 0]), -1),
     "tile_of_open_axis": lambda d: tf.tile(d.input("n", 2), [2, 1]) + d.input("one", 2),

@@ -1,5 +1,7 @@
 """Guards for transposes, reshapes, tiles and slices."""
 
+import numpy as np
+
 from prelite_passes.ir import Node, Value
 from prelite_passes.lowering.guards.graph_view import (
     PRODUCTS,
@@ -64,12 +66,16 @@ def _order_of_long_axes(graph: GraphView, transpose: Node) -> list[int]:
     return [sorted(axes).index(axis) for axis in axes]
 
 
-def open_reshape_of_transposed_matrix(graph: GraphView, node: Node) -> None:
-    """The converter moves such a reshape before the transpose, and crashes on its size of -1."""
-    dims, is_open = graph.dims(node.inputs[0]), graph.analysis[node.output].sizes is None
+def reshape_of_transposed_matrix(graph: GraphView, node: Node) -> None:
+    """The converter moves such a reshape before the transpose, and fails on a size of -1."""
+    dims, sizes = graph.dims(node.inputs[0]), graph.analysis[node.output].sizes
     is_matrix = len(dims) == 2 and isinstance(dims[0], int)
-    if is_open and is_matrix and _may_end_in_transpose(graph, node.inputs[0]):
+    if not is_matrix or not _may_end_in_transpose(graph, node.inputs[0]):
+        return
+    if sizes is None:
         graph.hide(node, 0)
+    elif (stated := graph.array(node.inputs[1])) is not None and -1 in stated:
+        graph.replace(node, 1, graph.builder(node).expr(np.array(sizes, stated.dtype)))
 
 
 def squeeze_counted_from_the_end(graph: GraphView, node: Node) -> None:

@@ -74,6 +74,30 @@ def reshaped_transpose_as_right_factor(graph: GraphView, node: Node) -> None:
             graph.hide(node, 1)
 
 
+def einsum_that_joins_axes(graph: GraphView, node: Node) -> None:
+    """The converter transposes and reshapes such a right factor, and then misfolds those ops.
+
+    So the factor is transposed here, behind a barrier.
+    """
+    if len(node.inputs) != 2 or _is_stored(graph, factor := node.inputs[1]):
+        return
+    operands, _, result = node.attrs["equation"].partition("->")
+    left, right = operands.split(",")
+    letters = right.removeprefix("...")
+    summed = [each for each in left if each in letters and each not in result]
+    free = [each for each in letters if each not in left]
+    batch = [each for each in left if each in letters and each in result]
+    wanted, leading = [*batch, *summed, *free], len(graph.dims(factor)) - len(letters)
+    is_plain = len(set(letters)) == len(letters) == len(wanted) and leading >= 0
+    if max(len(summed), len(free)) < 2 or not is_plain:
+        return
+    if wanted != list(letters):
+        order = [*range(leading), *(leading + letters.index(each) for each in wanted)]
+        graph.replace(node, 1, graph.builder(node).transpose(factor, order))
+        node.attrs["equation"] = f"{left},{right.replace(letters, ''.join(wanted))}->{result}"
+    graph.hide(node, 1)
+
+
 def reshape_as_transposed_left_factor(graph: GraphView, node: Node) -> None:
     """The converter drops reshapes around a batch of one product, as if nothing were transposed."""
     if graph.dims(node.inputs[1])[:-2] != (1,):
