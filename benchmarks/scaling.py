@@ -20,9 +20,10 @@ from prelite_passes.tflite.base import TflitePass
 
 SIZES = (100_000, 10_000)
 FORMATS = {"graphdef": "mixed.pb", "pbtxt": "mixed.pbtxt", "mlir": "a.mlir", "SavedModel": "source"}
-PASSES = [name for name in BUILT_IN if name != "stream-recurrences"]  # That needs a layer.
+PASSES = [name for name in BUILT_IN if name not in ("stream-recurrences", "hold-states")]
+"""Those two refuse a model that has no recurrent layer or no state."""
 _ON_FRAMES = "functionalize-control-flow", "tensor-arrays-to-lists"
-_ON_FILES = [name for name, kind in built_in_passes().items() if issubclass(kind, TflitePass)]
+_ON_FILES = [name for name in PASSES if issubclass(built_in_passes()[name], TflitePass)]
 _READ, _WRITE, _CONVERT = "reading .tflite", "writing .tflite", "convert --quantize int8"
 _CONVERTED_SHARE = 0.03
 """A whole conversion also runs the file many times, so it gets 3,000 nodes and 300."""
