@@ -91,7 +91,7 @@ def file_in_the_guide(name):
 def test_the_guides_rule_gives_tensorflows_results(name, new_op, tmp_path, monkeypatch):
     exec(file_in_the_guide(name), vars(guide := ModuleType("guide")))
     (rule,) = rules_in(guide)
-    families = {"guide": [rule], "block_cells": []}
+    families = {name: [] for name in lower_ops.families()} | {"guide": [rule]}
     monkeypatch.setattr(lower_ops, "families", lambda: families)
     model = rule_examples.Model(cases := rule_examples.cases_of([rule]), tmp_path / "model")
     content = prelite.convert(model.folder, verify=False).content
