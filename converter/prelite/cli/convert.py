@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="OUT.tflite",
         help="the file to write; OUT.cc gets a C array, with OUT.h",
     )
-    add("--quantize", metavar="MODE", help="dynamic, float16, int8 or int16x8")
+    add("--quantize", metavar="MODE", help="dynamic, float16, int4, int8 or int16x8")
     add(
         "--calibration",
         type=Path,

@@ -28,7 +28,12 @@ from prelite_passes.tflite.strip import Strip
 
 _VERIFIED_SAMPLES, _WORST_LAYERS_SHOWN = 64, 8
 NO_VERIFY = "pass --no-verify to write the file anyway"
-_FINER_MODES = {"int8": ("int16x8", "dynamic"), "int16x8": ("dynamic",), "dynamic": ("float16",)}
+_FINER_MODES = {
+    "int4": ("dynamic",),
+    "int8": ("int16x8", "dynamic"),
+    "int16x8": ("dynamic",),
+    "dynamic": ("float16",),
+}
 
 
 class Attempt(ABC):
@@ -51,6 +56,11 @@ class Attempt(ABC):
     @abstractmethod
     def keeps_own_quantization(self) -> bool:
         """Whether the source already has the quantization that is asked for."""
+
+    @property
+    def has_trained_ranges(self) -> bool:
+        """Whether the source says the ranges of some of its tensors, so that data is optional."""
+        return False
 
     @abstractmethod
     def converted(self) -> Module:
@@ -102,7 +112,9 @@ class Attempt(ABC):
             cropped = (list(map(self.chunker.cropped, calls)) for calls in samples or ())
             series = (self.chunker.split(each) for each in cropped if each[0].signature in distinct)
             trial = self.verifier.usual_calls(options.quantize)
-            return quantize(module, options, series, trial, self.chunker, self.workspace.progress)
+            given, progress = series if samples else None, self.workspace.progress
+            context = new_context(self.remarks)
+            return quantize(module, options, given, trial, self.chunker, context, progress)
         return Quantized(module)
 
     def _check_data(self) -> None:
@@ -110,7 +122,7 @@ class Attempt(ABC):
         samples, _ = self.calibration_samples, self.verification_samples
         if not self.options.is_calibrated:
             return
-        if not (samples or self.keeps_own_quantization):
+        if not (samples or self.keeps_own_quantization or self.has_trained_ranges):
             hint = "give --calibration DATA.npz, with one array of samples for each input"
             message = f"--quantize {self.options.quantize} needs calibration data"
             raise UsageError(message, hint=hint)

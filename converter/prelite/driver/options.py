@@ -102,7 +102,7 @@ class Options:
             hint = "--quantize int8 takes int8 and uint8 ports, and int16x8 takes int16"
             raise UsageError(f"--io-type {self.io_type} does not fit this mode", hint=hint)
         if self.keep_float != ("auto",) and self.quantize in (None, "float16"):
-            raise UsageError("--keep-float needs --quantize dynamic, int8 or int16x8")
+            raise UsageError("--keep-float needs --quantize dynamic, int4, int8 or int16x8")
         if "none" in self.keep_float and len(self.keep_float) > 1:
             raise UsageError("--keep-float none cannot be combined with other values")
         if message := self.table.refused_port_types.get(self.io_type):

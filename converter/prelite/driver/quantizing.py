@@ -19,6 +19,7 @@ from prelite.verification.streams import Chunker
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Module
 from prelite_passes.ir.tfl.opcodes import all_operators
+from prelite_passes.pipeline import Context
 from prelite_passes.pipeline.base import nearest
 from prelite_passes.tflite.summary import count_float_ops
 
@@ -39,9 +40,10 @@ class Quantized:
 def quantize(
     module: Module,
     options: Options,
-    samples: Iterable[Sequence[Call]],
+    samples: Iterable[Sequence[Call]] | None,
     trial: Sequence[Call],
     chunker: Chunker,
+    context: Context,
     progress: Progress,
 ) -> Quantized:
     """`samples` set the ranges, and the calls in `trial` decide which layers stay float."""
@@ -50,11 +52,18 @@ def quantize(
         content, chunker=chunker, seconds=first_deadline(content, may_not_end=has_loop)
     )
     search = Search(file, trial, Limits(options.tolerance, options.quantize), progress)
-    if dtype := _ACTIVATION_TYPES.get(options.quantize or ""):
+    if (dtype := _ACTIVATION_TYPES.get(options.quantize or "")) and samples is not None:
         progress("calibrating")
         calibrate(module, samples, search.deadline)
     integers_only = options.keep_float == ("none",)
-    recipe = Recipe(module, dtype, options.io_type, integers_only, options.table)
+    recipe = Recipe(
+        module,
+        dtype,
+        options.io_type,
+        integers_only,
+        options.table,
+        weight_type="int4" if options.quantize == "int4" else "int8",
+    )
     words = (word for word in options.keep_float if word not in ("auto", "none"))
     requested = {name for word in words for name in _layers_named(word, recipe)}
     found = search.run(recipe, requested, may_keep_more="auto" in options.keep_float)

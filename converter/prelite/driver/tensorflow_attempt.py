@@ -37,16 +37,16 @@ class TensorFlowAttempt(Attempt):
         return prepared
 
     @property
-    def _has_trained_ranges(self) -> bool:
+    def has_trained_ranges(self) -> bool:
         return any(op.startswith("FakeQuant") for op in self.prepared.op_locations)
 
     @property
     def keeps_own_quantization(self) -> bool:
-        return self._has_trained_ranges and self.options.quantize == "int8"
+        return self.has_trained_ranges and self.options.quantize == "int8"
 
     @property
     def verification_mode(self) -> str | None:
-        own = quantization_mode(self.module) if self._has_trained_ranges else None
+        own = quantization_mode(self.module) if self.has_trained_ranges else None
         return self.options.quantize or own
 
     def converted(self) -> Module:

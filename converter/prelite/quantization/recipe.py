@@ -36,6 +36,8 @@ class Recipe:
     runtime: RuntimeTable = INTERPRETER
     quantizes_all_weights: bool = False
     """Whether a layer that computes in floats still stores its weights in 8 bits."""
+    weight_type: str = "int8"
+    """How weights are stored if the activations stay float."""
 
     @cached_property
     def layers(self) -> dict[str, list[Node]]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from prelite.verification.variation import Array, real
 
-NOISE_LIMITS = {"dynamic": 0.35, "float16": 0.1, "int8": 0.5, "int16x8": 0.35}
+NOISE_LIMITS = {"dynamic": 0.35, "float16": 0.1, "int4": 0.5, "int8": 0.5, "int16x8": 0.35}
 """For each mode, the largest allowed ratio of a channel's RMS error to its standard deviation."""
 MAX_DISAGREEMENT = 0.1
 """The fraction of top-1 classes, or of integer values, that may differ from the source's."""

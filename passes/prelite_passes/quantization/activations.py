@@ -5,17 +5,16 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-
 from prelite_passes.errors import PreliteError
-from prelite_passes.ir import Array, Function, Module, Node, Uses, Value
+from prelite_passes.ir import Function, Module, Node, Uses, Value
 from prelite_passes.ir.tfl import lstm, opcodes, tensors
 from prelite_passes.pipeline import Context, option
 from prelite_passes.quantization.conversions import NewBody
-from prelite_passes.quantization.encoding import Encoding, stored_weights, weight_scales
+from prelite_passes.quantization.encoding import Encoding
 from prelite_passes.quantization.kernels import KERNELS, Kernel, Scaling
 from prelite_passes.quantization.quantizable import integer_ops
-from prelite_passes.quantization.ranges import INPUT_MEANS, range_of
+from prelite_passes.quantization.ranges import range_of
+from prelite_passes.quantization.weighted import quantize_gates, quantize_weights_and_bias
 from prelite_passes.targets import RUNTIMES, Runtime
 from prelite_passes.tflite.base import TflitePass
 
@@ -23,8 +22,6 @@ _CELL_HEADROOM = 4.0
 """The calibrator sees a fused LSTM's cell only at the ends of a sequence, so it may grow larger."""
 _LARGEST_CELL = 32.0
 """The fused LSTM's kernel takes no coarser scale for its cell than this range needs."""
-_LARGEST_BIAS = 2.0**30
-"""A 32-bit bias leaves the other half of its range to the products that are added to it."""
 
 _LoopEncodings = Mapping[int, Encoding]
 """The encoding of each value that a loop carries, by its position."""
@@ -79,12 +76,6 @@ def _loop_encodings(loop: Node, body: Function, dtype: str) -> _LoopEncodings:
     return {
         at: _encoding_for(dtype, values) for at, values in carried if tensors.is_float(values[0])
     }
-
-
-def _constant(value: Value) -> Array:
-    array = tensors.float_array(value)
-    assert array is not None, "`integer_ops` has checked that this is a constant"
-    return array
 
 
 class _FunctionQuantizer:
@@ -212,23 +203,9 @@ class _FunctionQuantizer:
             node.attrs["pot_scale_int16"] = False
 
     def _convert_weighted(self, node: Node, kernel: Kernel) -> None:
-        axis, data = kernel.channel_axis, node.inputs[kernel.data_position]
-        weights, encoding = _constant(node.inputs[1]), self._encoding_of(data)
-        bias = np.zeros(weights.shape[axis])
-        if given := tensors.operand(node, kernel.bias_position):
-            bias += _constant(given).ravel()
-        scales = weight_scales(weights, axis)
-        if self._dtype == "int8":  # Tiny weights beside a large bias would overflow its 32 bits.
-            least = np.abs(bias).reshape(scales.shape) / encoding.scale / _LARGEST_BIAS
-            scales = np.maximum(scales, least).astype(np.float32)
-        stored = stored_weights(weights, scales)
-        if (means := node.attrs.pop(INPUT_MEANS, None)) is not None:
-            others = tuple(each for each in range(weights.ndim) if each != axis)
-            bias += ((weights - stored * scales) * means.array).sum(others)
-        bias_scales = scales.ravel().astype(float) * encoding.scale
-        counts = np.rint(bias / bias_scales).astype(np.int32 if self._dtype == "int8" else np.int64)
-        node.inputs[kernel.bias_position :] = [self._body.symmetric_constant(counts, bias_scales)]
-        node.inputs[1] = self._body.symmetric_constant(stored, scales, axis)
+        data = node.inputs[kernel.data_position]
+        encoding = self._encoding_of(data)
+        quantize_weights_and_bias(node, kernel, encoding, self._body)
         node.inputs[kernel.data_position] = self._form(data, encoding)
         self._encode(node.output, self._encoding_of(node.output))
 
@@ -246,19 +223,5 @@ class _FunctionQuantizer:
         encoding = self._encoding_of(node.inputs[0])
         for value, own in self._state_encodings(node).items():
             self._encode(value, own)
-        for kernel, recurrent, bias in zip(
-            lstm.KERNELS, lstm.RECURRENT_KERNELS, lstm.BIASES, strict=True
-        ):
-            self._convert_gate_weights(node, recurrent)
-            bias_scale = self._convert_gate_weights(node, kernel) * encoding.scale
-            counts = np.rint(_constant(node.inputs[bias]).astype(float) / bias_scale)
-            counts = counts.clip(-_LARGEST_BIAS, _LARGEST_BIAS).astype(np.int32)
-            node.inputs[bias] = self._body.symmetric_constant(counts, bias_scale)
+        quantize_gates(node, encoding, self._body)
         node.inputs[0] = self._form(node.inputs[0], encoding)
-
-    def _convert_gate_weights(self, node: Node, position: int) -> float:
-        """Returns their scale. The fused LSTM takes only one for each matrix."""
-        weights = _constant(node.inputs[position])
-        scale = weight_scales(weights, None)
-        node.inputs[position] = self._body.symmetric_constant(stored_weights(weights, scale), scale)
-        return float(scale.item())

@@ -88,5 +88,5 @@ INTERPRETER = RuntimeTable(
         ),
         Row(Support.SLOW, frozenset({opcodes.FUSED_LSTM}), _SLOWER_THAN_A_LOOP, when=is_hybrid),
     ),
-    modes=("dynamic", "float16", "int8", "int16x8"),
+    modes=("dynamic", "float16", "int4", "int8", "int16x8"),
 )

@@ -51,6 +51,8 @@ def quantization_mode(module: Module) -> str | None:
                 (weights if is_weight else activations).add(dtype)
     if activations:
         return "int8" if activations & {"int8", "uint8"} else "int16x8"
+    if "int4" in weights:
+        return "int4"
     return ("float16" if weights == {"float16"} else "dynamic") if weights else None
 
 
