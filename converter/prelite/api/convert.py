@@ -6,7 +6,7 @@ from prelite.driver.conversion import Conversion, run_conversion
 from prelite.driver.options import CustomObjects, Options
 from prelite.driver.workspace import Progress, open_workspace, quiet
 from prelite.formats.sources import Model
-from prelite.verification.samples import Data, read_arrays
+from prelite.samples import Data, read_arrays
 
 
 def convert(

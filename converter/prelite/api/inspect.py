@@ -13,7 +13,7 @@ from prelite.driver.workspace import Progress, open_workspace, quiet
 from prelite.formats.sources import Model
 from prelite.formats.tflite.packed_files import packed_file_names
 from prelite.formats.tflite.versions import min_runtime_version
-from prelite.verification.samples import Data, read_arrays
+from prelite.samples import Data, read_arrays
 from prelite_passes.analysis import interfaces
 from prelite_passes.analysis.fingerprint import equal_signatures
 from prelite_passes.errors import PreliteError, UsageError

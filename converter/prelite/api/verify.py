@@ -7,8 +7,8 @@ from prelite.driver.tflite_files import File, open_tflite
 from prelite.driver.verifying import verify_file
 from prelite.driver.workspace import Progress, open_workspace, quiet
 from prelite.formats.sources import Model
+from prelite.samples import Data, read_arrays
 from prelite.verification.result import Verification
-from prelite.verification.samples import Data, read_arrays
 
 
 def verify(

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import cached_property
 
+from prelite.common.lazy import mapped, spread
 from prelite.driver.context import new_context
 from prelite.driver.options import Options
 from prelite.driver.prepared import Prepared
@@ -11,10 +12,10 @@ from prelite.driver.quantizing import Quantized, quantize
 from prelite.driver.restrictions import check_inputs
 from prelite.driver.workspace import Workspace
 from prelite.formats.tflite.writer import write_tflite
+from prelite.samples import Samples, Stored, fit_samples
 from prelite.verification.candidate import Candidate
 from prelite.verification.locate import locate
 from prelite.verification.result import MismatchError, Verification
-from prelite.verification.samples import Samples, Stored, fit_samples
 from prelite.verification.streams import Chunker
 from prelite.verification.verify import Verifier
 from prelite_passes.errors import UsageError
@@ -109,8 +110,9 @@ class Attempt(ABC):
             QuantizeWeights("float16").rewrite(module, new_context(self.remarks))
         elif options.quantize:
             distinct = self.prepared.distinct_signatures
-            cropped = (list(map(self.chunker.cropped, calls)) for calls in samples or ())
-            series = (self.chunker.split(each) for each in cropped if each[0].signature in distinct)
+            calls = samples.calls() if samples else {}
+            cropped = (self.chunker.cropped(c) for k in calls if k in distinct for c in calls[k])
+            series = (self.chunker.split([call]) for call in cropped)
             trial = self.verifier.usual_calls(options.quantize)
             given, progress = series if samples else None, self.workspace.progress
             context = new_context(self.remarks)
@@ -154,15 +156,15 @@ class Attempt(ABC):
     def verifier(self) -> Verifier:
         calls = None
         if samples := self.verification_samples:
-            calls = samples.evenly_spaced(len(samples))
+            calls = samples.calls()
         elif samples := self.calibration_samples:
-            calls = samples.evenly_spaced(_VERIFIED_SAMPLES)
+            calls = {name: spread(own, _VERIFIED_SAMPLES) for name, own in samples.calls().items()}
         return Verifier(
             self.prepared.source,
             self.chunker.source_signatures(),
             self.prepared.fallback,
             self.options.tolerance,
-            calls and {name: list(map(self.chunker.cropped, own)) for name, own in calls.items()},
+            calls and {name: mapped(self.chunker.cropped, own) for name, own in calls.items()},
             self.prepared.aliases,
         )
 

@@ -23,9 +23,9 @@ from prelite.formats.saved_model.variables import check_initialized
 from prelite.formats.saved_model.vocabularies import embed_vocabularies
 from prelite.formats.saved_model.writer import write_saved_model
 from prelite.formats.schema import tensorflow_version
+from prelite.samples import Spool, Stored
 from prelite.verification.narrowing import Narrowing
 from prelite.verification.reference import Source
-from prelite.verification.samples import Spool, Stored
 from prelite.verification.source_properties import properties_of
 from prelite.verification.specs import input_specs
 from prelite_passes.analysis.constants import source_of

@@ -3,15 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from prelite.common.lazy import mapped
 from prelite.driver.file_attempt import FileAttempt
 from prelite.driver.prepared import Prepared
 from prelite.driver.tensorflow_attempt import TensorFlowAttempt
 from prelite.driver.workspace import Workspace
+from prelite.samples import Samples, fit_samples
 from prelite.verification.candidate import Candidate
 from prelite.verification.file_source import FileSource, Naming
 from prelite.verification.locate import locate
 from prelite.verification.result import MismatchError, Verification
-from prelite.verification.samples import Samples, fit_samples
 from prelite.verification.specs import InputSpec
 from prelite.verification.streams import Chunker
 from prelite.verification.verify import Verifier
@@ -43,13 +44,13 @@ def verify_file(workspace: Workspace, content: bytes, module: Module) -> Verific
     chunker, arrays = _chunker(prepared, entries), workspace.inputs
     samples = fit_samples(arrays, chunker.source_signatures(any_length=True)) if arrays else None
     workspace.progress("verifying")
-    calls = samples.evenly_spaced(len(samples)) if samples else None
+    calls = samples.calls() if samples else None
     verifier = Verifier(
         prepared.source,
         chunker.source_signatures(),
         prepared.fallback,
         options.tolerance,
-        calls and {name: list(map(chunker.cropped, each)) for name, each in calls.items()},
+        calls and {name: mapped(chunker.cropped, each) for name, each in calls.items()},
         {a: b for a, b in prepared.aliases.items() if entries[a].function is entries[b].function},
     )
     candidate = Candidate(content, options.runtime, mode, chunker)

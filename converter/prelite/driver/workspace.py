@@ -20,7 +20,7 @@ from prelite.formats.saved_model.port_order import put_in_order
 from prelite.formats.saved_model.serving import chosen_signatures, keep_for_serving
 from prelite.formats.saved_model.writer import write_saved_model
 from prelite.formats.sources import Loading, Model, as_saved_model, is_graph
-from prelite.verification.samples import Stored
+from prelite.samples import Stored
 from prelite.workers.tensorflow import TENSORFLOW
 from prelite_passes.analysis.inference import analyze
 from prelite_passes.cleanup.simplify import Simplify

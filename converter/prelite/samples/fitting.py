@@ -2,16 +2,19 @@
 
 import os
 import tempfile
+import threading
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from prelite.common.calls import Call, Tensors
+from prelite.common.lazy import mapped
 from prelite.verification.specs import InputSpec
 from prelite_passes.errors import PreliteError
 
@@ -29,6 +32,7 @@ class Spool:
 
     def __init__(self, source: Any) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._lock = threading.Lock()
         self._entries: list[tuple[int, tuple[str, ...]]] = []
         try:
             for item in source() if callable(source) else source:
@@ -52,8 +56,9 @@ class Spool:
     def __getitem__(self, number: int) -> Tensors:
         """Return one sample, as arrays whose first axis has length 1."""
         start, names = self._entries[number]
-        self._file.seek(start)
-        return {name: np.load(self._file, allow_pickle=False) for name in names}
+        with self._lock:
+            self._file.seek(start)
+            return {name: np.load(self._file, allow_pickle=False) for name in names}
 
 
 def _named(item: Any) -> Mapping[str, Any]:
@@ -114,10 +119,7 @@ def _checked(arrays: Tensors, where: str = "") -> Tensors:
 
 @dataclass(frozen=True)
 class _ArraySamples:
-    """Samples that are held in arrays, which are not copied.
-
-    Iterating yields lists of calls. Each list is to be run from a fresh state.
-    """
+    """Samples that are held in arrays, which are not copied."""
 
     arrays: Tensors
     signatures: Mapping[str, Mapping[str, InputSpec]]
@@ -125,13 +127,9 @@ class _ArraySamples:
     def __len__(self) -> int:
         return len(next(iter(self.arrays.values())))
 
-    def __iter__(self) -> Iterator[list[Call]]:
-        for signature in self.signatures:
-            yield from ([self._call(signature, start)] for start in self._starts(signature))
-
-    def evenly_spaced(self, count: int) -> dict[str, list[Call]]:
-        """Return up to `count` calls per signature from all over the data, which may be sorted."""
-        return {signature: self._evenly_spaced(signature, count) for signature in self.signatures}
+    def calls(self) -> dict[str, Sequence[Call]]:
+        """Return the calls of each signature. Each is made when it is asked for."""
+        return {k: mapped(partial(self._call, k), self._starts(k)) for k in self.signatures}
 
     def constant_inputs(self) -> list[str]:
         """List the inputs that have the same value in every sample."""
@@ -140,11 +138,6 @@ class _ArraySamples:
             for name, rows in self.arrays.items()
             if all((row == rows[0]).all() for row in rows)
         ]
-
-    def _evenly_spaced(self, signature: str, count: int) -> list[Call]:
-        starts = self._starts(signature)
-        indices = np.linspace(0, len(starts) - 1, min(count, len(starts)), dtype=int)
-        return [self._call(signature, starts[index]) for index in indices]
 
     def _starts(self, signature: str) -> range:
         specs = self.signatures[signature]
@@ -174,13 +167,11 @@ class _SpooledSamples:
     def __len__(self) -> int:
         return len(self.spool)
 
-    def __iter__(self) -> Iterator[list[Call]]:
-        return (calls for number in range(len(self)) for calls in self.sample(number))
+    def calls(self) -> dict[str, Sequence[Call]]:
+        return {k: mapped(partial(self._call, k), range(len(self))) for k in self.signatures}
 
-    def evenly_spaced(self, count: int) -> dict[str, list[Call]]:
-        indices = np.linspace(0, len(self) - 1, min(count, len(self)), dtype=int)
-        found = [self.sample(index).evenly_spaced(1) for index in indices]
-        return {name: [call for each in found for call in each[name]] for name in self.signatures}
+    def _call(self, signature: str, number: int) -> Call:
+        return self.sample(number).calls()[signature][0]
 
     def constant_inputs(self) -> list[str]:
         first, rest = self.sample(0).arrays, range(1, len(self))

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from prelite import PreliteError
-from prelite.verification.samples import fit_samples, read_arrays
+from prelite.common.lazy import spread
+from prelite.samples import fit_samples, read_arrays
 from prelite.verification.specs import InputSpec
 
 SIGNATURES = {"serve": {"x": InputSpec(np.dtype(np.float32), (2, 3))}}
@@ -40,7 +41,7 @@ def test_a_lone_float64_array_is_cast_and_batched(tmp_path):
     data = np.arange(9.0).reshape(3, 3)
     np.save(tmp_path / "data.npy", data)
     samples = fit_samples(read_arrays(tmp_path / "data.npy"), SIGNATURES)
-    batches = np.array([call.inputs["x"] for (call,) in samples])
+    batches = np.array([call.inputs["x"] for call in samples.calls()["serve"]])
     np.testing.assert_array_equal(batches, data[[[0, 1], [2, 0]]].astype(np.float32), strict=True)
 
 
@@ -67,7 +68,7 @@ def test_floats_are_not_truncated_for_an_integer_input():
 @pytest.mark.parametrize("form", [np.array, iter], ids=["array", "generator"])
 @pytest.mark.parametrize(("count", "picked"), [(3, [0, 4, 8]), (20, list(range(9)))])
 def test_a_selection_spans_all_the_samples(form, count, picked):
-    calls = fitted(form(np.arange(9.0)[:, None])).evenly_spaced(count)["serve"]
+    calls = spread(fitted(form(np.arange(9.0)[:, None])).calls()["serve"], count)
     assert [call.inputs["x"].item() for call in calls] == picked
 
 
@@ -82,4 +83,4 @@ def test_an_input_is_constant_only_if_every_sample_is_equal(form, values, consta
 def test_no_sample_is_skipped_if_the_inputs_differ_in_batch_size():
     specs = {name: InputSpec(np.dtype("f"), (batch,)) for name, batch in [("x", 1), ("y", 2)]}
     samples = fit_samples(read_arrays(dict.fromkeys("xy", np.arange(4))), {"serve": specs})
-    assert [call.inputs["x"].item() for (call,) in samples] == [0, 1, 2, 3]
+    assert [call.inputs["x"].item() for call in samples.calls()["serve"]] == [0, 1, 2, 3]
