@@ -23,7 +23,7 @@ def test_a_tensorflow_module_is_refused(name, capsys):
 @pytest.mark.parametrize(
     ("flag", "status", "words"),
     [
-        ("--quantize-weights=type=int4", 2, ["int4", "int8", "float16"]),
+        ("--quantize-weights=type=int3", 2, ["int3", "int8", "float16"]),
         ("--quantize-activations=type=uint8", 2, ["uint8", "int16"]),
         ("--quantize-activations=runtime=gpu0", 2, ["gpu0", "micro"]),
         ("--quantize-ports=type=float32", 2, ["float32", "uint8"]),

@@ -31,7 +31,7 @@ def _fused_lstm_objection(
 def reason_against_fusion(options: Options) -> str:
     """Return why these options allow no fused LSTM, or an empty string if they allow it."""
     threshold = Support.WRONG if "fused" in options.forms else Support.SLOW
-    given = conditions.is_hybrid if options.quantize == "dynamic" else None
+    given = conditions.is_hybrid if options.quantize in ("dynamic", "int4") else None
     if objection := _fused_lstm_objection(options, threshold, given):
         return objection
     return "int16x8 is written as a loop" if options.quantize == "int16x8" else options.no_fusion

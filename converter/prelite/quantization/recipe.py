@@ -38,6 +38,8 @@ class Recipe:
     """Whether a layer that computes in floats still stores its weights in 8 bits."""
     weight_type: str = "int8"
     """How weights are stored if the activations stay float."""
+    kept_float: frozenset[str] = frozenset()
+    """The layers that the user has named. Their weights stay float, whatever `build` is given."""
 
     @cached_property
     def layers(self) -> dict[str, list[Node]]:
@@ -56,12 +58,19 @@ class Recipe:
         return nodes if self.integers_only else _connected_to_weights(self.module, nodes) or nodes
 
     def build(self, float_layers: Collection[str] = ()) -> Module:
+        """With int4 weights, the spared layers in `float_layers` get 8 bits instead of floats."""
         module, cloner = clone_module(self.module)
-        listed = (nodes for name, nodes in self.layers.items() if name not in float_layers)
-        chosen = {cloner.nodes[node] for nodes in listed for node in nodes}
+
+        def ops_outside(spared: Collection[str]) -> set[Node]:
+            names = self.layers.keys() - spared - self.kept_float
+            return {cloner.nodes[node] for name in names for node in self.layers[name]}
+
+        chosen = ops_outside(float_layers)
         if self.activation_type is None:
-            every = {cloner.nodes[node] for node in self._quantizable}
-            quantize_weights(module, chosen, every if self.quantizes_all_weights else chosen)
+            is_int4 = self.weight_type == "int4"
+            stored = ops_outside(()) if is_int4 or self.quantizes_all_weights else chosen
+            hybrid = chosen if self.quantizes_all_weights else stored
+            quantize_weights(module, hybrid, stored, chosen if is_int4 else ())
             return module
         quantize_activations(module, self.activation_type, chosen)
         if self.io_type != "float32":

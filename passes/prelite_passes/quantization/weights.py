@@ -11,10 +11,12 @@ from prelite_passes.ir.tfl import lstm, opcodes, tensors
 from prelite_passes.ir.types import FLOAT32
 from prelite_passes.ops.tfl import named
 from prelite_passes.pipeline import Context, option
+from prelite_passes.quantization.blocks import LOOKUPS, fits_blocks, with_blocks
 from prelite_passes.quantization.conversions import NewBody, store_narrower
 from prelite_passes.quantization.encoding import stored_weights, weight_scales
 from prelite_passes.quantization.kernels import WEIGHTED
 from prelite_passes.quantization.quantizable import quantizable_functions
+from prelite_passes.quantization.ranges import KEEP_FLOAT
 from prelite_passes.tflite.base import TflitePass
 
 _LEAST_FOR_INT8 = 1024
@@ -28,22 +30,22 @@ _WEIGHT_POSITIONS = {
     opcodes.FUSED_LSTM: (*lstm.KERNELS, *lstm.RECURRENT_KERNELS),
 }
 _PER_CHANNEL = named("conv_2d depthwise_conv_2d fully_connected")
-_LOOKUPS = named("embedding_lookup gather")
 _WITHOUT_HYBRID_KERNEL = named("batch_matmul transpose_conv")
 _WITH_ASYMMETRIC_INPUTS = named("fully_connected unidirectional_sequence_lstm")
 
 
 @dataclass(frozen=True)
 class QuantizeWeights(TflitePass):
-    """Store the weights of a float TFLite file as int8 or as float16.
+    """Store the weights of a float TFLite file as int8, int4 or float16.
 
     With int8, an op that has a hybrid kernel quantizes its input as it runs. Every other op gets
-    its weights back as floats. A constant that float16 cannot hold stays as it is.
+    its weights back as floats. With int4, matrices and tables are stored in blocks of 32, and the
+    weights that fit no blocks as int8. A constant that float16 cannot hold stays as it is.
     """
 
     name = "quantize-weights"
 
-    type: Literal["int8", "float16"] = option("int8", "the type in which the weights are stored")
+    type: Literal["int8", "int4", "float16"] = option("int8", "the type of the stored weights")
 
     def rewrite(self, module: Module, context: Context) -> None:
         if self.type == "float16":
@@ -51,13 +53,14 @@ class QuantizeWeights(TflitePass):
                 store_narrower(function, _rounded_to_float16)
         else:
             chosen = weighted_ops(module)
-            quantize_weights(module, chosen, chosen)
+            quantize_weights(module, chosen, chosen, chosen if self.type == "int4" else ())
 
 
 def weighted_ops(module: Module) -> set[Node]:
     """The ops whose weights are worth storing as int8."""
     nodes = (node for each in quantizable_functions(module) for node in opcodes.operators(each))
-    return {node for node in nodes if node.op in _WEIGHT_POSITIONS and _has_many_weights(node)}
+    weighted = (node for node in nodes if node.op in _WEIGHT_POSITIONS)
+    return {node for node in weighted if KEEP_FLOAT not in node.attrs and _has_many_weights(node)}
 
 
 def _has_many_weights(node: Node) -> bool:
@@ -71,12 +74,20 @@ def _has_many_weights(node: Node) -> bool:
     return has_rank and all(np.isfinite([each.min(), each.max()]).all() for each in arrays)
 
 
-def quantize_weights(module: Module, hybrid: Collection[Node], stored: Collection[Node]) -> None:
-    """The ops in `stored` get int8 weights. Those not also in `hybrid` still compute in floats."""
+def quantize_weights(
+    module: Module, hybrid: Collection[Node], stored: Collection[Node], int4: Collection[Node] = ()
+) -> None:
+    """The ops in `stored` get int8 weights, or those in `int4` blocks of 4 bits where they fit.
+
+    An op with int8 weights that is not in `hybrid` still computes in floats.
+    """
     for function in module.functions:
         body, restored = NewBody(function), dict[Value, Value]()
         for node in function.body.nodes:
             node.inputs = [restored.get(value, value) for value in node.inputs]
+            if node in int4 and fits_blocks(node):
+                restored[node.output] = with_blocks(node, body)
+                continue
             if node in stored:
                 _store_as_int8(node, body, is_hybrid=node in hybrid)
             body.nodes.append(node)
@@ -87,7 +98,7 @@ def quantize_weights(module: Module, hybrid: Collection[Node], stored: Collectio
 
 
 def _store_as_int8(node: Node, body: NewBody, *, is_hybrid: bool) -> None:
-    takes_integers = node.op in _LOOKUPS or (is_hybrid and node.op not in _WITHOUT_HYBRID_KERNEL)
+    takes_integers = node.op in LOOKUPS or (is_hybrid and node.op not in _WITHOUT_HYBRID_KERNEL)
     axis = WEIGHTED[node.op].channel_axis if node.op in _PER_CHANNEL else None
     for position in _WEIGHT_POSITIONS[node.op]:
         weights = np.asarray(tensors.float_array(node.inputs[position]))
@@ -99,7 +110,7 @@ def _store_as_int8(node: Node, body: NewBody, *, is_hybrid: bool) -> None:
 
 
 def _rounded_to_float16(array: Array, readers: Sequence[Node]) -> Value | None:
-    if array.size < _LEAST_FOR_FLOAT16:
+    if array.size < _LEAST_FOR_FLOAT16 or any(KEEP_FLOAT in each.attrs for each in readers):
         return None
     largest, limits = max(array.max(), -array.min()), np.finfo(np.float16)
     fits = largest == 0 or limits.smallest_normal <= largest <= limits.max

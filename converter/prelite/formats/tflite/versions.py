@@ -83,6 +83,10 @@ def _per_channel(position: int, side: str = "inputs") -> Condition:
     return holds
 
 
+def _has_blocks(node: Node) -> bool:
+    return any(v.type.quantization and v.type.quantization.block_shape for v in node.inputs)
+
+
 def _hybrid(position: int = 1) -> Condition:
     """The weights are integers, and the activations floats."""
     return _all(_takes("int8", position), _gives("float32"))
@@ -372,6 +376,8 @@ _UNVERSIONED: list[tuple[Version, Condition]] = [
     (Version("2.15"), _all(_is("reverse_v2"), lambda node: default_shape(node.inputs[1]) > (1,))),
     # From 2.12 on, the kernel for several scales also takes any result for a matrix.
     (Version("2.19"), _all(_INTEGER_DENSE, _INT16, _per_channel(1), _gives_no_matrix)),
+    # Before, the kernels do not read scales for blocks.
+    (Version("2.20"), _has_blocks),
     # From 2.15 on, a 32-bit bias gives wrong results unless the options name its type.
     (Version("2.23"), _all(_gives("int16"), _not(_WIDE_BIAS), _CONVOLUTION_WITH_INT32_BIAS)),
 ]

@@ -124,11 +124,14 @@ def real_array(value: Value) -> Array | None:
     return quantization.dequantize(stored) if quantization else stored.astype(np.float32)
 
 
-def new_constant(name: str, array: Array, quantization: Quantization | None = None) -> Value:
-    """The caller puts the value's node into a function."""
-    type = Type(DType.of(array), array.shape, quantization=quantization)
+def new_constant(
+    name: str, array: Array, quantization: Quantization | None = None, dtype: DType | None = None
+) -> Value:
+    """`dtype` is for a type of under 8 bits. The caller puts the value's node into a function."""
+    tensor = Tensor(dtype or DType.of(array), array.shape, lambda: array)
+    type = Type(tensor.dtype, array.shape, quantization=quantization)
     op = opcodes.QUANTIZED_CONSTANT if quantization else opcodes.CONSTANT
-    return Node(op, name, (), [type], Attributes({"value": Tensor.of(array)})).output
+    return Node(op, name, (), [type], Attributes({"value": tensor})).output
 
 
 def constant_like(name: str, like: Value, values: Any) -> Value:
