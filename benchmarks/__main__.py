@@ -43,6 +43,7 @@ BENCHMARKS: dict[str, Callable[[Path, int], list[Figure]]] = {
     "ops": ops.measure,
     "verifier": verifier.measure,
     "verifier-calls": verifier.measure_calls,
+    "verifier-quantized": verifier.measure_quantized,
     "mlir-text": mlir.measure,
     "quantization": quantization.measure,
     "full-size": full_size.measure,

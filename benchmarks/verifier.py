@@ -6,10 +6,12 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks import classifiers
 from benchmarks.conversion import MODELS_HOME
 from benchmarks.measure import Figure
 from fixtures import spoiling
@@ -19,6 +21,7 @@ from prelite.driver.options import Options
 from prelite.driver.tensorflow_attempt import TensorFlowAttempt
 from prelite.driver.workspace import open_workspace
 from prelite.runtimes import litert
+from prelite.samples import read_arrays
 from prelite.verification.result import MismatchError
 from prelite.verification.verify import Verifier
 from prelite_passes.ir.tfl.signatures import entry_points
@@ -26,6 +29,7 @@ from prelite_passes.ir.tfl.signatures import entry_points
 _FILES_OF_A_KIND, _FILES_OF_AN_INPUT_KIND = 3, 8
 _USERS_CALLS, _REAL_SAMPLES = 400, 12
 _NOTICEABLE = 1e-5
+_QUANTIZED_MODES, _QUANTIZED_SAMPLES = ("int8", "int16x8", "dynamic", "int4"), 100
 
 
 def measure(folder: Path, rounds: int) -> list[Figure]:
@@ -65,6 +69,40 @@ def measure_calls(folder: Path, rounds: int) -> list[Figure]:
                 if kind == "batch":
                     tally[_status(attempt, sampled, content, f"{label}, {kind}, samples")] += 1
     return _figures(tally, "files spoiled for some inputs that fail")
+
+
+def measure_quantized(folder: Path, rounds: int) -> list[Figure]:
+    """Trained classifiers and untrained networks, in each mode that has scales."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    logging.disable(logging.WARNING)
+    random, tally = np.random.default_rng(0), Counter()
+    rows, others = (each[:_QUANTIZED_SAMPLES] for each in classifiers.digits()[:2])
+    calls, data = [Call("serving_default", {"x": row[None]}) for row in others], read_arrays(rows)
+    for (label, model), mode in product(_quantizable_models(folder), _QUANTIZED_MODES):
+        options = Options(1, quantize=mode)
+        with open_workspace(model, options, calibration=data) as workspace:
+            attempt = TensorFlowAttempt(workspace, options)
+            if (status := attempt.verification.status) != "passed":
+                print(f"{label}, {mode}: the right file is {status}", file=sys.stderr)
+            kinds = [*spoiling.QUANTIZED_KINDS] * _FILES_OF_A_KIND
+            for kind, content in _wrong_files(attempt, calls, kinds, random):
+                tally[_status(attempt, attempt.verifier, content, f"{label}, {mode}, {kind}")] += 1
+    return _figures(tally, "spoiled quantized files that fail")[:1]
+
+
+def _quantizable_models(folder: Path) -> Iterator[tuple[str, Path]]:
+    import keras
+
+    yield from ((name, classifiers.trained(name, folder)[0]) for name in classifiers.NETWORKS)
+    keras.utils.set_random_seed(0)
+    for units, activation in (10, "softmax"), (1, "sigmoid"), (1, None), (32, "relu"):
+        y = keras.layers.Flatten()(x := keras.Input((8, 8), name="x"))
+        for hidden in "relu", "tanh", "relu":
+            y = keras.layers.Dense(64, hidden, bias_initializer="random_normal")(y)
+        y = keras.layers.Dense(units, activation, bias_initializer="random_normal")(y)
+        label = f"dense, {units} {activation or 'linear'}"
+        keras.Model(x, y).export(str(folder / label), verbose=False)
+        yield label, folder / label
 
 
 def _figures(tally: Counter, label: str) -> list[Figure]:

@@ -35,7 +35,7 @@ def constant(x):
 def test_the_number_of_usual_calls(mode, is_slow, shape, count):
     source = ArraySource(lambda x, _: x, SourceProperties(is_slow=is_slow))
     verifier = Verifier(source, {"main": {"x": InputSpec(np.dtype("f"), shape)}})
-    assert len(verifier.usual_calls(mode)) == count
+    assert sum(map(len, verifier.usual_calls(mode).values())) == count
     assert len(source.inputs) == count + (0 if mode else 2)
 
 

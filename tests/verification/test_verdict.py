@@ -30,7 +30,8 @@ def decide(source, actual, *, mode=None, tolerance=None, is_generated=True, extr
     outcomes = [each if isinstance(each, Refusal) else {"y": each} for each in actual]
     rows = enumerate(zip(calls, source.run(calls), outcomes, strict=True))
     runs = [Run(series, call, n in extreme, want, got) for n, (call, want, got) in rows]
-    found = Verdict(Candidate(b"", mode=mode), source, runs, tolerance, is_generated=is_generated)
+    limits = Limits(tolerance, mode, source.properties.precision)
+    found = Verdict(Candidate(b"", mode=mode), source, runs, limits, is_generated=is_generated)
     return found.decide(["main"], "original", [])
 
 

@@ -1,5 +1,6 @@
 """Progress and the report on a terminal. Names from a model are only ever printed as text."""
 
+import math
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -117,10 +118,14 @@ def _layer(layer: Layer) -> str:
 def _deployment(report: Report) -> Iterator[tuple[str, str]]:
     if quantization := report.quantization:
         left = ", ".join(f"{n} {op}" for op, n in quantization.float_ops.items())
-        yield "quantized", quantization.mode + (f"; left in float: {left}" if left else "")
-        worst = (
-            f"{e.name} {e.share:.0%}{' (float)' * e.is_float}" for e in quantization.layers[:3]
+        share = quantization.weight_share
+        weights = "" if share is None else f", {math.floor(1000 * share) / 10:g}% of the weights"
+        yield (
+            "quantized",
+            quantization.mode + weights + (f"; left in float: {left}" if left else ""),
         )
+        spared = " (8 bits)" if quantization.mode == "int4" else " (float)"
+        worst = (f"{e.name} {e.share:.0%}{spared * e.is_float}" for e in quantization.layers[:3])
         yield "error from", ", ".join(worst)
         yield "helped by", ", ".join(quantization.remedies)
         for ports in quantization.ports.values():

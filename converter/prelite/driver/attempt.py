@@ -4,16 +4,17 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import cached_property
 
-from prelite.common.lazy import mapped, spread
 from prelite.driver.context import new_context
 from prelite.driver.options import Options
 from prelite.driver.prepared import Prepared
-from prelite.driver.quantizing import Quantized, quantize
+from prelite.driver.quantizing import Quantized, Tuning, quantize
 from prelite.driver.restrictions import check_inputs
+from prelite.driver.sample_calls import sample_calls
 from prelite.driver.workspace import Workspace
 from prelite.formats.tflite.writer import write_tflite
 from prelite.samples import Samples, Stored, fit_samples
 from prelite.verification.candidate import Candidate
+from prelite.verification.held_out import hold_out
 from prelite.verification.locate import locate
 from prelite.verification.result import MismatchError, Verification
 from prelite.verification.streams import Chunker
@@ -27,7 +28,7 @@ from prelite_passes.quantization.weights import QuantizeWeights
 from prelite_passes.tflite.legalize import Legalize
 from prelite_passes.tflite.strip import Strip
 
-_VERIFIED_SAMPLES, _WORST_LAYERS_SHOWN = 64, 8
+_WORST_LAYERS_SHOWN = 8
 NO_VERIFY = "pass --no-verify to write the file anyway"
 _FINER_MODES = {
     "int4": ("dynamic",),
@@ -99,7 +100,7 @@ class Attempt(ABC):
     @cached_property
     def quantized(self) -> Quantized:
         """The file after the quantize stage, which leaves it float if no mode is asked for."""
-        options, samples = self.options, self.calibration_samples
+        options = self.options
         self._check_data()
         check_inputs(options, self.prepared.distinct_signatures)
         module = self.converted()
@@ -109,15 +110,19 @@ class Attempt(ABC):
         elif options.quantize == "float16":
             QuantizeWeights("float16").rewrite(module, new_context(self.remarks))
         elif options.quantize:
-            distinct = self.prepared.distinct_signatures
-            calls = samples.calls() if samples else {}
-            cropped = (self.chunker.cropped(c) for k in calls if k in distinct for c in calls[k])
-            series = (self.chunker.split([call]) for call in cropped)
-            trial = self.verifier.usual_calls(options.quantize)
-            given, progress = series if samples else None, self.workspace.progress
-            context = new_context(self.remarks)
-            return quantize(module, options, given, trial, self.chunker, context, progress)
+            context, progress = new_context(self.remarks), self.workspace.progress
+            return quantize(module, options, self._tuning(), self.chunker, context, progress)
         return Quantized(module)
+
+    def _tuning(self) -> Tuning:
+        """Samples that have to serve both to quantize and to verify are split between the two."""
+        calibration, inputs = self.calibration_samples, self.verification_samples
+        if not (samples := calibration or inputs):
+            return Tuning(self.verifier.usual_calls(self.options.quantize))
+        calls = sample_calls(samples, self.chunker)
+        calls = {name: calls[name] for name in calls if name in self.prepared.distinct_signatures}
+        held_out = frozenset() if calibration and inputs else hold_out(calls)
+        return Tuning(calls, held_out, sets_ranges=bool(calibration))
 
     def _check_data(self) -> None:
         """Bad data is refused now, before the converter has spent its time."""
@@ -150,22 +155,21 @@ class Attempt(ABC):
     @cached_property
     def candidate(self) -> Candidate:
         chunker = replace(self.chunker, holds_state=self.options.state == "variables")
-        return Candidate(self.content, self.options.runtime, self.verification_mode, chunker)
+        file = Candidate(self.content, self.options.runtime, self.verification_mode, chunker)
+        return replace(file, held_out=self.quantized.held_out, float_file=self.quantized.float_file)
 
     @cached_property
     def verifier(self) -> Verifier:
-        calls = None
-        if samples := self.verification_samples:
-            calls = samples.calls()
-        elif samples := self.calibration_samples:
-            calls = {name: spread(own, _VERIFIED_SAMPLES) for name, own in samples.calls().items()}
+        calibration, inputs = self.calibration_samples, self.verification_samples
+        samples = inputs or calibration
         return Verifier(
             self.prepared.source,
             self.chunker.source_signatures(),
             self.prepared.fallback,
             self.options.tolerance,
-            calls and {name: mapped(self.chunker.cropped, own) for name, own in calls.items()},
+            sample_calls(samples, self.chunker) if samples else None,
             self.prepared.aliases,
+            sample_calls(calibration, self.chunker) if calibration and inputs else {},
         )
 
     @cached_property
@@ -206,6 +210,8 @@ class Attempt(ABC):
             specs = (spec for each in self.prepared.signatures.values() for spec in each.values())
             is_open = any(spec.shape is None or None in spec.shape for spec in specs)
             return self._advice_on_refusal if is_open else ""
+        if self.verification_mode and not error.is_noise:
+            return "report this as a fault"
         if options.quantize and "auto" not in options.keep_float:
             return "pass --keep-float auto"
         if finer := _FINER_MODES.get(options.quantize or ""):

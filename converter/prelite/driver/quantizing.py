@@ -1,10 +1,10 @@
 """The quantize stage."""
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from prelite.common.calls import Call
+from prelite.common.calls import Call, SampleKey
 from prelite.driver.options import Options
 from prelite.driver.workspace import Progress
 from prelite.formats.tflite.writer import write_tflite
@@ -21,6 +21,7 @@ from prelite_passes.ir import Module
 from prelite_passes.ir.tfl.opcodes import all_operators
 from prelite_passes.pipeline import Context
 from prelite_passes.pipeline.base import nearest
+from prelite_passes.quantization.ranges import drop_ranges
 from prelite_passes.tflite.summary import count_float_ops
 
 _ACTIVATION_TYPES = {"int8": "int8", "int16x8": "int16"}
@@ -33,28 +34,53 @@ class Quantized:
     module: Module
     layers: Sequence[LayerError] = ()
     remedies: Sequence[str] = ()
-    float_share: float = 0
-    """The fraction of the weights that belong to layers which stay float."""
+    held_out: frozenset[SampleKey] = frozenset()
+    float_file: Candidate | None = None
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The calls by which the quantizer chooses remedies and the layers to spare."""
+
+    calls: Mapping[str, Sequence[Call]]
+    held_out: frozenset[SampleKey] = frozenset()
+    sets_ranges: bool = False
+    """Whether they are calibration data."""
 
 
 def quantize(
     module: Module,
     options: Options,
-    samples: Iterable[Sequence[Call]] | None,
-    trial: Sequence[Call],
+    tuning: Tuning,
     chunker: Chunker,
     context: Context,
     progress: Progress,
 ) -> Quantized:
-    """`samples` set the ranges, and the calls in `trial` decide which layers stay float."""
     content, has_loop = write_tflite(module), bool(loops_among(all_operators(module)))
-    file = Candidate(
-        content, chunker=chunker, seconds=first_deadline(content, may_not_end=has_loop)
+    seconds, limits = (
+        first_deadline(content, may_not_end=has_loop),
+        Limits(options.tolerance, options.quantize),
     )
-    search = Search(file, trial, Limits(options.tolerance, options.quantize), progress)
-    if (dtype := _ACTIVATION_TYPES.get(options.quantize or "")) and samples is not None:
-        progress("calibrating")
-        calibrate(module, samples, search.deadline)
+    file = Candidate(content, chunker=chunker, seconds=seconds, held_out=tuning.held_out)
+    search, dtype = (
+        Search(file, tuning.calls, limits, progress),
+        _ACTIVATION_TYPES.get(options.quantize or ""),
+    )
+    is_calibrated = bool(dtype) and tuning.sets_ranges
+    if search.refusal and (is_calibrated or not search.refusal.lacks_kernel):
+        hint = "--quantize dynamic needs no run" if search.refusal.lacks_kernel else ""
+        message = f"cannot quantize, as the float file does not run: {search.refusal.reason}"
+        raise PreliteError(message, hint=hint)
+
+    def widen_ranges(calls: Iterable[Call]) -> None:
+        if is_calibrated:
+            progress("calibrating")
+            calibrate(module, (chunker.split([call]) for call in calls), search.deadline)
+
+    if is_calibrated:
+        drop_ranges(module)
+    every = (call for calls in tuning.calls.values() for call in calls)
+    widen_ranges(call for call in every if call.key not in tuning.held_out)
     integers_only = options.keep_float == ("none",)
     recipe = Recipe(
         module,
@@ -66,15 +92,19 @@ def quantize(
     )
     words = (word for word in options.keep_float if word not in ("auto", "none"))
     requested = {name for word in words for name in _layers_named(word, recipe)}
-    found = search.run(recipe, requested, may_keep_more="auto" in options.keep_float)
+    recipe, may_keep_more = (
+        replace(recipe, kept_float=frozenset(requested)),
+        "auto" in options.keep_float,
+    )
+    found = search.run(recipe, requested, may_keep_more=may_keep_more, widen_ranges=widen_ranges)
     recipe, result = found.recipe, found.recipe.build(found.float_layers)
     float_ops = count_float_ops(result).keys() - _WITHOUT_ARITHMETIC
     if integers_only and dtype and float_ops:
         message = f"these ops have no {options.quantize} kernel: {', '.join(sorted(float_ops))}"
         raise PreliteError(message, hint="rewrite the model, or leave out --keep-float none")
-    in_float = recipe.weight_bytes(found.float_layers & recipe.layers.keys())
-    share = in_float / max(1, recipe.weight_bytes(recipe.layers))
-    return Quantized(result, found.errors, found.remedies, share)
+    # Only a stream is compared with its float file again, and that of a large model fills memory.
+    float_file = file if file.is_stream else None
+    return Quantized(result, found.errors, found.remedies, found.held_out, float_file)
 
 
 def _layers_named(word: str, recipe: Recipe) -> list[str]:

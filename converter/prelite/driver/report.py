@@ -39,6 +39,8 @@ class Quantization:
     layers: Sequence[LayerError] = ()
     """They are sorted by quantization error, with the largest first."""
     remedies: Sequence[str] = ()
+    weight_share: float | None = None
+    """The fraction of the weights that are quantized, or None if the file has no weights."""
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from prelite.workers.process import JobError, WorkerCrashError
 from prelite_passes.ir import Module
 from prelite_passes.ir.tfl.signatures import entry_points
 from prelite_passes.pipeline import Remark
+from prelite_passes.quantization.coverage import quantized_weight_share
 from prelite_passes.quantization.encoding import Encoding
 from prelite_passes.targets import RUNTIMES
 from prelite_passes.tflite import summary
@@ -117,7 +118,8 @@ def _quantization(attempt: Attempt) -> Quantization | None:
         for signature in attempt.prepared.signatures
     }
     float_ops = dict(sorted(float_counts.items()))
-    return Quantization(mode, float_ops, scales, quantized.layers, quantized.remedies)
+    share = quantized_weight_share(module)
+    return Quantization(mode, float_ops, scales, quantized.layers, quantized.remedies, share)
 
 
 def _warnings(report: Report, attempt: Attempt) -> Iterator[Remark]:
@@ -131,10 +133,13 @@ def _warnings(report: Report, attempt: Attempt) -> Iterator[Remark]:
 def _advice(attempt: Attempt) -> Iterator[str]:
     options = attempt.options
     yield from fastest.advice(attempt.remarks.layers, options.forms)
-    if options.is_calibrated and (share := attempt.quantized.float_share) > 0.5:
+    share = quantized_weight_share(attempt.module) if options.quantize else None
+    if share is not None and share < 0.5:
         others = {"dynamic", "int16x8"}.intersection(options.table.modes) - {options.quantize}
-        suggestion = f"; try --quantize {' or '.join(sorted(others))}" if others else ""
-        yield f"{share:.0%} of the weights stay float{suggestion}"
+        is_spared = any(layer.is_float for layer in attempt.quantized.layers)
+        may_help = others and options.is_calibrated and is_spared
+        suggestion = f"; try --quantize {' or '.join(sorted(others))}" if may_help else ""
+        yield f"{1 - share:.0%} of the weights stay float{suggestion}"
     is_for_apps = not (options.table.has_arena or attempt.workspace.is_tflite)
     if is_for_apps and summary.writes_variable_tensor(attempt.module):
         yield (

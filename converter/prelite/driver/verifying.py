@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from prelite.common.lazy import mapped
 from prelite.driver.file_attempt import FileAttempt
 from prelite.driver.prepared import Prepared
+from prelite.driver.sample_calls import sample_calls
 from prelite.driver.tensorflow_attempt import TensorFlowAttempt
 from prelite.driver.workspace import Workspace
 from prelite.samples import Samples, fit_samples
@@ -44,13 +44,12 @@ def verify_file(workspace: Workspace, content: bytes, module: Module) -> Verific
     chunker, arrays = _chunker(prepared, entries), workspace.inputs
     samples = fit_samples(arrays, chunker.source_signatures(any_length=True)) if arrays else None
     workspace.progress("verifying")
-    calls = samples.calls() if samples else None
     verifier = Verifier(
         prepared.source,
         chunker.source_signatures(),
         prepared.fallback,
         options.tolerance,
-        calls and {name: mapped(chunker.cropped, each) for name, each in calls.items()},
+        sample_calls(samples, chunker) if samples else None,
         {a: b for a, b in prepared.aliases.items() if entries[a].function is entries[b].function},
     )
     candidate = Candidate(content, options.runtime, mode, chunker)

@@ -34,11 +34,10 @@ _SAMPLES_AT_ONCE = 16
 def calibrate(
     module: Module, samples: Iterable[Sequence[Call]], seconds: float | None = None
 ) -> None:
-    """Set each tensor's range. The samples are one run, so state builds up as it will in use.
+    """Widen each tensor's range to what it holds on these samples.
 
-    `seconds` is how long one call may take.
+    They are one run, so state builds up as it will in use. `seconds` is how long one call may take.
     """
-    drop_ranges(module)
     for node in fused_lstms(module):
         _add_intermediates(node)
     probe, cloner = clone_module(module)
@@ -48,6 +47,8 @@ def calibrate(
         body = probe.functions[loop.attrs["body"].name]
         unchanged = {value for value in body.arguments if tensors.is_float(value)}
         copy_results(body, [at for at, value in enumerate(body.body.results) if value in unchanged])
+    before = {value: tensors.fields_of(value).get("range", ()) for value in cloner.values}
+    drop_ranges(probe)
     content, rest = write_tflite(probe), iter(samples)
     try:
         quantizer.begin(content)
@@ -68,7 +69,8 @@ def calibrate(
     for number, function in enumerate(subgraph_order(probe)):
         for index, value in enumerate(tensors_in_order(function)):
             if value in originals and (number, index) in ranges and not tensors.is_constant(value):
-                set_range(originals[value], *ranges[number, index])
+                ends = *ranges[number, index], *before[originals[value]]
+                set_range(originals[value], min(ends), max(ends))
 
 
 def _add_intermediates(node: Node) -> None:

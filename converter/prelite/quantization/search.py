@@ -2,23 +2,26 @@
 
 import math
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice, zip_longest
 
 import numpy as np
 
-from prelite.common.calls import Call, Refusal
+from prelite.common.calls import Call, SampleKey
+from prelite.common.lazy import spread
 from prelite.formats.tflite.writer import write_tflite
 from prelite.quantization.calibration import observe
 from prelite.quantization.recipe import Recipe
 from prelite.quantization.remedies import REMEDIES
+from prelite.verification.batches import batch_size, split
 from prelite.verification.candidate import Candidate
 from prelite.verification.comparison import is_inexact
 from prelite.verification.deadlines import deadline_after
-from prelite.verification.judge import Judge, Limits, Sample
+from prelite.verification.judge import Judge, Limits
+from prelite.verification.long_runs import long_runs
+from prelite.verification.trials import Trial
 from prelite.verification.variation import real
-from prelite.workers.process import WorkerCrashError
-from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Module
 from prelite_passes.ir.clone import clone_module
 from prelite_passes.ir.tfl.opcodes import all_operators
@@ -27,7 +30,10 @@ _MARGIN = 0.8
 """Use at most 80% of the error limit, to leave room for unseen samples."""
 _WORTHWHILE_GAIN = 0.95
 """A remedy is kept if it leaves less than this fraction of the error."""
-_CALLS_TO_RANK = 8
+_MARGIN_ON_ALL_SAMPLES = 0.9
+"""Here only the differences between runtimes, and from the source, need room."""
+_CALLS_TO_SEARCH, _CALLS_TO_RANK = 64, 8
+_MOST_RESTARTS = 3
 _MOST_RETRIED = 8
 """At most so many of the float layers are tried in integers again, the largest first."""
 _MOST_GROUPS, _MOST_GROUPS_WHEN_GOOD = 64, 12
@@ -55,32 +61,75 @@ class Choice:
     float_layers: set[str]
     errors: list[LayerError]
     """The layer that hurts most comes first."""
+    held_out: frozenset[SampleKey]
+    """The samples that have set no range and decided nothing."""
 
 
 class Search:
-    """Trial files are compared with the float one. Verification compares with the source later."""
+    """Trial files are compared with the float one. Verification compares with the source later.
+
+    The search looks at some of the samples that are not held out. What it chooses is then tried on
+    every sample, and if that goes wrong, it starts again with the worst ones among its own.
+    """
 
     def __init__(
         self,
         float_file: Candidate,
-        calls: Sequence[Call],
+        samples: Mapping[str, Sequence[Call]],
         limits: Limits,
         progress: Callable[[str], object],
     ) -> None:
+        """The samples in `float_file.held_out` are left out, for as long as the file suits them."""
         self._file = replace(float_file, runtime="interpreter")
-        self._calls = calls
+        self._samples = samples
         self._limits = limits
         self._progress = progress
-        start = time.perf_counter()
-        self._expected = self._file.run(calls)
+        self._calls_to_rank = _CALLS_TO_RANK
+        self._held_out = frozenset(float_file.held_out)
+        own = ([c for c in calls if c.key not in self._held_out] for calls in samples.values())
+        turns = zip_longest(*(spread(calls, _CALLS_TO_SEARCH) for calls in own))
+        start, calls = time.perf_counter(), [call for turn in turns for call in turn if call]
+        self._trial = Trial(calls).with_results_of(self._file)
+        self._long_runs: list[Trial] = []
+        """Those in which a choice has drifted. They are too slow to try without need."""
         self.deadline = deadline_after(time.perf_counter() - start, len(calls))
         """The seconds that one call of any form of the file may take."""
         self._file = replace(self._file, seconds=self.deadline)
-        if refusal := next((each for each in self._expected if isinstance(each, Refusal)), None):
-            raise PreliteError(f"cannot quantize, as the float file does not run: {refusal.reason}")
+        self.refusal = self._trial.refusal
+        """Why the float file does not run, if it does not. Then every layer is quantized."""
 
-    def run(self, recipe: Recipe, asked: Collection[str], *, may_keep_more: bool) -> Choice:
-        """The layers in `asked` stay float in any case."""
+    def run(
+        self,
+        recipe: Recipe,
+        asked: Collection[str],
+        *,
+        may_keep_more: bool,
+        widen_ranges: Callable[[Sequence[Call]], object] | None = None,
+    ) -> Choice:
+        """The layers in `asked` stay float in any case.
+
+        `widen_ranges` makes the ranges of the recipe's module cover these held-out samples too.
+        """
+        if self.refusal or not self._trial.calls:
+            return Choice(recipe, [], set(asked), [], frozenset())
+        choice = self._choose(recipe, asked, may_keep_more=may_keep_more)
+        for _ in range(_MOST_RESTARTS):
+            self._progress("trying every sample")
+            file = self._build(choice.recipe, choice.float_layers)
+            drifting, worst = self._drifting_streams(file), self._worst_samples(file)
+            if not (drifting or worst):
+                break
+            self._long_runs += drifting
+            self._calls_to_rank += len(worst)
+            self._trial = Trial([*worst, *self._trial.calls]).with_results_of(self._file)
+            if taken := [call for call in worst if call.key in self._held_out]:
+                self._held_out -= {call.key for call in taken}
+                if widen_ranges:
+                    widen_ranges(taken)
+            choice = self._choose(replace(recipe), asked, may_keep_more=may_keep_more)
+        return choice
+
+    def _choose(self, recipe: Recipe, asked: Collection[str], *, may_keep_more: bool) -> Choice:
         self._progress("measuring the quantized file")
         remedies: list[str] = []
         if (excess := self._excess(recipe, asked)) > _MARGIN and recipe.activation_type:
@@ -99,13 +148,38 @@ class Search:
                 in_float = set(asked)  # Verification then fails, and names a tolerance that works.
         total = sum(errors.values()) or 1
         table = [LayerError(_label(g), errors[g] / total, in_float.issuperset(g)) for g in ranking]
-        return Choice(recipe, remedies, in_float, table)
+        return Choice(recipe, remedies, in_float, table, self._held_out)
+
+    def _drifting_streams(self, file: Candidate) -> list[Trial]:
+        """The long runs that this file is bad in, and that the search does not have yet."""
+        known = {trial.calls[0].signature for trial in self._long_runs}
+        others = {name: calls for name, calls in self._samples.items() if name not in known}
+        trials = (each.with_results_of(self._file) for each in long_runs(file.chunker, others))
+        return [each for each in trials if _excess(each.judges(file, self._limits)) > _MARGIN]
+
+    def _worst_samples(self, file: Candidate) -> list[Call]:
+        """If the file is bad on the samples as a whole, the worst that the search lacks."""
+        known = {call.key for call in self._trial.calls}
+        if len(known) == sum(map(len, self._samples.values())):
+            return []
+        example = self._trial.calls[0], self._trial.expected[0]
+        worst: dict[SampleKey, Call] = {}
+        for batch in split(self._samples, batch_size(self._samples, *example, is_quantized=True)):
+            calls = [call for series in batch.plan for call in series.calls]
+            trial = Trial(calls, held_out=self._held_out).with_results_of(self._file)
+            for judge in trial.judges(file, self._limits):
+                if _excess([judge]) > _MARGIN_ON_ALL_SAMPLES:
+                    ranked = (calls[n] for n in (*judge.lost_calls, *judge.worst_calls()))
+                    new = {call.key: call for call in ranked if call.key not in known}
+                    worst |= islice(new.items(), min(_CALLS_TO_RANK, math.ceil(len(new) / 4)))
+        return list(worst.values())[:_CALLS_TO_SEARCH]
 
     def _try_remedies(
         self, recipe: Recipe, in_float: Collection[str], excess: float
     ) -> tuple[Recipe, list[str], float]:
         """Returns the recipe with the remedies that help, their names, and its `_excess`."""
-        chunks = self._file.chunker.split(self._calls) if self._file.chunker else self._calls
+        calls = self._trial.calls
+        chunks = self._file.chunker.split(calls) if self._file.chunker else calls
         observed, kept = None, []
         for name, remedy in REMEDIES.items():
             self._progress(f"trying {name}")
@@ -129,10 +203,12 @@ class Search:
         size = max(1, math.ceil(len(names) / most))
         groups = [tuple(names[start : start + size]) for start in range(0, len(names), size)]
         plain, errors = replace(recipe, io_type="float32", quantizes_all_weights=False), {}
+        trials = self._trial.first(self._calls_to_rank), *self._long_runs
         for number, group in enumerate(groups, 1):
             self._progress(f"measuring layer {number} of {len(groups)}")
-            judges = self._judges(plain, set(names) - set(group), _CALLS_TO_RANK)
-            error = sum(map(_squared_error, judges)) if judges else math.inf
+            file = self._build(plain, set(names) - set(group))
+            judged = [trial.judges(file, self._limits) for trial in trials]
+            error = sum(sum(map(_squared_error, each)) if each else math.inf for each in judged)
             errors[group] = min(_ERROR_OF_A_FAILED_RUN, error)
         return errors
 
@@ -157,29 +233,22 @@ class Search:
         return asked.union(*kept)
 
     def _excess(self, recipe: Recipe, in_float: Collection[str]) -> float:
-        """The worst output's error, as a multiple of its limit. Any other fault exceeds 1."""
-        ratios = (
-            max(each.excess, 1.01 * bool(each.problem or judge.low_snr_channels))
-            for judge in self._judges(recipe, in_float, len(self._calls))
-            for each in judge.comparisons
-        )
-        return max(ratios, default=math.inf)
+        file = self._build(recipe, in_float)
+        trials = self._trial, *self._long_runs
+        return max(_excess(trial.judges(file, self._limits)) for trial in trials)
 
-    def _judges(self, recipe: Recipe, in_float: Collection[str], count: int) -> list[Judge]:
-        """One for each output, over the first `count` calls. There are none if the file fails."""
-        file = replace(self._file, content=write_tflite(recipe.build(in_float)))
-        try:
-            outcomes = file.run(self._calls[:count])
-        except WorkerCrashError:
-            return []
-        samples: dict[tuple[str, str], list[Sample]] = {}
-        for number, (want, got) in enumerate(zip(self._expected, outcomes, strict=False)):
-            if isinstance(want, Refusal) or isinstance(got, Refusal):
-                return []
-            for name, values in want.items():
-                key = self._calls[number].signature, name
-                samples.setdefault(key, []).append(Sample(number, 0, False, values, got.get(name)))
-        return [Judge(name, own, self._limits) for (_, name), own in samples.items()]
+    def _build(self, recipe: Recipe, in_float: Collection[str]) -> Candidate:
+        return replace(self._file, content=write_tflite(recipe.build(in_float)))
+
+
+def _excess(judges: Sequence[Judge]) -> float:
+    """The worst output's error, as a multiple of its limit. Any other fault exceeds 1."""
+    ratios = (
+        max(each.excess, 1.01 * bool(each.problem or judge.low_snr_channels or judge.lost_calls))
+        for judge in judges
+        for each in judge.comparisons
+    )
+    return max(ratios, default=math.inf)
 
 
 def _squared_error(judge: Judge) -> float:

@@ -1,7 +1,10 @@
 """The LiteRT worker, which runs files in every runtime."""
 
+import threading
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from prelite.common.calls import Call, Outcome, in_messages
 from prelite.workers.process import Worker
 
 LITERT = Worker("LiteRT", preload="prelite.runtimes.interpreter")
@@ -20,3 +23,17 @@ else:
     micro = LITERT.jobs("prelite.runtimes.micro")
     statistics = LITERT.jobs("prelite.runtimes.statistics")
     timing = LITERT.jobs("prelite.runtimes.timing")
+
+
+def run(
+    runtime: str, content: bytes, calls: Sequence[Call], seconds: float | None = None
+) -> list[Outcome]:
+    """As `jobs.run`, but neither process holds the inputs of all the calls at once."""
+    if len(messages := list(in_messages(calls))) == 1:
+        return jobs.run(runtime, content, calls, seconds)
+    jobs.begin(key := threading.get_ident(), runtime, content, seconds)
+    return [
+        outcome
+        for number, part in enumerate(messages, 1)
+        for outcome in jobs.resume(key, part, is_last=number == len(messages))
+    ]

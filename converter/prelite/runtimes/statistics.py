@@ -33,7 +33,7 @@ def observe(
     outcomes = play(content, interpreter.start(content), calls, seconds)
     for call, outcome in zip(calls, outcomes, strict=True):
         outputs = {} if isinstance(outcome, Refusal) else {name: outcome[name] for name in names}
-        for name, array in (call.inputs | outputs).items():
+        for name, array in {**call.inputs, **outputs}.items():
             if array.dtype != np.float32 or not array.size or not array.ndim:
                 continue
             rows = array.reshape(-1, array.shape[-1])

@@ -8,15 +8,21 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from prelite.common.calls import Call, Outcome, Refusal
-from prelite.verification.file_source import FileSource, Reference
+from prelite.common.calls import Call, Outcome, Refusal, count_bytes
+from prelite.verification.file_source import Reference
 from prelite.verification.plan import Series
+from prelite.verification.quantized import ENOUGH_SAMPLES
 from prelite.verification.result import Verification
 
 _BYTES_IN_A_BATCH = 256 << 20
 """This counts the inputs and the source's results."""
-_LEAST_SAMPLES = 8
-"""The limits come from how the outputs vary, and fewer samples would show too little of that."""
+_SHARE_OF_RESULTS, _SHARE_OF_INPUTS = 8, 1 / 64
+"""How often each counts for a quantized file. It has more runs to keep, but no replays of inputs.
+
+Its figures need many samples, and inputs are only read when they are sent to a worker.
+"""
+
+_Samples = Mapping[str, Sequence[Call]]
 
 
 @dataclass(frozen=True)
@@ -24,8 +30,6 @@ class Batch:
     """Calls that are judged together."""
 
     plan: list[Series]
-    start: int = 0
-    """The index of its first sample."""
     size: int | None = None
     """The number of samples in each batch, or None if this is the only one."""
     known: Sequence[Outcome] = ()
@@ -33,29 +37,38 @@ class Batch:
     known_seconds: float = 0
 
 
-def first(source: Reference, samples: Mapping[str, Sequence[Call]]) -> Batch:
+def first(source: Reference, samples: _Samples, *, is_quantized: bool) -> Batch:
     """Return the first batch. The source makes one call, which shows how large its results are."""
     count = max(map(len, samples.values()))
-    if count < 2 * _LEAST_SAMPLES:
+    if count < 2 * ENOUGH_SAMPLES:
         return Batch(_plan(samples, 0, count))
     call, start = next(iter(samples.values()))[0], time.perf_counter()
     [outcome] = source.run([call])
     seconds = time.perf_counter() - start
-    growth = 1 + _bytes(outcome) / max(1, _bytes(call.inputs))
-    total = growth * sum(_bytes(each.inputs) for calls in samples.values() for each in calls)
-    size = max(_LEAST_SAMPLES, math.floor(count * _BYTES_IN_A_BATCH / max(1, total)))
-    while 0 < count % size < _LEAST_SAMPLES:  # The last batch must not be too small either.
+    size = batch_size(samples, call, outcome, is_quantized=is_quantized)
+    known = [outcome] if source.can_resume else []
+    return Batch(_plan(samples, 0, size), size, known, seconds)
+
+
+def batch_size(samples: _Samples, call: Call, outcome: Outcome, *, is_quantized: bool) -> int:
+    """How many calls of each signature make a batch, going by one call and its results."""
+    given = count_bytes(call.inputs)
+    results = 0 if isinstance(outcome, Refusal) else count_bytes(outcome)
+    each = (
+        _SHARE_OF_INPUTS * given + _SHARE_OF_RESULTS * results if is_quantized else given + results
+    )
+    size = max(ENOUGH_SAMPLES, math.floor(_BYTES_IN_A_BATCH / max(1, each * len(samples))))
+    count = max(map(len, samples.values()))
+    while 0 < count % size < min(ENOUGH_SAMPLES, count):  # The last must not be too small either.
         size += 1
-    known = [] if isinstance(source, FileSource) else [outcome]  # A file always starts afresh.
-    return Batch(_plan(samples, 0, size), 0, size, known, seconds)
+    return size
 
 
-def after(first: Batch, samples: Mapping[str, Sequence[Call]]) -> Iterator[Batch]:
-    """Yield the other batches."""
-    if first.size:
-        own = {series.signature: samples[series.signature] for series in first.plan}
-        for start in range(first.size, max(map(len, own.values())), first.size):
-            yield Batch(_plan(own, start, first.size), start)
+def split(samples: _Samples, size: int | None, *, skip: int = 0) -> Iterator[Batch]:
+    """Yield the batches of this size, but for the first `skip`."""
+    count = max(map(len, samples.values()), default=0)
+    size = size or max(1, count)
+    return (Batch(_plan(samples, start, size)) for start in range(skip * size, count, size))
 
 
 def combined(results: Sequence[Verification], *, is_quantized: bool) -> Verification:
@@ -68,10 +81,6 @@ def combined(results: Sequence[Verification], *, is_quantized: bool) -> Verifica
     return replace(deciding, calls=[call for each in results for call in each.calls])
 
 
-def _plan(samples: Mapping[str, Sequence[Call]], start: int, size: int) -> list[Series]:
+def _plan(samples: _Samples, start: int, size: int) -> list[Series]:
     parts = ((name, calls[start : start + size]) for name, calls in samples.items())
     return [Series(name, calls) for name, calls in parts if calls]
-
-
-def _bytes(outcome: Outcome) -> int:
-    return 0 if isinstance(outcome, Refusal) else sum(each.nbytes for each in outcome.values())

@@ -1,10 +1,10 @@
 """The candidate is the TFLite file that is being verified."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from prelite.common.calls import Call, Outcome
+from prelite.common.calls import Call, Outcome, SampleKey
 from prelite.formats.tflite.reader import read_tflite
 from prelite.runtimes import litert
 from prelite.verification.dataflow import loops_among
@@ -26,6 +26,10 @@ class Candidate:
     """For a streaming file, this splits each call into chunks."""
     seconds: float | None = None
     """How long one call may take. By default that depends on the file's size."""
+    held_out: Collection[SampleKey] = ()
+    """The samples that took no part in quantizing the file, if the others did."""
+    float_file: "Candidate | None" = None
+    """The file as it was before it was quantized, if that is known."""
 
     @property
     def is_stream(self) -> bool:
@@ -34,7 +38,7 @@ class Candidate:
     def run(self, calls: Sequence[Call]) -> list[Outcome]:
         """Run the calls from a fresh state. Raises `WorkerTimeoutError` if one does not end."""
         seconds = self.seconds or first_deadline(self.content, may_not_end=False)
-        runner = partial(litert.jobs.run, self.runtime, self.content, seconds=seconds)
+        runner = partial(litert.run, self.runtime, self.content, seconds=seconds)
         try:
             return self.run_with(runner, calls)
         except WorkerTimeoutError:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 from prelite.common.calls import Call, Outcome, Refusal
 from prelite.formats.tflite.writer import write_tflite
@@ -41,6 +42,7 @@ class FileSource:
     runtime: str = "interpreter"
     naming: Naming | None = None
     """The source's names for those of the file being verified, where they differ."""
+    can_resume: ClassVar[bool] = False
 
     def run(self, calls: Sequence[Call], *, fresh: bool = True) -> list[Outcome]:
         """Run the calls in order. Starting a file is cheap, so every run starts it afresh."""
@@ -63,7 +65,7 @@ class FileSource:
     def _run(self, calls: Sequence[Call]) -> list[Outcome]:
         seconds = first_deadline(self.content, may_not_end=self.may_not_end)
         try:
-            return litert.jobs.run(self.runtime, self.content, calls, seconds)
+            return litert.run(self.runtime, self.content, calls, seconds)
         except WorkerTimeoutError:
             cause = endless_loop(self.properties.dataflow.loops, seconds)
             message = f"cannot verify: in the source, {cause}"

@@ -52,6 +52,8 @@ class Limits:
     """The source's machine epsilon if it computes in 16 bits, and otherwise 0."""
     is_angle: bool = False
     """Whether the output is computed from an angle, so that π and -π are the same."""
+    has_few_samples: bool = False
+    """Whether the user gave too few samples for a reliable figure of a quantized file's noise."""
 
 
 @dataclass(eq=False)
@@ -70,6 +72,7 @@ class Sample:
     """The additional error that each element may have, as the source is sensitive to rounding."""
     free_axes: set[int] = field(default_factory=set)
     """The axes whose size the source itself changes from run to run."""
+    is_held_out: bool = False
 
 
 class Judge:
@@ -84,6 +87,9 @@ class Judge:
         self.summary = ""
         self.low_snr_channels = 0
         self.is_of_classes = False
+        self.lost_calls: list[int] = []
+        """The calls on which a quantized file gives another answer altogether."""
+        self._noisiest_calls: list[int] = []
         self._compute_limits()
         self.comparisons = self._compare()
 
@@ -151,6 +157,17 @@ class Judge:
     def failing_calls(self) -> set[int]:
         pairs = zip(self.samples, self.comparisons, strict=True)
         return {sample.number for sample, comparison in pairs if comparison.problem}
+
+    def worst_calls(self) -> list[int]:
+        """Return the calls in the order of their errors, with the largest first."""
+        if self._noisiest_calls:
+            return self._noisiest_calls
+        excesses = {each.number: self._compare_call(each).excess for each in self.samples}
+        return sorted(excesses, key=lambda number: -excesses[number])
+
+    def reject(self, problem: str) -> None:
+        """Make the output fail, for a fault that does not show in any one call."""
+        self.comparisons = [replace(each, problem=problem) for each in self.comparisons]
 
     def allow_for_source_error(self, outcomes: Sequence[Tensors | None]) -> None:
         """Accept the elements in which the file is as close to a float64 run as the source is."""
@@ -306,8 +323,14 @@ class Judge:
         expected = [each.expected for each in samples]
         actual = [each.actual for each in samples if each.actual is not None]
         measurement = quantized.measure_noise(
-            expected, actual, quantized.NOISE_LIMITS[self._limits.mode or ""]
+            expected,
+            actual,
+            quantized.NOISE_LIMITS[self._limits.mode or ""],
+            [each.is_held_out for each in samples],
+            has_few_samples=self._limits.has_few_samples,
         )
+        self.lost_calls = [samples[at].number for at in measurement.lost_calls]
+        self._noisiest_calls = [samples[at].number for at in measurement.worst_calls]
         self.summary, self.low_snr_channels = measurement.summary, measurement.low_snr_channels
         self.is_of_classes = measurement.is_of_classes
         problem = None if measurement.passes else f"is too noisy: {measurement.summary}"

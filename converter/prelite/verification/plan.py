@@ -6,12 +6,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from prelite.common.calls import Call, Outcome, Refusal, Tensors
+from prelite.common.lazy import spread
 from prelite.verification import inputs
 from prelite.verification.comparison import is_inexact
 from prelite.verification.file_source import Reference
 from prelite.verification.specs import InputSpec
 from prelite.verification.variation import Array, Variation, discrete_output_varies
 
+_SAMPLES_TO_RESIZE = 16
 _SIZES_TO_TRY = 3
 """Large sizes are slow, so the search stops after this many sizes that gave results."""
 _MANY_VALUES = 1 << 19
@@ -54,7 +56,7 @@ class Planner:
 
     def of_samples(self, calls: Sequence[Call]) -> Series:
         """Return the series of real samples, and add calls that have them in other sizes."""
-        samples = [call.inputs for call in calls]
+        samples = [dict(call.inputs.items()) for call in spread(calls, _SAMPLES_TO_RESIZE)]
         resized = inputs.resized_samples(self.specs, samples, may_shorten=self.with_extremes)
         return Series(self.signature, calls, [Call(self.signature, each) for each in resized])
 

@@ -1,26 +1,32 @@
-"""This module measures a quantized file's noise, and how often it picks another class."""
+"""This module decides whether one output of a quantized file is accurate enough to be useful."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from prelite.verification.variation import Array, real
+from prelite.verification.channels import Channels, Moments, rms
+from prelite.verification.variation import Array
 
 NOISE_LIMITS = {"dynamic": 0.35, "float16": 0.1, "int4": 0.5, "int8": 0.5, "int16x8": 0.35}
 """For each mode, the largest allowed ratio of a channel's RMS error to its standard deviation."""
 MAX_DISAGREEMENT = 0.1
 """The fraction of top-1 classes, or of integer values, that may differ from the source's."""
+ENOUGH_SAMPLES = 10
+"""With fewer, no figure is reliable, and too few would be left after holding some out."""
 
 _NEAR_TIE = 0.75
 """A class that has at least this fraction of the top probability also counts as correct."""
-_MANY_CHANNELS = 12
-"""With at least this many varying channels, the weakest quarter gets a wider limit."""
 _LOW_SNR_RATIO = math.sqrt(0.5)
 """This ratio of noise to signal is a signal-to-noise ratio of 3 dB."""
-_MANY_ANCHORS = 256
-"""In a detector's output, an axis longer than this is taken for anchors and not for channels."""
+_PROBABILITY_STEP = 1 / 256
+"""The integer kernels for softmax and sigmoid give their results in these steps."""
+_ORDINARY_FRACTION, _RARE_FACTOR = 0.9, 4
+"""A figure stands out if it is 4 times one that 9 in 10 calls stay within.
+
+In a normal distribution that is 6.6 standard deviations, which chance does not reach.
+"""
 
 
 @dataclass(frozen=True)
@@ -36,92 +42,149 @@ class NoiseMeasurement:
     """The number of varying channels whose signal-to-noise ratio is below 3 dB."""
     is_of_classes: bool = False
     """Whether the output was measured as class probabilities."""
+    worst_calls: Sequence[int] = field(default=(), repr=False)
+    """The positions of the calls, with the largest error first."""
+    lost_calls: Sequence[int] = ()
+    """The positions of the calls on which the file gives another answer altogether."""
+
+    @property
+    def excess(self) -> float:
+        return max(self.error / self.limit, 1.01 * (not self.passes))
 
 
 def measure_noise(
-    expected: Sequence[Array], actual: Sequence[Array], noise_limit: float
+    expected: Sequence[Array],
+    actual: Sequence[Array],
+    noise_limit: float,
+    is_held_out: Sequence[bool],
+    *,
+    has_few_samples: bool = False,
 ) -> NoiseMeasurement:
-    """Measure one output over all calls, either as class probabilities or channel by channel."""
-    want, got = ([real(each).astype(float) for each in side] for side in (expected, actual))
-    if _are_probabilities(want):
-        measurement = _measure_classes(_rows(want, -1), _rows(got, -1), noise_limit)
-        return replace(measurement, is_of_classes=True)
-    axis = _channel_axis(want)
-    return _measure_channels(_rows(want, axis), _rows(got, axis), noise_limit)
+    """Measure one output over all calls, over the ordinary and the rare ones, and those held out.
 
-
-def _channel_axis(values: Sequence[Array]) -> int | None:
-    """Return the channel axis, or None if the calls have none in common.
-
-    It is the last axis, except in a detector's output of shape [batch, channels, anchors].
+    The result is that of the worst of these, but a file that passes gets the held-out figure.
     """
-    shape = values[0].shape
-    if len({(each.ndim, each.shape[-1:]) for each in values}) > 1 or not shape:
-        return None
-    is_static = len({each.shape[1:] for each in values}) == 1
-    return 1 if is_static and len(shape) == 3 and 1 < shape[1] < _MANY_ANCHORS < shape[2] else -1
-
-
-def _rows(values: Sequence[Array], axis: int | None) -> Array:
-    """Stack the values of all calls into a matrix with one column for each channel."""
-    if axis is None:
-        return np.concatenate([each.ravel() for each in values])[:, None]
-    moved = (np.moveaxis(each, axis, -1) for each in values)
-    return np.concatenate([each.reshape(-1, max(1, each.shape[-1])) for each in moved])
-
-
-def _are_probabilities(values: Sequence[Array]) -> bool:
-    sizes = {each.shape[-1] if each.ndim else 0 for each in values}
-    is_distribution = (each.size and each.min() >= 0 and _sums_to_one(each) for each in values)
-    return len(sizes) == 1 and min(sizes) > 1 and all(is_distribution)
-
-
-def _sums_to_one(values: Array) -> bool:
-    return bool(np.abs(values.sum(-1) - 1).max() < 1e-2)
-
-
-def _measure_classes(want: Array, got: Array, noise_limit: float) -> NoiseMeasurement:
-    """Measure all classes together, because a rare class's probability is quantized to 0."""
-    picks = got.argmax(-1)
-    agreement = float((picks == want.argmax(-1)).mean())
-    wrong_picks = want[np.arange(len(want)), picks] < _NEAR_TIE * want.max(-1)
-    error, signal = _rms(got - want), _rms(want - want.mean(0))
-    # If every call gives the same confident class, there is no signal, so one int8 step is allowed.
-    limit = max(noise_limit * signal, 1 / 256 / math.sqrt(want.shape[-1]))
-    allowed = math.ceil(MAX_DISAGREEMENT * len(want)) if len(want) >= 5 else 0
-    passes = bool(wrong_picks.sum() <= allowed) and error <= limit
-    summary = f"top-1 agreement {math.floor(1000 * agreement) / 10:g}% over {len(want):,} rows"
-    return NoiseMeasurement(error, limit, f"{summary}, {_decibels(signal, error)}", passes)
-
-
-def _measure_channels(want: Array, got: Array, noise_limit: float) -> NoiseMeasurement:
-    if not len(want):
+    positions = [at for at, each in enumerate(expected) if each.size]
+    if not positions:
         return NoiseMeasurement(0, 1, "no values", passes=True)
-    if len(want) < 4:  # Too few rows show no variation within a channel, so channels are pooled.
-        want, got = want.reshape(-1, 1), got.reshape(-1, 1)
-    error = np.sqrt(((got - want) ** 2).mean(0))
-    signal = want.std(0) if len(want) > 1 else np.abs(want[0])
-    varying = signal[signal > 0]
-    # After a ReLU some channels are nearly always zero, and losing those does no harm.
-    quantile = 0.25 if len(varying) >= _MANY_CHANNELS else 0
-    floor = np.quantile(varying, quantile, method="lower") if len(varying) else 0
-    constant_floor = 0.05 * np.abs(want).max(0) * (signal == 0)
-    limits = (
-        noise_limit * np.maximum(np.maximum(signal, floor), constant_floor)
-        + np.finfo(np.float32).tiny
-    )
-    worst = int(np.argmax(error / limits))
-    low_snr_channels = int(np.count_nonzero((signal > 0) & (error > _LOW_SNR_RATIO * signal)))
-    summary = _decibels(float(limits[worst] / noise_limit), float(error[worst]))
-    summary += f" in its worst channel, {worst}" if len(error) > 1 else ""
-    passes = bool(error[worst] <= limits[worst])
-    return NoiseMeasurement(
-        float(error[worst]), float(limits[worst]), summary, passes, low_snr_channels
+    channels = Channels(expected)
+    want, got = ([side[at] for at in positions] for side in (expected, actual))
+    output = _Output(channels, want, got, noise_limit)
+    every, ordinary = np.ones(len(want), bool), ~output.is_rare
+    found = [output.measure(every, every, allows_for_chance=has_few_samples)]
+    if rare_count := int(output.is_rare.sum()):
+        found += [output.measure_rare(), output.measure(ordinary, ordinary)]
+        others = f"leaving out {rare_count} rare {'sample' if rare_count == 1 else 'samples'}"
+        found[-1] = replace(found[-1], summary=f"{found[-1].summary}, {others}")
+    low_snr_channels = found[-1].low_snr_channels
+    if (held_out := ordinary & np.array(is_held_out)[positions]).any():
+        own = output.measure(held_out, ordinary, allows_for_chance=True)
+        found.append(replace(own, summary=f"{own.summary}, on {held_out.sum():,} held-out samples"))
+    worst = max(found, key=lambda each: each.excess)
+    return replace(
+        worst,
+        summary=found[-1].summary if worst.passes else worst.summary,
+        low_snr_channels=low_snr_channels,
+        is_of_classes=channels.are_classes,
+        worst_calls=[positions[at] for at in np.argsort(-output.errors)],
+        lost_calls=[positions[at] for at in np.flatnonzero(output.is_lost())],
     )
 
 
-def _rms(values: Array) -> float:
-    return float(np.sqrt((values**2).mean()))
+class _Output:
+    """A call is rare if its result lies far from those of the others, as an alarm's does."""
+
+    def __init__(
+        self, channels: Channels, want: Sequence[Array], got: Sequence[Array], noise_limit: float
+    ) -> None:
+        self._noise_limit = noise_limit
+        self._moments = moments = Moments.of(channels, want, got)
+        self._picks = None
+        if channels.are_classes:
+            pairs = zip(map(channels.rows, want), map(channels.rows, got), strict=True)
+            self._picks = np.array([_count_picks(*pair) for pair in pairs])
+        low, high = min(each.real.min() for each in want), max(each.real.max() for each in want)
+        self._is_probability = channels.are_classes or 0 <= low < 0.5 < high <= 1
+        self._units = np.ones(1) if channels.are_classes else moments.raised_signal
+        offsets = moments.means - np.median(moments.means, 0)
+        self._distances = rms(np.sqrt(moments.variances + offsets**2) / self._units, 1)
+        """How far each call's result is from the usual one."""
+        self.errors = rms(np.sqrt(moments.squared_errors) / self._units, 1)
+        self.is_rare = _stands_out(self._distances)
+
+    def measure(
+        self, calls: Array, signal_calls: Array, *, allows_for_chance: bool = False
+    ) -> NoiseMeasurement:
+        """Hold the noise in some calls against the signal in others."""
+        own, others = self._moments.of_calls(calls), self._moments.of_calls(signal_calls)
+        # A ratio that is measured on n rows is uncertain by 1 / √n of itself.
+        chance = 1 + 3 / math.sqrt(own.rows) if allows_for_chance else 1
+        if self._picks is not None:
+            return self._measure_classes(own, others, self._picks[calls].sum(0), chance)
+        signal = np.where(others.signal > 0, others.raised_signal, self._moments.raised_signal)
+        limits = self._noise_limit * signal * chance
+        least = _PROBABILITY_STEP * (self._is_probability and not signal_calls.all())
+        worst = int(np.argmax(own.noise / np.maximum(limits, least)))
+        error, limit = float(own.noise[worst]), float(max(limits[worst], least))
+        is_low = (others.signal > 0) & (
+            own.noise > np.maximum(_LOW_SNR_RATIO * others.signal, least)
+        )
+        summary = _decibels(float(signal[worst]), error)
+        summary += f" in its worst channel, {worst}" if len(signal) > 1 else ""
+        return NoiseMeasurement(error, limit, summary, error <= limit, int(is_low.sum()))
+
+    def _measure_classes(
+        self, own: Moments, others: Moments, picks: Array, chance: float
+    ) -> NoiseMeasurement:
+        """Measure all classes together, because a rare class's probability is quantized to 0."""
+        equal, wrong = picks
+        error, signal = float(rms(own.noise)), float(rms(others.signal)) * (others.rows > 1)
+        # If every call gives the same confident class, there is no signal, so one step is allowed.
+        limit = max(self._noise_limit * signal * chance, _PROBABILITY_STEP / len(own.noise) ** 0.5)
+        has_allowance = own.rows >= 5 or chance > 1
+        allowed = math.ceil(MAX_DISAGREEMENT * own.rows * chance**2) * has_allowance
+        agreement = math.floor(1000 * equal / own.rows) / 10
+        summary = (
+            f"top-1 agreement {agreement:g}% over {own.rows:,} rows, {_decibels(signal, error)}"
+        )
+        return NoiseMeasurement(error, limit, summary, bool(wrong <= allowed) and error <= limit)
+
+    def measure_rare(self) -> NoiseMeasurement:
+        """Rounding errs no more on a large result than on a small one, so half the limit holds."""
+        error, signal = (float(rms(each[self.is_rare])) for each in (self.errors, self._distances))
+        limit = max(self._noise_limit / 2 * signal, self._least_error)
+        count, unit = int(self.is_rare.sum()), float(rms(self._units))
+        rare = f"{count} rare {'sample' if count == 1 else 'samples'}"
+        summary = f"{_decibels(signal, error)} on {rare}, whose results are far from the others'"
+        return NoiseMeasurement(error * unit, limit * unit, summary, error <= limit)
+
+    def is_lost(self) -> Array:
+        """Whether a call's error stands out, and is as large as the differences between calls."""
+        rare = rms(self._distances[self.is_rare]) if self.is_rare.any() else 0
+        limits = self._noise_limit * np.maximum(self._distances, rare)
+        least = max(_ordinary(self._distances), self._least_error)
+        return np.asarray(_stands_out(self.errors) & (self.errors > np.maximum(limits, least)))
+
+    @property
+    def _least_error(self) -> float:
+        return float(_PROBABILITY_STEP * self._is_probability * rms(1 / self._units))
+
+
+def _ordinary(figures: Array) -> float:
+    return float(np.quantile(figures, _ORDINARY_FRACTION, method="lower"))
+
+
+def _stands_out(figures: Array) -> Array:
+    return np.asarray(
+        (figures > _RARE_FACTOR * _ordinary(figures)) & (len(figures) >= ENOUGH_SAMPLES)
+    )
+
+
+def _count_picks(want: Array, got: Array) -> tuple[int, int]:
+    """In how many rows the file picks the source's class, and in how many a clearly worse one."""
+    picks = got.argmax(-1)
+    is_wrong = want[np.arange(len(want)), picks] < _NEAR_TIE * want.max(-1)
+    return int((picks == want.argmax(-1)).sum()), int(is_wrong.sum())
 
 
 def _decibels(signal: float, noise: float) -> str:

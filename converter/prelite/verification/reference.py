@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import ClassVar, Literal
 
-from prelite.common.calls import Call, Outcome, Refusal, SavedGraph
+from prelite.common.calls import Call, Outcome, Refusal, SavedGraph, in_messages
 from prelite.verification.dataflow import Dataflow
 from prelite.verification.deadlines import endless_loop
 from prelite.verification.narrowing import Narrowing
@@ -39,6 +39,8 @@ class SourceProperties:
     is_slow: bool = False
     """Whether calls take long enough to justify running the source in a process of its own."""
     narrowing: Narrowing = field(default_factory=Narrowing)
+    rounds_activations: bool = False
+    """Whether the model is quantized, or simulates that as it did in training."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class Source:
     worker: Literal["first", "second", "onednn"] = "first"
     streams: Mapping[str, Stream] = field(default_factory=dict)
     """For each signature that the file streams, this describes the stream."""
+    can_resume: ClassVar[bool] = True
+    """Whether a run can go on from the state that the one before has left."""
 
     def run(
         self, calls: Sequence[Call], *, fresh: bool = True, also: Mapping[str, str] | None = None
@@ -63,7 +67,9 @@ class Source:
         If `fresh` is false, the model keeps the state of the previous run.
         """
         calls = [replace(c, signature=self.aliases.get(c.signature, c.signature)) for c in calls]
-        outcomes: list[Outcome] = _JOBS[self.worker].run(self.graph, calls, fresh, also)
+        outcomes: list[Outcome] = []
+        for part in in_messages(calls):
+            outcomes += _JOBS[self.worker].run(self.graph, part, fresh and not outcomes, also)
         pairs = zip(calls, outcomes, strict=True)
         return [
             without_delayed_steps(self._with_loop_named(each), self.streams.get(call.signature))

@@ -50,6 +50,8 @@ class MismatchError(PreliteError):
     """The calls from a fresh state up to and including the worst one."""
     output = ""
     """The name of the worst output. It is empty if the runtime refused the call."""
+    is_noise = False
+    """Whether the output of a quantized file is too noisy, so that finer steps may help."""
 
     def add_location(self, location: str) -> None:
         self.message = "; ".join(filter(None, [self.message, location]))

@@ -15,6 +15,8 @@ from prelite_passes.ir.traversal import ancestors
 from prelite_passes.ops.tfl import STATEFUL, tensorflow_op
 
 _SHAPE_ONLY_OPS = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
+_QUANTIZING = "FakeQuant", "Quantize", "Round"
+"""The names of the ops with which a model rounds its own tensors start with these."""
 _MANY_CONVOLUTIONS = 20
 _UNITS_OF_ROUNDING = {DType.named("float16"): 2.0**-10, DType.named("bfloat16"): 2.0**-7}
 
@@ -39,8 +41,15 @@ def properties_of(module: Module, aliases: Mapping[str, str]) -> SourcePropertie
     }
     dataflow = dataflow_of(module, served, (node for _, node in nodes))
     is_slow = sum("Conv" in node.op for _, node in nodes) >= _MANY_CONVOLUTIONS
+    rounds = any(node.op.startswith(_QUANTIZING) for _, node in nodes)
     return SourceProperties(
-        branches, frozenset(input_independent), stubs, precision, dataflow, is_slow
+        branches,
+        frozenset(input_independent),
+        stubs,
+        precision,
+        dataflow,
+        is_slow,
+        rounds_activations=rounds,
     )
 
 
@@ -57,7 +66,10 @@ def properties_of_file(module: Module) -> SourceProperties:
     dtypes = {value.type.dtype for node in nodes for value in node.outputs}
     precision = max(unit * (dtype in dtypes) for dtype, unit in _UNITS_OF_ROUNDING.items())
     dataflow = dataflow_of(module, entry_points(module), nodes)
-    return SourceProperties({}, frozenset(input_independent), {}, precision, dataflow)
+    rounds = any(value.type.quantization for node in nodes for value in node.inputs)
+    return SourceProperties(
+        {}, frozenset(input_independent), {}, precision, dataflow, rounds_activations=rounds
+    )
 
 
 def stub_called(module: Module, node: Node) -> Function | None:

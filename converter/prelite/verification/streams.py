@@ -33,6 +33,11 @@ class Chunker:
     holds_state: bool = False
     """Whether the file keeps its states in variables."""
 
+    @property
+    def carries_state(self) -> bool:
+        """Whether the source has a state that lasts from one call to the next."""
+        return any(any(stream.states.values()) for stream in self.streams.values())
+
     def source_signatures(self, *, any_length: bool = False) -> dict[str, _Specs]:
         """Return the inputs as the source takes them, without the states.
 
@@ -60,11 +65,11 @@ class Chunker:
     def run(self, runner: Runner, calls: Sequence[Call]) -> list[Outcome]:
         groups = list(self._split_each(calls))
         runs = [[chunk for chunks in groups for chunk in chunks]]
-        if self.holds_state and not any(any(s.states.values()) for s in self.streams.values()):
+        if self.holds_state and not self.carries_state:
             runs = groups  # Each run reloads the file, which is the only way to reset it on Micro.
         outcomes = (outcome for chunks in runs for outcome in runner(chunks))
         return [
-            self._join(call.signature, [next(outcomes) for _ in chunks])
+            self.join(call.signature, [next(outcomes) for _ in chunks])
             for call, chunks in zip(calls, groups, strict=True)
         ]
 
@@ -137,7 +142,8 @@ class Chunker:
             yield Call(call.signature, inputs | cut | zeros, {key: key for key in carried})
             carried = list(states)
 
-    def _join(self, signature: str, outcomes: Sequence[Outcome]) -> Outcome:
+    def join(self, signature: str, outcomes: Sequence[Outcome]) -> Outcome:
+        """Return the result of a call, from those of its chunks."""
         answers = [each for each in outcomes if not isinstance(each, Refusal)]
         if len(answers) < len(outcomes) or signature not in self.streams:
             return next((each for each in outcomes if isinstance(each, Refusal)), outcomes[0])

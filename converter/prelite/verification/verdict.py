@@ -12,6 +12,7 @@ from prelite.verification import replays
 from prelite.verification.candidate import Candidate
 from prelite.verification.comparison import Comparison, is_inexact, rounded_up
 from prelite.verification.dataflow import Port
+from prelite.verification.fidelity import CannotSimulateError, Fidelity
 from prelite.verification.file_source import Reference
 from prelite.verification.intermediates import compare_intermediates
 from prelite.verification.judge import Judge, Limits, Sample
@@ -20,6 +21,7 @@ from prelite.verification.result import CheckedCall, MismatchError, Verification
 from prelite_passes.errors import PreliteError
 from prelite_passes.targets import RUNTIMES
 
+LOST_ANSWER = "another answer altogether"
 _MAX_SUGGESTED_TOLERANCE = 0.01
 """A float file that needs a larger tolerance is wrong, so no hint suggests one."""
 
@@ -43,22 +45,25 @@ class Verdict:
         file: Candidate,
         source: Reference,
         runs: Sequence[Run],
-        tolerance: float | None,
+        limits: Limits,
         *,
         is_generated: bool,
-        earlier_calls: int = 0,
+        checks_fidelity: bool = False,
     ) -> None:
-        """`earlier_calls` is how many calls of each signature earlier batches have made."""
-        self._earlier_calls = earlier_calls
+        """`checks_fidelity` also asks whether a quantized file's scales explain its error."""
+        self._checks_fidelity = checks_fidelity
         self._file = file
         self._source = source
         self._runs = runs
         self._calls = [run.call for run in runs]
-        self._limits = Limits(tolerance, file.mode, source.properties.precision)
+        self._limits = limits
         self._is_generated = is_generated
         self._judges: dict[tuple[str, str], Judge] = {}
         self._notes: list[str] = []
+        self._original_judges: dict[tuple[str, str], Judge] = {}
+        """Those of the outputs that match. `_judges` may later hold inner tensors instead."""
         self._is_partial = False
+        self._is_another_model = False
 
     def decide(
         self, signatures: list[str], reference: Literal["original", "prepared"], notes: list[str]
@@ -74,9 +79,12 @@ class Verdict:
             }
         wrong_stub_inputs = dict(self._check_stub_inputs())
         self._excuse_by_replays()
+        self._original_judges = {k: j for k, j in self._judges.items() if not j.fails}
         self._judges |= wrong_stub_inputs
         for key, judge in self._judges.items():
             self._assess(key, judge)
+        if self._checks_fidelity and not self._failing():
+            self._check_fidelity()
         for name in sorted(unreached):
             self._notes.append(
                 f"no call ran {self._source.properties.branches[name]}{self._advice}"
@@ -127,7 +135,10 @@ class Verdict:
             for number, run in runs.items():
                 want, got = (_tensors(side) or {} for side in (run.expected, run.actual))
                 place = number, series.index(run.series), run.is_extreme
-                samples.append(Sample(*place, want[output], got.get(output)))
+                is_held_out = not run.is_extreme and run.call.key in self._file.held_out
+                samples.append(
+                    Sample(*place, want[output], got.get(output), is_held_out=is_held_out)
+                )
             is_angle = (signature, output) in self._source.properties.dataflow.angles
             yield Judge(output, samples, replace(self._limits, is_angle=is_angle))
 
@@ -231,8 +242,32 @@ class Verdict:
             self._is_partial = True
             lost = f"{judge.low_snr_channels} weak channels have a ratio below 3 dB"
             self._notes.append(f"{label}: {judge.summary}, but {lost}")
+        elif judge.lost_calls:
+            self._is_partial = True
+            first, *others = (self._runs[number].call.sample for number in judge.lost_calls)
+            lost = "a call gets" if first is None else f"sample {first} gets"
+            more = f", as do {len(others)} more" if others else ""
+            self._notes.append(f"{label}: {judge.summary}, but {lost} {LOST_ANSWER}{more}")
         elif judge.summary:
             self._notes.append(f"{label}: {judge.summary}")
+
+    def _check_fidelity(self) -> None:
+        """Fail each float output whose error the file's own scales do not explain."""
+        calls = [run.call for run in self._runs if not run.is_extreme]
+        rounds = self._source.properties.rounds_activations
+        fidelity = Fidelity(self._file, calls, source_rounds=rounds)
+        for key, judge in self._original_judges.items():
+            samples = [each for each in judge.samples if each.actual is not None]
+            if not is_inexact(samples[0].expected) or any(each.is_random for each in samples):
+                continue
+            try:
+                if fault := fidelity.fault(judge.output, samples):
+                    judge.reject(f"is not the model's: {fault}")
+                    self._judges[key], self._is_another_model = judge, True
+            except CannotSimulateError as error:
+                self._is_partial = True
+                why = f"its error could not be held against the file's scales ({error})"
+                self._notes.append(f"{key[0]}: {judge.output}: {why}")
 
     def _excuse_near_ties(self, key: tuple[str, str], judge: Judge) -> None:
         """Accept a quantized file's discrete output if the floats that it is computed from pass."""
@@ -284,24 +319,29 @@ class Verdict:
 
     def _where(self, number: int) -> str:
         signature = self._calls[number].signature
-        count = self._earlier_calls
-        count += sum(call.signature == signature for call in self._calls[: number + 1])
+        count = sum(call.signature == signature for call in self._calls[: number + 1])
+        count = count if (sample := self._calls[number].sample) is None else sample + 1
         inputs = ", ".join(f"{name} {list(shape)}" for name, shape in self._shapes(number).items())
         return f"signature {signature}, call {count} ({inputs or 'no inputs'})"
 
     def _mismatch(self, verification: Verification) -> MismatchError:
         wrong = [(number, each) for number, each in self._comparisons() if each.problem]
         number, worst = max(wrong, key=lambda pair: pair[1].excess)
+        if self._file.mode and worst.limit:  # A quantized file's calls may share one comparison.
+            judge = next(each for each in self._judges.values() if worst in each.comparisons)
+            failing = judge.failing_calls()
+            number = next((n for n in judge.worst_calls() if n in failing), number)
         problems = [f"output {each.output} {each.problem}" for n, each in wrong if n == number]
         message = f"verification failed: {', '.join(problems)}"
         error = MismatchError(message, self._where(number), self._tolerance_hint())
         error.verification, error.output = verification, worst.output
+        error.is_noise = bool(self._file.mode) and not self._is_another_model
         error.calls = self._calls[: number + 1]
         return error
 
     def _tolerance_hint(self) -> str:
         needed = [judge.passing_tolerance() for judge in self._judges.values()]
-        if None in needed:
+        if None in needed or self._is_another_model:
             return ""
         least = max(each or 0 for each in needed)
         if not (self._file.mode or self._limits.tolerance or least <= _MAX_SUGGESTED_TOLERANCE):

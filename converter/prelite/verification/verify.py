@@ -1,20 +1,23 @@
 """This module runs a TFLite file and its source on the same calls, and fails unless they agree."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
-from itertools import zip_longest
-from typing import Literal, TypeVar
+from typing import TypeVar
 
-from prelite.common.calls import Call, Refusal
+from prelite.common.calls import Call, Refusal, numbered
 from prelite.verification import batches, inputs
 from prelite.verification.batches import Batch
 from prelite.verification.candidate import Candidate
 from prelite.verification.file_source import FileSource, Reference
+from prelite.verification.held_out import are_enough
+from prelite.verification.judge import Limits
+from prelite.verification.long_runs import check_long_runs
 from prelite.verification.plan import Planner, Series
+from prelite.verification.quantized import ENOUGH_SAMPLES
 from prelite.verification.reference import Source
-from prelite.verification.result import CannotVerifyError, Verification
+from prelite.verification.result import CannotVerifyError, MismatchError, Verification
 from prelite.verification.running import (
     Answers,
     require_running,
@@ -23,7 +26,7 @@ from prelite.verification.running import (
     with_results_of,
 )
 from prelite.verification.specs import InputSpec
-from prelite.verification.verdict import Run, Verdict
+from prelite.verification.verdict import LOST_ANSWER, Run, Verdict
 
 _CALLS_WHEN_QUANTIZED, _CALLS_WHEN_SLOW = 20, 3
 _Result = TypeVar("_Result")
@@ -52,19 +55,17 @@ class Verifier:
     """If they are given, these calls of each signature replace the generated ones."""
     aliases: Mapping[str, str] = field(default_factory=dict)
     """Maps each signature that shares the subgraph of another signature to that signature."""
+    calibration: Mapping[str, Sequence[Call]] = field(default_factory=dict)
+    """Further calls that a quantized file has to answer well. They give no figures."""
 
-    def usual_calls(self, mode: str | None) -> list[Call]:
-        """Return the calls that a file would be judged on, except the extreme ones.
-
-        The calls of the signatures are interleaved.
-        """
-        plan = self._first_plan(self.source, mode)
-        if not self.samples:
-            plan = self._search(
-                self.source, mode, plan, run_both(self.source, Batch(plan), None)[0], []
-            )
-        turns = zip_longest(*(series.calls for series in plan))
-        return [call for turn in turns for call in turn if call]
+    def usual_calls(self, mode: str | None) -> dict[str, list[Call]]:
+        """Return the generated calls that a file would be judged on, except the extreme ones."""
+        plan = self._generated_plan(self.source, mode)
+        runs, _ = run_both(self.source, Batch(plan), None)
+        calls: dict[str, list[Call]] = {}
+        for series in self._search(self.source, mode, plan, runs, []):
+            calls.setdefault(series.signature, []).extend(series.calls)
+        return {name: numbered(name, own) for name, own in calls.items()}
 
     def start_source_early(self, mode: str | None) -> EarlyRun:
         """Start running the source in another process, while the file is still being converted."""
@@ -82,60 +83,101 @@ class Verifier:
         early = early if early and early.mode == file.mode else None
         source = early.source if early else self.source
         first = early.first.result() if early else self._first_batch(source, file.mode)
-        results = [self._verify_batch(file, source, first, early.expected if early else None)]
-        for batch in batches.after(first, self.samples or {}):
-            results.append(self._verify_batch(file, source, batch, None))
-        return batches.combined(results, is_quantized=bool(file.mode))
+        expected = early.expected if early else None
+        results = [self._verify_batch(file, source, first, expected, is_first=True)]
+        samples = self._distinct(self.samples or {})
+        later = batches.split(samples, first.size, skip=1) if first.size else ()
+        for batch in later:
+            results.append(self._verify_batch(file, source, batch))
+        if not file.mode or results[0].status == "skipped":
+            return batches.combined(results, is_quantized=False)
+        verification = batches.combined(results, is_quantized=True)
+        doubts = [*self._check_calibration(file, source), *_doubt_few_samples(file, samples)]
+        notes = check_long_runs(file, samples, self._limits(file, source))
+        status = "partial" if doubts else verification.status
+        return replace(verification, status=status, notes=[*verification.notes, *notes, *doubts])
+
+    def _check_calibration(self, file: Candidate, source: Reference) -> Iterator[str]:
+        """Raise if the file fails on a calibration sample, and yield the notes on lost ones."""
+        if not (samples := self._distinct(self.calibration)):
+            return
+        size = batches.first(source, samples, is_quantized=True).size
+        for batch in batches.split(samples, size):
+            try:
+                found = replace(self, samples=samples)._verify_batch(file, source, batch)
+            except MismatchError as error:
+                error.where = f"the calibration data, {error.where}"
+                raise
+            yield from (f"in the calibration data, {n}" for n in found.notes if LOST_ANSWER in n)
 
     def _verify_batch(
-        self, file: Candidate, source: Reference, batch: Batch, expected: Future[Answers] | None
+        self,
+        file: Candidate,
+        source: Reference,
+        batch: Batch,
+        expected: Future[Answers] | None = None,
+        *,
+        is_first: bool = False,
     ) -> Verification:
         notes: list[str] = []
-        reference: Literal["original", "prepared"] = "original"
-        plan = batch.plan
         runs, seconds = run_both(source, batch, file, expected)
-        refusal = _missing_kernel(runs)
-        if refusal and isinstance(source, FileSource):
+        if _missing_kernel(runs) and isinstance(source, FileSource):
             note = "not verified, as LiteRT here lacks the source's Flex or custom ops"
             return Verification("skipped", notes=[note])
-        if refusal and refusal.needs_onednn and isinstance(source, Source):
-            source = replace(source, worker="onednn")
-            runs, seconds = run_both(source, Batch(plan), None)
-            if not _missing_kernel(runs):
-                notes.append("TensorFlow ran the original on oneDNN, for channels first or groups")
-        if self.fallback and (refusal := _missing_kernel(runs)):
-            source, reference = self.fallback, "prepared"
-            notes.append(
-                "compared with the prepared model, as TensorFlow cannot run the original here: "
-                + refusal.reason
-            )
-            runs, seconds = run_both(source, Batch(plan), None)
-        if refusal := _missing_kernel(runs):
-            raise CannotVerifyError(
-                f"cannot verify: TensorFlow cannot run the model here: {refusal.reason}"
-            )
+        if _missing_kernel(runs) and isinstance(source, Source):
+            source, runs, seconds = self._run_elsewhere(source, batch.plan, runs, notes)
         file = replace(file, seconds=seconds)
         if not self.samples:
-            better = self._search(source, file.mode, plan, runs, notes)
-            for series in (s for s in plan if all(s.signature != b.signature for b in better)):
-                require_running(file, [run for run in runs if run.series is series])
-            if better != plan:
+            better = self._search(source, file.mode, batch.plan, runs, notes)
+            for series in batch.plan:
+                if all(series.signature != each.signature for each in better):
+                    require_running(file, [run for run in runs if run.series is series])
+            if better != batch.plan:
                 runs, seconds = run_both(source, Batch(better), file)
                 file = replace(file, seconds=seconds)
         verdict = Verdict(
             file,
             source,
             with_results_of(file, runs),
-            self.tolerance,
+            self._limits(file, source),
             is_generated=not self.samples,
-            earlier_calls=batch.start,
+            checks_fidelity=bool(is_first and file.mode and not self.tolerance),
         )
-        signatures = [series.signature for series in plan]
-        return verdict.decide(signatures, reference, notes)
+        signatures = [series.signature for series in batch.plan]
+        return verdict.decide(
+            signatures, "prepared" if source is self.fallback else "original", notes
+        )
 
-    @property
-    def _distinct_signatures(self) -> list[str]:
-        return [name for name in self.signatures if name not in self.aliases]
+    def _run_elsewhere(
+        self, source: Source, plan: list[Series], runs: list[Run], notes: list[str]
+    ) -> tuple[Source, list[Run], float]:
+        """Find a way to run a source that lacks a kernel. Return it, as `run_both` its results."""
+        if (refusal := _missing_kernel(runs)) and refusal.needs_onednn:
+            source = replace(source, worker="onednn")
+            runs, seconds = run_both(source, Batch(plan), None)
+            if not (refusal := _missing_kernel(runs)):
+                notes.append("TensorFlow ran the original on oneDNN, for channels first or groups")
+                return source, runs, seconds
+        if self.fallback and refusal:
+            notes.append(
+                "compared with the prepared model, as TensorFlow cannot run the original here: "
+                + refusal.reason
+            )
+            runs, seconds = run_both(self.fallback, Batch(plan), None)
+            if not (refusal := _missing_kernel(runs)):
+                return self.fallback, runs, seconds
+        assert refusal
+        message = f"cannot verify: TensorFlow cannot run the model here: {refusal.reason}"
+        raise CannotVerifyError(message)
+
+    def _limits(self, file: Candidate, source: Reference) -> Limits:
+        has_few = not all(map(are_enough, self._distinct(self.samples or {}).values()))
+        return Limits(
+            self.tolerance, file.mode, source.properties.precision, has_few_samples=has_few
+        )
+
+    def _distinct(self, samples: Mapping[str, Sequence[Call]]) -> dict[str, Sequence[Call]]:
+        return {name: calls for name, calls in samples.items() if name not in self.aliases}
 
     def _with_aliases(self, series: Series) -> Series:
         own = [alias for alias, name in self.aliases.items() if name == series.signature]
@@ -156,17 +198,14 @@ class Verifier:
         is_float32 = not (mode or source.properties.precision)
         return Planner(source, name, specs, count, with_extremes=is_float32)
 
-    def _first_plan(self, source: Reference, mode: str | None) -> list[Series]:
-        if self.samples:
-            plan = [Series(name, self.samples[name]) for name in self._distinct_signatures]
-        else:
-            plan = [self._planner(source, mode, name).usual() for name in self._distinct_signatures]
-        return list(map(self._with_aliases, plan))
+    def _generated_plan(self, source: Reference, mode: str | None) -> list[Series]:
+        names = (name for name in self.signatures if name not in self.aliases)
+        return [self._with_aliases(self._planner(source, mode, name).usual()) for name in names]
 
     def _first_batch(self, source: Reference, mode: str | None) -> Batch:
         if not self.samples:
-            return Batch(self._first_plan(source, mode))
-        batch = batches.first(source, {n: self.samples[n] for n in self._distinct_signatures})
+            return Batch(self._generated_plan(source, mode))
+        batch = batches.first(source, self._distinct(self.samples), is_quantized=bool(mode))
         plan = (self._planner(source, mode, s.signature).of_samples(s.calls) for s in batch.plan)
         return replace(batch, plan=list(map(self._with_aliases, plan)))
 
@@ -192,6 +231,13 @@ class Verifier:
                 better += [*map(self._with_aliases, found[:1]), *found[1:]]
                 notes += planner.notes
         return better
+
+
+def _doubt_few_samples(file: Candidate, samples: Mapping[str, Sequence[Call]]) -> Iterator[str]:
+    """Rounding to float16 does not depend on the data, so any samples show what it does."""
+    for name, calls in samples.items() if file.mode != "float16" else ():
+        if not are_enough(calls):
+            yield f"{name}: too few samples to judge quantization; give {ENOUGH_SAMPLES} or more"
 
 
 def _in_background(work: Callable[[], _Result]) -> Future[_Result]:
