@@ -1,6 +1,6 @@
 """Edits that the reference makes to a GraphDef before it runs it. They use none of the passes."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,10 @@ import tensorflow as tf
 _LEAST_WEIGHTS = 16
 """Smaller constants are thresholds, sizes and mask values more often than weights."""
 _SUMS = ("Sum", "Mean", "AvgPool", "AvgPool3D")
+_ROUNDINGS = (
+    *(f"FakeQuantWithMinMax{each}" for each in ("Args", "Vars", "VarsPerChannel")),
+    *(f"QuantizeAndDequantizeV{each}" for each in (2, 3, 4)),
+)
 
 
 def keep_needed(graph: Any, roots: Iterable[str]) -> None:
@@ -109,23 +113,52 @@ def perturb_sums(graph: Any, share: float, random: np.random.Generator) -> None:
         moved = sums + sums * share * tf.sqrt(count) * tf.sign(tf.sin(sums * frequency))
         return tf.where((sums != tf.round(sums)) & tf.math.is_finite(moved), moved, sums)
 
+    for node, moved in _calls_beside(graph, _SUMS, prelite_perturbed_sum):
+        node.CopyFrom(type(node)(name=node.name, op="Identity", input=[moved]))
+        node.attr["T"].type = tf.float32.as_datatype_enum
+
+
+def perturb_roundings(graph: Any, share: float, random: np.random.Generator) -> None:
+    """Change what a fake quantization rounds by `share` of its largest result.
+
+    A change of the model's inputs does not get past the first such op.
+    """
+    frequency = random.uniform(1e3, 1e4)
+
+    def prelite_perturbed_operand(x: Any, rounded: Any) -> Any:
+        moved = x + tf.reduce_max(tf.abs(rounded)) * share * tf.sign(tf.sin(x * frequency))
+        return tf.where(tf.math.is_finite(moved), moved, x)
+
+    for node, moved in _calls_beside(graph, _ROUNDINGS, prelite_perturbed_operand):
+        node.input[0] = moved
+
+
+def _calls_beside(
+    graph: Any, ops: Collection[str], function: Callable[[Any, Any], Any]
+) -> list[tuple[Any, str]]:
+    """Add a call of `function` on the first operand and the result of each such op on floats.
+
+    It reads a copy of the node. Returns each node, with the name of its call's result.
+    """
     specs = [tf.TensorSpec(None)] * 2
-    traced = tf.function(prelite_perturbed_sum, autograph=False).get_concrete_function(*specs)
+    traced = tf.function(function, autograph=False).get_concrete_function(*specs)
     name, [result] = traced.function_def.signature.name, traced.function_def.signature.output_arg
-    in_functions = ":output:0", f":{result.name}:0"  # A function names a result by its port.
-    bodies = ((function.node_def, in_functions) for function in graph.library.function)
-    for nodes, ports in ((graph.node, ("", "")), *bodies):
-        for node in list(nodes):
-            if node.op in _SUMS and node.attr["T"].type == tf.float32.as_datatype_enum:
-                nodes.append(node)
-                nodes[-1].name = exact = f"{node.name}/prelite_exact"
-                operands = [node.input[0], exact + ports[0]]
-                call = nodes.add(name=f"{node.name}/prelite_perturbed", op=name, input=operands)
-                node.CopyFrom(
-                    type(node)(name=node.name, op="Identity", input=[call.name + ports[1]])
-                )
-                node.attr["T"].type = tf.float32.as_datatype_enum
+    bodies = ((each.node_def, True) for each in graph.library.function)
+    found = []
+    for nodes, is_function in ((graph.node, False), *bodies):
+        for node in [each for each in nodes if each.op in ops]:
+            if "T" in node.attr and node.attr["T"].type != tf.float32.as_datatype_enum:
+                continue
+            own = "outputs" if node.op.startswith("FakeQuant") else "output"
+            # A function names a result by its port.
+            ports = (f":{own}:0", f":{result.name}:0") if is_function else ("", "")
+            nodes.append(node)
+            nodes[-1].name = exact = f"{node.name}/prelite_exact"
+            operands = [node.input[0], exact + ports[0]]
+            call = nodes.add(name=f"{node.name}/prelite_perturbed", op=name, input=operands)
+            found.append((node, call.name + ports[1]))
     graph.library.function.append(traced.function_def)
+    return found
 
 
 def perturbed(values: Any, share: float, random: np.random.Generator) -> Any:

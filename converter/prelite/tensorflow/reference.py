@@ -85,6 +85,7 @@ class _Model:
         if graph.perturbation:
             graph_edits.perturb_constants(meta_graph.graph_def, graph.perturbation, random)
             graph_edits.perturb_sums(meta_graph.graph_def, graph.perturbation, random)
+            graph_edits.perturb_roundings(meta_graph.graph_def, graph.perturbation, random)
         if graph.is_float64:
             widen(meta_graph.graph_def)
         self._has_loop = graph_edits.has_loop(meta_graph.graph_def)
