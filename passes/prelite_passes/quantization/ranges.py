@@ -1,4 +1,4 @@
-"""What calibration has seen, as attributes of a float file's nodes."""
+"""What training has set and what calibration has seen, as attributes of a float file's nodes."""
 
 from prelite_passes.ir import Module, Value
 from prelite_passes.ir.tfl import tensors
@@ -7,10 +7,14 @@ INPUT_MEANS = "tfl.input_means"
 """On a weighted op: the mean of each channel of its input, by which its bias is corrected."""
 KEEP_FLOAT = "tfl.keep_float"
 """On an op that must not be quantized."""
+_TRAINED_RANGES = "tfl.trained_ranges"
+"""On any node: for each result the two ends of its trained range, or nothing."""
 
 
 def range_of(value: Value) -> tuple[float, float] | None:
-    """The least and the largest number in a constant, or those that calibration has seen."""
+    """The trained range, or else the ends of a constant, or those that calibration has seen."""
+    if trained := trained_range(value):
+        return trained
     if (array := tensors.float_array(value)) is not None:
         return float(array.min(initial=0)), float(array.max(initial=0))
     found: tuple[float, float] | None = tensors.fields_of(value).get("range")
@@ -21,8 +25,20 @@ def set_range(value: Value, low: float, high: float) -> None:
     tensors.set_fields(value, range=(float(low), float(high)))
 
 
+def trained_range(value: Value) -> tuple[float, float] | None:
+    """Training has fixed the levels of a value that has one, so it must not be scaled or moved."""
+    listed = value.node.attrs.get(_TRAINED_RANGES, ())
+    return (listed[value.index] or None) if value.index < len(listed) else None
+
+
+def set_trained_range(value: Value, low: float, high: float) -> None:
+    listed = [trained_range(each) or () for each in value.node.outputs]
+    listed[value.index] = float(low), float(high)
+    value.node.attrs[_TRAINED_RANGES] = tuple(listed)
+
+
 def drop_ranges(module: Module) -> None:
-    """A file would store them beside each tensor's scale, and no runtime reads them."""
+    """Drop the calibrated ones. A file would store them, and no runtime reads them."""
     for function in module.functions:
         for node in (*(value.node for value in function.arguments), *function.body.nodes):
             for value in node.outputs if tensors.FIELDS in node.attrs else ():
