@@ -3,9 +3,9 @@
 from dataclasses import replace
 from functools import cached_property
 
-from prelite.driver.attempt import Attempt
 from prelite.driver.context import new_context
 from prelite.driver.prepared import Prepared
+from prelite.driver.trained_ranges import TrainedAttempt
 from prelite.runtimes import litert
 from prelite.verification.file_source import FileSource
 from prelite.verification.source_properties import properties_of_file
@@ -16,13 +16,14 @@ from prelite_passes.ir.clone import clone_module
 from prelite_passes.ir.tfl import opcodes, tensors
 from prelite_passes.ir.tfl.signatures import EntryPoint, entry_points, signatures_of
 from prelite_passes.ir.types import shape_text
+from prelite_passes.quantization.trained import fold_rounded_weights, only_rounds
 from prelite_passes.quantization.weights import restore_float_weights
 from prelite_passes.targets.interpreter import INTERPRETER
 from prelite_passes.tflite.ports import keep_signatures
 from prelite_passes.tflite.summary import quantization_mode
 
 
-class FileAttempt(Attempt):
+class FileAttempt(TrainedAttempt):
     """The file is not repaired: its ports, its metadata and its behaviour stay."""
 
     @cached_property
@@ -71,7 +72,13 @@ class FileAttempt(Attempt):
         return quantization_mode(self.workspace.tflite[1])
 
     @cached_property
+    def has_trained_ranges(self) -> bool:
+        return only_rounds(self.workspace.tflite[1])
+
+    @cached_property
     def keeps_own_quantization(self) -> bool:
+        if self.has_trained_ranges and self.options.is_calibrated:
+            return False
         wanted, operators = self.options.quantize, opcodes.all_operators(self.workspace.tflite[1])
         weights = (each for node in operators for each in node.inputs if tensors.is_constant(each))
         if not wanted or not any(value.type.quantization for value in weights):
@@ -99,6 +106,9 @@ class FileAttempt(Attempt):
             keep_signatures(module, self.options.signatures)
         if self.options.quantize and not self.keeps_own_quantization:
             restore_float_weights(module)
+            if self.has_trained_ranges:
+                fold_rounded_weights(module, new_context(self.remarks))
+                self._adopt_trained_ranges(module)
         return module
 
     def _arrange_ports(self, module: Module) -> None:

@@ -5,10 +5,10 @@ from functools import cached_property
 
 from prelite.common.errors import MissingOpsError
 from prelite.driver import missing_ops
-from prelite.driver.attempt import Attempt
 from prelite.driver.context import new_context
 from prelite.driver.front_end import with_front_end
 from prelite.driver.preparation import PreparedSavedModel, prepare_for_converter
+from prelite.driver.trained_ranges import TrainedAttempt
 from prelite.formats.tflite.reader import read_tflite
 from prelite.quantization.layers import name_last_layers
 from prelite.workers.tensorflow import converter
@@ -17,15 +17,16 @@ from prelite_passes.constants.exact_storage import store_exactly
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Module
 from prelite_passes.ir.tfl.signatures import signatures_of
+from prelite_passes.quantization.trained import round_in_int8
 from prelite_passes.tflite.ports import add_aliases, order_ports
 from prelite_passes.tflite.repairs import repair
 from prelite_passes.tflite.state_variables import hold_states
-from prelite_passes.tflite.summary import quantization_mode
 
 _BYTES_WORTH_COLLECTING = 16 << 20
+_ROUNDING_OPS = "FakeQuant", "QuantizeAndDequantize"
 
 
-class TensorFlowAttempt(Attempt):
+class TensorFlowAttempt(TrainedAttempt):
     _advice_on_refusal = "fix the inputs' shapes with --input-shape, if the file only runs at some"
 
     @cached_property
@@ -38,16 +39,15 @@ class TensorFlowAttempt(Attempt):
 
     @property
     def has_trained_ranges(self) -> bool:
-        return any(op.startswith("FakeQuant") for op in self.prepared.op_locations)
+        return any(op.startswith(_ROUNDING_OPS) for op in self.prepared.op_locations)
 
     @property
     def keeps_own_quantization(self) -> bool:
-        return self.has_trained_ranges and self.options.quantize == "int8"
+        return False
 
     @property
     def verification_mode(self) -> str | None:
-        own = quantization_mode(self.module) if self.has_trained_ranges else None
-        return self.options.quantize or own
+        return self.options.quantize
 
     def converted(self) -> Module:
         prepared = self.prepared
@@ -61,6 +61,9 @@ class TensorFlowAttempt(Attempt):
             )
         if self.options.quantize:
             name_last_layers(module, prepared.output_nodes)
+        if self.has_trained_ranges:
+            round_in_int8(module)
+            self._adopt_trained_ranges(module)
         # Other modes store the weights themselves, and Micro would hold the floats in its arena.
         if self.options.quantize in (None, "float16") and not self.options.table.has_arena:
             store_exactly(module, prepared.narrow_types)
@@ -77,7 +80,6 @@ class TensorFlowAttempt(Attempt):
                 allow_custom_ops=options.allow_custom_ops,
                 allow_flex=options.allow_flex,
                 clamps_infinities=options.quantize not in (None, "float16"),
-                applies_trained_ranges=self.keeps_own_quantization,
             )
         except MissingOpsError as error:
             failure = missing_ops.explain(error.ops, prepared, self.remarks.declined)

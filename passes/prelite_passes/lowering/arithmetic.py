@@ -1,4 +1,4 @@
-"""Clipping, norms, cumulative ops and simulated quantization."""
+"""Clipping, norms and cumulative ops."""
 
 from functools import reduce
 
@@ -81,47 +81,3 @@ def cumulative(b: Builder, x: Expr, axis: Expr, *, exclusive: bool, reverse: boo
     return b.loop(
         lambda step, _: step < length, lambda step, items: [2 * step, combined(items, step)], [1, x]
     )[1]
-
-
-@lowers(
-    "QuantizeAndDequantizeV2",
-    "QuantizeAndDequantizeV4",
-    because="the converter quantizes to other levels than TensorFlow does",
-    needs="no `axis`",
-    examples=[
-        example(usual(3, 8), -2.0, 3.0, range_given=True, absolute=1e-6),
-        example(
-            usual(3, 8, low=0, least=1),
-            0.0,
-            0.0,
-            signed_input=False,
-            num_bits=4,
-            round_mode="HALF_UP",
-        ),
-    ],
-)
-def quantize_and_dequantize(
-    b: Builder,
-    x: Expr,
-    low: Expr,
-    high: Expr,
-    *,
-    signed_input: bool,
-    num_bits: int,
-    range_given: bool,
-    round_mode: str,
-    narrow_range: bool,
-    axis: int,
-) -> Expr | None:
-    """Computes round(clip(x * scale)) / scale, with the largest scale at which the range fits."""
-    if b.target.integers:
-        return None
-    require(axis == -1, "it has a range for each channel")
-    if not range_given:
-        low, high = b.min(x, range(x.rank)), b.max(x, range(x.rank))
-    lowest_level = float(-(2 ** (num_bits - 1)) + narrow_range if signed_input else 0)
-    highest_level = float(2 ** (num_bits - signed_input) - 1)
-    ends = ((lowest_level, low), (highest_level, high))
-    scale = b.minimum(*(b.where(level * end > 0.0, level / end, 3e38) for level, end in ends))
-    levels = b.clip(x * scale, lowest_level, highest_level)
-    return (b.floor(levels + 0.5) if round_mode == "HALF_UP" else b.round(levels)) / scale

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 
-from prelite_passes.ir import DType, Module, Value
+from prelite_passes.ir import DType, Module, Node, Value
 from prelite_passes.ir.tfl import opcodes, tensors
 
 
@@ -37,11 +37,22 @@ def variable_names(module: Module) -> list[tuple[str, str]]:
     return list(dict.fromkeys((a.get("container", ""), a.get("shared_name", "")) for a in handles))
 
 
+def is_rounding(node: Node) -> bool:
+    """Whether this is a DEQUANTIZE of the floats that a QUANTIZE has just rounded."""
+    if node.op != opcodes.DEQUANTIZE:
+        return False
+    writer = node.inputs[0].node
+    return writer.op == opcodes.QUANTIZE and tensors.is_float(writer.inputs[0])
+
+
 def quantization_mode(module: Module) -> str | None:
-    """How the file is quantized, going by the types of the tensors that its ops read."""
+    """How the file is quantized, going by the types of the tensors that its ops read.
+
+    Ops that only round floats leave it a float file.
+    """
     activations, weights = set[str](), set[str]()
     for node in opcodes.all_operators(module):
-        for value in node.inputs:
+        for value in () if is_rounding(node) else node.inputs:
             dtype, is_stored = str(value.type.dtype), tensors.is_constant(value)
             is_picked_row = value.node.op == "tfl.gather" and tensors.is_constant(
                 value.node.inputs[0]

@@ -46,7 +46,7 @@ def _is_stored(graph: GraphView, value: Value) -> bool:
     source = graph.producer(value, past_moves)
     if source.op == "ReadVariableOp":
         return graph.is_constant(value) and source.inputs[0].node.op != ARGUMENT
-    return source.op == "Const" or source.op.startswith("FakeQuant")
+    return source.op == "Const"
 
 
 def _has_transposed_left_factor(graph: GraphView, product: Node) -> bool:
