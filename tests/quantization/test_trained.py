@@ -109,7 +109,7 @@ def test_integers_have_the_trained_levels_with_no_data(whole, float_file, tmp_pa
 
 def test_data_gives_the_ranges_that_training_does_not(partial):
     options = {"quantize": "int8", "keep_float": "none", "calibration": ROWS[:, 0] / 2}
-    content = prelite.convert(partial, **options).content
+    content = prelite.convert(partial, inputs=ROWS[::-1, 0] / 2, **options).content
     first, head = read_ops(content, "FULLY_CONNECTED")
     assert first.inputs[0].encoding == pytest.approx((3 / 127, 0))
     assert first.outputs[0].encoding == pytest.approx((4.5 / 255, -15))
