@@ -1,5 +1,6 @@
 """Models from quantization-aware training, held against TensorFlow."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -124,6 +125,27 @@ def test_without_data_an_untrained_layer_is_named(partial):
     types = [op.outputs[0].dtype for op in read_ops(done.content, "FULLY_CONNECTED")]
     assert types == ["int8", "float32"]
     assert any("head" in each.message for each in done.report.remarks if each.severity == "warning")
+
+
+def test_a_stream_holds_the_earlier_steps_in_their_trained_levels(tmp_path_factory):
+    def causal(x):
+        kernel = rounded(weights(3, 4, 8), -2.0, 2.0, narrow_range=True)
+        return rounded(tf.nn.conv1d(rounded(x, -4.0, 4.0), kernel, 1, "VALID"), -5.0, 5.5)
+
+    model = saved(tmp_path_factory, causal, (1, None, 4))
+    options = {"quantize": "int8", "keep_float": "none", "streaming": True, "verify": False}
+    [joined] = read_ops(prelite.convert(model, **options).content, "CONCATENATION")
+    for tensor in *joined.inputs, *joined.outputs:
+        assert tensor.encoding == pytest.approx((8 / 255, -1))
+
+
+def test_a_rounded_input_reaches_a_recurrent_layer_as_floats(tmp_path_factory):
+    layer = keras.layers.SimpleRNN(3, return_sequences=True)
+    layer.build((1, 6, 4))
+    function, specs = lambda x: layer(rounded(x, -3.0, 3.1)), {"x": tf.TensorSpec((1, 6, 4))}
+    model = modules.save(tmp_path_factory.mktemp("model"), layer, serving_default=(function, specs))
+    content = prelite.convert(model, recurrent="loop", verify=False).content
+    oracle.assert_matches(content, oracle.source(model), [{"x": normal(1, 6, 4)}])
 
 
 def test_float_limits_excuse_a_tie_but_not_other_weights(tmp_path_factory):

@@ -5,13 +5,14 @@ in floats still gets what the source gave it. The tensors around it get its rang
 integers write and read just its levels.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
 from prelite_passes.analysis.inference import analyze
 from prelite_passes.ir import Array, Function, Module, Node, Quantization, Type, Uses, Value
 from prelite_passes.ir.tfl import opcodes, tensors
+from prelite_passes.ir.tfl.signatures import entry_points
 from prelite_passes.ir.types import FLOAT32
 from prelite_passes.ops.tfl import ACTIVATIONS, COPYING, named
 from prelite_passes.pipeline import Context
@@ -37,6 +38,7 @@ _COMMUTE_WITH_ROUNDING = COPYING | set(ACTIVATIONS.values())
 _STAY_IN_RANGE = _COMMUTE_WITH_ROUNDING | named(
     "average_pool_2d mean resize_bilinear resize_nearest_neighbor"
 )
+_SLICES = named("slice strided_slice")
 _WITHOUT_ARITHMETIC = named("assign_variable dequantize if quantize read_variable shape while")
 
 
@@ -101,11 +103,17 @@ def _drop_unread_conversions(function: Function) -> None:
 
 def adopt_trained_ranges(module: Module, dtype: str) -> None:
     """Set the ranges that training gives, for activations of this type, and those that follow."""
+    states = {
+        value: entry.outputs[name]
+        for entry in entry_points(module).values()
+        for name, value in entry.inputs.items()
+        if name in entry.outputs
+    }
     for function in quantizable_functions(module):
         _adopt_roundings(function, dtype)
         _mark_constants(function, dtype)
         _propagate_backward(function)
-        _propagate_forward(function, dtype)
+        _propagate_forward(function, dtype, states)
 
 
 def _adopt_roundings(function: Function, dtype: str) -> None:
@@ -205,12 +213,17 @@ def _propagate_backward(function: Function) -> None:
             wanted[node] = trained_range(node.output)
 
 
-def _propagate_forward(function: Function, dtype: str) -> None:
-    """Levels that an op hands on stay trained. Calibration replaces the other ranges set here."""
+def _propagate_forward(function: Function, dtype: str, states: Mapping[Value, Value]) -> None:
+    """Levels that an op hands on stay trained. Calibration replaces the other ranges set here.
+
+    `states` has for each input that is a stream's state the output that is fed back to it.
+    """
     for node in opcodes.operators(function):
         kernel = KERNELS.get(node.op)
         fixed = kernel.fixed_result.get(dtype) if kernel else None
         operands = list(filter(tensors.is_float, node.inputs))
+        if node.op == "tfl.concatenation" and operands and operands[0] in states:
+            _mark_history(node, states[operands[0]])
         if node.op in ("tfl.maximum", "tfl.minimum"):
             operands = [each for each in operands if not _is_bound_within(each, operands)]
         ranges, trained = list(map(range_of, operands)), set(map(trained_range, operands))
@@ -227,6 +240,15 @@ def _propagate_forward(function: Function, dtype: str) -> None:
             elif node.op in _STAY_IN_RANGE and ranges and all(ranges):
                 every = [end for each in ranges for end in each or ()]
                 set_range(value, min(every), max(every))
+
+
+def _mark_history(concatenation: Node, fed_back: Value) -> None:
+    """A state that holds only the earlier steps of a trained tensor has that tensor's levels."""
+    while fed_back.node.op in _SLICES:
+        fed_back = fed_back.node.inputs[0]
+    state, *steps = concatenation.inputs
+    if fed_back.node is concatenation and len(steps) == 1 and (ends := trained_range(steps[0])):
+        set_trained_range(state, *ends)
 
 
 def _is_bound_within(value: Value, operands: list[Value]) -> bool:
