@@ -6,7 +6,8 @@ import tensorflow as tf
 
 import prelite
 from fixtures import modules, oracle
-from prelite_passes.constants.exact_storage import as_bfloat16, as_float16, as_int8
+from prelite_passes.constants.exact_storage import as_bfloat16, as_float16
+from prelite_passes.constants.grids import as_int8
 
 ROW = oracle.normal(256)
 SCALES = np.abs(oracle.normal(64)) * 0.01 + 0.001

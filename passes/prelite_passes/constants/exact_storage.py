@@ -1,29 +1,28 @@
-"""Storing constants in 8 or 16 bits again, after the converter has folded them into float32.
+"""Storing constants in 4, 8 or 16 bits again, after the converter has folded them into float32.
 
 By then it has transposed the weights, and merged scales and batch normalization into them, so they
-are recognized by their values. They come back behind a DEQUANTIZE, which XNNPACK runs only once.
+are recognized by their values. They come back behind a DEQUANTIZE, which runs only once.
 """
 
 from collections.abc import Collection, Sequence
-from itertools import takewhile
 
 import numpy as np
 
+from prelite_passes.constants.grids import as_int8, as_integers
 from prelite_passes.constants.tables import LEAST_ELEMENTS
-from prelite_passes.ir import Array, Module, Node, Quantization, Tensor, Type, Value
+from prelite_passes.ir import Array, Module, Node, Tensor, Type, Value
 from prelite_passes.ir.tfl import opcodes, tensors
+from prelite_passes.ir.types import FLOAT32
 from prelite_passes.ops.tfl import named
+from prelite_passes.quantization.blocks import INT4
 from prelite_passes.quantization.conversions import BFLOAT16, store_narrower
 from prelite_passes.quantization.kernels import WEIGHTED
 from prelite_passes.quantization.quantizable import quantizable_functions
 
 FLOATS_OF_16_BITS = frozenset({"float16", "bfloat16"})
 _MULTIPLIES_BY_WEIGHTS = {*WEIGHTED, *named("batch_matmul conv_3d conv_3d_transpose")}
-_ROUNDING = 4 * float(np.finfo(np.float32).eps)
-"""The relative error of a weight that has been multiplied by a few scales in float32."""
-_LEVELS = 256
-_MAX_GAP = 8
-"""In a short row, the nearest two values may be several steps apart. This many are tried."""
+_GROUP_SIZES = 512, 256, 128, 64, 32
+"""How many weights of 4 bits may share a scale, where a whole row does not."""
 
 
 def store_exactly(module: Module, narrow_types: Collection[str]) -> None:
@@ -34,6 +33,8 @@ def store_exactly(module: Module, narrow_types: Collection[str]) -> None:
     def narrowed(array: Array, readers: Sequence[Node]) -> Value | None:
         if array.size < LEAST_ELEMENTS:
             return None
+        if "int4" in narrow_types and (restored := _from_4_bits(array)):
+            return restored
         if has_bytes and (found := as_int8(array)):
             return tensors.new_constant("int8", *found)
         if has_halves and (halves := as_float16(array)) is not None:
@@ -51,6 +52,34 @@ def store_exactly(module: Module, narrow_types: Collection[str]) -> None:
         store_narrower(function, narrowed)
 
 
+def _from_4_bits(matrix: Array) -> Value | None:
+    """New ops that give the matrix from 4 bits, if its rows or groups in them fit those."""
+    if matrix.ndim != 2:
+        return None
+    count, depth = matrix.shape
+    for size in depth, *(each for each in _GROUP_SIZES if each < depth):
+        whole = depth - depth % size
+        groups = matrix[:, :whole].reshape(-1, size)
+        if not (found := as_integers(groups, 0, bits=4)):
+            continue
+        # The scales of blocks are float16 and have no zero points, so each group is a channel.
+        stored = tensors.new_constant("int4", *found, INT4)
+        result = _float_op(opcodes.DEQUANTIZE, [stored], groups.shape)
+        if size < whole:
+            sizes = tensors.new_constant("sizes", np.array([count, whole], np.int32))
+            result = _float_op("tfl.reshape", [result, sizes], (count, whole))
+        if whole == depth:
+            return result
+        rest = matrix[:, whole:]
+        last = _from_4_bits(rest) or tensors.new_constant("float32", rest)
+        return _float_op("tfl.concatenation", [result, last], matrix.shape, axis=1)
+    return None
+
+
+def _float_op(op: str, inputs: list[Value], shape: tuple[int, ...], **options: int) -> Value:
+    return tensors.new_operator(op, "float32", inputs, Type(FLOAT32, shape), **options)
+
+
 def as_bfloat16(array: Array) -> Array | None:
     """The upper 16 bits of each float32, if the lower ones are all zero."""
     bits = np.ascontiguousarray(array).view(np.uint32)
@@ -61,40 +90,3 @@ def as_float16(array: Array) -> Array | None:
     with np.errstate(over="ignore"):
         halves = array.astype(np.float16)
     return halves if np.array_equal(halves, array) else None
-
-
-def as_int8(array: Array) -> tuple[Array, Quantization] | None:
-    """Integers and scales that give each element to within float32's rounding, if there are any."""
-    if not np.isfinite(array).all():
-        return None
-    for axis in None, *dict.fromkeys((0, array.ndim - 1)):
-        rows = [array] if axis is None else np.moveaxis(array, axis, 0)
-        if array.size < len(rows) * 8:  # Each row's scale and zero point take 12 bytes.
-            continue
-        grids = list(takewhile(bool, map(_grid, rows)))
-        if len(grids) < len(rows):
-            continue
-        scales, zero_points = zip(*filter(None, grids), strict=True)
-        if len(rows) == 1:
-            quantization = Quantization.per_tensor(scales[0], zero_points[0])
-        else:
-            quantization = Quantization(np.array(scales, np.float32), np.array(zero_points), axis)
-        stored = quantization.quantize(array, np.int8)
-        if np.allclose(quantization.dequantize(stored), array, rtol=_ROUNDING, atol=0):
-            return stored, quantization
-    return None
-
-
-def _grid(row: Array) -> tuple[float, int] | None:
-    """The scale and the zero point of an int8 encoding that has all of these values."""
-    levels = np.union1d(row, 0).astype(float)
-    if len(levels) == 1:
-        return 1.0, 0
-    for gap in range(1, _MAX_GAP + 1) if len(levels) <= _LEVELS else ():
-        steps = np.round(levels * gap / np.diff(levels).min())
-        if steps[-1] - steps[0] >= _LEVELS:
-            return None
-        scale = float(steps @ levels / (steps @ steps))
-        if np.allclose(steps * scale, levels, rtol=_ROUNDING, atol=0):
-            return scale, int(np.clip(0, -128 - steps[0], 127 - steps[-1]))
-    return None

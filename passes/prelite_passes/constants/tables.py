@@ -27,14 +27,19 @@ _GATHERS = ("GatherV2", "Gather", "ResourceGather")
 
 
 def narrow_types_of(module: Module) -> frozenset[str]:
-    """The types of 8 or 16 bits in which the model stores a large constant or variable."""
-    nodes = (node for each in inference_functions(module) for node in live_nodes(module, each))
+    """The types of up to 16 bits in which the model stores a large constant or variable.
+
+    TensorFlow has no arithmetic on int4, so a model keeps pairs in bytes and shifts them out.
+    """
+    nodes = [node for each in inference_functions(module) for node in live_nodes(module, each)]
     held = [node.attrs["value"] for node in nodes if node.op in CONSTANTS]
-    return frozenset(
+    found = {
         str(each.dtype)
         for each in (*held, *module.variables.values())
         if getattr(each, "dtype", None) in NARROW_TYPES and _is_large(each.shape)
-    )
+    }
+    shifted = {str(node.output.type.dtype) for node in nodes if node.op == "RightShift"}
+    return frozenset(found | {"int4"} if found & shifted & {"int8", "uint8"} else found)
 
 
 def _is_large(shape: tuple[int | None, ...] | None) -> bool:

@@ -25,6 +25,12 @@ class NewBody:
         self.nodes.append(value.node)
         return value
 
+    def add_with_operands(self, value: Value) -> Value:
+        """For a small expression of new nodes alone, in which no value is read twice."""
+        for operand in value.node.inputs:
+            self.add_with_operands(operand)
+        return self.add(value)
+
     def symmetric_constant(self, stored: Array, scales: Any, axis: int = 0) -> Value:
         quantization = Quantization.symmetric(scales, axis)
         return self.add(tensors.new_constant(stored.dtype.name, stored, quantization))
@@ -51,7 +57,10 @@ class NewBody:
 def store_narrower(
     function: Function, narrowed: Callable[[Array, Sequence[Node]], Value | None]
 ) -> None:
-    """Store each float constant as the one that `narrowed` makes of its elements and readers."""
+    """Store each float constant as the one that `narrowed` makes of its elements and readers.
+
+    That is a constant of a narrower type, or else new ops that compute the floats from such ones.
+    """
     body, uses, restored = NewBody(function), Uses(function), dict[Value, Value]()
     for node in function.body.nodes:
         node.inputs = [restored.get(value, value) for value in node.inputs]
@@ -60,7 +69,8 @@ def store_narrower(
         if array is None or not _may_be_computed(node.output, uses):
             continue
         if new := narrowed(array, uses.readers(node.output)):
-            restored[node.output] = body.converted(body.add(new), None)
+            body.add_with_operands(new)
+            restored[node.output] = new if tensors.is_float(new) else body.converted(new, None)
             restored[node.output].node.name = node.name
     body.finish(function.body.results)
 
