@@ -83,6 +83,63 @@ def test_the_op_keeps_its_values_with_int8_weights(kind):
         assert (rms(actual - expected, axes) < 0.03 * rms(expected, axes)).all(), f"{xnnpack=}"
 
 
+VOLUME = (1, 3, 4, 5, 8)
+
+
+def volume_conv(graph, kind, *operands):
+    strides = {"strideD": 1, "strideH": 1, "strideW": 1}
+    return graph.op(kind, *operands, options=schema.Conv3DOptionsT(schema.Padding.SAME, **strides))
+
+
+def binary(kind):
+    options = getattr(schema, f"{kind.title()}OptionsT")
+    return lambda graph, *operands: graph.op(kind, *operands, options=options())
+
+
+FLOAT_OPERANDS = {
+    "CONV_3D": (VOLUME, lambda g, x: volume_conv(g, "CONV_3D", x, uneven(g, 32, 8, 1, 2, 3).T)),
+    "CONV_3D_TRANSPOSE": (
+        VOLUME,
+        lambda g, x: volume_conv(
+            g, "CONV_3D_TRANSPOSE", [*VOLUME[:4], 32], normal(g, 3, 2, 1, 32, 8) * SIZES[:, None], x
+        ),
+    ),
+    "ADD": ((32, 32), lambda g, x: binary("ADD")(g, x, normal(g, 32, 32))),
+    "SUB": ((32, 32), lambda g, x: binary("SUB")(g, normal(g, 32, 32), x)),
+    "MUL": ((32, 32), lambda g, x: binary("MUL")(g, x, normal(g, 32, 32))),
+    "FULLY_CONNECTED": ((32, 40), lambda g, x: g.dense(normal(g, 32, 40), x)),
+}
+
+
+@pytest.mark.parametrize("kind", FLOAT_OPERANDS)
+def test_a_large_constant_of_an_op_on_floats_is_stored_in_int8(kind):
+    (shape, build), graph = FLOAT_OPERANDS[kind], Graph()
+    content = graph.finish(y=build(graph, graph.input("x", shape)))
+    samples = samples_of(x=normal(graph, 3, *shape))
+    result = quantized(content, samples, "dynamic")
+    assert [op.inputs[0].dtype for op in read_ops(result, "DEQUANTIZE")] == ["int8"]
+    expected = run(content, samples)["y"]
+    axes = tuple(range(expected.ndim - 1))
+    for xnnpack in True, False:
+        actual = run(result, samples, xnnpack)["y"]
+        assert (rms(actual - expected, axes) < 0.03 * rms(expected, axes)).all(), f"{xnnpack=}"
+
+
+def test_constants_that_8_bits_would_spoil_or_not_shrink_stay_float():
+    graph, add = Graph(), binary("ADD")
+    x, values = graph.input("x", (32, 32)), normal(graph, 32, 32)
+    constants = {
+        "mask": np.where(np.tri(32), values, -1e9),
+        "lowest": np.where(np.tri(32), 0, np.finfo(np.float32).min),
+        "offset": 100 + values,
+        "vector": values.reshape(-1, 1, 1),
+        "divisor": (divisor := graph.constant(values)),
+    }
+    sums = {name: add(graph, x, each) for name, each in constants.items()}
+    content = graph.finish(**sums, quotient=binary("DIV")(graph, x, divisor))
+    assert not read_ops(quantized(content, [], "dynamic"), "DEQUANTIZE")
+
+
 def dense_file(inputs, outputs):
     graph = Graph()
     weights = exact_weights(graph.random, (outputs, inputs))

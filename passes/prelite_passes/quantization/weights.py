@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from prelite_passes.ir import Array, Module, Node, Type, Value
+from prelite_passes.ir import Array, Function, Module, Node, Type, Value
 from prelite_passes.ir.tfl import lstm, opcodes, tensors
 from prelite_passes.ir.types import FLOAT32
 from prelite_passes.ops.tfl import named
@@ -33,6 +33,16 @@ _PER_CHANNEL = named("conv_2d depthwise_conv_2d fully_connected")
 _WITHOUT_HYBRID_KERNEL = named("batch_matmul transpose_conv")
 _WITH_ASYMMETRIC_INPUTS = named("fully_connected unidirectional_sequence_lstm")
 
+_VOLUME_CHANNEL_AXES = {"tfl.conv_3d": 4, "tfl.conv_3d_transpose": 3}
+_FLOAT_OPERANDS = {
+    **dict.fromkeys(named("add mul sub"), (0, 1)),
+    **dict.fromkeys(named("batch_matmul fully_connected"), (0,)),
+    **dict.fromkeys(_VOLUME_CHANNEL_AXES, (1,)),
+}
+"""These take only floats. A large constant there is stored as int8 behind a DEQUANTIZE."""
+_LEAST_STEPS_IN_SPREAD, _LEAST_STEPS_IN_QUARTILE = 10, 4
+"""Normal values span 25 steps in a standard deviation, and 8 in their smallest quarter."""
+
 
 @dataclass(frozen=True)
 class QuantizeWeights(TflitePass):
@@ -58,12 +68,44 @@ class QuantizeWeights(TflitePass):
 
 def weighted_ops(module: Module) -> set[Node]:
     """The ops whose weights are worth storing as int8."""
-    nodes = (node for each in quantizable_functions(module) for node in opcodes.operators(each))
-    weighted = (node for node in nodes if node.op in _WEIGHT_POSITIONS)
-    return {node for node in weighted if KEEP_FLOAT not in node.attrs and _has_many_weights(node)}
+    found = set[Node]()
+    for function in quantizable_functions(module):
+        nodes = {node for node in opcodes.operators(function) if KEEP_FLOAT not in node.attrs}
+        found.update(filter(_has_many_weights, nodes), *_large_operands(function, nodes).values())
+    return found
+
+
+def _large_operands(function: Function, nodes: Collection[Node]) -> dict[Value, list[Node]]:
+    """The constants that suit int8 and are only float operands of `nodes`, with their readers."""
+    found, others = dict[Value, list[Node]](), set(function.body.results)
+    for node in function.body.nodes:
+        positions = _FLOAT_OPERANDS.get(node.op, ()) if node in nodes else ()
+        for position, value in enumerate(node.inputs):
+            if position in positions:
+                found.setdefault(value, []).append(node)
+            else:
+                others.add(value)
+    return {v: readers for v, readers in found.items() if v not in others and _suits(v, readers[0])}
+
+
+def _suits(operand: Value, reader: Node) -> bool:
+    """Vectors are biases and gains, which stay float. A mask or an offset would drown the rest."""
+    array = tensors.float_array(operand)
+    if array is None or array.size < _LEAST_FOR_INT8 or array.size in array.shape:
+        return False
+    sizes = np.abs(array[array != 0])
+    if not (sizes.size and sizes.max() < np.finfo(np.float32).max / 2):
+        return False
+    if reader.op in _VOLUME_CHANNEL_AXES:
+        return array.ndim == 5
+    step = weight_scales(array, None).item()
+    is_spread = array.std(dtype=float) >= _LEAST_STEPS_IN_SPREAD * step
+    return bool(is_spread and np.quantile(sizes, 0.25) >= _LEAST_STEPS_IN_QUARTILE * step)
 
 
 def _has_many_weights(node: Node) -> bool:
+    if node.op not in _WEIGHT_POSITIONS:
+        return False
     found = [tensors.float_array(node.inputs[at]) for at in _WEIGHT_POSITIONS[node.op]]
     arrays = [each for each in found if each is not None and each.size]
     if len(arrays) < len(found) or sum(each.size for each in arrays) < _LEAST_FOR_INT8:
@@ -83,15 +125,20 @@ def quantize_weights(
     """
     for function in module.functions:
         body, restored = NewBody(function), dict[Value, Value]()
+        operands = _large_operands(function, stored)
         for node in function.body.nodes:
+            for value in (each for each in node.inputs if operands.pop(each, None)):
+                axis = _VOLUME_CHANNEL_AXES.get(node.op)
+                restored[value] = body.converted(_in_int8(value, axis, body), None)
             node.inputs = [restored.get(value, value) for value in node.inputs]
-            if node in int4 and fits_blocks(node):
+            has_weights = node in stored and _has_many_weights(node)
+            if has_weights and node in int4 and fits_blocks(node):
                 restored[node.output] = with_blocks(node, body)
                 continue
-            if node in stored:
+            if has_weights:
                 _store_as_int8(node, body, is_hybrid=node in hybrid)
             body.nodes.append(node)
-            if node in stored and node.op == "tfl.gather":  # Only the picked rows become floats.
+            if has_weights and node.op == "tfl.gather":  # Only the picked rows become floats.
                 node.output.type = node.inputs[0].type.with_shape(node.output.type.shape)
                 restored[node.output] = body.converted(node.output, None)
         body.finish([restored.get(value, value) for value in function.body.results])
@@ -101,12 +148,16 @@ def _store_as_int8(node: Node, body: NewBody, *, is_hybrid: bool) -> None:
     takes_integers = node.op in LOOKUPS or (is_hybrid and node.op not in _WITHOUT_HYBRID_KERNEL)
     axis = WEIGHTED[node.op].channel_axis if node.op in _PER_CHANNEL else None
     for position in _WEIGHT_POSITIONS[node.op]:
-        weights = np.asarray(tensors.float_array(node.inputs[position]))
-        scales = weight_scales(weights, axis)
-        stored = body.symmetric_constant(stored_weights(weights, scales), scales, axis or 0)
+        stored = _in_int8(node.inputs[position], axis, body)
         node.inputs[position] = stored if takes_integers else body.converted(stored, None)
     if takes_integers and node.op in _WITH_ASYMMETRIC_INPUTS:
         node.attrs["asymmetric_quantize_inputs"] = True
+
+
+def _in_int8(constant: Value, axis: int | None, body: NewBody) -> Value:
+    weights = np.asarray(tensors.float_array(constant))
+    scales = weight_scales(weights, axis)
+    return body.symmetric_constant(stored_weights(weights, scales), scales, axis or 0)
 
 
 def _rounded_to_float16(array: Array, readers: Sequence[Node]) -> Value | None:
