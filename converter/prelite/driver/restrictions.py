@@ -14,8 +14,8 @@ from prelite_passes.recurrent.manifest import Manifest
 from prelite_passes.targets import conditions
 from prelite_passes.targets.table import Condition, Support
 
-_COMPRESSION_FACTORS = {None: 1, "float16": 2}
-"""The factor by which each mode shrinks float32 weights. For the integer modes it is 4."""
+_COMPRESSION_FACTORS = {None: 1, "float16": 2, "int4": 32 / 4.5}
+"""The factor by which each mode shrinks float32 weights. For those of 8 bits it is 4."""
 
 
 def _fused_lstm_objection(
@@ -86,9 +86,13 @@ def check_weights(options: Options, module: Module) -> None:
         for tensor in live
         if tensor and tensor.dtype.numpy
     )
-    if (size := stored // _COMPRESSION_FACTORS.get(options.quantize, 4)) > MAX_SIZE:
-        can_shrink = stored // 4 <= MAX_SIZE
+    sizes = {
+        mode: stored / _COMPRESSION_FACTORS.get(mode, 4)
+        for mode in (options.quantize, "dynamic", "int4")
+    }
+    if (size := sizes[options.quantize]) > MAX_SIZE:
+        modes = " or ".join(m for m in options.table.modes if sizes.get(m, math.inf) <= MAX_SIZE)
         raise PreliteError(
             f"the weights would take {size / 1e9:.1f} GB, and a TFLite file holds 2 GB",
-            hint="try --quantize dynamic" if can_shrink else "convert parts of it, with --fetch",
+            hint=f"try --quantize {modes}" if modes else "convert parts of it, with --fetch",
         )
