@@ -42,6 +42,8 @@ BUILT_IN = {
     "copy-shrinking-outputs": "tflite.shrinking_outputs:CopyShrinkingOutputs",
     "repair-fused-lstms": "tflite.fused_lstms:RepairFusedLstms",
     "quantize-weights": "quantization.weights:QuantizeWeights",
+    "lower-for-integers": "quantization.integers_only:LowerForIntegers",
+    "plan-integers": "quantization.integers_only:PlanIntegers",
     "quantize-activations": "quantization.activations:QuantizeActivations",
     "quantize-ports": "quantization.ports:QuantizePorts",
     "legalize": "tflite.legalize:Legalize",

@@ -10,6 +10,7 @@ from prelite.driver.workspace import Progress
 from prelite.formats.tflite.writer import write_tflite
 from prelite.quantization.calibration import calibrate
 from prelite.quantization.recipe import Recipe
+from prelite.quantization.refusals import refuse_float_conditions, refuse_float_ops
 from prelite.quantization.search import LayerError, Search
 from prelite.verification.candidate import Candidate
 from prelite.verification.dataflow import loops_among
@@ -21,12 +22,11 @@ from prelite_passes.ir import Module
 from prelite_passes.ir.tfl.opcodes import all_operators
 from prelite_passes.pipeline import Context
 from prelite_passes.pipeline.base import nearest
+from prelite_passes.quantization.integers_only import ActivationType, LowerForIntegers, PlanIntegers
 from prelite_passes.quantization.ranges import drop_ranges
-from prelite_passes.tflite.summary import count_float_ops
+from prelite_passes.tflite.in_place import operands_preserved
 
-_ACTIVATION_TYPES = {"int8": "int8", "int16x8": "int16"}
-_WITHOUT_ARITHMETIC = ("WHILE", "IF", "READ_VARIABLE", "ASSIGN_VARIABLE")
-"""These ops pass floats through without computing on them, so `--keep-float none` allows them."""
+_ACTIVATION_TYPES: dict[str, ActivationType] = {"int8": "int8", "int16x8": "int16"}
 
 
 @dataclass(frozen=True)
@@ -56,16 +56,18 @@ def quantize(
     context: Context,
     progress: Progress,
 ) -> Quantized:
+    dtype = _ACTIVATION_TYPES.get(options.quantize or "")
+    integers_only = options.keep_float == ("none",)
+    if integers_only and dtype:
+        refuse_float_conditions(module)
+        LowerForIntegers(dtype, options.runtime).rewrite(module, context)
     content, has_loop = write_tflite(module), bool(loops_among(all_operators(module)))
     seconds, limits = (
         first_deadline(content, may_not_end=has_loop),
         Limits(options.tolerance, options.quantize),
     )
     file = Candidate(content, chunker=chunker, seconds=seconds, held_out=tuning.held_out)
-    search, dtype = (
-        Search(file, tuning.calls, limits, progress),
-        _ACTIVATION_TYPES.get(options.quantize or ""),
-    )
+    search = Search(file, tuning.calls, limits, progress)
     is_calibrated = bool(dtype) and tuning.sets_ranges
     if search.refusal and (is_calibrated or not search.refusal.lacks_kernel):
         hint = "--quantize dynamic needs no run" if search.refusal.lacks_kernel else ""
@@ -75,13 +77,15 @@ def quantize(
     def widen_ranges(calls: Iterable[Call]) -> None:
         if is_calibrated:
             progress("calibrating")
-            calibrate(module, (chunker.split([call]) for call in calls), search.deadline)
+            with operands_preserved(module):
+                calibrate(module, (chunker.split([call]) for call in calls), search.deadline)
 
     if is_calibrated:
         drop_ranges(module)
     every = (call for calls in tuning.calls.values() for call in calls)
     widen_ranges(call for call in every if call.key not in tuning.held_out)
-    integers_only = options.keep_float == ("none",)
+    if integers_only and dtype:
+        PlanIntegers(dtype, options.runtime).rewrite(module, context)
     recipe = Recipe(
         module,
         dtype,
@@ -97,11 +101,9 @@ def quantize(
         "auto" in options.keep_float,
     )
     found = search.run(recipe, requested, may_keep_more=may_keep_more, widen_ranges=widen_ranges)
-    recipe, result = found.recipe, found.recipe.build(found.float_layers)
-    float_ops = count_float_ops(result).keys() - _WITHOUT_ARITHMETIC
-    if integers_only and dtype and float_ops:
-        message = f"these ops have no {options.quantize} kernel: {', '.join(sorted(float_ops))}"
-        raise PreliteError(message, hint="rewrite the model, or leave out --keep-float none")
+    result = found.recipe.build(found.float_layers)
+    if integers_only and dtype:
+        refuse_float_ops(result, options.quantize)
     # Only a stream is compared with its float file again, and that of a large model fills memory.
     float_file = file if file.is_stream else None
     return Quantized(result, found.errors, found.remedies, found.held_out, float_file)

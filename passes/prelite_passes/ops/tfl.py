@@ -163,11 +163,11 @@ def is_plain(node: Node) -> bool:
 _UNSET = {"fused_activation_function": "NONE", "offset": False, "weights_format": "DEFAULT"}
 
 
-def _windows(node: Node, x: Fact, height: Dim, width: Dim) -> list[Dim]:
-    """The batch, and how many windows of this size fit the height and the width."""
-    batch, *sizes, _ = dims_of(x, 4)
+def _windows(node: Node, x: Fact, *window_sizes: Dim) -> list[Dim]:
+    """The batch, and how many windows of this size fit each axis ahead of the channels."""
+    batch, *sizes, _ = dims_of(x, len(window_sizes) + 2)
     found = [batch]
-    for size, window, axis in zip(sizes, (height, width), "hw", strict=True):
+    for size, window, axis in zip(sizes, window_sizes, "dhw"[-len(sizes) :], strict=True):
         stride = attribute(node, f"stride_{axis}", 0)
         need(stride > 0)
         lost: int | None = 0
@@ -186,6 +186,16 @@ def _windows(node: Node, x: Fact, height: Dim, width: Dim) -> list[Dim]:
 def _convolution(node: Node, x: Fact, weights: Fact, *_: Fact) -> tuple[Dim, ...]:
     filters, height, width, channels = dims_of(weights, 4)
     return *_windows(node, x, height, width), filters if node.op == "tfl.conv_2d" else channels
+
+
+def _volume_convolution(node: Node, x: Fact, weights: Fact, *_: Fact) -> tuple[Dim, ...]:
+    dims = dims_of(weights, 5)
+    return *_windows(node, x, *dims[:3]), dims[-1]
+
+
+def _transposed_convolution(node: Node, sizes: Fact, weights: Fact, *_: Fact) -> tuple[Dim, ...]:
+    listed = sizes.listed() or [None] * len(dims_of(weights))
+    return tuple(Symbol() if size is None else size for size in listed)
 
 
 def _pool(node: Node, x: Fact) -> tuple[Dim, ...]:
@@ -211,5 +221,7 @@ SHAPE_RULES: dict[str, Callable[..., Any]] = {
     ),
     "tfl.embedding_lookup": lambda node, rows, table: (*dims_of(rows), *dims_of(table)[1:]),
     "tfl.fully_connected": _fully_connected,
+    "tfl.conv_3d": _volume_convolution,
+    **dict.fromkeys(named("conv_3d_transpose transpose_conv"), _transposed_convolution),
 }
 """For the ops that have no counterpart. They have the form of the rules in `shapes`."""

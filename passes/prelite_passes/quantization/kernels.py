@@ -7,6 +7,11 @@ from enum import Enum, auto
 from prelite_passes.ops.tfl import named
 from prelite_passes.quantization.encoding import Encoding
 
+INTEGER_TYPE = "tfl.integer_type"
+"""On an op of a file that must have no floats: the type in which it is to compute."""
+TABLE = "tfl.table"
+"""On the last op of a formula that is to become a table."""
+
 
 class Scaling(Enum):
     FREE = auto()
@@ -17,6 +22,10 @@ class Scaling(Enum):
     """All operands must have the scale of the result."""
     WEIGHTED = auto()
     """It has constant weights, with a scale for each channel, and a bias."""
+    COMPARISON = auto()
+    """Its operands get one scale, and their stored integers are compared."""
+    CAST = auto()
+    """It makes plain integers or Booleans the counts of a quantized tensor."""
     LSTM = auto()
     LOOP = auto()
 
@@ -24,7 +33,8 @@ class Scaling(Enum):
 @dataclass(frozen=True)
 class Kernel:
     scaling: Scaling
-    has_int16: bool = True
+    prefers_float: tuple[str, ...] = ()
+    """In these types it is too coarse, or may fail a call, unless `plan-integers` prepares it."""
     channel_axis: int = 0
     """The axis of its weights along which its output channels lie."""
     weight_rank: int = 4
@@ -43,29 +53,33 @@ def _fixed(*encodings: Encoding) -> dict[str, Encoding]:
 
 _FROM_0_TO_1 = _fixed(Encoding("int8", 1 / 256, -128), Encoding("int16", 2**-15))
 _FROM_MINUS_1_TO_1 = _fixed(Encoding("int8", 1 / 128), Encoding("int16", 2**-15))
+_BOTH = "int8", "int16"
 _GROUPS = {
     "fully_connected": Kernel(Scaling.WEIGHTED, weight_rank=2),
     "conv_2d": Kernel(Scaling.WEIGHTED),
     "depthwise_conv_2d": Kernel(Scaling.WEIGHTED, channel_axis=3),
     "transpose_conv": Kernel(Scaling.WEIGHTED, data_position=2, bias_position=3),
-    "unidirectional_sequence_lstm": Kernel(Scaling.LSTM, has_int16=False),
+    "unidirectional_sequence_lstm": Kernel(Scaling.LSTM),
     "while": Kernel(Scaling.LOOP),
     "logistic": Kernel(Scaling.FREE, fixed_result=_FROM_0_TO_1, saturates_at=6.5),
     "tanh": Kernel(Scaling.FREE, fixed_result=_FROM_MINUS_1_TO_1, saturates_at=3.25),
     "softmax": Kernel(Scaling.FREE, fixed_result=_FROM_0_TO_1),
-    "l2_normalization": Kernel(Scaling.FREE, has_int16=False, fixed_result=_FROM_MINUS_1_TO_1),
-    "log_softmax": Kernel(
-        Scaling.FREE, has_int16=False, fixed_result=_fixed(Encoding("int8", 1 / 16, 127))
+    "l2_normalization": Kernel(Scaling.FREE, fixed_result=_FROM_MINUS_1_TO_1),
+    "log_softmax": Kernel(Scaling.FREE, fixed_result=_fixed(Encoding("int8", 1 / 16, 127))),
+    "abs add arg_max arg_min batch_matmul hard_swish leaky_relu mean mul relu relu6 sub": Kernel(
+        Scaling.FREE
     ),
-    "add batch_matmul leaky_relu mean mul relu relu6 sub": Kernel(Scaling.FREE),
-    "abs arg_max arg_min gelu hard_swish prelu rsqrt squared_difference sum": Kernel(
-        Scaling.FREE, has_int16=False
-    ),
+    "gelu prelu rsqrt squared_difference sum": Kernel(Scaling.FREE, prefers_float=("int16",)),
+    "div elu exp log sqrt": Kernel(Scaling.FREE, _BOTH),
+    "equal greater greater_equal less less_equal not_equal": Kernel(Scaling.COMPARISON, _BOTH),
+    "cast": Kernel(Scaling.CAST, _BOTH),
+    "fill gather_nd topk_v2": Kernel(Scaling.SAME_AS_INPUT, _BOTH),
+    "padv2": Kernel(Scaling.SAME_AS_OUTPUT, _BOTH),
     "average_pool_2d expand_dims gather max_pool_2d mirror_pad pad reduce_max reduce_min reshape "
     "resize_bilinear resize_nearest_neighbor shape slice split split_v squeeze strided_slice "
     "transpose unpack": Kernel(Scaling.SAME_AS_INPUT),
     "batch_to_space_nd broadcast_to depth_to_space reverse_v2 space_to_batch_nd space_to_depth "
-    "tile": Kernel(Scaling.SAME_AS_INPUT, has_int16=False),
+    "tile": Kernel(Scaling.SAME_AS_INPUT),
     "concatenation dynamic_update_slice maximum minimum pack select select_v2": Kernel(
         Scaling.SAME_AS_OUTPUT
     ),

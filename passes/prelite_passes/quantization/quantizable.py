@@ -9,9 +9,12 @@ import numpy as np
 from prelite_passes.ir import Function, Module, Node, Value
 from prelite_passes.ir.calls import references
 from prelite_passes.ir.tfl import lstm, opcodes, tensors
+from prelite_passes.ir.types import INT32
 from prelite_passes.ops.tfl import data_operand
-from prelite_passes.quantization.kernels import KERNELS, Kernel, Scaling
+from prelite_passes.quantization.kernels import INTEGER_TYPE, KERNELS, TABLE, Kernel, Scaling
+from prelite_passes.quantization.loop_conditions import condition_floats
 from prelite_passes.quantization.ranges import KEEP_FLOAT, range_of
+from prelite_passes.targets.conditions import has_int16_weights
 from prelite_passes.targets.table import RuntimeTable
 
 LSTM_INTERMEDIATES = 5
@@ -25,29 +28,51 @@ def quantizable_functions(module: Module) -> list[Function]:
     return [function for function in module.functions if function not in bodies]
 
 
+def has_kernel(op: str, dtype: str, runtime: RuntimeTable) -> bool:
+    """Whether the quantizer knows an integer form of the op that the runtime takes."""
+    if (kernel := KERNELS.get(op)) is None:
+        return False
+    if kernel.scaling in (Scaling.COMPARISON, Scaling.CAST):
+        return runtime.takes(op, INT32)
+    if kernel.scaling == Scaling.LSTM and dtype != "int8":
+        return False  # The quantizer writes only the fused LSTM's form for 8 bits.
+    ops = [op]
+    if op in (opcodes.WHILE, "tfl.dynamic_update_slice"):
+        ops.append("tfl.gather")  # A loop reads its steps with it, or else carries floats.
+    condition = has_int16_weights if op == "tfl.prelu" and dtype == "int16" else None
+    return all(runtime.takes(each, f"quantized {dtype}", condition) for each in ops)
+
+
 def integer_ops(module: Module, dtype: str, runtime: RuntimeTable) -> set[Node]:
     """The ops on floats that have an integer kernel, and whose tensors calibration has seen."""
-    type = f"quantized {dtype}"
-    lacking = {op for op in KERNELS if not runtime.takes(op, type)}
-    if "tfl.gather" in lacking:  # A loop reads its steps with it, so loops carry floats instead.
-        lacking |= {opcodes.WHILE, "tfl.dynamic_update_slice"}
     callers = Counter(name for function in module.functions for _, name in references(function))
-    found = set()
+    found, in_conditions = set(), condition_floats(module).nodes
     for node in (n for each in quantizable_functions(module) for n in opcodes.operators(each)):
-        kernel = KERNELS.get(node.op)
-        if not kernel or node.op in lacking or KEEP_FLOAT in node.attrs:
+        if KEEP_FLOAT in node.attrs or node in in_conditions:
             continue
         # Two loops that share a function would need the same scales.
         is_shared = any(callers[each.name] > 1 for each in opcodes.subgraphs_of(module, node))
-        if (kernel.has_int16 or dtype == "int8") and not is_shared and _is_ready(node, kernel):
+        if TABLE in node.attrs or (not is_shared and _suits_its_kernel(node, dtype, runtime)):
             found.add(node)
     return found
+
+
+def _suits_its_kernel(node: Node, dtype: str, runtime: RuntimeTable) -> bool:
+    if not has_kernel(node.op, node.attrs.get(INTEGER_TYPE, dtype), runtime):
+        return False
+    kernel = KERNELS[node.op]
+    is_wanted = INTEGER_TYPE in node.attrs or dtype not in kernel.prefers_float
+    return is_wanted and _is_ready(node, kernel)
 
 
 def _is_ready(node: Node, kernel: Kernel) -> bool:
     floats = [each for each in (*node.inputs, *tensors.outputs_of(node)) if tensors.is_float(each)]
     if kernel.scaling == Scaling.LOOP:
         return bool(floats) and _are_finite(filter(None, map(range_of, floats)))
+    if kernel.scaling == Scaling.CAST:
+        is_from_integers = np.dtype(tensors.numpy_type(node.inputs[0])).kind in "biu"
+        is_quantized = node.inputs[0].type.quantization is not None
+        return is_from_integers and not is_quantized and bool(floats) and _have_ranges(floats)
     data = data_operand(node.op, node.inputs)
     if not (data and tensors.is_float(data)) or any(map(_is_unreadable, floats)):
         return False
@@ -55,7 +80,11 @@ def _is_ready(node: Node, kernel: Kernel) -> bool:
         return _is_plain_lstm(node) and _are_finite(filter(None, map(range_of, floats)))
     if kernel.scaling == Scaling.WEIGHTED and not has_constant_weights(node, kernel):
         return False
-    return _are_finite(range_of(value) or (math.nan,) for value in floats)
+    return _have_ranges(floats)
+
+
+def _have_ranges(values: Iterable[Value]) -> bool:
+    return _are_finite(range_of(value) or (math.nan,) for value in values)
 
 
 def _are_finite(ranges: Iterable[Iterable[float]]) -> bool:

@@ -89,6 +89,14 @@ class _Simulation:
             if encoding := Encoding.of_value(value):
                 self._replacements[value] = self._body.converted(value, None)
                 self._encodings[value] = encoding
+            elif node.op == "tfl.cast" and (quantization := value.type.quantization):
+                # DEQUANTIZE does not take int32.
+                value.type, node.attrs["out_data_type"] = Type(FLOAT32, value.type.shape), FLOAT32
+                scale = self._body.add(
+                    tensors.new_constant("scale", np.asarray(quantization.scales, np.float32))
+                )
+                real = tensors.new_operator("tfl.mul", "real", [value, scale], value.type)
+                self._replacements[value] = self._body.add(real)
 
     def _convert_operator(self, node: Node) -> None:
         node.inputs = list(map(self._current, node.inputs))

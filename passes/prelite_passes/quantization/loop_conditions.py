@@ -1,0 +1,105 @@
+"""Finding the floats that decide when a loop ends.
+
+Rounded, a counter's step may vanish or a residual may never fall below its limit, and then the loop
+does not end. So no mode of quantization touches them.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from prelite_passes.ir import Function, Module, Node, Value
+from prelite_passes.ir.graph import ARGUMENT
+from prelite_passes.ir.tfl import opcodes, tensors
+from prelite_passes.ops.tfl import named
+from prelite_passes.quantization.kernels import WEIGHTED
+
+_SHAPE_READERS = named("rank shape")
+_LAYERS = {*WEIGHTED, *named("batch_matmul conv_3d conv_3d_transpose"), opcodes.FUSED_LSTM}
+
+
+@dataclass
+class ConditionFloats:
+    nodes: set[Node] = field(default_factory=set)
+    """The ops on floats, and the float constants, that some loop's condition depends on."""
+    carried: set[Value] = field(default_factory=set)
+    """Those results of loops whose positions have to carry floats."""
+    loops: list[Node] = field(default_factory=list)
+    """The loops whose conditions depend on floats."""
+
+
+def condition_floats(module: Module) -> ConditionFloats:
+    """Outside all loops, only the float arithmetic behind the last layer counts.
+
+    That finds a step size or a limit. What earlier layers compute is data to the loop, which ends
+    on it as it does on any other input.
+    """
+    found = ConditionFloats()
+    if loops := [node for node in opcodes.all_operators(module) if node.op == opcodes.WHILE]:
+        flow = _Flow(module)
+        for loop in loops:
+            values = flow.behind(module.functions[loop.attrs["cond"].name].body.results)
+            if floats := [value for value in values if tensors.is_float(value)]:
+                found.loops.append(loop)
+                found.carried.update(value for value in floats if value.node.op == opcodes.WHILE)
+                found.nodes.update(value.node for value in values if _is_on_floats(value.node))
+    return found
+
+
+def _is_on_floats(node: Node) -> bool:
+    has_floats = any(map(tensors.is_float, (*node.inputs, *node.outputs)))
+    return has_floats and node.op not in (ARGUMENT, opcodes.WHILE, *_SHAPE_READERS)
+
+
+class _Flow:
+    """Follows values back through ops, calls, the turns of loops and variables."""
+
+    def __init__(self, module: Module) -> None:
+        self._module = module
+        self._passed: dict[Value, list[Value]] = {}
+        """For a function's argument, the values that its callers may give it."""
+        self._assigned: dict[object, list[Value]] = {}
+        self._inside: set[Node] = set()
+        """The nodes of all functions that a loop or a branch runs."""
+        for node in opcodes.all_operators(module):
+            if node.op == "tfl.assign_variable":
+                self._assigned.setdefault(_variable_of(node), []).append(node.inputs[1])
+            for function in opcodes.subgraphs_of(module, node):
+                self._add_call(node, function)
+
+    def _add_call(self, node: Node, function: Function) -> None:
+        # A loop's result stands for its position, and leads to both of its sources.
+        given = node.outputs if node.op == opcodes.WHILE else node.inputs[node.op == opcodes.IF :]
+        for argument, value in zip(function.arguments, given, strict=False):
+            self._passed.setdefault(argument, []).append(value)
+        self._inside.update(function.body.nodes, (each.node for each in function.arguments))
+
+    def behind(self, values: list[Value]) -> set[Value]:
+        found, pending = set(values), list(values)
+        while pending:
+            new = set(filter(self._counts, self._sources(pending.pop()))) - found
+            found |= new
+            pending += new
+        return found
+
+    def _counts(self, value: Value) -> bool:
+        if value.node in self._inside or value.node.op == opcodes.WHILE:
+            return True
+        return tensors.is_float(value) and value.node.op not in _LAYERS
+
+    def _sources(self, value: Value) -> Iterator[Value]:
+        node = value.node
+        if node.op == opcodes.WHILE:
+            yield node.inputs[value.index]
+            yield self._module.functions[node.attrs["body"].name].body.results[value.index]
+        elif callees := opcodes.subgraphs_of(self._module, node):
+            yield from node.inputs[: node.op == opcodes.IF]
+            yield from (v for each in callees for v in each.body.results[value.index :][:1])
+        elif node.op == "tfl.read_variable":
+            yield from self._assigned.get(_variable_of(node), ())
+        elif node.op not in _SHAPE_READERS:
+            yield from self._passed.get(value, node.inputs)
+
+
+def _variable_of(access: Node) -> object:
+    """The variable's name. All handles that are passed into functions count as one variable."""
+    return access.inputs[0].node.attrs.get("shared_name")
