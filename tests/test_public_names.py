@@ -13,12 +13,13 @@ MODEL = "batch_size input_shapes feeds fetches tags custom_objects"
 FUNCTIONS = {
     "convert": f"model {MODEL} signatures recurrent streaming allow_custom_ops allow_flex quantize "
     "calibration quantize_io tolerance runtime verify trust progress inputs io_type "
-    "keep_float state strip",
+    "keep_float state strip mean std sample_rate",
     "prepare": f"model output {MODEL} recurrent streaming",
     "finish": "file source",
-    "verify": f"model file {MODEL} inputs tolerance runtime signatures trust progress streaming",
+    "verify": f"model file {MODEL} inputs tolerance runtime signatures trust progress streaming "
+    "mean std sample_rate",
     "inspect": f"model {MODEL} signatures recurrent allow_custom_ops allow_flex runtime trust "
-    "inputs streaming",
+    "inputs streaming mean std sample_rate",
     "load": "path format feeds fetches",
     "save": "module path format",
     "fuse_functions": "first second name_prefix module strategy",
@@ -30,11 +31,13 @@ SHAPES = "batch-size input-shape feed fetch tags custom-objects"
 FLAGS = {
     "convert": f"output {SHAPES} signature recurrent streaming runtime quantize calibration "
     "quantize-io tolerance allow-custom-ops allow-flex no-verify trust report verbose inputs "
-    "io-type keep-float state strip",
+    "io-type keep-float state strip mean std sample-rate",
     "prepare": f"output {SHAPES} recurrent streaming",
     "finish": "output source",
-    "verify": f"{SHAPES} inputs tolerance runtime signature trust streaming json",
-    "inspect": f"{SHAPES} json signature recurrent runtime trust inputs streaming",
+    "verify": f"{SHAPES} inputs tolerance runtime signature trust streaming json "
+    "mean std sample-rate",
+    "inspect": f"{SHAPES} json signature recurrent runtime trust inputs streaming "
+    "mean std sample-rate",
 }
 OPT_FLAGS = (
     "pass-pipeline emit from fetch feed split-input-file verify-diagnostics list-passes "

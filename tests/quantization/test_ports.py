@@ -6,6 +6,11 @@ from ai_edge_litert import schema_py_generated as schema
 
 from fixtures.quantizing import quantized
 from fixtures.small_files import Graph, exact_weights, read_ops, run, runner, samples_of
+from prelite.formats.tflite.reader import read_tflite
+from prelite.formats.tflite.writer import write_tflite
+from prelite_passes.ir.tfl.signatures import signatures_of
+from prelite_passes.quantization.ports import quantize_ports, set_states
+from prelite_passes.quantization.ranges import set_range
 
 SHAPE = (3, 5)
 OWN_TYPES = [("int8", "int8"), ("int16x8", "int16")]
@@ -150,3 +155,17 @@ def test_a_state_has_one_encoding_so_that_it_can_be_fed_back(factor, mode, dtype
         actual = [call_with_reals(result, each, dtype, xnnpack)["state"] for each in samples]
         # The input's half step grows by the factor, and three more roundings follow.
         np.testing.assert_allclose(actual, after, 0, (factor / 2 + 2) * scale)
+
+
+@pytest.mark.parametrize("states", [[], ["x"]])
+def test_an_output_with_an_inputs_name_shares_its_scale_only_if_it_is_a_state(states):
+    graph = Graph()
+    content = graph.finish(x=graph.op("LOGISTIC", graph.input("x", SHAPE)))
+    module = read_tflite(content)
+    entry = signatures_of(module)["serving_default"]
+    set_range(entry.inputs["x"], 0, 255)
+    set_range(entry.outputs["x"], 0, 1)
+    set_states(module, {"serving_default": states})
+    quantize_ports(module, "uint8")
+    scale, _ = runner(write_tflite(module)).get_output_details()["x"]["quantization"]
+    assert scale == pytest.approx(1 if states else 1 / 255)

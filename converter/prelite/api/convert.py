@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from prelite.driver.conversion import Conversion, run_conversion
-from prelite.driver.options import CustomObjects, Options
+from prelite.driver.options import CustomObjects, Options, PerChannel
 from prelite.driver.workspace import Progress, open_workspace, quiet
 from prelite.formats.sources import Model
 from prelite.samples import Data, read_arrays
@@ -26,6 +26,9 @@ def convert(
     quantize: str | None = None,
     calibration: Data | None = None,
     inputs: Data | None = None,
+    mean: PerChannel = None,
+    std: PerChannel = None,
+    sample_rate: int | None = None,
     quantize_io: bool = False,
     io_type: str | None = None,
     keep_float: str | Sequence[str] = "auto",
@@ -64,6 +67,9 @@ def convert(
         runtime=runtime,
         verify=verify,
         trust=trust,
+        mean=mean,
+        std=std,
+        sample_rate=sample_rate,
     )
     arrays = (None if each is None else read_arrays(each) for each in (calibration, inputs))
     with open_workspace(model, options, progress, *arrays) as workspace:

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 
 from prelite.driver.conversion import run_conversion
 from prelite.driver.file_attempt import aliases_among
-from prelite.driver.options import CustomObjects, Options
+from prelite.driver.options import CustomObjects, Options, PerChannel
 from prelite.driver.report import Blocker
 from prelite.driver.reporting import objections_by_runtime
 from prelite.driver.workspace import Progress, open_workspace, quiet
@@ -97,6 +97,9 @@ def inspect(
     trust: bool = False,
     streaming: bool = False,
     inputs: Data | None = None,
+    mean: PerChannel = None,
+    std: PerChannel = None,
+    sample_rate: int | None = None,
     progress: Progress = quiet,
 ) -> Inspection:
     """Describe the model, and try `convert` with these options to learn what blocks it."""
@@ -113,6 +116,9 @@ def inspect(
         allow_flex=allow_flex,
         runtime=runtime,
         trust=trust,
+        mean=mean,
+        std=std,
+        sample_rate=sample_rate,
         streaming=streaming,
     )
     arrays = None if inputs is None else read_arrays(inputs)

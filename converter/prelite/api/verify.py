@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from prelite.driver.options import CustomObjects, Options
+from prelite.driver.options import CustomObjects, Options, PerChannel
 from prelite.driver.tflite_files import File, open_tflite
 from prelite.driver.verifying import verify_file
 from prelite.driver.workspace import Progress, open_workspace, quiet
@@ -16,6 +16,9 @@ def verify(
     file: File,
     *,
     inputs: Data | None = None,
+    mean: PerChannel = None,
+    std: PerChannel = None,
+    sample_rate: int | None = None,
     tolerance: float | None = None,
     runtime: str = "interpreter",
     batch_size: int | None = None,
@@ -44,6 +47,9 @@ def verify(
         runtime=runtime,
         tolerance=tolerance,
         trust=trust,
+        mean=mean,
+        std=std,
+        sample_rate=sample_rate,
         streaming=streaming,
         signatures=signatures,
     )

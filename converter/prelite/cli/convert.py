@@ -27,11 +27,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--calibration",
         type=Path,
-        metavar="DATA.npz",
-        help="samples to calibrate and verify with: one array per input, by name",
+        metavar="DATA",
+        help="samples to calibrate and verify with: an .npz file, or a folder of pictures "
+        "or WAV files",
     )
     add("--quantize-io", action="store_true", help="make the inputs and outputs integers too")
-    add("--io-type", metavar="TYPE", help="float32, int8, uint8 or int16, for inputs and outputs")
+    add(
+        "--io-type",
+        metavar="TYPE",
+        help="float32, int8, uint8 or int16, for inputs and outputs; "
+        "a float file takes uint8 inputs",
+    )
     add(
         "--keep-float",
         action="append",
@@ -41,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     flags.add(
         parser,
-        "--inputs",
+        *flags.DATA,
         "--tolerance",
         "--runtime",
         "--trust",
@@ -91,7 +97,7 @@ def run(arguments: argparse.Namespace) -> int:
             allow_flex=arguments.allow_flex,
             quantize=arguments.quantize,
             calibration=arguments.calibration,
-            inputs=arguments.inputs,
+            **flags.data_options(arguments),
             quantize_io=arguments.quantize_io,
             io_type=arguments.io_type,
             keep_float=arguments.keep_float or "auto",

@@ -55,9 +55,16 @@ _FLAGS: dict[str, dict[str, Any]] = {
     },
     "--inputs": {
         "type": Path,
-        "metavar": "DATA.npz",
-        "help": "samples to verify with: one array per input, by name (default: seeded ones)",
+        "metavar": "DATA",
+        "help": "samples to verify with: an .npz file, or a folder of pictures or WAV files "
+        "(default: seeded ones)",
     },
+    "--mean": {
+        "metavar": "A,B,C",
+        "help": "the model wants (pixel - mean) / std; one number, or one for each channel",
+    },
+    "--std": {"metavar": "A,B,C", "help": "see --mean"},
+    "--sample-rate": {"type": int, "metavar": "N", "help": "the model's sample rate, in Hz"},
     "--runtime": {"default": "interpreter", "help": "interpreter (the default), compiled or micro"},
     "--streaming": {"action": "store_true", "help": "take the sequence piece by piece"},
     "--json": {"action": "store_true", "help": "print JSON"},
@@ -84,6 +91,7 @@ MODEL = (
     "--tags",
     "--custom-objects",
 )
+DATA = "--inputs", "--mean", "--std", "--sample-rate"
 
 
 def add(parser: argparse.ArgumentParser, *names: str) -> None:
@@ -100,6 +108,16 @@ def model_options(arguments: argparse.Namespace) -> dict[str, Any]:
         "fetches": arguments.fetch,
         "tags": arguments.tags,
         "custom_objects": arguments.custom_objects,
+    }
+
+
+def data_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The keywords that the flags in `DATA` stand for."""
+    return {
+        "inputs": arguments.inputs,
+        "mean": None if arguments.mean is None else arguments.mean.split(","),
+        "std": None if arguments.std is None else arguments.std.split(","),
+        "sample_rate": arguments.sample_rate,
     }
 
 

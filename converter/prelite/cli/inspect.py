@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add(parser, *flags.MODEL, "--signature", "--recurrent", "--streaming")
-    flags.add(parser, "--inputs", "--runtime", "--trust", "--allow-custom-ops", "--allow-flex")
+    flags.add(parser, *flags.DATA, "--runtime", "--trust", "--allow-custom-ops", "--allow-flex")
     flags.add(parser, "--json")
 
 
@@ -31,7 +31,7 @@ def run(arguments: argparse.Namespace) -> int:
             runtime=arguments.runtime,
             trust=arguments.trust,
             streaming=arguments.streaming,
-            inputs=arguments.inputs,
+            **flags.data_options(arguments),
             progress=progress,
         )
     if arguments.json:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add(
-        parser, *flags.MODEL, "--signature", "--tolerance", "--runtime", "--trust", "--inputs"
+        parser, *flags.MODEL, "--signature", "--tolerance", "--runtime", "--trust", *flags.DATA
     )
     flags.add(parser, "--streaming", "--json")
     parser.add_argument("file", type=Path, metavar="FILE.tflite", help="the file to check")
@@ -32,7 +32,7 @@ def run(arguments: argparse.Namespace) -> int:
                 arguments.file,
                 **flags.model_options(arguments),
                 signatures=arguments.signature,
-                inputs=arguments.inputs,
+                **flags.data_options(arguments),
                 tolerance=arguments.tolerance,
                 runtime=arguments.runtime,
                 trust=arguments.trust,

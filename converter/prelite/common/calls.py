@@ -34,7 +34,7 @@ class Call:
 
 
 @dataclass(frozen=True, eq=False)
-class _LazyInputs(Mapping[str, NDArray[Any]]):
+class LazyInputs(Mapping[str, NDArray[Any]]):
     """A sample's arrays, which are read each time that they are needed."""
 
     read: Callable[[], Call]
@@ -58,7 +58,7 @@ class _LazyInputs(Mapping[str, NDArray[Any]]):
 def numbered(signature: str, calls: Sequence[Call]) -> list[Call]:
     """Number the calls of a lazy sequence. They hold no arrays, so any number of them is cheap."""
     readers = (partial(calls.__getitem__, number) for number in range(len(calls)))
-    return [Call(signature, _LazyInputs(read), sample=n) for n, read in enumerate(readers)]
+    return [Call(signature, LazyInputs(read), sample=n) for n, read in enumerate(readers)]
 
 
 def count_bytes(tensors: Mapping[str, NDArray[Any]]) -> int:

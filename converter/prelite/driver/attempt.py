@@ -6,16 +6,19 @@ from functools import cached_property
 
 from prelite.driver.context import new_context
 from prelite.driver.options import Options
+from prelite.driver.ports import add_pixel_ports, choose_pixel_ports, prepare_ports
 from prelite.driver.prepared import Prepared
 from prelite.driver.quantizing import Quantized, Tuning, quantize
 from prelite.driver.restrictions import check_inputs
 from prelite.driver.sample_calls import sample_calls
 from prelite.driver.workspace import Workspace
 from prelite.formats.tflite.writer import write_tflite
-from prelite.samples import Samples, Stored, fit_samples
+from prelite.samples import Samples, fit_samples
+from prelite.samples.plausibility import constant_inputs, warnings_about, warnings_about_flags
 from prelite.verification.candidate import Candidate
 from prelite.verification.held_out import hold_out
 from prelite.verification.locate import locate
+from prelite.verification.pixel_ports import PixelCandidate, PixelPorts, with_pixel_ports
 from prelite.verification.result import MismatchError, Verification
 from prelite.verification.streams import Chunker
 from prelite.verification.verify import Verifier
@@ -23,7 +26,7 @@ from prelite_passes.errors import UsageError
 from prelite_passes.ir import Module
 from prelite_passes.ir.clone import clone_module
 from prelite_passes.pipeline import Remarks
-from prelite_passes.quantization.ports import quantize_ports
+from prelite_passes.quantization.ports import quantize_ports, set_states
 from prelite_passes.quantization.weights import QuantizeWeights
 from prelite_passes.tflite.legalize import Legalize
 from prelite_passes.tflite.strip import Strip
@@ -83,19 +86,45 @@ class Attempt(ABC):
 
     @cached_property
     def chunker(self) -> Chunker:
+        return with_pixel_ports(self._plain_chunker, self.pixel_ports)
+
+    @cached_property
+    def _plain_chunker(self) -> Chunker:
         return Chunker(self.prepared.signatures, self.prepared.streams)
 
     @cached_property
+    def pixel_ports(self) -> PixelPorts:
+        if self.options.io_type != "uint8":
+            return {}
+        signatures = self._plain_chunker.source_signatures(any_length=True)
+        return choose_pixel_ports(self.options, signatures, list(self._fitted.values()))
+
+    @cached_property
     def calibration_samples(self) -> Samples | None:
-        return self._fitted(self.workspace.calibration)
+        return self._samples("calibration data")
 
     @cached_property
     def verification_samples(self) -> Samples | None:
-        return self._fitted(self.workspace.inputs)
+        return self._samples("verification data")
 
-    def _fitted(self, arrays: Stored | None) -> Samples | None:
-        specs = self.chunker.source_signatures(any_length=True)
-        return fit_samples(arrays, specs) if arrays else None
+    def _samples(self, kind: str) -> Samples | None:
+        if kind not in self._fitted:
+            return None
+        samples = self._fitted[kind].rounded_to(self.pixel_ports)
+        for warning in warnings_about(samples, kind):
+            self.remarks.warn(warning)
+        return samples
+
+    @cached_property
+    def _fitted(self) -> dict[str, Samples]:
+        workspace, options, aliases = self.workspace, self.options, self.prepared.aliases
+        given = {"calibration data": workspace.calibration, "verification data": workspace.inputs}
+        specs = self._plain_chunker.source_signatures(any_length=True)
+        return {
+            kind: fit_samples(data, specs, aliases, options.normalization, options.sample_rate)
+            for kind, data in given.items()
+            if data
+        }
 
     @cached_property
     def quantized(self) -> Quantized:
@@ -103,9 +132,9 @@ class Attempt(ABC):
         options = self.options
         self._check_data()
         check_inputs(options, self.prepared.distinct_signatures)
-        module = self.converted()
+        module = self._with_ports_marked(self.converted())
         if self.keeps_own_quantization:
-            if options.io_type != "float32":
+            if options.is_calibrated and options.io_type != "float32":
                 quantize_ports(module, options.io_type)
         elif options.quantize == "float16":
             QuantizeWeights("float16").rewrite(module, new_context(self.remarks))
@@ -124,22 +153,33 @@ class Attempt(ABC):
         held_out = frozenset() if calibration and inputs else hold_out(calls)
         return Tuning(calls, held_out, sets_ranges=bool(calibration))
 
+    def _with_ports_marked(self, module: Module) -> Module:
+        """Tell the quantizer which inputs are pixels, indices or states."""
+        if self.options.is_calibrated and not self.keeps_own_quantization:
+            prepare_ports(module, self.options, self.pixel_ports, self.remarks)
+        if self.options.is_calibrated and not self.workspace.is_tflite:
+            set_states(module, {key: each.states for key, each in self.prepared.streams.items()})
+        return module
+
     def _check_data(self) -> None:
         """Bad data is refused now, before the converter has spent its time."""
-        samples, _ = self.calibration_samples, self.verification_samples
+        samples, *_ = self.calibration_samples, self.verification_samples, self.pixel_ports
+        for warning in warnings_about_flags(self.options.normalization):
+            self.remarks.warn(warning)
         if not self.options.is_calibrated:
             return
         if not (samples or self.keeps_own_quantization or self.has_trained_ranges):
-            hint = "give --calibration DATA.npz, with one array of samples for each input"
+            hint = "give --calibration DATA: an .npz file, or a folder of pictures or WAV files"
             message = f"--quantize {self.options.quantize} needs calibration data"
             raise UsageError(message, hint=hint)
-        for name in samples.constant_inputs() if samples else ():
+        for name in constant_inputs(samples) if samples else ():
             self.remarks.warn(f"the calibration data for '{name}' never varies")
 
     @cached_property
     def module(self) -> Module:
         """The finished file. It still has its names, also with `--strip`."""
         module = self.quantized.module
+        add_pixel_ports(module, self.options, self.pixel_ports)
         Legalize(self.options.runtime).rewrite(module, new_context(self.remarks))
         self._arrange_ports(module)
         return module
@@ -155,7 +195,7 @@ class Attempt(ABC):
     @cached_property
     def candidate(self) -> Candidate:
         chunker = replace(self.chunker, holds_state=self.options.state == "variables")
-        file = Candidate(self.content, self.options.runtime, self.verification_mode, chunker)
+        file = PixelCandidate(self.content, self.options.runtime, self.verification_mode, chunker)
         return replace(file, held_out=self.quantized.held_out, float_file=self.quantized.float_file)
 
     @cached_property

@@ -5,15 +5,20 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
+from numbers import Integral
 from typing import Any, Self
+
+import numpy as np
 
 from prelite.verification.quantized import NOISE_LIMITS
 from prelite_passes.cleanup.input_shapes import MAX_SIZE, NO_SHAPES, InputShapes
 from prelite_passes.errors import PreliteError, UsageError
+from prelite_passes.quantization.pixels import Normalization
 from prelite_passes.recurrent.forms import AUTO, FASTEST, Forms
 from prelite_passes.targets import RUNTIMES, Runtime, RuntimeTable
 
 CustomObjects = Mapping[str, Any] | str | os.PathLike[str] | None
+PerChannel = float | Sequence[float] | None
 
 _PORT_TYPES = {"int8": ("int8", "uint8"), "int16x8": ("int16",)}
 CALIBRATED_MODES = tuple(_PORT_TYPES)
@@ -36,6 +41,10 @@ class Options:
     runtime: Runtime = "interpreter"
     quantize: str | None = None
     io_type: str = "float32"
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+    """The model wants `(pixel - mean) / std`. Each is empty, one number or one for each channel."""
+    sample_rate: int | None = None
     keep_float: tuple[str, ...] = ("auto",)
     allow_custom_ops: bool = False
     allow_flex: bool = False
@@ -61,6 +70,8 @@ class Options:
         quantize_io: bool = False,
         io_type: str | None = None,
         keep_float: str | Sequence[str] = "auto",
+        mean: PerChannel = None,
+        std: PerChannel = None,
         **fields: Any,
     ) -> Self:
         """Make the options from the keywords of the public functions."""
@@ -70,6 +81,8 @@ class Options:
             io_type = _PORT_TYPES[fields["quantize"]][0]
         return cls(
             io_type=io_type or "float32",
+            mean=_numbers("--mean", mean),
+            std=_numbers("--std", std),
             keep_float=_names(keep_float) or ("auto",),
             input_shapes=InputShapes.of(input_shapes),
             signatures=_names(signatures),
@@ -98,9 +111,12 @@ class Options:
         if self.quantize is not None and self.quantize not in NOISE_LIMITS:
             hint = f"the modes are {', '.join(NOISE_LIMITS)}"
             raise UsageError(f"unknown --quantize value '{self.quantize}'", hint=hint)
-        if self.io_type not in ("float32", *_PORT_TYPES.get(self.quantize or "", ())):
-            hint = "--quantize int8 takes int8 and uint8 ports, and int16x8 takes int16"
-            raise UsageError(f"--io-type {self.io_type} does not fit this mode", hint=hint)
+        if self.io_type not in ("float32", "int8", "uint8", "int16"):
+            hint = "the types are float32, int8, uint8 and int16"
+            raise UsageError(f"unknown --io-type value '{self.io_type}'", hint=hint)
+        if self.quantize:  # Without it, a source that is quantized already may set the mode.
+            self.check_port_type()
+        self._check_preprocessing()
         if self.keep_float != ("auto",) and self.quantize in (None, "float16"):
             raise UsageError("--keep-float needs --quantize dynamic, int4, int8 or int16x8")
         if "none" in self.keep_float and len(self.keep_float) > 1:
@@ -115,6 +131,20 @@ class Options:
         if (package := self.table.package) and not find_spec(package[0]):
             message = f"--runtime {self.runtime} needs the {package[0].replace('_', '-')} package"
             raise PreliteError(message, hint=package[1])
+
+    def check_port_type(self) -> None:
+        if self.io_type not in ("float32", *_PORT_TYPES.get(self.quantize or "", ("uint8",))):
+            hint = "--quantize int8 takes int8 and uint8 ports, and int16x8 takes int16"
+            raise UsageError(f"--io-type {self.io_type} does not fit this mode", hint=hint)
+
+    def _check_preprocessing(self) -> None:
+        if any(each <= 0 for each in self.std):
+            raise UsageError(f"--std must be positive, not {min(self.std):g}")
+        if len({len(self.mean), len(self.std)} - {0, 1}) > 1:
+            raise UsageError(f"--mean has {len(self.mean)} numbers, and --std {len(self.std)}")
+        rate = self.sample_rate
+        if rate is not None and not (isinstance(rate, Integral) and rate > 0):
+            raise UsageError(f"--sample-rate must be a positive whole number, not {rate}")
 
     def check_apply_to_tflite(self) -> None:
         """Refuse the flags that need a TensorFlow graph, for a source that is a TFLite file."""
@@ -142,6 +172,22 @@ class Options:
     @property
     def is_calibrated(self) -> bool:
         return self.quantize in CALIBRATED_MODES
+
+    @property
+    def normalization(self) -> Normalization | None:
+        """None unless `--mean` or `--std` is given."""
+        is_given = self.mean or self.std
+        return Normalization(self.mean or (0.0,), self.std or (1.0,)) if is_given else None
+
+
+def _numbers(flag: str, given: PerChannel) -> tuple[float, ...]:
+    try:
+        numbers = np.ravel(np.array(() if given is None else given, float))
+    except (TypeError, ValueError):
+        raise UsageError(f"{flag} takes numbers, not {given!r}") from None
+    if not (abs(numbers) <= np.finfo(np.float32).max).all():
+        raise UsageError(f"{flag} takes finite numbers, not {given}")
+    return tuple(numbers.tolist())
 
 
 def _names(given: Sequence[str] | None) -> tuple[str, ...]:

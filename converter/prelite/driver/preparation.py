@@ -23,7 +23,7 @@ from prelite.formats.saved_model.variables import check_initialized
 from prelite.formats.saved_model.vocabularies import embed_vocabularies
 from prelite.formats.saved_model.writer import write_saved_model
 from prelite.formats.schema import tensorflow_version
-from prelite.samples import Spool, Stored
+from prelite.samples import Stored
 from prelite.verification.narrowing import Narrowing
 from prelite.verification.reference import Source
 from prelite.verification.source_properties import properties_of
@@ -151,7 +151,7 @@ def prepare_for_converter(
     aliases = equal_signatures(module)
     keep_for_serving(module, distinct := [name for name in names if name not in aliases])
     check_weights(options, module)
-    _infer_scalar_inputs(module, workspace.inputs or workspace.calibration or {}, options)
+    _infer_scalar_inputs(module, workspace.inputs or workspace.calibration, options)
     op_locations = _op_locations(module)
     folder = fallback = workspace.new_folder()
     if options.streaming and not op_locations.keys().isdisjoint(CUDNN_OPS):
@@ -194,17 +194,12 @@ def prepare_for_converter(
     )
 
 
-def _infer_scalar_inputs(module: Module, data: Stored, options: Options) -> None:
+def _infer_scalar_inputs(module: Module, data: Stored | None, options: Options) -> None:
     """Make an input of unknown rank a scalar if its samples are, as is common in TensorFlow 1."""
-    samples = data[0] if isinstance(data, Spool) else data
+    scalars = data.scalars() if data else ()
     given = dict(options.input_shapes.entries)
     for key, value in (pair for each in module.signatures.values() for pair in each.inputs.items()):
-        if (
-            value.type.shape is None
-            and key not in given
-            and key in samples
-            and samples[key].ndim == 1
-        ):
+        if value.type.shape is None and key not in given and key in scalars:
             value.type = value.type.with_shape(())
 
 

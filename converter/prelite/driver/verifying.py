@@ -4,14 +4,17 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from prelite.driver.file_attempt import FileAttempt
+from prelite.driver.ports import pixel_ports_in
 from prelite.driver.prepared import Prepared
 from prelite.driver.sample_calls import sample_calls
 from prelite.driver.tensorflow_attempt import TensorFlowAttempt
 from prelite.driver.workspace import Workspace
 from prelite.samples import Samples, fit_samples
+from prelite.samples.plausibility import warnings_about
 from prelite.verification.candidate import Candidate
 from prelite.verification.file_source import FileSource, Naming
 from prelite.verification.locate import locate
+from prelite.verification.pixel_ports import PixelCandidate, with_pixel_ports
 from prelite.verification.result import MismatchError, Verification
 from prelite.verification.specs import InputSpec
 from prelite.verification.streams import Chunker
@@ -41,8 +44,15 @@ def verify_file(workspace: Workspace, content: bytes, module: Module) -> Verific
         runtime: Runtime = "interpreter" if options.streaming else options.runtime
         own = replace(options, signatures=tuple(entries), runtime=runtime)
         prepared = TensorFlowAttempt(workspace, own).prepared
-    chunker, arrays = _chunker(prepared, entries), workspace.inputs
-    samples = fit_samples(arrays, chunker.source_signatures(any_length=True)) if arrays else None
+    chunker, samples = _chunker(prepared, entries), None
+    specs = chunker.source_signatures(any_length=True)
+    chunker = with_pixel_ports(chunker, pixels := pixel_ports_in(entries, options, specs))
+    aliases = {
+        a: b for a, b in prepared.aliases.items() if entries[a].function is entries[b].function
+    }
+    if data := workspace.inputs:
+        samples = fit_samples(data, specs, aliases, options.normalization, options.sample_rate)
+        samples = samples.rounded_to(pixels)
     workspace.progress("verifying")
     verifier = Verifier(
         prepared.source,
@@ -50,20 +60,23 @@ def verify_file(workspace: Workspace, content: bytes, module: Module) -> Verific
         prepared.fallback,
         options.tolerance,
         sample_calls(samples, chunker) if samples else None,
-        {a: b for a, b in prepared.aliases.items() if entries[a].function is entries[b].function},
+        aliases,
     )
-    candidate = Candidate(content, options.runtime, mode, chunker)
+    candidate = PixelCandidate(content, options.runtime, mode, chunker)
     try:
         outcome = verifier.verify(candidate)
     except MismatchError as error:
         workspace.progress("locating the difference")
         error.add_location(locate(error, candidate, prepared.source, None))
         advice = _advice(workspace, module, candidate, samples)
+        if any(pixels.values()) and not options.normalization:
+            advice = f"give --mean and --std if the file normalizes its bytes, or {advice}"
         error.hint = ", or ".join(filter(None, [advice, error.hint]))
         raise
     if outcome.status == "skipped":
         raise PreliteError(f"cannot verify: {'; '.join(outcome.notes)}")
-    return outcome
+    warnings = warnings_about(samples, "data") if samples else ()
+    return replace(outcome, notes=[*outcome.notes, *dict.fromkeys(warnings)])
 
 
 def _compared_signatures(workspace: Workspace, module: Module) -> _Entries:

@@ -4,13 +4,13 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from prelite.common.calls import Ports
 from prelite.driver.context import new_context
-from prelite.driver.options import Options
+from prelite.driver.options import CALIBRATED_MODES, Options
 from prelite.driver.tflite_files import open_tflite
 from prelite.formats import io
 from prelite.formats.mlir.to_graph import DEFAULT_SIGNATURE
@@ -28,6 +28,7 @@ from prelite_passes.functions.trim import TrimLibrary
 from prelite_passes.ir import Module
 from prelite_passes.pipeline import PassManager
 from prelite_passes.presets.for_tflite import PrepareForTflite
+from prelite_passes.tflite.summary import quantization_mode
 
 Progress = Callable[[str], object]
 
@@ -107,4 +108,11 @@ def open_workspace(
     if is_tflite:
         options.check_apply_to_tflite()
     with tempfile.TemporaryDirectory(prefix="prelite-") as scratch:
-        yield Workspace(model, options, Path(scratch), progress, calibration, inputs)
+        workspace = Workspace(model, options, Path(scratch), progress, calibration, inputs)
+        if is_tflite and options.io_type != "float32" and not options.quantize:
+            mode = quantization_mode(workspace.tflite[1])  # Integer ports need no more than this.
+            workspace.options = replace(
+                options, quantize=mode if mode in CALIBRATED_MODES else None
+            )
+        workspace.options.check_port_type()
+        yield workspace

@@ -258,7 +258,7 @@ def candidate_sizes(specs: _Specs) -> list[Sizes]:
     fixed = {axis: n for spec in specs.values() for axis, n in enumerate(_shape(spec)) if n}
     pairs = []
     # In TensorFlow 1 a flag or a dropout rate is usually declared with no shape at all.
-    unranked = [name for name, spec in specs.items() if _known_shape(spec) is None]
+    unranked = [name for name, spec in specs.items() if spec.known_shape is None]
     scalars_first = len(unranked) < len(specs)
     for batches, lengths in candidates:
         for known in {}, fixed:
@@ -317,15 +317,7 @@ def _may_be_audio(spec: InputSpec) -> bool:
 
 
 def _shape(spec: InputSpec) -> tuple[int | None, ...]:
-    return (None, None) if (shape := _known_shape(spec)) is None else shape
-
-
-def _known_shape(spec: InputSpec) -> tuple[int | None, ...] | None:
-    if spec.shape is None:
-        return spec.needed_shape if spec.fixed_value is None else ()
-    if spec.needed_shape is None or len(spec.needed_shape) != len(spec.shape):
-        return spec.shape
-    return tuple(own or needed for own, needed in zip(spec.shape, spec.needed_shape, strict=True))
+    return (None, None) if spec.known_shape is None else spec.known_shape
 
 
 def _concrete_shape(

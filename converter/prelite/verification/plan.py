@@ -174,11 +174,15 @@ class Planner:
 
     def _calls(self, sizes: inputs.Sizes, distribution: inputs.Distribution) -> list[Call]:
         series = inputs.covering_series(self.specs, sizes, distribution, self.count)
-        return [Call(self.signature, each) for each in series]
+        return list(map(self._call, series))
 
     def _extremes(self, sizes: inputs.Sizes) -> list[Call]:
         extremes = inputs.extremes(self.specs, sizes) if self.with_extremes else []
-        return [Call(self.signature, each) for each in extremes]
+        return list(map(self._call, extremes))
+
+    def _call(self, tensors: Tensors) -> Call:
+        own = {k: s.pixels.rounded(tensors[k]) for k, s in self.specs.items() if s.pixels}
+        return Call(self.signature, tensors | own)
 
     def _try(self, sizes: inputs.Sizes, distribution: inputs.Distribution) -> "_Trial":
         calls = self._calls(sizes, distribution)

@@ -24,6 +24,7 @@ from prelite_passes.ir.tfl.opcodes import QUANTIZE
 from prelite_passes.ir.tfl.signatures import entry_points
 from prelite_passes.pipeline import Context
 from prelite_passes.quantization.encoding import Encoding
+from prelite_passes.quantization.pixels import Normalization
 
 _DEVIATIONS_IN_A_RANGE = 6
 """A quantized input's range holds three standard deviations on each side of its middle."""
@@ -59,6 +60,18 @@ class InputSpec:
     """What the input's readers require of the rank or the sizes that `shape` leaves open."""
     broadcast_axes: tuple[int, ...] = ()
     """The open axes that may have size 1 while those of another input are longer."""
+    pixels: Normalization | None = None
+    """If it is set, the file takes bytes here, and calls hold only the values that those give."""
+
+    @property
+    def known_shape(self) -> tuple[int | None, ...] | None:
+        """`shape`, with what the input's readers require filled in."""
+        if self.shape is None:
+            return self.needed_shape if self.fixed_value is None else ()
+        if self.needed_shape is None or len(self.needed_shape) != len(self.shape):
+            return self.shape
+        pairs = zip(self.shape, self.needed_shape, strict=True)
+        return tuple(own or needed for own, needed in pairs)
 
 
 def input_specs(module: Module, context: Context) -> dict[str, dict[str, InputSpec]]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -24,8 +24,11 @@ class Scale:
     """Each is one number, or one for each channel."""
     is_picture: bool = False
     """The values are from 0 to 255."""
+    is_standardized: bool = field(default=False, compare=False)
+    """The first ops shift and scale values that are small already, such as those from 0 to 1."""
 
 
+PIXELS = Scale((127.5,), (64.0,), is_picture=True)
 _PICTURE_DIVISORS = (255, 256, 127.5, 128)
 _AFFINE = ("Add", "AddV2", "Sub", "Mul", "RealDiv", "BiasAdd")
 _ADDITIONS = ("Add", "AddV2")
@@ -72,11 +75,11 @@ def scale_of(value: Value, analysis: Analysis, uses: Uses) -> Scale:
         elif node.op not in KEEP_VALUES or op.startswith("Select"):
             break
         if np.isclose(1 / factor[:, None], _PICTURE_DIVISORS, rtol=1e-3).any():
-            return Scale((127.5,), (64.0,), is_picture=True)
+            return PIXELS
         value = node.output
     center, deviation = -offset / factor, np.abs(1 / factor)
     if (np.abs(np.log2(deviation)) < 3).all() and (np.abs(center) < 3 * deviation).all():
-        return Scale()
+        return Scale(is_standardized=bool((center > 0).all() and (deviation < 1).all()))
     return Scale(tuple(center.tolist()), tuple(deviation.tolist()))
 
 

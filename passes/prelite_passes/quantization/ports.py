@@ -1,17 +1,22 @@
 """Giving a quantized TFLite file inputs and outputs that are integers."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 from prelite_passes.errors import PreliteError
-from prelite_passes.ir import Module, Uses, Value
+from prelite_passes.ir import Function, Module, Type, Uses, Value
 from prelite_passes.ir.tfl import opcodes, tensors
 from prelite_passes.ir.tfl.signatures import EntryPoint, entry_points
+from prelite_passes.ir.types import FLOAT32, shapes_compatible
 from prelite_passes.pipeline import Context, option
 from prelite_passes.quantization.conversions import NewBody
 from prelite_passes.quantization.encoding import Encoding
-from prelite_passes.quantization.ranges import range_of
+from prelite_passes.quantization.ranges import KEEP_FLOAT, range_of
 from prelite_passes.tflite.base import TflitePass
+
+_IS_STATE = "tfl.is_state"
+"""On an argument: whether the output of its name is fed back to it, if that is known."""
 
 
 @dataclass(frozen=True)
@@ -19,7 +24,8 @@ class QuantizePorts(TflitePass):
     """Make the float inputs and outputs of a quantized TFLite file integers.
 
     A port takes the scale of the tensor behind its QUANTIZE or DEQUANTIZE, or else one for its
-    `range`. An output with an input's name is a stream's state, and shares that input's scale.
+    `range`. An output with an input's name and shape is a stream's state, and shares that input's
+    scale. Ports of another integer type are converted too.
     """
 
     name = "quantize-ports"
@@ -30,9 +36,53 @@ class QuantizePorts(TflitePass):
         quantize_ports(module, self.type)
 
 
+def set_states(module: Module, states: Mapping[str, Collection[str]]) -> None:
+    """Say which inputs of each signature are states. The others share no output's scale."""
+    for signature, entry in entry_points(module).items():
+        for name, value in entry.inputs.items():
+            value.node.attrs[_IS_STATE] = name in states.get(signature, ())
+
+
 def quantize_ports(module: Module, dtype: str) -> None:
+    """An input that is marked with `KEEP_FLOAT` stays float."""
     for entry in {each.function: each for each in reversed(entry_points(module).values())}.values():
+        _make_float(entry.function, dtype)
         _retype(entry, _port_encodings(entry, dtype))
+
+
+def _make_float(function: Function, dtype: str) -> None:
+    """Put floats in front of the ports that are quantized in another type than this one."""
+
+    def other_encoding(value: Value) -> Encoding | None:
+        return found if (found := Encoding.of_value(value)) and found.dtype != dtype else None
+
+    body, inner = NewBody(function), dict[Value, Value]()
+    for value in function.arguments:
+        if encoding := other_encoding(value):
+            value.type = Type(FLOAT32, value.type.shape)
+            inner[value] = body.converted(value, encoding)
+    for node in function.body.nodes:
+        node.inputs = [inner.get(value, value) for value in node.inputs]
+        body.nodes.append(node)
+    results = [inner.get(value, value) for value in function.body.results]
+    floats = {v: body.converted(v, None) for v in dict.fromkeys(results) if other_encoding(v)}
+    body.finish([floats.get(value, value) for value in results])
+
+
+def _sharing_a_scale(entry: EntryPoint) -> list[tuple[str, list[Value]]]:
+    """The float ports with their names. A state's input and output stand together."""
+    outputs, groups = entry.outputs, []
+    for name, value in entry.inputs.items():
+        is_alike = name in outputs and shapes_compatible(value.type.shape, outputs[name].type.shape)
+        is_state = name in outputs and value.node.attrs.get(_IS_STATE, is_alike)
+        groups.append((name, [value, outputs.pop(name)] if is_state else [value]))
+    groups += [(name, [value]) for name, value in outputs.items()]
+    spared = {value for value in entry.function.arguments if KEEP_FLOAT in value.node.attrs}
+    return [
+        (name, floats)
+        for name, values in groups
+        if spared.isdisjoint(values) and (floats := list(filter(tensors.is_float, values)))
+    ]
 
 
 def _port_encodings(entry: EntryPoint, dtype: str) -> dict[Value, Encoding]:
@@ -42,12 +92,8 @@ def _port_encodings(entry: EntryPoint, dtype: str) -> dict[Value, Encoding]:
             inner.setdefault(node.inputs[0], Encoding.of_value(node.output))
         elif node.op == opcodes.DEQUANTIZE:
             inner[node.output] = Encoding.of_value(node.inputs[0])
-    by_name: dict[str, list[Value]] = {}
-    for name, value in (*entry.inputs.items(), *entry.outputs.items()):
-        if tensors.is_float(value):
-            by_name.setdefault(name, []).append(value)
     encodings: dict[Value, Encoding] = {}
-    for name, values in by_name.items():
+    for name, values in _sharing_a_scale(entry):
         ends = [end for value in values for end in range_of(value) or ()]
         if (behind := inner.get(values[0])) and not (ends and len(values) > 1):
             found = behind.as_type(dtype)
