@@ -29,6 +29,8 @@ from prelite_passes.ir.tfl.signatures import entry_points
 _FILES_OF_A_KIND, _FILES_OF_AN_INPUT_KIND = 3, 8
 _USERS_CALLS, _REAL_SAMPLES = 400, 12
 _NOTICEABLE = 1e-5
+_WORSE = 1.1
+"""Some changes do no harm, such as an offset on all logits. A file counts if its error grows so."""
 _QUANTIZED_MODES, _QUANTIZED_SAMPLES = ("int8", "int16x8", "dynamic", "int4"), 100
 
 
@@ -86,8 +88,20 @@ def measure_quantized(folder: Path, rounds: int) -> list[Figure]:
                 print(f"{label}, {mode}: the right file is {status}", file=sys.stderr)
             kinds = [*spoiling.QUANTIZED_KINDS] * _FILES_OF_A_KIND
             for kind, content in _wrong_files(attempt, calls, kinds, random):
-                tally[_status(attempt, attempt.verifier, content, f"{label}, {mode}, {kind}")] += 1
+                if _error(attempt, content, calls) > _WORSE * _error(
+                    attempt, attempt.content, calls
+                ):
+                    where = f"{label}, {mode}, {kind}"
+                    tally[_status(attempt, attempt.verifier, content, where)] += 1
     return _figures(tally, "spoiled quantized files that fail")[:1]
+
+
+def _error(attempt: Attempt, content: bytes, calls: list[Call]) -> float:
+    sides = (
+        attempt.prepared.source.run(calls, fresh=False),
+        litert.run("interpreter", content, calls),
+    )
+    return float(np.linalg.norm([a[k] - b[k] for a, b in zip(*sides, strict=True) for k in a]))
 
 
 def _quantizable_models(folder: Path) -> Iterator[tuple[str, Path]]:

@@ -136,3 +136,59 @@ def test_probabilities_are_not_negative_and_sum_to_one(row, are_classes):
 def test_calls_of_another_width_or_with_no_rows_are_not_classes(other):
     values = [np.full((1, 2), 0.5), other]
     assert "top-1" not in judge(values, values).summary
+
+
+SPREAD = np.random.default_rng(0).normal(size=(200, 3))
+
+
+def test_one_outlier_does_not_inflate_the_signal():
+    expected = SPREAD.copy()
+    expected[7] = 5000
+    ordinary_ones_lost = expected * (np.arange(200) == 7)[:, None]
+    found = judge(expected, ordinary_ones_lost)
+    assert found.fails and "leaving out 1 rare sample" in found.summary
+    assert not judge(expected, expected + 0.1).fails
+
+
+@pytest.mark.parametrize(("kept", "fails"), [(0.76, False), (0.73, True)])
+def test_rare_samples_have_half_the_noise_limit(kept, fails):
+    """Over all samples, this loss is well within the limit."""
+    expected = SPREAD - np.median(SPREAD, 0)
+    expected[:2] = 12
+    actual = expected.copy()
+    actual[:2] *= kept
+    found = judge(expected, actual)
+    assert found.fails == fails and found.worst_calls()[0] in (0, 1)
+
+
+def test_the_quiet_rows_of_an_alarm_may_be_off_by_one_int8_step():
+    expected = np.abs(SPREAD[:, :1]) * 1e-4
+    expected[:4] = 0.99
+    assert not judge(expected, np.rint(expected * 256) / 256).fails
+    assert judge(expected * 50, np.rint(expected * 256) / 256 * 50).fails
+
+
+def test_a_rare_class_that_is_lost_is_named():
+    expected = np.eye(4)[np.arange(200) % 3]
+    actual = 0.99 * expected + 0.0025
+    expected[[5, 50]] = np.eye(4)[3]
+    found = judge(expected, actual)
+    assert (found.fails, found.lost_calls) == (False, [5, 50])
+
+
+@pytest.mark.parametrize(("noise", "fails"), [(0.68, False), (0.73, True)])
+def test_held_out_samples_have_the_limit_with_an_allowance_for_chance(noise, fails):
+    """For 50 rows, the allowance is 42%."""
+    expected = np.resize(SIGNS, (200, 1))
+    samples = [
+        Sample(n, 0, False, row, row + noise * (n < 50), is_held_out=n < 50)
+        for n, row in enumerate(expected)
+    ]
+    found = Judge("y", samples, Limits(None, "int8"))
+    assert found.fails == fails and found.summary.endswith("on 50 held-out samples")
+
+
+def test_few_samples_get_the_allowance_for_chance_too():
+    samples = [Sample(n, 0, False, row, row + 1) for n, row in enumerate(SIGNS[:4])]
+    assert Judge("y", samples, Limits(None, "int8")).fails
+    assert not Judge("y", samples, Limits(None, "int8", has_few_samples=True)).fails

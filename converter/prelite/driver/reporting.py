@@ -136,7 +136,9 @@ def _advice(attempt: Attempt) -> Iterator[str]:
     share = quantized_weight_share(attempt.module) if options.quantize else None
     if share is not None and share < 0.5:
         others = {"dynamic", "int16x8"}.intersection(options.table.modes) - {options.quantize}
-        is_spared = any(layer.is_float for layer in attempt.quantized.layers)
+        is_spared = "auto" in options.keep_float and any(
+            layer.is_float for layer in attempt.quantized.layers
+        )
         may_help = others and options.is_calibrated and is_spared
         suggestion = f"; try --quantize {' or '.join(sorted(others))}" if may_help else ""
         yield f"{1 - share:.0%} of the weights stay float{suggestion}"

@@ -26,9 +26,11 @@ from prelite_passes.quantization.simulation import has_quantized_activations, si
 from prelite_passes.targets.interpreter import INTERPRETER
 
 _CALLS_OF_A_SIGNATURE = 16
-_DRAWS, _FACTOR = 16, 3
-"""One draw from a normal distribution exceeds 3 times the largest of 16 once in 25,000 times."""
-_NEGLIGIBLE = 0.02
+_DRAWS, _DEVIATIONS = 24, 5
+"""An error is not explained if it is 5 standard deviations beyond the mean of 24 draws."""
+_LEEWAY = 1.25
+"""The true weights are not spread quite evenly around the stored ones, as the draws are."""
+_NEGLIGIBLE = 0.01
 """This fraction of the signal is always allowed: equal weights round alike, not at random."""
 _FLOAT_ERROR = 1e-4
 """A channel's signal counts as at least this fraction of its value, which floats may be off by."""
@@ -153,13 +155,16 @@ class _Comparer:
         draws: Callable[[], Iterator[tuple[_Results, _Results]]],
     ) -> str | None:
         """Draws are made only until they explain the error, which for most files takes one."""
-        found, limits = self._figures(actual, expected), np.full(len(_FAULTS), _NEGLIGIBLE)
+        found, drawn = self._figures(actual, expected), [np.zeros(len(_FAULTS))]
         remaining = draws()
-        while (found > limits).any() and (pair := next(remaining, None)):
-            explained = self._figures(*pair)
-            # Large noise also weakens a signal, and shifts it where it passes a ReLU.
-            limits = np.maximum(limits, _NEGLIGIBLE + _FACTOR * explained + explained[0] / 2)
-        if (found <= limits).all():
+        while (found > _NEGLIGIBLE + _LEEWAY * np.max(drawn, 0)).any():
+            if not (pair := next(remaining, None)):
+                break
+            drawn.append(self._figures(*pair))
+        else:
+            return None
+        limits = _NEGLIGIBLE + _LEEWAY * np.mean(drawn[1:], 0) + _DEVIATIONS * np.std(drawn[1:], 0)
+        if not (found > limits).any():
             return None
         worst = int(np.argmax(found / limits))
         return f"{_FAULTS[worst].format(found[worst])}, and rounding explains {limits[worst]:.0%}"

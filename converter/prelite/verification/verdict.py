@@ -60,8 +60,6 @@ class Verdict:
         self._is_generated = is_generated
         self._judges: dict[tuple[str, str], Judge] = {}
         self._notes: list[str] = []
-        self._original_judges: dict[tuple[str, str], Judge] = {}
-        """Those of the outputs that match. `_judges` may later hold inner tensors instead."""
         self._is_partial = False
         self._is_another_model = False
 
@@ -79,12 +77,12 @@ class Verdict:
             }
         wrong_stub_inputs = dict(self._check_stub_inputs())
         self._excuse_by_replays()
-        self._original_judges = {k: j for k, j in self._judges.items() if not j.fails}
+        outputs = dict(self._judges)  # Inner tensors may take the place of some.
         self._judges |= wrong_stub_inputs
         for key, judge in self._judges.items():
             self._assess(key, judge)
-        if self._checks_fidelity and not self._failing():
-            self._check_fidelity()
+        if self._checks_fidelity:
+            self._check_fidelity(outputs)
         for name in sorted(unreached):
             self._notes.append(
                 f"no call ran {self._source.properties.branches[name]}{self._advice}"
@@ -251,17 +249,18 @@ class Verdict:
         elif judge.summary:
             self._notes.append(f"{label}: {judge.summary}")
 
-    def _check_fidelity(self) -> None:
+    def _check_fidelity(self, outputs: Mapping[Port, Judge]) -> None:
         """Fail each float output whose error the file's own scales do not explain."""
         calls = [run.call for run in self._runs if not run.is_extreme]
         rounds = self._source.properties.rounds_activations
         fidelity = Fidelity(self._file, calls, source_rounds=rounds)
-        for key, judge in self._original_judges.items():
-            samples = [each for each in judge.samples if each.actual is not None]
-            if not is_inexact(samples[0].expected) or any(each.is_random for each in samples):
+        for key, judge in outputs.items():
+            # A call has no limit if it is random, or if its shape or its NaNs differ.
+            is_measured = all(each.limit for each in judge.comparisons)
+            if not (is_measured and is_inexact(judge.samples[0].expected)):
                 continue
             try:
-                if fault := fidelity.fault(judge.output, samples):
+                if fault := fidelity.fault(judge.output, judge.samples):
                     judge.reject(f"is not the model's: {fault}")
                     self._judges[key], self._is_another_model = judge, True
             except CannotSimulateError as error:
