@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 
 import prelite
-from benchmarks.measure import Figure, in_new_process
+from benchmarks.measure import Figure, in_new_process, script
+from benchmarks.memory import peak
 from benchmarks.stock import int8
 
 NETWORKS = ("MobileNetV3Small", "EfficientNetB0")
-_SIDE, _SAMPLES = 224, 32
+_SIDE, _SAMPLES, _FEWER_SAMPLES = 224, 32, 40
 
 
 def measure(folder: Path, rounds: int) -> list[Figure]:
@@ -25,18 +26,29 @@ def measure(folder: Path, rounds: int) -> list[Figure]:
         plain = in_new_process(_time_stock, path)
         size = len(prelite.convert(path, batch_size=1, verify=False).content)
         figures += [
-            Figure(f"{name}, time against stock's int8", "s", searched, plain, 10, headline=True),
+            Figure(f"{name}, time against stock's int8", "s", searched, plain, 3, headline=True),
             Figure(f"{name}, size against float", "MB", len(result.content) / 1e6, size / 1e6),
         ]
-    return figures
+    return [*figures, _memory_by_samples(folder / NETWORKS[0], folder)]
 
 
-def _pictures() -> np.ndarray:
+def _memory_by_samples(model: Path, folder: Path) -> Figure:
+    peaks, data = [], folder / "data.npz"
+    flags = "--batch-size", "1", "--quantize", "int8", "--calibration", data
+    for count in 10 * _FEWER_SAMPLES, _FEWER_SAMPLES:
+        np.savez(data, _pictures(count))
+        peaks.append(
+            peak([script("prelite"), "convert", model, "-o", folder / "out.tflite", *flags])
+        )
+    return Figure(f"{model.name}, 10 times the samples: memory", "MB", *peaks, 1.2, headline=True)
+
+
+def _pictures(count: int = _SAMPLES) -> np.ndarray:
     """Crops of the two photographs that scikit-learn ships."""
     from sklearn.datasets import load_sample_images
 
     photos, random = load_sample_images().images, np.random.default_rng(0)
-    corners = random.integers(0, np.subtract(photos[0].shape[:2], _SIDE), (_SAMPLES, 2))
+    corners = random.integers(0, np.subtract(photos[0].shape[:2], _SIDE), (count, 2))
     crops = [photos[n % 2][y : y + _SIDE, x : x + _SIDE] for n, (y, x) in enumerate(corners)]
     return np.float32(crops)
 
