@@ -79,6 +79,14 @@ def test_products_keep_their_values_and_shapes(shape, xnnpack):
             assert rms(actual[name] - expected[name]) < 0.015 * rms(expected[name]), name
 
 
+def test_two_open_sizes_are_joined_for_the_kernel():
+    """Some releases would give [2, 3] again for [3, 2]. The installed one cannot show that."""
+    graph = Graph()
+    y = PRODUCTS["product"](graph, open_input(graph, "x", (None, None, 64)))
+    ops = all_operators(read_tflite(in_int4(graph.finish(y=y))))
+    assert [op.attrs["keep_num_dims"] for op in ops if op.op == "tfl.fully_connected"] == [False]
+
+
 WITHOUT_BLOCKS = {
     "odd depth": ((4, 40), lambda g, x, w: g.dense(x, w(32, 40))),
     "tiny row": ((4, 32), lambda g, x, w: g.dense(x, (w(32, 32).T * np.geomspace(1e-6, 1, 32)).T)),
@@ -156,7 +164,7 @@ def test_a_spared_layer_gets_8_bits_and_a_named_one_stays_float():
     module = recipe.build({"b"})
     assert sorted(weight_types(write_tflite(module))) == ["float32", "int4", "int8"]
     assert [str(op.inputs[1].type.dtype) for op in all_operators(module)][1] == "int8"
-    assert min_runtime_version(module) == "2.20.0"
+    assert min_runtime_version(module) == "2.21.0"
 
 
 def test_an_op_that_is_marked_stays_float():

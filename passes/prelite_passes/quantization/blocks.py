@@ -92,7 +92,7 @@ class _Ops:
     def product(self, weights: Value) -> Value:
         node, x, (units, _) = self._node, self._node.inputs[0], weights.type.shape or ()
         keeps_axes = node.op != "tfl.fully_connected" or bool(node.attrs.get("keep_num_dims"))
-        # Without XNNPACK, the result keeps its last shape as long as the count of rows stays.
+        # TensorFlow 2.22's plain kernel resizes its result only if the count of rows changes.
         is_flattened = keeps_axes and not _has_one_open_size_at_most(x.type.shape)
         result = self._add(
             "fully_connected",

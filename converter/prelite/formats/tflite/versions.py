@@ -376,8 +376,8 @@ _UNVERSIONED: list[tuple[Version, Condition]] = [
     (Version("2.15"), _all(_is("reverse_v2"), lambda node: default_shape(node.inputs[1]) > (1,))),
     # From 2.12 on, the kernel for several scales also takes any result for a matrix.
     (Version("2.19"), _all(_INTEGER_DENSE, _INT16, _per_channel(1), _gives_no_matrix)),
-    # Before, the kernels do not read scales for blocks.
-    (Version("2.20"), _has_blocks),
+    # The kernels read scales for blocks from 2.20 on, but there XNNPACK miscomputes their products.
+    (Version("2.21"), _has_blocks),
     # From 2.15 on, a 32-bit bias gives wrong results unless the options name its type.
     (Version("2.23"), _all(_gives("int16"), _not(_WIDE_BIAS), _CONVOLUTION_WITH_INT32_BIAS)),
 ]
