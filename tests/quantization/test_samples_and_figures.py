@@ -132,3 +132,12 @@ def test_a_stream_whose_state_drifts_keeps_it_in_floats_or_fails(tmp_path):
     assert rms(outputs["output_0"] - want[:, -1]) < 0.1 * want.std()
     with pytest.raises(prelite.PreliteError, match="late in a stream that is 30 times"):
         prelite.convert(model, quantize="int8", quantize_io=True, **options)
+
+
+def test_a_held_out_sample_that_is_visibly_clipped_widens_the_ranges():
+    """Its error is far within the limit, but many times that of the other samples."""
+    rows, clipped = ROWS[:40].copy(), held_out_rows(40)[0]
+    rows[clipped, 0] = 1.3 * np.abs(rows).max()
+    content = prelite.convert(network(), quantize="int16x8", calibration=rows).content
+    errors = rms(answers(content, rows) - answers(network(), rows), (1, 2))
+    assert errors[clipped] < 4 * np.median(errors)

@@ -148,6 +148,18 @@ def test_a_rounded_input_reaches_a_recurrent_layer_as_floats(tmp_path_factory):
     oracle.assert_matches(content, oracle.source(model), [{"x": normal(1, 6, 4)}])
 
 
+def test_an_op_between_two_roundings_computes_in_integers(tmp_path_factory):
+    def pooled(x):
+        y = tf.nn.conv2d(rounded(x, -4.0, 4.0), per_channel(1, 1, 4, 4), 1, "SAME")
+        y = tf.nn.max_pool(rounded(y, -6.0, 6.0), 2, 2, "VALID")
+        return rounded(tf.tanh(rounded(y, -5.0, 5.0)), -1.0, 1.0)
+
+    model = saved(tmp_path_factory, pooled, IMAGES.shape[1:])
+    content = prelite.convert(model, quantize="int8", verify=False).content
+    assert len(read_ops(content, "DEQUANTIZE")) == 1
+    assert read_ops(content, "TANH")[0].inputs[0].encoding[0] == pytest.approx(10 / 255)
+
+
 def test_float_limits_excuse_a_tie_but_not_other_weights(tmp_path_factory):
     def model(gain):
         def function(x):

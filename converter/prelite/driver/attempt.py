@@ -150,7 +150,7 @@ class Attempt(ABC):
             return Tuning(self.verifier.usual_calls(self.options.quantize))
         calls = sample_calls(samples, self.chunker)
         calls = {name: calls[name] for name in calls if name in self.prepared.distinct_signatures}
-        held_out = frozenset() if calibration and inputs else hold_out(calls)
+        held_out = None if calibration and inputs else hold_out(calls)
         return Tuning(calls, held_out, sets_ranges=bool(calibration))
 
     def _with_ports_marked(self, module: Module) -> Module:

@@ -3,9 +3,10 @@
 from dataclasses import replace
 from functools import cached_property
 
+from prelite.driver.attempt import Attempt
 from prelite.driver.context import new_context
 from prelite.driver.prepared import Prepared
-from prelite.driver.trained_ranges import TrainedAttempt
+from prelite.driver.trained_ranges import use_trained_ranges
 from prelite.runtimes import litert
 from prelite.verification.file_source import FileSource
 from prelite.verification.source_properties import properties_of_file
@@ -23,7 +24,7 @@ from prelite_passes.tflite.ports import keep_signatures
 from prelite_passes.tflite.summary import quantization_mode
 
 
-class FileAttempt(TrainedAttempt):
+class FileAttempt(Attempt):
     """The file is not repaired: its ports, its metadata and its behaviour stay."""
 
     @cached_property
@@ -108,7 +109,7 @@ class FileAttempt(TrainedAttempt):
             restore_float_weights(module)
             if self.has_trained_ranges:
                 fold_rounded_weights(module, new_context(self.remarks))
-                self._adopt_trained_ranges(module)
+                use_trained_ranges(self, module)
         return module
 
     def _arrange_ports(self, module: Module) -> None:

@@ -34,7 +34,7 @@ class Quantized:
     module: Module
     layers: Sequence[LayerError] = ()
     remedies: Sequence[str] = ()
-    held_out: frozenset[SampleKey] = frozenset()
+    held_out: frozenset[SampleKey] | None = None
     float_file: Candidate | None = None
 
 
@@ -43,7 +43,7 @@ class Tuning:
     """The calls by which the quantizer chooses remedies and the layers to spare."""
 
     calls: Mapping[str, Sequence[Call]]
-    held_out: frozenset[SampleKey] = frozenset()
+    held_out: frozenset[SampleKey] | None = None
     sets_ranges: bool = False
     """Whether they are calibration data."""
 
@@ -83,7 +83,7 @@ def quantize(
     if is_calibrated:
         drop_ranges(module)
     every = (call for calls in tuning.calls.values() for call in calls)
-    widen_ranges(call for call in every if call.key not in tuning.held_out)
+    widen_ranges(call for call in every if call.key not in (tuning.held_out or ()))
     if integers_only and dtype:
         PlanIntegers(dtype, options.runtime).rewrite(module, context)
     recipe = Recipe(
@@ -104,9 +104,10 @@ def quantize(
     result = found.recipe.build(found.float_layers)
     if integers_only and dtype:
         refuse_float_ops(result, options.quantize)
+    held_out = None if tuning.held_out is None else found.held_out
     # Only a stream is compared with its float file again, and that of a large model fills memory.
     float_file = file if file.is_stream else None
-    return Quantized(result, found.errors, found.remedies, found.held_out, float_file)
+    return Quantized(result, found.errors, found.remedies, held_out, float_file)
 
 
 def _layers_named(word: str, recipe: Recipe) -> list[str]:

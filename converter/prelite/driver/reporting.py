@@ -12,7 +12,7 @@ from prelite.formats.tflite.versions import min_runtime_version
 from prelite.runtimes import litert
 from prelite.verification.specs import InputSpec
 from prelite.workers.process import JobError, WorkerCrashError
-from prelite_passes.ir import Module
+from prelite_passes.ir import Module, Value
 from prelite_passes.ir.tfl.signatures import entry_points
 from prelite_passes.pipeline import Remark
 from prelite_passes.quantization.coverage import quantized_weight_share
@@ -89,7 +89,11 @@ def _signatures(attempt: Attempt) -> dict[str, Signature]:
         streams = {name: replace(stream, states={}) for name, stream in streams.items()}
     return {
         name: Signature(
-            {key: _input(spec) for key, spec in specs.items() if key not in internal_states},
+            {
+                key: _input(spec, entries[name].inputs.get(key) if name in entries else None)
+                for key, spec in specs.items()
+                if key not in internal_states
+            },
             list(entries[name].output_positions) if name in entries else [],
             prepared.aliases.get(name),
             streams.get(name),
@@ -98,8 +102,10 @@ def _signatures(attempt: Attempt) -> dict[str, Signature]:
     }
 
 
-def _input(spec: InputSpec) -> Input:
+def _input(spec: InputSpec, port: Value | None) -> Input:
     dtype = spec.encoding.dtype if spec.encoding else spec.dtype.name
+    if port and str(port.type.dtype) == "uint8" and not port.type.quantization:
+        dtype = "uint8"  # A float file takes pixels there, and no scale in the report says so.
     return Input("string" if spec.dtype.kind == "O" else dtype, spec.shape)
 
 

@@ -5,10 +5,11 @@ from functools import cached_property
 
 from prelite.common.errors import MissingOpsError
 from prelite.driver import missing_ops
+from prelite.driver.attempt import Attempt
 from prelite.driver.context import new_context
 from prelite.driver.front_end import with_front_end
 from prelite.driver.preparation import PreparedSavedModel, prepare_for_converter
-from prelite.driver.trained_ranges import TrainedAttempt
+from prelite.driver.trained_ranges import use_trained_ranges
 from prelite.formats.tflite.reader import read_tflite
 from prelite.quantization.layers import name_last_layers
 from prelite.workers.tensorflow import converter
@@ -26,7 +27,7 @@ _BYTES_WORTH_COLLECTING = 16 << 20
 _ROUNDING_OPS = "FakeQuant", "QuantizeAndDequantize"
 
 
-class TensorFlowAttempt(TrainedAttempt):
+class TensorFlowAttempt(Attempt):
     _advice_on_refusal = "fix the inputs' shapes with --input-shape, if the file only runs at some"
 
     @cached_property
@@ -63,7 +64,7 @@ class TensorFlowAttempt(TrainedAttempt):
             name_last_layers(module, prepared.output_nodes)
         if self.has_trained_ranges:
             round_in_int8(module)
-            self._adopt_trained_ranges(module)
+            use_trained_ranges(self, module)
         # Other modes store the weights themselves, and Micro would hold the floats in its arena.
         if self.options.quantize in (None, "float16") and not self.options.table.has_arena:
             store_exactly(module, prepared.narrow_types)

@@ -13,7 +13,7 @@ from prelite_passes.quantization.activations import quantize_activations
 from prelite_passes.quantization.kernels import WEIGHTED
 from prelite_passes.quantization.ports import quantize_ports
 from prelite_passes.quantization.quantizable import integer_ops
-from prelite_passes.quantization.ranges import drop_ranges
+from prelite_passes.quantization.ranges import drop_ranges, trained_range
 from prelite_passes.quantization.weights import quantize_weights, weighted_ops
 from prelite_passes.targets import RuntimeTable
 from prelite_passes.targets.interpreter import INTERPRETER
@@ -93,6 +93,8 @@ def _connected_to_weights(module: Module, quantizable: set[Node]) -> set[Node]:
     inner = (function for loop in loops for function in opcodes.subgraphs_of(module, loop))
     found = quantizable.intersection(node for function in inner for node in function.body.nodes)
     found.update(node for node in quantizable if node.op in _WORTH_CONVERTING_FOR)
+    # Training has rounded these tensors already, so integers lose nothing there.
+    found.update(n for n in quantizable if any(map(trained_range, (*n.inputs, *n.outputs))))
     pending = list(found)
     while pending:
         node = pending.pop()

@@ -15,7 +15,13 @@ from prelite_passes.ir.tfl.signatures import entry_functions
 from prelite_passes.quantization.encoding import Encoding
 from prelite_passes.quantization.kernels import WEIGHTED
 from prelite_passes.quantization.quantizable import has_constant_weights
-from prelite_passes.quantization.ranges import INPUT_MEANS, KEEP_FLOAT, range_of, set_range
+from prelite_passes.quantization.ranges import (
+    INPUT_MEANS,
+    KEEP_FLOAT,
+    range_of,
+    set_range,
+    trained_range,
+)
 
 if TYPE_CHECKING:
     from prelite.runtimes.statistics import Statistics
@@ -95,6 +101,8 @@ def equalize_channels(module: Module, dtype: str, observed: Observed) -> bool:
                 own = observed.get(node.inputs[0])
                 if own is None or len(own.low) != _array(node, 1).shape[-1]:
                     continue
+                if any(map(trained_range, node.inputs[:2])):
+                    continue
                 sizes = np.maximum(-own.low, own.high)
                 if not 0 < _UNEVEN * np.median(sizes) < sizes.max() < np.inf:
                     continue
@@ -120,6 +128,8 @@ def _scale_input(reader: Node, factors: Array, uses: Uses, rewriter: Rewriter) -
     if not _is_weighted(writer) or len(uses.readers(value)) > 1 or uses.is_returned(value):
         return False
     if writer.attrs.get("fused_activation_function", "NONE") not in _COMMUTE_WITH_SCALING:
+        return False
+    if trained_range(writer.inputs[1]):
         return False
     axis, weights = WEIGHTED[writer.op].channel_axis, _array(writer, 1)
     shape = [-1 if each == axis else 1 for each in range(weights.ndim)]

@@ -85,7 +85,7 @@ class Search:
         self._limits = limits
         self._progress = progress
         self._calls_to_rank = _CALLS_TO_RANK
-        self._held_out = frozenset(float_file.held_out)
+        self._held_out = frozenset(float_file.held_out or ())
         own = ([c for c in calls if c.key not in self._held_out] for calls in samples.values())
         turns = zip_longest(*(spread(calls, _CALLS_TO_SEARCH) for calls in own))
         start, calls = time.perf_counter(), [call for turn in turns for call in turn if call]
@@ -116,16 +116,22 @@ class Search:
         for _ in range(_MOST_RESTARTS):
             self._progress("trying every sample")
             file = self._build(choice.recipe, choice.float_layers)
-            drifting, worst = self._drifting_streams(file), self._worst_samples(file)
-            if not (drifting or worst):
-                break
-            self._long_runs += drifting
-            self._calls_to_rank += len(worst)
-            self._trial = Trial([*worst, *self._trial.calls]).with_results_of(self._file)
-            if taken := [call for call in worst if call.key in self._held_out]:
+            drifting, (worst, clipped) = self._drifting_streams(file), self._sweep(file)
+            # A remedy works on a copy of the module, which wider ranges would not reach.
+            clipped = clipped if widen_ranges and not choice.remedies else []
+            if taken := [call for call in (*worst, *clipped) if call.key in self._held_out]:
                 self._held_out -= {call.key for call in taken}
                 if widen_ranges:
                     widen_ranges(taken)
+            if drifting or worst:
+                self._long_runs += drifting
+                self._calls_to_rank += len(worst)
+                self._trial = Trial([*worst, *self._trial.calls]).with_results_of(self._file)
+            elif not taken:
+                break
+            elif self._excess(choice.recipe, choice.float_layers) <= _MARGIN:
+                choice = replace(choice, held_out=self._held_out)
+                continue
             choice = self._choose(replace(recipe), asked, may_keep_more=may_keep_more)
         return choice
 
@@ -157,22 +163,26 @@ class Search:
         trials = (each.with_results_of(self._file) for each in long_runs(file.chunker, others))
         return [each for each in trials if _excess(each.judges(file, self._limits)) > _MARGIN]
 
-    def _worst_samples(self, file: Candidate) -> list[Call]:
-        """If the file is bad on the samples as a whole, the worst that the search lacks."""
+    def _sweep(self, file: Candidate) -> tuple[list[Call], list[Call]]:
+        """Try every sample. Return the worst that the search lacks, if the file is bad on them.
+
+        Also return the samples whose error stands out, as a range probably clips them.
+        """
         known = {call.key for call in self._trial.calls}
         if len(known) == sum(map(len, self._samples.values())):
-            return []
+            return [], []
         example = self._trial.calls[0], self._trial.expected[0]
-        worst: dict[SampleKey, Call] = {}
+        worst, outlying = dict[SampleKey, Call](), dict[SampleKey, Call]()
         for batch in split(self._samples, batch_size(self._samples, *example, is_quantized=True)):
             calls = [call for series in batch.plan for call in series.calls]
             trial = Trial(calls, held_out=self._held_out).with_results_of(self._file)
             for judge in trial.judges(file, self._limits):
+                outlying |= {calls[n].key: calls[n] for n in judge.outlying_calls}
                 if _excess([judge]) > _MARGIN_ON_ALL_SAMPLES:
                     ranked = (calls[n] for n in (*judge.lost_calls, *judge.worst_calls()))
                     new = {call.key: call for call in ranked if call.key not in known}
                     worst |= islice(new.items(), min(_CALLS_TO_RANK, math.ceil(len(new) / 4)))
-        return list(worst.values())[:_CALLS_TO_SEARCH]
+        return list(worst.values())[:_CALLS_TO_SEARCH], list(outlying.values())
 
     def _try_remedies(
         self, recipe: Recipe, in_float: Collection[str], excess: float

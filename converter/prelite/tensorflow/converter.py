@@ -47,7 +47,6 @@ def convert(
     allow_custom_ops: bool = False,
     allow_flex: bool = False,
     clamps_infinities: bool = False,
-    applies_trained_ranges: bool = False,
 ) -> bytes:
     converter = _Converter(str(folder.absolute()), set(tags), list(signatures))
     converter.allow_custom_ops = allow_custom_ops
@@ -58,8 +57,6 @@ def convert(
             tf.lite.OpsSet.TFLITE_BUILTINS,
             tf.lite.OpsSet.SELECT_TF_OPS,
         ]
-    if applies_trained_ranges:  # All other quantization starts from the float file.
-        converter.optimizations = [tf.lite.Optimize.DEFAULT]
     try:
         with in_empty_folder():
             return bytes(converter.convert())

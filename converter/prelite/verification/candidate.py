@@ -26,8 +26,8 @@ class Candidate:
     """For a streaming file, this splits each call into chunks."""
     seconds: float | None = None
     """How long one call may take. By default that depends on the file's size."""
-    held_out: Collection[SampleKey] = ()
-    """The samples that took no part in quantizing the file, if the others did."""
+    held_out: Collection[SampleKey] | None = None
+    """The samples that took no part in quantizing the file. It is None if none of them did."""
     float_file: "Candidate | None" = None
     """The file as it was before it was quantized, if that is known."""
 

@@ -89,6 +89,8 @@ class Judge:
         self.is_of_classes = False
         self.lost_calls: list[int] = []
         """The calls on which a quantized file gives another answer altogether."""
+        self.outlying_calls: list[int] = []
+        """The calls on which its error is far larger than on the others."""
         self._noisiest_calls: list[int] = []
         self._compute_limits()
         self.comparisons = self._compare()
@@ -330,6 +332,7 @@ class Judge:
             has_few_samples=self._limits.has_few_samples,
         )
         self.lost_calls = [samples[at].number for at in measurement.lost_calls]
+        self.outlying_calls = [samples[at].number for at in measurement.outlying_calls]
         self._noisiest_calls = [samples[at].number for at in measurement.worst_calls]
         self.summary, self.low_snr_channels = measurement.summary, measurement.low_snr_channels
         self.is_of_classes = measurement.is_of_classes

@@ -46,6 +46,8 @@ class NoiseMeasurement:
     """The positions of the calls, with the largest error first."""
     lost_calls: Sequence[int] = ()
     """The positions of the calls on which the file gives another answer altogether."""
+    outlying_calls: Sequence[int] = ()
+    """The positions of the calls whose error stands out, as it does where a range clips."""
 
     @property
     def excess(self) -> float:
@@ -87,6 +89,7 @@ def measure_noise(
         low_snr_channels=low_snr_channels,
         is_of_classes=channels.are_classes,
         worst_calls=[positions[at] for at in np.argsort(-output.errors)],
+        outlying_calls=[positions[at] for at in np.flatnonzero(_stands_out(output.errors))],
         lost_calls=[positions[at] for at in np.flatnonzero(output.is_lost())],
     )
 

@@ -133,7 +133,7 @@ class Verdict:
             for number, run in runs.items():
                 want, got = (_tensors(side) or {} for side in (run.expected, run.actual))
                 place = number, series.index(run.series), run.is_extreme
-                is_held_out = not run.is_extreme and run.call.key in self._file.held_out
+                is_held_out = not run.is_extreme and run.call.key in (self._file.held_out or ())
                 samples.append(
                     Sample(*place, want[output], got.get(output), is_held_out=is_held_out)
                 )

@@ -236,8 +236,11 @@ class Verifier:
 def _doubt_few_samples(file: Candidate, samples: Mapping[str, Sequence[Call]]) -> Iterator[str]:
     """Rounding to float16 does not depend on the data, so any samples show what it does."""
     for name, calls in samples.items() if file.mode != "float16" else ():
+        is_used_up = file.held_out is not None and all(name != key[0] for key in file.held_out)
         if not are_enough(calls):
             yield f"{name}: too few samples to judge quantization; give {ENOUGH_SAMPLES} or more"
+        elif is_used_up:
+            yield f"{name}: every sample was needed to quantize, so none could judge; give more"
 
 
 def _in_background(work: Callable[[], _Result]) -> Future[_Result]:

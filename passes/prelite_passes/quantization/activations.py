@@ -17,7 +17,8 @@ from prelite_passes.quantization.formulas import Formula, Formulas
 from prelite_passes.quantization.kernels import INTEGER_TYPE, KERNELS, TABLE, Kernel, Scaling
 from prelite_passes.quantization.loop_conditions import condition_floats
 from prelite_passes.quantization.quantizable import integer_ops
-from prelite_passes.quantization.ranges import range_of
+from prelite_passes.quantization.ranges import range_of, trained_range
+from prelite_passes.quantization.round_trips import remove_round_trips
 from prelite_passes.quantization.stored_integers import StoredIntegers
 from prelite_passes.quantization.weighted import quantize_gates, quantize_weights_and_bias
 from prelite_passes.targets import RUNTIMES, Runtime
@@ -69,6 +70,7 @@ def quantize_activations(module: Module, dtype: str, chosen: Collection[Node]) -
     for function in module.functions:
         quantizer = _FunctionQuantizer(function, dtype, chosen, results)
         quantizer.run(inputs.get(function.name, {}), results.get(function.name, {}))
+    remove_round_trips(module)
 
 
 def _encoding_for(dtype: str, values: Iterable[Value]) -> Encoding:
@@ -238,7 +240,7 @@ class _FunctionQuantizer:
 
     def _saturation_bound(self, value: Value) -> float:
         """The magnitude beyond which none of the value's readers can tell a difference."""
-        if self._uses.is_returned(value) or tensors.is_constant(value):
+        if self._uses.is_returned(value) or tensors.is_constant(value) or trained_range(value):
             return math.inf
         kernels = (self._kernels.get(reader) for reader in self._uses.readers(value))
         return max(((each and each.saturates_at) or math.inf for each in kernels), default=math.inf)

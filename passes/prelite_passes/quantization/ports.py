@@ -92,6 +92,12 @@ def _port_encodings(entry: EntryPoint, dtype: str) -> dict[Value, Encoding]:
             inner.setdefault(node.inputs[0], Encoding.of_value(node.output))
         elif node.op == opcodes.DEQUANTIZE:
             inner[node.output] = Encoding.of_value(node.inputs[0])
+    uses = Uses(entry.function)
+    for value in entry.inputs.values():
+        # A trained rounding may clip what the input's other readers need.
+        readers = (each for each in uses.readers(value) if each.op != "tfl.shape")
+        if len({Encoding.of_value(each.outputs[0]) for each in readers if each.outputs}) > 1:
+            inner.pop(value, None)
     encodings: dict[Value, Encoding] = {}
     for name, values in _sharing_a_scale(entry):
         ends = [end for value in values for end in range_of(value) or ()]

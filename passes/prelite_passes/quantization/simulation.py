@@ -118,6 +118,17 @@ class _Simulation:
         for value in node.outputs:
             self._make_float(value)
 
+    def _shifted(self, value: Value, encoding: Encoding) -> Value:
+        """Some kernels round down or up, so a dithered tensor also moves by up to half a step."""
+        if not self._dither:
+            return value
+        shift = np.array(encoding.scale * self._dither.uniform(-0.5, 0.5), np.float32)
+        operands = [value, self._body.add(tensors.new_constant("shift", shift))]
+        options = {"fused_activation_function": "NONE"}
+        return self._body.add(
+            tensors.new_operator("tfl.add", "shifted", operands, value.type, **options)
+        )
+
     def _make_float(self, value: Value) -> None:
         if not value.type.quantization:
             return
@@ -125,5 +136,5 @@ class _Simulation:
         value.type = Type(FLOAT32, value.type.shape)
         is_plain = value in tensors.outputs_of(value.node) and not tensors.is_variable(value)
         if self._rounds_activations and encoding and is_plain:
-            rounded = self._body.converted(value, encoding)
+            rounded = self._body.converted(self._shifted(value, encoding), encoding)
             self._replacements[value] = self._body.converted(rounded, None)

@@ -4,7 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 
-from prelite_passes.ir import DType, Module, Node, Value
+from prelite_passes.ir import DType, Module, Node, Quantization, Value
+from prelite_passes.ir.graph import ARGUMENT
 from prelite_passes.ir.tfl import opcodes, tensors
 
 
@@ -52,7 +53,7 @@ def quantization_mode(module: Module) -> str | None:
     """
     activations, weights = set[str](), set[str]()
     for node in opcodes.all_operators(module):
-        for value in () if is_rounding(node) else node.inputs:
+        for value in () if is_rounding(node) or _widens_bytes(node) else node.inputs:
             dtype, is_stored = str(value.type.dtype), tensors.is_constant(value)
             is_picked_row = value.node.op == "tfl.gather" and tensors.is_constant(
                 value.node.inputs[0]
@@ -65,6 +66,12 @@ def quantization_mode(module: Module) -> str | None:
     if "int4" in weights:
         return "int4"
     return ("float16" if weights == {"float16"} else "dynamic") if weights else None
+
+
+def _widens_bytes(node: Node) -> bool:
+    """Micro has no CAST from uint8, so there a float file reads its pixels with DEQUANTIZE."""
+    is_of_port = node.op == opcodes.DEQUANTIZE and node.inputs[0].node.op == ARGUMENT
+    return is_of_port and node.inputs[0].type.quantization == Quantization.per_tensor(1)
 
 
 def stored_bytes(value: Value) -> int:
