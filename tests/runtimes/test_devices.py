@@ -94,7 +94,7 @@ def test_an_op_that_micro_lacks_is_named(tmp_path):
         prelite.convert(tmp_path, runtime="micro")
 
 
-@pytest.mark.parametrize("runtime", RUNTIMES)
+@pytest.mark.parametrize("runtime", [k for k in RUNTIMES if not RUNTIMES[k].fallback])
 def test_outputs_are_fed_back(tmp_path, runtime):
     serve = tf.function(lambda x: {"y": x * 2}, input_signature=[tf.TensorSpec((1, 2))])
     tf.saved_model.save(tf.Module(), tmp_path, signatures=serve)

@@ -54,6 +54,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--allow-custom-ops",
         "--allow-flex",
     )
+    add("--oldest-runtime", metavar="2.14", help="use only ops and versions that this TFLite has")
+    add(
+        "--keep-composites",
+        action="store_true",
+        help="write each composite function as one op, for a delegate, with its body as fallback",
+    )
     flags.add(parser, "--streaming")
     add(
         "--state",
@@ -81,7 +87,7 @@ def run(arguments: argparse.Namespace) -> int:
     from prelite.formats.tflite import c_source
 
     model_options = flags.model_options(arguments)
-    header = arguments.output.suffix in c_source.SUFFIXES and arguments.output.with_suffix(".h")
+    header = c_source.is_c(arguments.output) and c_source.companion(arguments.output)
     targets = [path for path in (arguments.output, header, arguments.report) if path]
     check_apart([arguments.model, arguments.calibration, arguments.inputs], targets)
     _check_targets(targets)
@@ -103,6 +109,8 @@ def run(arguments: argparse.Namespace) -> int:
             keep_float=arguments.keep_float or "auto",
             tolerance=arguments.tolerance,
             runtime=arguments.runtime,
+            oldest_runtime=arguments.oldest_runtime,
+            keep_composites=arguments.keep_composites,
             trust=arguments.trust,
             streaming=arguments.streaming,
             state=arguments.state,

@@ -65,7 +65,10 @@ _FLAGS: dict[str, dict[str, Any]] = {
     },
     "--std": {"metavar": "A,B,C", "help": "see --mean"},
     "--sample-rate": {"type": int, "metavar": "N", "help": "the model's sample rate, in Hz"},
-    "--runtime": {"default": "interpreter", "help": "interpreter (the default), compiled or micro"},
+    "--runtime": {
+        "default": "interpreter",
+        "help": "interpreter (the default), compiled, micro or gpu",
+    },
     "--streaming": {"action": "store_true", "help": "take the sequence piece by piece"},
     "--json": {"action": "store_true", "help": "print JSON"},
     "--trust": {

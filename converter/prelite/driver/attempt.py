@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from prelite.driver.context import new_context
+from prelite.driver.legalizing import legalize, legalize_floats
 from prelite.driver.options import Options
 from prelite.driver.ports import add_pixel_ports, choose_pixel_ports, prepare_ports
 from prelite.driver.prepared import Prepared
@@ -28,7 +29,6 @@ from prelite_passes.ir.clone import clone_module
 from prelite_passes.pipeline import Remarks
 from prelite_passes.quantization.ports import quantize_ports, set_states
 from prelite_passes.quantization.weights import QuantizeWeights
-from prelite_passes.tflite.legalize import Legalize
 from prelite_passes.tflite.strip import Strip
 
 _WORST_LAYERS_SHOWN = 8
@@ -132,7 +132,10 @@ class Attempt(ABC):
         options = self.options
         self._check_data()
         check_inputs(options, self.prepared.distinct_signatures)
-        module = self._with_ports_marked(self.converted())
+        module = self.converted()
+        if options.quantize and not self.keeps_own_quantization:
+            legalize_floats(module, options, new_context(self.remarks))
+        self._mark_ports(module)
         if self.keeps_own_quantization:
             if options.is_calibrated and options.io_type != "float32":
                 quantize_ports(module, options.io_type)
@@ -153,13 +156,12 @@ class Attempt(ABC):
         held_out = None if calibration and inputs else hold_out(calls)
         return Tuning(calls, held_out, sets_ranges=bool(calibration))
 
-    def _with_ports_marked(self, module: Module) -> Module:
+    def _mark_ports(self, module: Module) -> None:
         """Tell the quantizer which inputs are pixels, indices or states."""
         if self.options.is_calibrated and not self.keeps_own_quantization:
             prepare_ports(module, self.options, self.pixel_ports, self.remarks)
         if self.options.is_calibrated and not self.workspace.is_tflite:
             set_states(module, {key: each.states for key, each in self.prepared.streams.items()})
-        return module
 
     def _check_data(self) -> None:
         """Bad data is refused now, before the converter has spent its time."""
@@ -180,7 +182,7 @@ class Attempt(ABC):
         """The finished file. It still has its names, also with `--strip`."""
         module = self.quantized.module
         add_pixel_ports(module, self.options, self.pixel_ports)
-        Legalize(self.options.runtime).rewrite(module, new_context(self.remarks))
+        legalize(module, self.options, new_context(self.remarks))
         self._arrange_ports(module)
         return module
 
@@ -195,7 +197,8 @@ class Attempt(ABC):
     @cached_property
     def candidate(self) -> Candidate:
         chunker = replace(self.chunker, holds_state=self.options.state == "variables")
-        file = PixelCandidate(self.content, self.options.runtime, self.verification_mode, chunker)
+        runtime = self.options.table.on_the_cpu.name
+        file = PixelCandidate(self.content, runtime, self.verification_mode, chunker)
         return replace(file, held_out=self.quantized.held_out, float_file=self.quantized.float_file)
 
     @cached_property

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -20,6 +21,7 @@ from prelite_passes.targets import RUNTIMES, Runtime, RuntimeTable
 CustomObjects = Mapping[str, Any] | str | os.PathLike[str] | None
 PerChannel = float | Sequence[float] | None
 
+_RELEASE = re.compile(r"\d+\.\d+(\.\d+)?", re.ASCII)
 _PORT_TYPES = {"int8": ("int8", "uint8"), "int16x8": ("int16",)}
 CALIBRATED_MODES = tuple(_PORT_TYPES)
 
@@ -48,6 +50,9 @@ class Options:
     keep_float: tuple[str, ...] = ("auto",)
     allow_custom_ops: bool = False
     allow_flex: bool = False
+    keep_composites: bool = False
+    oldest_runtime: str | None = None
+    """The oldest release of TFLite that has to run the file, such as 2.14."""
     strip: bool = False
     verify: bool = True
     tolerance: float | None = None
@@ -117,6 +122,9 @@ class Options:
         if self.quantize:  # Without it, a source that is quantized already may set the mode.
             self.check_port_type()
         self._check_preprocessing()
+        release = self.oldest_runtime
+        if release is not None and not (isinstance(release, str) and _RELEASE.fullmatch(release)):
+            raise UsageError(f'--oldest-runtime takes a version such as "2.14", not {release!r}')
         if self.keep_float != ("auto",) and self.quantize in (None, "float16"):
             raise UsageError("--keep-float needs --quantize dynamic, int4, int8 or int16x8")
         if "none" in self.keep_float and len(self.keep_float) > 1:
@@ -157,6 +165,7 @@ class Options:
             "--custom-objects": self.custom_objects,
             "--recurrent": self.forms != AUTO,
             "--streaming": self.streaming,
+            "--keep-composites": self.keep_composites,
         }
         if flag := next((flag for flag, value in given.items() if value), None):
             hint = "leave it out, or give the model that the file was converted from"

@@ -71,7 +71,7 @@ def _preset(options: Options) -> PrepareForTflite:
     if options.streaming:
         streaming = "blocks" if options.table.resizes_cheaply else "steps"
     return PrepareForTflite(
-        options.batch_size,
+        options.batch_size or (1 if options.table.fixes_open_batch else None),
         options.input_shapes,
         options.forms,
         reason_against_fusion(options),

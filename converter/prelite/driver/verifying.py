@@ -62,7 +62,7 @@ def verify_file(workspace: Workspace, content: bytes, module: Module) -> Verific
         sample_calls(samples, chunker) if samples else None,
         aliases,
     )
-    candidate = PixelCandidate(content, options.runtime, mode, chunker)
+    candidate = PixelCandidate(content, options.table.on_the_cpu.name, mode, chunker)
     try:
         outcome = verifier.verify(candidate)
     except MismatchError as error:

@@ -2,6 +2,9 @@
 
 import math
 import re
+from collections.abc import Callable
+from functools import cache
+from typing import Any
 
 from ai_edge_litert.compiled_model import CompiledModel
 
@@ -15,7 +18,7 @@ from prelite_passes.ir.tfl.signatures import entry_points, set_signatures, signa
 from prelite_passes.ir.tfl.tensors import default_shape, numpy_type
 
 
-def start(content: bytes) -> Invoke:
+def start(content: bytes, compile: Callable[[bytes], Any] = CompiledModel.from_buffer) -> Invoke:
     if not signatures_of(ports := read_ports(content)):
         # The Python API can resize an input only by its name in a signature.
         set_signatures(module := read_tflite(content), entry_points(module))
@@ -23,11 +26,11 @@ def start(content: bytes) -> Invoke:
     entries = entry_points(ports)
     with native_log() as log:
         try:
-            compiled = CompiledModel.from_buffer(content)
+            compiled = compile(content)
         except RuntimeError as error:
             causes = re.findall(r"ERROR: (?:\[.*?\] )?(.+)", log())[:2]
             raise RuntimeError("; ".join([*causes, str(error)])) from None
-    sizer = interpreter.start(content)
+    sizer = cache(lambda: interpreter.start(content))
 
     def invoke(signature: str, inputs: Tensors) -> Tensors:
         entry = entry_point(entries, signature)
@@ -35,7 +38,7 @@ def start(content: bytes) -> Invoke:
         shapes = {name: default_shape(value) for name, value in gives.items()}
         if open_inputs := [name for name in takes if None in (takes[name].type.shape or ())]:
             # The caller must know the size of each output, which only a run can tell.
-            shapes = {name: value.shape for name, value in sizer(signature, inputs).items()}
+            shapes = {name: value.shape for name, value in sizer()(signature, inputs).items()}
             for name in open_inputs:
                 compiled.resize_input_tensor_by_name(signature, name, inputs[name].shape)
         sources = {name: compiled.create_input_buffer_by_name(signature, name) for name in takes}

@@ -11,6 +11,7 @@ LITERT = Worker("LiteRT", preload="prelite.runtimes.interpreter")
 
 if TYPE_CHECKING:
     from prelite.runtimes import delegation as delegation
+    from prelite.runtimes import gpu as gpu
     from prelite.runtimes import interpreter as interpreter
     from prelite.runtimes import jobs as jobs
     from prelite.runtimes import micro as micro
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from prelite.runtimes import timing as timing
 else:
     delegation = LITERT.jobs("prelite.runtimes.delegation")
+    gpu = LITERT.jobs("prelite.runtimes.gpu")
     interpreter = LITERT.jobs("prelite.runtimes.interpreter")
     jobs = LITERT.jobs("prelite.runtimes.jobs")
     micro = LITERT.jobs("prelite.runtimes.micro")

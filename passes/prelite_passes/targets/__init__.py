@@ -6,14 +6,15 @@ from typing import Literal
 from prelite_passes.ir import DType
 from prelite_passes.ops.tfl import BY_COUNTERPART
 from prelite_passes.targets.compiled import COMPILED
+from prelite_passes.targets.gpu import GPU
 from prelite_passes.targets.interpreter import INTERPRETER
 from prelite_passes.targets.micro import MICRO
 from prelite_passes.targets.table import Condition, RuntimeTable
 
 __all__ = ["DEFAULT_TARGET", "MAX_RANK", "RUNTIMES", "Runtime", "RuntimeTable", "Target"]
 
-Runtime = Literal["interpreter", "compiled", "micro"]
-RUNTIMES = {table.name: table for table in (INTERPRETER, COMPILED, MICRO)}
+Runtime = Literal["interpreter", "compiled", "micro", "gpu"]
+RUNTIMES = {table.name: table for table in (INTERPRETER, COMPILED, MICRO, GPU)}
 
 MAX_RANK = 5
 """Beyond it, most kernels or XNNPACK refuse a tensor."""

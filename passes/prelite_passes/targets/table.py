@@ -84,6 +84,12 @@ class RuntimeTable:
     """Whether all its tensors must fit one block of memory, whose size the app has to know."""
     package: tuple[str, str] | None = None
     """The Python module that runs it, if that is not always installed, and how to get it."""
+    fixes_open_batch: bool = False
+    """Whether an open batch becomes 1, where the runtime takes no open shapes."""
+    computes_in_float16: bool = False
+    """Whether it does so by default, also for a float32 file."""
+    fallback: "RuntimeTable | None" = None
+    """The runtime that takes over the ops that this one refuses, if there is one."""
 
     @cached_property
     def _rows_by_op(self) -> dict[str, list[Row]]:
@@ -116,6 +122,11 @@ class RuntimeTable:
             if (not row.types or type in row.types) and (row.when is None or holds(row.when)):
                 return Verdict(row.support, row.reason.replace("{type}", type), row)
         return _TAKEN
+
+    @property
+    def on_the_cpu(self) -> "RuntimeTable":
+        """The runtime that runs the whole file on any machine."""
+        return self.fallback or self
 
     def objections(self, nodes: Iterable[Node]) -> list[str]:
         """One sentence for each reason why some of the nodes are refused or wrong."""

@@ -41,6 +41,15 @@ def resolver_method(op: str) -> str:
     return "Add" + _IRREGULAR.get(op, op.title().replace("_", ""))
 
 
+def is_c(path: Path) -> bool:
+    return path.suffix in SUFFIXES
+
+
+def companion(path: Path) -> Path:
+    """The file that is written beside the one that the user has named."""
+    return path.with_suffix(".h")
+
+
 def check_header(path: Path) -> None:
     """`path` is not the file that the user named, so it is replaced only if it is ours."""
     if path.is_file() and not read_file(path).removeprefix(BOM_UTF8).startswith(_MARK.encode()):
