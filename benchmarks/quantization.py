@@ -61,14 +61,26 @@ def _digits(folder: Path, rounds: int) -> list[Figure]:
         plain = prelite.convert(path, batch_size=1).content
         ours = prelite.convert(path, batch_size=1, quantize="int8", calibration=train).content
         files = [ours, plain, in_new_process(int8, unrolled, train)]
+        integers = prelite.convert(
+            path, batch_size=1, quantize="int8", calibration=train, keep_float="none"
+        ).content
         guesses = (
             [runner(x=row[None])["output_0"].argmax() for row in test]
-            for runner in map(_runner, files)
+            for runner in map(_runner, [*files, integers])
         )
         right = [100 * float(np.mean(each == labels)) for each in guesses]
         times = _latencies(files, test, rounds)
         figures += [
             Figure(f"{name}, accuracy against float", "%", right[0], right[1], 0.99, True),
+            # The target is a ratio, and this one stands for a loss of one point.
+            Figure(
+                f"{name}, accuracy in integers only against float",
+                "%",
+                right[3],
+                right[1],
+                (right[1] - 1) / right[1],
+                True,
+            ),
             Figure(f"{name}, accuracy against stock", "%", right[0], right[2], 0.99, True, True),
             Figure(f"{name}, weights against float", "kB", _weights(ours), _weights(plain), 0.35),
             Figure(f"{name}, size against stock", "kB", len(ours) / 1e3, len(files[2]) / 1e3),

@@ -155,6 +155,27 @@ def test_small_and_empty_rows_are_normalized_beside_large_ones(runtime):
     assert_close(outputs(result, rows, runtime), outputs(content, rows), 0.02)
 
 
+def test_a_mean_of_many_large_values_does_not_overflow():
+    content = file_of(lambda b, x: [b.mean(x, [1, 2])], (1, 600, 500))
+    rows = np.float32([5, 7, 9])[:, None, None, None] * np.ones((1, 600, 500), np.float32)
+    result = in_integers(content, rows, "int16x8")
+    assert_close(outputs(result, rows), outputs(content, rows), LIMITS["int16x8"])
+
+
+def test_a_steep_table_is_no_further_from_the_model_than_its_simulations_are_from_each_other():
+    content = file_of(lambda b, x: [b.sin(x * 6.0)])
+    module = read_tflite(in_integers(content, ROWS, "int8"))
+    dithers = None, *map(np.random.default_rng, range(4))
+    exact, *draws = (outputs(write_tflite(simulated(module, d)), ROWS)["y0"] for d in dithers)
+    assert (exact - outputs(content, ROWS)["y0"]).std() < max((exact - d).std() for d in draws)
+
+
+def test_an_int8_root_has_no_bias():
+    content, rows = file_of(lambda b, x: [b.sqrt(x)]), np.abs(ROWS) + 0.5
+    errors = outputs(in_integers(content, rows, "int8"), rows)["y0"] - np.sqrt(rows)
+    assert abs(errors.mean()) < 0.1 * np.sqrt(rows.max()) / 255
+
+
 def test_the_statistics_of_an_int8_file_have_16_bits():
     result = in_integers(file_of(normalizations), ROWS, "int8")
     assert {op.outputs[0].dtype for op in read_ops(result, "MEAN")} == {"int16"}
@@ -212,12 +233,14 @@ def test_comparisons_are_exact_at_any_scale(mode, runtime, step):
     np.testing.assert_equal(found, outputs(content, rows))
 
 
+@pytest.mark.parametrize("runtime", ["interpreter", "micro"])
 @pytest.mark.parametrize("mode", LIMITS)
 @pytest.mark.parametrize(("dtype", "high"), [("uint8", 256), ("int32", 10**6), ("bool", 2)])
-def test_a_cast_from_integers(mode, dtype, high):
+def test_a_cast_from_integers(mode, runtime, dtype, high):
     content = file_of(lambda b, x: [b.cast(x, FLOAT32) * 0.5], (1, 50), dtype)
     rows = RANDOM.integers(0, high, (4, 1, 50)).astype(dtype)
-    assert_close(outputs(in_integers(content, rows, mode), rows), outputs(content, rows), 0.01)
+    result = in_integers(content, rows, mode, runtime)
+    assert_close(outputs(result, rows, runtime), outputs(content, rows), 0.01)
 
 
 def test_the_formulas_compute_what_litert_does():

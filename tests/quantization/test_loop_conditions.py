@@ -6,9 +6,13 @@ from ai_edge_litert import schema_py_generated as schema
 
 from fixtures import quantizing
 from fixtures.small_files import Graph, read_ops, run, samples_of
+from prelite.driver.context import new_context
 from prelite.formats.tflite.reader import read_tflite
+from prelite.formats.tflite.writer import write_tflite
 from prelite.quantization.refusals import refuse_float_conditions
 from prelite_passes.errors import PreliteError
+from prelite_passes.quantization.loop_conditions import keep_conditions_in_float
+from prelite_passes.quantization.weights import QuantizeWeights
 
 SHAPE = (1, 40)
 SAMPLES = samples_of(x=np.random.default_rng(0).uniform(0.5, 1, (6, *SHAPE)))
@@ -56,10 +60,20 @@ def test_a_float_counter_stays_float_beside_an_integer_state(mode):
     np.testing.assert_allclose(run(result, SAMPLES)["y"], run(content, SAMPLES)["y"], atol=0.01)
 
 
-@pytest.mark.parametrize("mode", ["int8"])
-def test_a_layer_in_the_loop_that_feeds_its_condition_stays_float(mode):
-    result = quantizing.quantized(solver(step_from_state=True), SAMPLES, mode)
+def test_a_layer_in_the_loop_that_feeds_its_condition_stays_float():
+    result = quantizing.quantized(solver(step_from_state=True), SAMPLES, "int8")
     assert dense_types(result) == ["int8", "float32"]
+
+
+@pytest.mark.parametrize("type", ["int8", "float16"])
+@pytest.mark.parametrize("feeds_condition", [False, True])
+def test_weights_that_feed_a_condition_are_stored_as_floats(type, feeds_condition):
+    module = read_tflite(solver(step_from_state=feeds_condition))
+    keep_conditions_in_float(module)
+    QuantizeWeights(type).run(module, new_context())
+    outer, inner = (op.inputs[1] for op in read_ops(write_tflite(module), "FULLY_CONNECTED"))
+    is_exact = [each.dtype == "float32" and each.data is not None for each in (outer, inner)]
+    assert is_exact == [False, feeds_condition]
 
 
 def test_integers_only_refuses_a_float_condition_and_takes_an_integer_one():

@@ -23,6 +23,7 @@ from prelite_passes.ir.tfl.opcodes import all_operators
 from prelite_passes.pipeline import Context
 from prelite_passes.pipeline.base import nearest
 from prelite_passes.quantization.integers_only import ActivationType, LowerForIntegers, PlanIntegers
+from prelite_passes.quantization.loop_conditions import keep_conditions_in_float
 from prelite_passes.quantization.ranges import drop_ranges
 from prelite_passes.tflite.in_place import operands_preserved
 
@@ -61,6 +62,8 @@ def quantize(
     if integers_only and dtype:
         refuse_float_conditions(module)
         LowerForIntegers(dtype, options.runtime).rewrite(module, context)
+    if not dtype:
+        keep_conditions_in_float(module)
     content, has_loop = write_tflite(module), bool(loops_among(all_operators(module)))
     seconds, limits = (
         first_deadline(content, may_not_end=has_loop),

@@ -19,7 +19,7 @@ from prelite_passes.quantization.loop_conditions import condition_floats
 from prelite_passes.quantization.quantizable import integer_ops
 from prelite_passes.quantization.ranges import range_of, trained_range
 from prelite_passes.quantization.round_trips import remove_round_trips
-from prelite_passes.quantization.stored_integers import StoredIntegers
+from prelite_passes.quantization.stored_integers import PLAIN_BYTES, StoredIntegers
 from prelite_passes.quantization.weighted import quantize_gates, quantize_weights_and_bias
 from prelite_passes.targets import RUNTIMES, Runtime
 from prelite_passes.tflite.base import TflitePass
@@ -186,8 +186,7 @@ class _FunctionQuantizer:
         elif kernel.scaling == Scaling.COMPARISON:
             self._convert_comparison(node)
         elif kernel.scaling == Scaling.CAST:
-            counts = StoredIntegers(self._body, node.output).scaled(node.inputs[0], 1)
-            self._become(node, opcodes.QUANTIZE, [counts])
+            self._convert_cast(node)
         elif kernel.scaling == Scaling.WEIGHTED:
             self._convert_weighted(node, kernel)
         elif kernel.scaling == Scaling.LSTM:
@@ -287,6 +286,14 @@ class _FunctionQuantizer:
         result, seen = self._encoding_of(node.output, dtype), range_of(formula.source) or (0, 0)
         integers = StoredIntegers(self._body, node.output)
         self._become(node, *integers.table_operands(x, formula, result, seen))
+
+    def _convert_cast(self, node: Node) -> None:
+        (given,) = node.inputs
+        if Encoding.of_value(given) == PLAIN_BYTES:
+            counts = self._body.converted(given, PLAIN_BYTES.as_type("int8"))
+        else:
+            counts = StoredIntegers(self._body, node.output).scaled(given, 1)
+        self._become(node, opcodes.QUANTIZE, [counts])
 
     def _convert_comparison(self, node: Node) -> None:
         """The quantized kernels abort on a scale above 1, and lose steps below 1/256."""

@@ -20,6 +20,7 @@ from prelite_passes.quantization.quantizable import has_kernel, quantizable_func
 from prelite_passes.quantization.ranges import range_of, set_range
 from prelite_passes.quantization.statistics import STEEP, statistics_of, with_scaling
 from prelite_passes.quantization.steep_ops import HEADROOM, expand_steep_op
+from prelite_passes.quantization.stored_integers import PLAIN_BYTES
 from prelite_passes.rewrite.driver import apply_rules
 from prelite_passes.rewrite.rule import rule_families
 from prelite_passes.rewrite.tflite_builder import TfliteBuilder
@@ -30,6 +31,8 @@ from prelite_passes.tflite.shared_results import SeparateResults
 
 ActivationType = Literal["int8", "int16"]
 
+_POOR_IN_INT8 = named("div sqrt")
+"""DIV fails the call on a divisor that rounds to zero, and SQRT always rounds down."""
 _MOST_ROUNDINGS = 3
 """In int8, a longer formula is a table. That also takes three ops, and rounds once."""
 _LARGEST_INNER_RANGE = 16
@@ -84,8 +87,9 @@ class PlanIntegers(_ForIntegers):
             planner.choose_tables()
             planner.expand_steep_ops(module, analyze(module, context))
             planner.fit_ranges()
-            planner.add_headroom()
             planner.choose_types()
+            planner.add_headroom()
+            planner.scale_byte_inputs()
 
 
 class _Planner:
@@ -127,7 +131,7 @@ class _Planner:
             len(nodes) > 1 and any(n.op in STEEP for n in nodes)
         )
         lacks_kernel = any(
-            n.op == "tfl.div" or not has_kernel(n.op, dtype, self._runtime) for n in nodes
+            n.op in _POOR_IN_INT8 or not has_kernel(n.op, dtype, self._runtime) for n in nodes
         )
         return is_long or lacks_kernel
 
@@ -181,9 +185,9 @@ class _Planner:
         function, uses = self._function, Uses(self._function)
         results = (value for node in opcodes.operators(function) for value in node.outputs)
         for value in filter(range_of, (*function.arguments, *results)):
-            is_inner = not uses.is_returned(value)
-            is_wide = is_inner and self._wide.issuperset([value.node, *uses.readers(value)])
-            if is_wide or self._dtype == "int16":
+            ops = value.node, *uses.readers(value)
+            types = {node.attrs.get(INTEGER_TYPE, self._dtype) for node in ops}
+            if types | ({self._dtype} if uses.is_returned(value) else set()) == {"int16"}:
                 set_range(value, *(HEADROOM * end for end in ends_of(value)))
 
     def choose_types(self) -> None:
@@ -193,6 +197,18 @@ class _Planner:
             is_taken = TABLE in node.attrs or has_kernel(node.op, dtype, self._runtime)
             is_recurrent = node.op in (opcodes.WHILE, opcodes.FUSED_LSTM)
             node.attrs[INTEGER_TYPE] = dtype if is_taken or is_recurrent else "int8"
+
+    def scale_byte_inputs(self) -> None:
+        """Where CAST takes no uint8, QUANTIZE does, from an input whose scale is 1."""
+        if self._runtime.takes("tfl.cast", PLAIN_BYTES.dtype):
+            return
+        uses = Uses(self._function)
+        for value in self._function.arguments:
+            is_cast = all(
+                n.op == "tfl.cast" and tensors.is_float(n.output) for n in uses.readers(value)
+            )
+            if is_cast and str(value.type.with_shape(None)) == PLAIN_BYTES.dtype:
+                value.type = PLAIN_BYTES.type_for(value)
 
 
 def _overlap(seen: Interval, possible: Interval) -> Interval:

@@ -12,6 +12,7 @@ from prelite_passes.ir.graph import ARGUMENT
 from prelite_passes.ir.tfl import opcodes, tensors
 from prelite_passes.ops.tfl import named
 from prelite_passes.quantization.kernels import WEIGHTED
+from prelite_passes.quantization.ranges import KEEP_FLOAT
 
 _SHAPE_READERS = named("rank shape")
 _LAYERS = {*WEIGHTED, *named("batch_matmul conv_3d conv_3d_transpose"), opcodes.FUSED_LSTM}
@@ -43,6 +44,14 @@ def condition_floats(module: Module) -> ConditionFloats:
                 found.carried.update(value for value in floats if value.node.op == opcodes.WHILE)
                 found.nodes.update(value.node for value in values if _is_on_floats(value.node))
     return found
+
+
+def keep_conditions_in_float(module: Module) -> None:
+    """Mark these ops for the passes that quantize weights, with the loops that hand them some."""
+    found = condition_floats(module)
+    for node in (*found.nodes, *(value.node for value in found.carried)):
+        if node.op not in opcodes.PSEUDO_OPS:
+            node.attrs[KEEP_FLOAT] = True
 
 
 def _is_on_floats(node: Node) -> bool:

@@ -71,8 +71,7 @@ def _is_ready(node: Node, kernel: Kernel) -> bool:
         return bool(floats) and _are_finite(filter(None, map(range_of, floats)))
     if kernel.scaling == Scaling.CAST:
         is_from_integers = np.dtype(tensors.numpy_type(node.inputs[0])).kind in "biu"
-        is_quantized = node.inputs[0].type.quantization is not None
-        return is_from_integers and not is_quantized and bool(floats) and _have_ranges(floats)
+        return is_from_integers and bool(floats) and _have_ranges(floats)
     data = data_operand(node.op, node.inputs)
     if not (data and tensors.is_float(data)) or any(map(_is_unreadable, floats)):
         return False

@@ -9,6 +9,7 @@ from prelite_passes.ir.types import FLOAT32
 from prelite_passes.ops.tfl import named
 from prelite_passes.quantization.conversions import NewBody
 from prelite_passes.quantization.encoding import Encoding
+from prelite_passes.quantization.stored_integers import PLAIN_BYTES
 
 _IGNORING_SCALES = named("bitcast cast custom")
 """These ops work on the stored integers, so they keep their types."""
@@ -47,7 +48,10 @@ class _Simulation:
 
     def run(self) -> None:
         for value in self._function.arguments:
-            self._make_float(value)
+            if Encoding.of_value(value) == PLAIN_BYTES:  # The calls may give it bytes.
+                self._replacements[value] = self._body.converted(value, None)
+            else:
+                self._make_float(value)
         for node in self._function.body.nodes:
             if node.op in opcodes.CONSTANTS:
                 self._convert_constant(node)
@@ -78,8 +82,9 @@ class _Simulation:
         return np.asarray(self._dither.random(stored.shape, np.float32) - np.float32(0.5))
 
     def _keep_integers(self, node: Node) -> None:
+        """A table rounds its index in every simulation, so each draw has it round another way."""
         node.inputs = [
-            self._body.converted(self._current(value), encoding)
+            self._body.converted(self._shifted(self._current(value), encoding), encoding)
             if (encoding := self._encodings.get(value))
             else self._current(value)
             for value in node.inputs

@@ -15,6 +15,9 @@ from prelite_passes.ops.tfl import PLAIN_OPTIONS
 from prelite_passes.quantization.conversions import NewBody
 from prelite_passes.quantization.encoding import Encoding
 
+PLAIN_BYTES = Encoding("uint8", 1.0)
+"""With it, a byte stands for itself."""
+
 _SEGMENT_WIDTHS = 1024, 512, 256, 128, 64, 32, 16
 """A table for int16 has one entry for so many inputs. The widest that is close enough is taken."""
 _STEPS_OF_ERROR = 4

@@ -1,5 +1,6 @@
 """Arithmetic that sums and products can do."""
 
+import math
 import operator
 from functools import partial, reduce
 
@@ -24,6 +25,8 @@ from prelite_passes.rewrite.rules import (
 
 _LONGEST_CUMSUM = 1024
 """The matrix for a longer one would take more than a megabyte."""
+_MOST_SUMMANDS = 2**16
+"""The sum of more int16 values may overflow the 32 bits in which the kernels add them."""
 
 _X, _POSITIVE = usual(3, 4, least=1), usual(3, 4, low=0.1, least=1)
 _basic = partial(lowers, because="more runtimes and types have sums and products")
@@ -130,6 +133,24 @@ def one_hot(
         return None
     classes = np.arange(depth.need_constant("its depth").item())
     return b.move_axis(b.where(b.equal(b.expand(indices, -1), classes), on, off), -1, axis)
+
+
+@lowers(
+    "tfl.mean",
+    "tfl.sum",
+    because="an int16 kernel's sum could overflow",
+    examples=[example(usual(2, 300, 250, low=0.1, high=9, batched=False), [1, -1], relative=1e-3)],
+    counter_examples=[example(fixed(2, 30, 25), [1, 2])],
+)
+def long_reduction(b: TfliteBuilder, x: Expr, axes: Expr, *, keep_dims: bool) -> Expr | None:
+    """Reduces the longest axis first, and then the others."""
+    if x.dtype != FLOAT32 or axes.constant is None or x.known_shape is None:
+        return None
+    sizes = {axis % x.rank: x.shape[axis] or 1 for axis in axes.constant.ravel().tolist()}
+    if len(sizes) < 2 or math.prod(sizes.values()) <= _MOST_SUMMANDS:
+        return None
+    first = b.op(b.node.op, x, [max(sizes, key=sizes.__getitem__)], keep_dims=True)
+    return b.op(b.node.op, first, axes, keep_dims=keep_dims)
 
 
 def _mean(x: Pattern) -> Pattern:
