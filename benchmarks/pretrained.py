@@ -92,7 +92,7 @@ def _export_speech(folder: Path) -> tuple[Inputs, None]:
 
     tf.saved_model.save(model, folder, signatures=serve)
     seconds = np.arange(32000) / 16000
-    sounds = [0.1 * np.sin(2 * np.pi * pitch * seconds**2) for pitch in (0, 100, 400)]
+    sounds = [0.1 * np.sin(2 * np.pi * pitch * seconds**2) for pitch in range(0, 600, 50)]
     found = WhisperFeatureExtractor.from_pretrained(SPEECH)(sounds, sampling_rate=16000)
     return {"features": np.float32(found["input_features"])}, None
 
