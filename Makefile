@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench devices matrix docs fuzz pretrained versions platforms
+.PHONY: install demo test lint bench devices gpu gpu-quick matrix docs fuzz pretrained versions platforms
 
 install: .venv/installed
 
@@ -15,7 +15,7 @@ demo: install
 	$(BIN)/prelite convert build/demo -o build/demo.tflite --batch-size 1
 
 test: install
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --ignore tests/gpu
 
 lint: install
 	$(BIN)/ruff check .
@@ -33,6 +33,21 @@ pretrained: install
 
 devices: install
 	$(BIN)/python -m benchmarks.devices
+
+# A software driver, which needs the Vulkan loader of the system.
+GPU_DRIVER := build/lavapipe
+ON_THE_GPU = PRELITE_NEEDS_GPU=1 \
+	VK_ICD_FILENAMES=$$(echo $(abspath $(GPU_DRIVER))/share/vulkan/icd.d/lvp_icd*.json)
+
+$(GPU_DRIVER):
+	micromamba create --quiet --yes --prefix $(abspath $@) --channel conda-forge 'mesa-lavapipe>=26.2'
+
+gpu-quick: install $(GPU_DRIVER)
+	$(ON_THE_GPU) $(BIN)/pytest -n 2 -m 'not thorough' tests/gpu
+
+gpu: install $(GPU_DRIVER)
+	$(ON_THE_GPU) $(BIN)/pytest -n 2 tests/gpu tests/rewrite/test_tflite_rules.py
+	$(ON_THE_GPU) $(BIN)/python -m benchmarks.gpu
 
 matrix: install
 	$(BIN)/python -m benchmarks.matrix

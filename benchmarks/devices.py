@@ -9,6 +9,8 @@ from fixtures import devices, matrix
 from prelite import PreliteError
 from prelite_passes.targets import RUNTIMES
 
+_ON_THE_CPU = [name for name, table in RUNTIMES.items() if not table.fallback]
+
 
 def main() -> int:
     failures = 0
@@ -16,7 +18,7 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as scratch:
             model = matrix.Model(flavour, cell)
             folder = model.save(Path(scratch) / "model")
-            for quantize, runtime in product((None, "int8"), RUNTIMES):
+            for quantize, runtime in product((None, "int8"), _ON_THE_CPU):
                 try:
                     verdict = f"ok {devices.check(model, folder, runtime, quantize)[1]:.1e}"
                 except (PreliteError, AssertionError) as error:

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 from prelite.driver.conversion import run_conversion
+from prelite.driver.deployment import objections_by_runtime
 from prelite.driver.file_attempt import aliases_among
 from prelite.driver.options import CustomObjects, Options, PerChannel
 from prelite.driver.report import Blocker
-from prelite.driver.reporting import objections_by_runtime
 from prelite.driver.workspace import Progress, open_workspace, quiet
 from prelite.formats.sources import Model
 from prelite.formats.tflite.packed_files import packed_file_names

@@ -138,6 +138,18 @@ def _deployment(report: Report) -> Iterator[tuple[str, str]]:
         yield "runtime", report.runtime
     if report.deployment and not report.micro:
         yield "needs", _needs(report.deployment)
+        yield "runs on", _runtimes(report.deployment)
+
+
+def _runtimes(deployment: Deployment) -> str:
+    """The reasons are long, so only the report and `inspect` give them."""
+    found = deployment.runtimes
+    parts = [", ".join(name for name, objection in found.items() if objection is None)]
+    for name, objection in found.items():
+        if objection:
+            _, has_flags, flags = objection.rpartition("; try ")
+            parts.append(f"for {name}, try {flags}" if has_flags else f"not wholly on {name}")
+    return "; ".join(filter(None, parts))
 
 
 def _needs(deployment: Deployment) -> str:

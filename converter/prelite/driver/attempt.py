@@ -199,6 +199,7 @@ class Attempt(ABC):
         chunker = replace(self.chunker, holds_state=self.options.state == "variables")
         runtime = self.options.table.on_the_cpu.name
         file = PixelCandidate(self.content, runtime, self.verification_mode, chunker)
+        file = replace(file, is_for_the_gpu=bool(self.options.table.fallback))
         return replace(file, held_out=self.quantized.held_out, float_file=self.quantized.float_file)
 
     @cached_property
@@ -249,6 +250,8 @@ class Attempt(ABC):
     def _advice(self, error: MismatchError) -> str:
         """What may help against a failed verification."""
         options = self.options
+        if error.hint and not error.output:
+            return ""
         if not error.output:
             specs = (spec for each in self.prepared.signatures.values() for spec in each.values())
             is_open = any(spec.shape is None or None in spec.shape for spec in specs)

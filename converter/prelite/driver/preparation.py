@@ -71,7 +71,7 @@ def _preset(options: Options) -> PrepareForTflite:
     if options.streaming:
         streaming = "blocks" if options.table.resizes_cheaply else "steps"
     return PrepareForTflite(
-        options.batch_size or (1 if options.table.fixes_open_batch else None),
+        options.batch_size,
         options.input_shapes,
         options.forms,
         reason_against_fusion(options),
@@ -90,6 +90,7 @@ def _restructure(module: Module, options: Options, context: Context) -> None:
             f"Keras exported the TimeDistributed layer '{layer}' wrongly: it takes as many steps "
             "as the batch has rows; convert the Keras file instead, or export it with fixed steps"
         )
+    options = _with_open_batch_fixed(module, options, context)
     PassManager(_preset(options).restructuring()).run(module, context)
     embed_vocabularies(module, context)
 
@@ -192,6 +193,17 @@ def prepare_for_converter(
             for name, each in module.signatures.items()
         },
     )
+
+
+def _with_open_batch_fixed(module: Module, options: Options, context: Context) -> Options:
+    given = dict(options.input_shapes.entries)
+    inputs = (pair for each in module.signatures.values() for pair in each.inputs.items())
+    is_open = any(k not in given and (v.type.shape or (1,))[0] is None for k, v in inputs)
+    if is_open and options.table.fixes_open_batch and not options.batch_size:
+        cause = f"{options.table.label} needs static shapes, so the open batch is now 1"
+        context.remarks.warn(f"{cause}; give --batch-size for another")
+        return replace(options, batch_size=1)
+    return options
 
 
 def _infer_scalar_inputs(module: Module, data: Stored | None, options: Options) -> None:

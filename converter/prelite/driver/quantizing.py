@@ -25,7 +25,6 @@ from prelite_passes.pipeline.base import nearest
 from prelite_passes.quantization.integers_only import ActivationType, LowerForIntegers, PlanIntegers
 from prelite_passes.quantization.loop_conditions import keep_conditions_in_float
 from prelite_passes.quantization.ranges import drop_ranges
-from prelite_passes.tflite.in_place import operands_preserved
 
 _ACTIVATION_TYPES: dict[str, ActivationType] = {"int8": "int8", "int16x8": "int16"}
 
@@ -80,8 +79,7 @@ def quantize(
     def widen_ranges(calls: Iterable[Call]) -> None:
         if is_calibrated:
             progress("calibrating")
-            with operands_preserved(module):
-                calibrate(module, (chunker.split([call]) for call in calls), search.deadline)
+            calibrate(module, (chunker.split([call]) for call in calls), search.deadline)
 
     if is_calibrated:
         drop_ranges(module)

@@ -50,6 +50,8 @@ class Deployment:
     """The ops that XNNPACK does not take, or None if LiteRT cannot load the file."""
     runtimes: dict[str, str | None] = field(default_factory=dict)
     """For each runtime, None if it takes the whole file, and otherwise why it does not."""
+    cpu_share: float | None = None
+    """With `--runtime gpu`, an estimate of the fraction of the work that stays on the CPU."""
 
 
 @dataclass(frozen=True)

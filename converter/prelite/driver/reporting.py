@@ -5,19 +5,17 @@ from dataclasses import replace
 
 from prelite.driver import fastest
 from prelite.driver.attempt import Attempt
+from prelite.driver.deployment import deployment_of, warnings_on
 from prelite.driver.options import CALIBRATED_MODES
-from prelite.driver.report import Deployment, Input, Quantization, Report, Signature
+from prelite.driver.report import Input, Quantization, Report, Signature
 from prelite.formats.tflite.c_source import Micro
-from prelite.formats.tflite.versions import min_runtime_version
 from prelite.runtimes import litert
 from prelite.verification.specs import InputSpec
-from prelite.workers.process import JobError, WorkerCrashError
-from prelite_passes.ir import Module, Value
+from prelite_passes.ir import Value
 from prelite_passes.ir.tfl.signatures import entry_points
 from prelite_passes.pipeline import Remark
 from prelite_passes.quantization.coverage import quantized_weight_share
 from prelite_passes.quantization.encoding import Encoding
-from prelite_passes.targets import RUNTIMES
 from prelite_passes.tflite import summary
 
 _FLEX = "Flex"
@@ -59,18 +57,11 @@ def report_on(attempt: Attempt) -> Report:
 def final_report(attempt: Attempt) -> Report:
     """Run the attempt to its end, and report on it."""
     verification, arena = attempt.verification, _arena(attempt)
-    try:
-        outside = litert.delegation.outside_xnnpack(attempt.content)
-    except (JobError, WorkerCrashError):  # With --no-verify, the file is written all the same.
-        outside = None
-    module = attempt.module
-    deployment = Deployment(min_runtime_version(module), outside, objections_by_runtime(module))
-    report = report_on(attempt)
-    return replace(report, verification=verification, micro=arena, deployment=deployment)
-
-
-def objections_by_runtime(module: Module) -> dict[str, str | None]:
-    return {name: table.objection_to(module) for name, table in RUNTIMES.items()}
+    deployment, report = deployment_of(attempt), report_on(attempt)
+    remarks = [*report.remarks, *warnings_on(attempt, deployment)]
+    return replace(
+        report, remarks=remarks, verification=verification, micro=arena, deployment=deployment
+    )
 
 
 def _arena(attempt: Attempt) -> Micro | None:

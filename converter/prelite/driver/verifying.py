@@ -63,6 +63,7 @@ def verify_file(workspace: Workspace, content: bytes, module: Module) -> Verific
         aliases,
     )
     candidate = PixelCandidate(content, options.table.on_the_cpu.name, mode, chunker)
+    candidate = replace(candidate, is_for_the_gpu=bool(options.table.fallback))
     try:
         outcome = verifier.verify(candidate)
     except MismatchError as error:

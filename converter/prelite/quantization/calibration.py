@@ -22,6 +22,7 @@ from prelite_passes.quantization.quantizable import LSTM_INTERMEDIATES
 from prelite_passes.quantization.ranges import drop_ranges, set_range
 from prelite_passes.tflite.copies import copy_results
 from prelite_passes.tflite.fused_lstms import fused_lstms
+from prelite_passes.tflite.in_place import preserve_operands
 from prelite_passes.tflite.ports import computed_values, expose, inner_port
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ def calibrate(
     for node in fused_lstms(module):
         _add_intermediates(node)
     probe, cloner = clone_module(module)
+    preserve_operands(probe)
     set_signatures(probe, entry_points(probe))  # The calibrator finds a subgraph by its signature.
     for loop in (node for node in opcodes.all_operators(probe) if node.op == opcodes.WHILE):
         # The calibrator crashes on a float that a loop's body hands through unchanged.

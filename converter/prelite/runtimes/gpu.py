@@ -30,8 +30,10 @@ def start(content: bytes, *, in_float16: bool = False) -> Invoke:
         return _compile(content, HardwareAccelerator.GPU | HardwareAccelerator.CPU, in_float16)
 
     with native_log() as log:
-        run = compiled.start(content, compile)
-        _raise_logged_fault(log())
+        try:
+            run = compiled.start(content, compile)
+        finally:  # The log has a better cause than the error does.
+            _raise_logged_fault(log())
 
     def invoke(signature: str, inputs: Tensors) -> Tensors:
         with native_log() as log:

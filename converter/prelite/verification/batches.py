@@ -71,12 +71,13 @@ def split(samples: _Samples, size: int | None, *, skip: int = 0) -> Iterator[Bat
     return (Batch(_plan(samples, start, size)) for start in range(skip * size, count, size))
 
 
-def combined(results: Sequence[Verification], *, is_quantized: bool) -> Verification:
+def combined(results: Sequence[Verification], *, needs_all: bool) -> Verification:
     """Return one result for batches of which none failed.
 
-    One conclusive batch proves a float file. A quantized file's noise has to be low in each.
+    One conclusive batch proves a float file. But a quantized file's noise has to be low in each,
+    and only the first batch runs on the GPU.
     """
-    wanted = "partial" if is_quantized else "passed"
+    wanted = "partial" if needs_all else "passed"
     deciding = next((each for each in results if each.status == wanted), results[0])
     return replace(deciding, calls=[call for each in results for call in each.calls])
 

@@ -30,6 +30,8 @@ class Candidate:
     """The samples that took no part in quantizing the file. It is None if none of them did."""
     float_file: "Candidate | None" = None
     """The file as it was before it was quantized, if that is known."""
+    is_for_the_gpu: bool = False
+    """Whether it has to be right there too. `runtime` is then the one that runs it on the CPU."""
 
     @property
     def is_stream(self) -> bool:

@@ -14,6 +14,7 @@ from prelite.verification.file_source import FileSource, Reference
 from prelite.verification.held_out import are_enough
 from prelite.verification.judge import Limits
 from prelite.verification.long_runs import check_long_runs
+from prelite.verification.on_the_gpu import check_on_the_gpu
 from prelite.verification.plan import Planner, Series
 from prelite.verification.quantized import ENOUGH_SAMPLES
 from prelite.verification.reference import Source
@@ -90,8 +91,8 @@ class Verifier:
         for batch in later:
             results.append(self._verify_batch(file, source, batch))
         if not file.mode or results[0].status == "skipped":
-            return batches.combined(results, is_quantized=False)
-        verification = batches.combined(results, is_quantized=True)
+            return batches.combined(results, needs_all=file.is_for_the_gpu)
+        verification = batches.combined(results, needs_all=True)
         doubts = [*self._check_calibration(file, source), *_doubt_few_samples(file, samples)]
         notes = check_long_runs(file, samples, self._limits(file, source))
         status = "partial" if doubts else verification.status
@@ -135,18 +136,22 @@ class Verifier:
             if better != batch.plan:
                 runs, seconds = run_both(source, Batch(better), file)
                 file = replace(file, seconds=seconds)
+        compared, limits = with_results_of(file, runs), self._limits(file, source)
         verdict = Verdict(
             file,
             source,
-            with_results_of(file, runs),
-            self._limits(file, source),
+            compared,
+            limits,
             is_generated=not self.samples,
             checks_fidelity=bool(is_first and file.mode and not self.tolerance),
         )
         signatures = [series.signature for series in batch.plan]
-        return verdict.decide(
+        found = verdict.decide(
             signatures, "prepared" if source is self.fallback else "original", notes
         )
+        if is_first and file.is_for_the_gpu and found.calls:
+            return check_on_the_gpu(found, file, source, compared, limits)
+        return found
 
     def _run_elsewhere(
         self, source: Source, plan: list[Series], runs: list[Run], notes: list[str]

@@ -15,6 +15,7 @@ from prelite_passes.quantization.blocks import LOOKUPS, fits_blocks, with_blocks
 from prelite_passes.quantization.conversions import NewBody, store_narrower
 from prelite_passes.quantization.encoding import stored_weights, weight_scales
 from prelite_passes.quantization.kernels import WEIGHTED
+from prelite_passes.quantization.loop_conditions import keep_conditions_in_float
 from prelite_passes.quantization.quantizable import quantizable_functions
 from prelite_passes.quantization.ranges import KEEP_FLOAT
 from prelite_passes.tflite.base import TflitePass
@@ -58,6 +59,7 @@ class QuantizeWeights(TflitePass):
     type: Literal["int8", "int4", "float16"] = option("int8", "the type of the stored weights")
 
     def rewrite(self, module: Module, context: Context) -> None:
+        keep_conditions_in_float(module)
         if self.type == "float16":
             for function in quantizable_functions(module):
                 store_narrower(function, _rounded_to_float16)

@@ -106,6 +106,9 @@ class RuntimeTable:
         type = str(data.type.with_shape(None)) if data else ""
         return self._look_up(node.op, type, lambda condition: condition(node))
 
+    def takes_node(self, node: Node) -> bool:
+        return self.verdict(node).support < Support.WRONG
+
     def verdict_on(self, op: str, type: DType | str | None, given: Condition | None) -> Verdict:
         """The verdict on a node that does not exist yet, and that meets the condition `given`."""
         return self._look_up(op, str(type), lambda condition: condition is given)
@@ -141,18 +144,29 @@ class RuntimeTable:
 
     def objection_to(self, module: Module) -> str | None:
         """Why the runtime does not take the whole file, or None if it does."""
-        reasons = [*self._port_objections(module), *self.objections(opcodes.all_operators(module))]
+        of_ports = (reason for reason, _ in self._port_objections(module))
+        reasons = [*of_ports, *self.objections(opcodes.all_operators(module))]
         return "; ".join(reasons) or None
 
-    def _port_objections(self, module: Module) -> Iterator[str]:
+    def flags_for_ports(self, module: Module) -> list[str]:
+        """The flags with which a model gets ports that the runtime takes."""
+        return [flag for _, flag in self._port_objections(module)]
+
+    def _port_objections(self, module: Module) -> Iterator[tuple[str, str]]:
         entries = entry_points(module)
         if not self.takes_several_signatures and len(entry_functions(module)) > 1:
-            yield f"{self.label} runs one signature, and the file has {', '.join(entries)}"
+            yield (
+                f"{self.label} runs one signature, and the file has {', '.join(entries)}",
+                "--signature NAME",
+            )
         inputs = {name: v for entry in entries.values() for name, v in entry.inputs.items()}
         # An open batch runs at the size that the file stores. Old files give scalars no rank.
         names = [name for name, v in inputs.items() if not is_static((v.type.shape or ())[1:])]
         if names and not self.takes_open_shapes:
-            yield f"{self.label} needs static shapes, and that of the input '{names[0]}' is open"
+            yield (
+                f"{self.label} needs static shapes, and that of the input '{names[0]}' is open",
+                "--input-shape NAME=SHAPE",
+            )
 
 
 def _listed(names: list[str]) -> str:

@@ -1,8 +1,5 @@
 """Keeping LiteRT from computing an op in the memory of its operand."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from prelite_passes.ir import Module, Type
 from prelite_passes.ir.tfl import opcodes, tensors
 from prelite_passes.ir.types import INT32
@@ -11,16 +8,14 @@ from prelite_passes.ops.tfl import named
 _IN_PLACE = named("add div dynamic_update_slice mul softmax sub")
 
 
-@contextmanager
-def operands_preserved(module: Module) -> Iterator[None]:
-    """Within this block, a SHAPE follows each such op as a second reader of its operands.
+def preserve_operands(module: Module) -> None:
+    """Put a SHAPE behind each such op, as a second reader of its operands.
 
     TensorFlow's calibrator reads an op's operands again after the op has run. Without this, the
     range of `x` in `x * 1000` would cover that of the product.
     """
-    bodies = {function: function.body.nodes for function in module.functions}
-    for function, nodes in bodies.items():
-        function.body.nodes = []
+    for function in module.functions:
+        nodes, function.body.nodes = function.body.nodes, []
         for node in nodes:
             function.body.nodes.append(node)
             for value in dict.fromkeys(node.inputs) if node.op in _IN_PLACE else ():
@@ -28,8 +23,3 @@ def operands_preserved(module: Module) -> Iterator[None]:
                     name, type = f"{node.name}/reader", Type(INT32, (len(value.type.shape or ()),))
                     reader = tensors.new_operator("tfl.shape", name, [value], type, out_type=INT32)
                     function.body.nodes.append(reader.node)
-    try:
-        yield
-    finally:
-        for function, nodes in bodies.items():
-            function.body.nodes = nodes

@@ -1,0 +1,122 @@
+"""`python -m benchmarks.gpu`: four networks and random programs on the GPU back end.
+
+Each file is compared with its model here, apart from prelite's own verification.
+"""
+
+import argparse
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import prelite
+from fixtures import gpu, modules
+from fixtures.static_programs import StaticProgram
+from prelite.common.calls import Call, Refusal
+from prelite.runtimes import litert
+
+_LIMITS = {"gpu": 1e-3, "gpu_float16": 3e-2}
+"""An error may be this fraction of the output's largest value, or of 1."""
+_SIDE, _TOKENS, _VOCABULARY = 64, 16, 500
+_LEAST_SHARE = 0.95
+RIGHT, PASSED_WHILE_WRONG = "wholly on the GPU and right", "passed, but wrong"
+
+
+def outcome(source: object, model: Callable, inputs: list[np.ndarray]) -> tuple[str, str]:
+    """What became of the model, and why."""
+    try:
+        result = prelite.convert(source, runtime="gpu")
+    except prelite.PreliteError as error:
+        return "refused", error.message
+    (name,) = result.report.signatures["serving_default"].inputs
+    calls = [Call("serving_default", {name: each}) for each in inputs]
+    wanted = [np.asarray(tf.nest.flatten(model(tf.constant(each)))[0]) for each in inputs]
+    for runtime, limit in _LIMITS.items():
+        for want, got in zip(wanted, litert.run(runtime, result.content, calls), strict=True):
+            error = (
+                np.inf
+                if isinstance(got, Refusal)
+                else np.abs(next(iter(got.values())) - want).max()
+            )
+            if not error <= limit * np.abs(want).max(initial=1):
+                is_passed = result.report.verification.status == "passed"
+                return PASSED_WHILE_WRONG if is_passed else "wrong", f"{runtime}: {error:.2g}"
+    if refusals := litert.gpu.refusals(result.content):
+        return "partly on the CPU", "; ".join(refusals)
+    return RIGHT, result.report.verification.status
+
+
+def _networks() -> Iterator[tuple[str, keras.Model, list[np.ndarray]]]:
+    """The weights are random, and the batch statistics come from random pictures."""
+    random = np.random.default_rng(0)
+    pictures = np.float32(random.uniform(0, 255, (16, 4, 4, 3)).repeat(16, 1).repeat(16, 2))
+    for name in "MobileNetV3Small", "EfficientNetB0", "ConvNeXtTiny":
+        keras.utils.set_random_seed(0)
+        options = {"input_shape": (_SIDE, _SIDE, 3), "classifier_activation": None}
+        model = getattr(keras.applications, name)(weights=None, **options)
+        for layer in model.layers:
+            if isinstance(layer, keras.layers.BatchNormalization):
+                layer.momentum = 0
+        for scale in (each for each in model.weights if "layer_scale" in each.path):
+            scale.assign(np.full(scale.shape, 0.3))  # They start near 0, which hides each block.
+        model(pictures, training=True)
+        yield name, model, [pictures[:1], pictures[1:2]]
+    tokens = random.integers(1, _VOCABULARY, (2, 1, _TOKENS), np.int32)
+    tokens[0, :, 9:] = 0
+    yield "BERT", _bert(), list(tokens)
+
+
+def _bert() -> keras.Model:
+    layers, ops = keras.layers, keras.ops
+    ids = keras.Input((_TOKENS,), dtype="int32", name="ids")
+    positions = np.random.default_rng(0).normal(0, 0.02, (_TOKENS, 128)).astype(np.float32)
+    x = layers.LayerNormalization(epsilon=1e-12)(
+        layers.Embedding(_VOCABULARY, 128)(ids) + positions
+    )
+    mask = ops.expand_dims(ops.not_equal(ids, 0), 1)
+    for _ in range(4):
+        attended = layers.MultiHeadAttention(4, 32)(x, x, attention_mask=mask)
+        x = layers.LayerNormalization(epsilon=1e-12)(x + attended)
+        widened = layers.Dense(512, "gelu")(x)
+        x = layers.LayerNormalization(epsilon=1e-12)(x + layers.Dense(128)(widened))
+    return keras.Model(ids, layers.Dense(8)(layers.Dense(128, "tanh")(x[:, 0])))
+
+
+def _program_outcome(seed: int) -> tuple[str, str]:
+    program = StaticProgram(seed)
+    with tempfile.TemporaryDirectory() as folder:
+        signature = program.run, {"x": tf.TensorSpec(program.shape)}
+        source = modules.save(Path(folder), serving_default=signature)
+        return outcome(source, program.run, program.inputs())
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu")
+    parser.add_argument("--count", type=int, default=200, help="of random programs")
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--no-networks", action="store_true")
+    arguments = parser.parse_args()
+    if not gpu.has_adapter():
+        raise SystemExit("LiteRT finds no GPU adapter; run `make gpu`, which installs one")
+    has_failed, tally = False, Counter()
+    for name, model, inputs in () if arguments.no_networks else _networks():
+        kind, why = outcome(model, model, inputs)
+        has_failed |= kind != RIGHT
+        print(f"{name}: {kind} ({why})", flush=True)
+    for seed in range(arguments.first, arguments.first + arguments.count):
+        kind, why = _program_outcome(seed)
+        tally[kind] += 1
+        if kind != RIGHT:
+            print(f"seed {seed}: {kind} ({why[:300]})", flush=True)
+    print(", ".join(f"{count} {kind}" for kind, count in tally.most_common()))
+    is_short = tally[RIGHT] < _LEAST_SHARE * arguments.count
+    return int(has_failed or is_short or PASSED_WHILE_WRONG in tally)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

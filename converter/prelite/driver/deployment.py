@@ -1,0 +1,89 @@
+"""Which runtimes take a finished file, and what would help for the others."""
+
+from collections.abc import Iterator
+from functools import cache
+
+from prelite.driver.attempt import Attempt
+from prelite.driver.report import Deployment
+from prelite.formats.tflite.versions import min_runtime_version
+from prelite.runtimes import litert
+from prelite.workers.process import JobError, WorkerCrashError
+from prelite_passes.ir import Module
+from prelite_passes.ir.tfl import opcodes
+from prelite_passes.lowering import lower_ops
+from prelite_passes.ops.tfl import BY_COUNTERPART
+from prelite_passes.pipeline import Remark
+from prelite_passes.targets import RUNTIMES, RuntimeTable
+from prelite_passes.targets.gpu import GPU
+from prelite_passes.targets.table import Support
+from prelite_passes.tflite import legalize
+from prelite_passes.tflite.summary import quantization_mode
+from prelite_passes.tflite.work import share_left_to_the_cpu
+
+
+def deployment_of(attempt: Attempt) -> Deployment:
+    module, options = attempt.module, attempt.options
+    try:
+        outside = litert.delegation.outside_xnnpack(attempt.content)
+    except (JobError, WorkerCrashError):  # With --no-verify, the file is written all the same.
+        outside = None
+    runtimes = objections_by_runtime(module, options.table, is_tflite=attempt.workspace.is_tflite)
+    share = None
+    if options.table.fallback:
+        share = share_left_to_the_cpu(module, options.table)
+        if options.verify and not share and (found := litert.gpu.refusals(attempt.content)):
+            runtimes[options.runtime], share = f"{GPU.label} refuses {'; '.join(found)}", None
+    return Deployment(min_runtime_version(module), outside, runtimes, share)
+
+
+def objections_by_runtime(
+    module: Module, chosen: RuntimeTable | None = None, *, is_tflite: bool = True
+) -> dict[str, str | None]:
+    """Each ends with the flags that may help, if there are any."""
+    found = {}
+    for name, table in RUNTIMES.items():
+        objection = table.objection_to(module)
+        may_help = objection and table is not chosen
+        flags = _flags_for(table, module, is_tflite=is_tflite) if may_help else ""
+        found[name] = f"{objection}; try {flags}" if flags else objection
+    return found
+
+
+def _flags_for(table: RuntimeTable, module: Module, *, is_tflite: bool) -> str:
+    """There are none if the runtime lacks an op that nothing rewrites."""
+    others = list(table.flags_for_ports(module))
+    if (mode := quantization_mode(module)) and mode not in table.modes:
+        others.append("--quantize int8")
+    if others and is_tflite:  # These need the TensorFlow model.
+        return ""
+    # Ops that the runtime has in some form often get that form from fixed shapes or other types.
+    ops = {node.op for node in opcodes.all_operators(module) if not table.takes_node(node)}
+    lacking = {op for op in ops if not (table.has_kernel(op) and others)}
+    is_rewritten = lacking <= _rewritable_ops(is_tflite=is_tflite)
+    return " ".join([f"--runtime {table.name}", *others]) if is_rewritten else ""
+
+
+@cache
+def _rewritable_ops(*, is_tflite: bool) -> frozenset[str]:
+    """The ops that have a rule. In a TensorFlow model, recurrent layers have other forms too."""
+    families = [
+        *legalize.families().values(),
+        *(() if is_tflite else lower_ops.families().values()),
+    ]
+    ops = {BY_COUNTERPART.get(op, op) for family in families for rule in family for op in rule.ops}
+    return frozenset(ops if is_tflite else ops | {opcodes.FUSED_LSTM, opcodes.WHILE, "tfl.shape"})
+
+
+def warnings_on(attempt: Attempt, deployment: Deployment) -> Iterator[Remark]:
+    table = attempt.options.table
+    if table.fallback and (objection := deployment.runtimes[table.name]):
+        share = deployment.cpu_share
+        work = f"about {max(share, 0.01):.0%} of the work" if share else "some of the work"
+        yield Remark("warning", "convert", f"{objection}, so {work} stays on the CPU")
+    elif not table.has_arena:  # Apps turn the GPU on for files that were not made for it.
+        nodes = opcodes.all_operators(attempt.module)
+        for objection in GPU.objections(
+            n for n in nodes if GPU.verdict(n).support == Support.WRONG
+        ):
+            advice = f"keep the GPU off in the app, or convert with --runtime {GPU.name}"
+            yield Remark("warning", "convert", f"{objection}; {advice}")

@@ -1,0 +1,44 @@
+"""What a conversion says about the runtimes, by their tables alone."""
+
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+
+import prelite
+from fixtures.small_files import Graph
+from prelite.runtimes.litert import LITERT
+
+
+@pytest.fixture
+def no_adapter(monkeypatch):
+    monkeypatch.setenv("VK_ICD_FILENAMES", "none.json")
+    LITERT.stop()
+    yield
+    LITERT.stop()
+
+
+def normalized(depth):
+    """A convolution, and then an op that the GPU lacks."""
+    graph = Graph()
+    kernel = graph.random.normal(size=(4, 1, 1, depth))
+    y = graph.conv(graph.input("x", (1, 2, 2, depth)), kernel, np.zeros(4))
+    options = schema.LocalResponseNormalizationOptionsT(1, 1, 1, 1)
+    return graph.finish(y=graph.op("LOCAL_RESPONSE_NORMALIZATION", y, options=options))
+
+
+def test_without_an_adapter_the_file_is_written_and_partial(no_adapter):
+    report = prelite.convert(normalized(depth=3), runtime="gpu").report
+    assert report.verification.status == "partial" and "lavapipe" in report.verification.notes[-1]
+    assert report.deployment.cpu_share == 0.25
+    (warning,) = (each.message for each in report.remarks if each.severity == "warning")
+    assert "LOCAL_RESPONSE_NORMALIZATION, so about 25% of the work stays on the CPU" in warning
+
+
+def test_a_flag_is_named_only_if_it_can_help():
+    graph = Graph()
+    x = graph.input("x", (1, 3))
+    selection = graph.finish(y=graph.op("SELECT", graph.op("GREATER", x, 0.0), x, np.ones((1, 3))))
+    found = prelite.convert(selection, verify=False).report.deployment.runtimes
+    assert found["micro"].endswith("; try --runtime micro") and found["interpreter"] is None
+    found = prelite.convert(normalized(depth=3), verify=False).report.deployment.runtimes
+    assert found["gpu"] == "the GPU has no kernel for LOCAL_RESPONSE_NORMALIZATION"
