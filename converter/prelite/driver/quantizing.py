@@ -19,6 +19,7 @@ from prelite.verification.judge import Limits
 from prelite.verification.streams import Chunker
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Module
+from prelite_passes.ir.clone import clone_module
 from prelite_passes.ir.tfl.opcodes import all_operators
 from prelite_passes.pipeline import Context
 from prelite_passes.pipeline.base import nearest
@@ -56,59 +57,74 @@ def quantize(
     context: Context,
     progress: Progress,
 ) -> Quantized:
-    dtype = _ACTIVATION_TYPES.get(options.quantize or "")
-    integers_only = options.keep_float == ("none",)
-    if integers_only and dtype:
-        refuse_float_conditions(module)
-        LowerForIntegers(dtype, options.runtime).rewrite(module, context)
-    if not dtype:
-        keep_conditions_in_float(module)
+    recipes = _Recipes(module, options, context)
     content, has_loop = write_tflite(module), bool(loops_among(all_operators(module)))
-    seconds, limits = (
-        first_deadline(content, may_not_end=has_loop),
-        Limits(options.tolerance, options.quantize),
-    )
+    seconds = first_deadline(content, may_not_end=has_loop)
     file = Candidate(content, chunker=chunker, seconds=seconds, held_out=tuning.held_out)
-    search = Search(file, tuning.calls, limits, progress)
-    is_calibrated = bool(dtype) and tuning.sets_ranges
+    search = Search(file, tuning.calls, Limits(options.tolerance, options.quantize), progress)
+    is_calibrated = options.is_calibrated and tuning.sets_ranges
     if search.refusal and (is_calibrated or not search.refusal.lacks_kernel):
         hint = "--quantize dynamic needs no run" if search.refusal.lacks_kernel else ""
         message = f"cannot quantize, as the float file does not run: {search.refusal.reason}"
         raise PreliteError(message, hint=hint)
 
-    def widen_ranges(calls: Iterable[Call]) -> None:
-        if is_calibrated:
-            progress("calibrating")
-            calibrate(module, (chunker.split([call]) for call in calls), search.deadline)
+    def calibrated_on(calls: Iterable[Call]) -> Recipe:
+        progress("calibrating")
+        calibrate(module, (chunker.split([call]) for call in calls), search.deadline)
+        return recipes.current()
 
     if is_calibrated:
         drop_ranges(module)
-    every = (call for calls in tuning.calls.values() for call in calls)
-    widen_ranges(call for call in every if call.key not in (tuning.held_out or ()))
-    if integers_only and dtype:
-        PlanIntegers(dtype, options.runtime).rewrite(module, context)
-    recipe = Recipe(
-        module,
-        dtype,
-        options.io_type,
-        integers_only,
-        options.table,
-        weight_type="int4" if options.quantize == "int4" else "int8",
+        every = (call for calls in tuning.calls.values() for call in calls)
+        recipe = calibrated_on(call for call in every if call.key not in (tuning.held_out or ()))
+    else:
+        recipe = recipes.current()
+    found = search.run(
+        recipe,
+        may_keep_more="auto" in options.keep_float,
+        with_wider_ranges=calibrated_on if is_calibrated else None,
     )
-    words = (word for word in options.keep_float if word not in ("auto", "none"))
-    requested = {name for word in words for name in _layers_named(word, recipe)}
-    recipe, may_keep_more = (
-        replace(recipe, kept_float=frozenset(requested)),
-        "auto" in options.keep_float,
-    )
-    found = search.run(recipe, requested, may_keep_more=may_keep_more, widen_ranges=widen_ranges)
     result = found.recipe.build(found.float_layers)
-    if integers_only and dtype:
+    if recipe.integers_only and recipe.activation_type:
         refuse_float_ops(result, options.quantize)
     held_out = None if tuning.held_out is None else found.held_out
     # Only a stream is compared with its float file again, and that of a large model fills memory.
     float_file = file if file.is_stream else None
     return Quantized(result, found.errors, found.remedies, held_out, float_file)
+
+
+class _Recipes:
+    """Prepares the float module for its mode, and makes a recipe whenever its ranges change."""
+
+    def __init__(self, module: Module, options: Options, context: Context) -> None:
+        self._module = module
+        self._options = options
+        self._context = context
+        self._dtype = _ACTIVATION_TYPES.get(options.quantize or "")
+        self._integers_only = options.keep_float == ("none",)
+        if not self._dtype:
+            keep_conditions_in_float(module)
+        elif self._integers_only:
+            refuse_float_conditions(module)
+            LowerForIntegers(self._dtype, options.runtime).rewrite(module, context)
+
+    def current(self) -> Recipe:
+        module, options = self._module, self._options
+        if self._dtype and self._integers_only:
+            module, _ = clone_module(module)  # The plan depends on the ranges, and changes them.
+            PlanIntegers(self._dtype, options.runtime).rewrite(module, self._context)
+        weight_type = "int4" if options.quantize == "int4" else "int8"
+        recipe = Recipe(
+            module,
+            self._dtype,
+            options.io_type,
+            self._integers_only,
+            options.table,
+            weight_type=weight_type,
+        )
+        words = (word for word in options.keep_float if word not in ("auto", "none"))
+        named = frozenset(name for word in words for name in _layers_named(word, recipe))
+        return replace(recipe, kept_float=named) if named else recipe
 
 
 def _layers_named(word: str, recipe: Recipe) -> list[str]:

@@ -101,41 +101,41 @@ class Search:
     def run(
         self,
         recipe: Recipe,
-        asked: Collection[str],
         *,
         may_keep_more: bool,
-        widen_ranges: Callable[[Sequence[Call]], object] | None = None,
+        with_wider_ranges: Callable[[Sequence[Call]], Recipe] | None = None,
     ) -> Choice:
-        """The layers in `asked` stay float in any case.
-
-        `widen_ranges` makes the ranges of the recipe's module cover these held-out samples too.
-        """
+        """`with_wider_ranges` gives a recipe whose ranges cover these held-out samples too."""
         if self.refusal or not self._trial.calls:
-            return Choice(recipe, [], set(asked), [], frozenset())
-        choice = self._choose(recipe, asked, may_keep_more=may_keep_more)
+            return Choice(recipe, [], set(recipe.kept_float), [], frozenset())
+        choice = self._choose(recipe, may_keep_more=may_keep_more)
         for _ in range(_MOST_RESTARTS):
             self._progress("trying every sample")
             file = self._build(choice.recipe, choice.float_layers)
             drifting, (worst, clipped) = self._drifting_streams(file), self._sweep(file)
-            # A remedy works on a copy of the module, which wider ranges would not reach.
-            clipped = clipped if widen_ranges and not choice.remedies else []
-            if taken := [call for call in (*worst, *clipped) if call.key in self._held_out]:
-                self._held_out -= {call.key for call in taken}
-                if widen_ranges:
-                    widen_ranges(taken)
-            if drifting or worst:
-                self._long_runs += drifting
-                self._calls_to_rank += len(worst)
-                self._trial = Trial([*worst, *self._trial.calls]).with_results_of(self._file)
-            elif not taken:
+            # The remedies would have to be chosen again, which a little clipping is not worth.
+            clipped = clipped if with_wider_ranges and not choice.remedies else []
+            taken = [call for call in (*worst, *clipped) if call.key in self._held_out]
+            if not (drifting or worst or taken):
                 break
-            elif self._excess(choice.recipe, choice.float_layers) <= _MARGIN:
-                choice = replace(choice, held_out=self._held_out)
-                continue
-            choice = self._choose(replace(recipe), asked, may_keep_more=may_keep_more)
+            self._held_out -= {call.key for call in taken}
+            recipe = with_wider_ranges(taken) if with_wider_ranges and taken else recipe
+            self._add_trials(worst, drifting)
+            if drifting or worst or self._excess(recipe, choice.float_layers) > _MARGIN:
+                choice = self._choose(recipe, may_keep_more=may_keep_more)
+            else:
+                choice = replace(choice, recipe=recipe, held_out=self._held_out)
         return choice
 
-    def _choose(self, recipe: Recipe, asked: Collection[str], *, may_keep_more: bool) -> Choice:
+    def _add_trials(self, calls: Sequence[Call], long_runs: Sequence[Trial]) -> None:
+        """The new calls come first, so that the layers are ranked on them too."""
+        self._long_runs += long_runs
+        if calls:
+            self._calls_to_rank += len(calls)
+            self._trial = Trial([*calls, *self._trial.calls]).with_results_of(self._file)
+
+    def _choose(self, recipe: Recipe, *, may_keep_more: bool) -> Choice:
+        asked = recipe.kept_float
         self._progress("measuring the quantized file")
         remedies: list[str] = []
         if (excess := self._excess(recipe, asked)) > _MARGIN and recipe.activation_type:
