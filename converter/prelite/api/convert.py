@@ -6,6 +6,7 @@ from prelite.driver.conversion import Conversion, run_conversion
 from prelite.driver.options import CustomObjects, Options, PerChannel
 from prelite.driver.workspace import Progress, open_workspace, quiet
 from prelite.formats.sources import Model
+from prelite.formats.word_lists import WordList
 from prelite.samples import Data, read_arrays
 
 
@@ -29,6 +30,9 @@ def convert(
     mean: PerChannel = None,
     std: PerChannel = None,
     sample_rate: int | None = None,
+    metadata: bool = False,
+    labels: WordList | None = None,
+    vocabulary: WordList | None = None,
     quantize_io: bool = False,
     io_type: str | None = None,
     keep_float: str | Sequence[str] = "auto",
@@ -74,6 +78,9 @@ def convert(
         mean=mean,
         std=std,
         sample_rate=sample_rate,
+        metadata=metadata or sample_rate is not None,
+        labels=labels,
+        vocabulary=vocabulary,
     )
     arrays = (None if each is None else read_arrays(each) for each in (calibration, inputs))
     with open_workspace(model, options, progress, *arrays) as workspace:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 from prelite.driver.conversion import run_conversion
 from prelite.driver.deployment import objections_by_runtime
@@ -11,6 +11,7 @@ from prelite.driver.options import CustomObjects, Options, PerChannel
 from prelite.driver.report import Blocker
 from prelite.driver.workspace import Progress, open_workspace, quiet
 from prelite.formats.sources import Model
+from prelite.formats.tflite.model_metadata import descriptions_of_ports
 from prelite.formats.tflite.packed_files import packed_file_names
 from prelite.formats.tflite.versions import min_runtime_version
 from prelite.samples import Data, read_arrays
@@ -63,6 +64,8 @@ class FileContents:
     min_runtime_version: str | None
     runtimes: dict[str, str | None]
     """For each runtime, None if it takes the whole file, and otherwise why it does not."""
+    port_descriptions: list[str] = field(default_factory=list)
+    """What its Model Metadata says of each port."""
 
 
 @dataclass(frozen=True)
@@ -159,8 +162,17 @@ def _inspect_file(content: bytes, module: Module, blockers: list[Blocker]) -> In
         packed_file_names(module),
         min_runtime_version(module),
         objections_by_runtime(module),
+        _port_descriptions(module),
     )
     return Inspection(signatures, {}, sorted(composites), [], blockers, contents)
+
+
+def _port_descriptions(module: Module) -> list[str]:
+    """A file runs whatever its metadata holds, so damage there does not stop the inspection."""
+    try:
+        return descriptions_of_ports(module)
+    except PreliteError:
+        return ["the Model Metadata cannot be read"]
 
 
 def _signatures(module: Module) -> dict[str, Signature]:

@@ -54,6 +54,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--allow-custom-ops",
         "--allow-flex",
     )
+    add("--metadata", action="store_true", help="write TFLite Model Metadata, as MediaPipe needs")
+    add("--labels", type=Path, metavar="FILE", help="the classes' names, for the metadata")
+    add("--vocabulary", type=Path, metavar="FILE", help="a text model's words, for the metadata")
     add("--oldest-runtime", metavar="2.14", help="use only ops and versions that this TFLite has")
     add(
         "--keep-composites",
@@ -89,7 +92,8 @@ def run(arguments: argparse.Namespace) -> int:
     model_options = flags.model_options(arguments)
     header = c_source.is_c(arguments.output) and c_source.companion(arguments.output)
     targets = [path for path in (arguments.output, header, arguments.report) if path]
-    check_apart([arguments.model, arguments.calibration, arguments.inputs], targets)
+    data = arguments.calibration, arguments.inputs, arguments.labels, arguments.vocabulary
+    check_apart([arguments.model, *data], targets)
     _check_targets(targets)
     if header:
         c_source.check_header(header)
@@ -104,6 +108,9 @@ def run(arguments: argparse.Namespace) -> int:
             quantize=arguments.quantize,
             calibration=arguments.calibration,
             **flags.data_options(arguments),
+            metadata=arguments.metadata,
+            labels=arguments.labels,
+            vocabulary=arguments.vocabulary,
             quantize_io=arguments.quantize_io,
             io_type=arguments.io_type,
             keep_float=arguments.keep_float or "auto",

@@ -75,6 +75,7 @@ def _file_contents(file: "FileContents") -> Iterator[tuple[str, str]]:
     yield "size", decimal(file.size) + (f"; its constants are {constants}" if constants else "")
     yield "quantized", file.quantization or ""
     yield "metadata", ", ".join(file.metadata)
+    yield from (("", each) for each in file.port_descriptions)
     yield "packed", ", ".join(file.packed_files)
     yield "needs", f"TFLite {file.min_runtime_version} or later" if file.min_runtime_version else ""
     for runtime, objection in file.runtimes.items():

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from prelite.driver.context import new_context
 from prelite.driver.legalizing import legalize, legalize_floats
+from prelite.driver.metadata import add_metadata, check_labels
 from prelite.driver.options import Options
 from prelite.driver.ports import add_pixel_ports, choose_pixel_ports, prepare_ports
 from prelite.driver.prepared import Prepared
@@ -131,6 +132,7 @@ class Attempt(ABC):
         """The file after the quantize stage, which leaves it float if no mode is asked for."""
         options = self.options
         self._check_data()
+        check_labels(self.workspace)
         check_inputs(options, self.prepared.distinct_signatures)
         module = self.converted()
         if options.quantize and not self.keeps_own_quantization:
@@ -184,6 +186,7 @@ class Attempt(ABC):
         add_pixel_ports(module, self.options, self.pixel_ports)
         legalize(module, self.options, new_context(self.remarks))
         self._arrange_ports(module)
+        add_metadata(module, self.workspace, self.chunker.signatures, self.remarks)
         return module
 
     @cached_property

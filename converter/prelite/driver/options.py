@@ -4,13 +4,14 @@ import math
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 
+from prelite.formats.word_lists import Tokenizer, WordList, read_labels, read_vocabulary
 from prelite.verification.quantized import NOISE_LIMITS
 from prelite_passes.cleanup.input_shapes import MAX_SIZE, NO_SHAPES, InputShapes
 from prelite_passes.errors import PreliteError, UsageError
@@ -47,6 +48,9 @@ class Options:
     std: tuple[float, ...] = ()
     """The model wants `(pixel - mean) / std`. Each is empty, one number or one for each channel."""
     sample_rate: int | None = None
+    metadata: bool = False
+    labels: tuple[str, ...] = ()
+    vocabulary: Tokenizer | None = None
     keep_float: tuple[str, ...] = ("auto",)
     allow_custom_ops: bool = False
     allow_flex: bool = False
@@ -58,7 +62,7 @@ class Options:
     tolerance: float | None = None
     trust: bool = False
     no_fusion: str = ""
-    """The reason why no LSTM may be fused. An earlier attempt sets it, never the user."""
+    """The reason why no LSTM may be fused. Metadata or an earlier attempt sets it."""
 
     @classmethod
     def of(
@@ -77,6 +81,9 @@ class Options:
         keep_float: str | Sequence[str] = "auto",
         mean: PerChannel = None,
         std: PerChannel = None,
+        metadata: bool = False,
+        labels: WordList | None = None,
+        vocabulary: WordList | None = None,
         **fields: Any,
     ) -> Self:
         """Make the options from the keywords of the public functions."""
@@ -84,7 +91,10 @@ class Options:
             raise UsageError("--quantize-io needs --quantize int8 or int16x8")
         if quantize_io and io_type is None:
             io_type = _PORT_TYPES[fields["quantize"]][0]
-        return cls(
+        options = cls(
+            metadata=metadata or labels is not None or vocabulary is not None,
+            labels=() if labels is None else read_labels(labels),
+            vocabulary=None if vocabulary is None else read_vocabulary(vocabulary),
             io_type=io_type or "float32",
             mean=_numbers("--mean", mean),
             std=_numbers("--std", std),
@@ -100,6 +110,9 @@ class Options:
             forms=Forms.parse(recurrent, also=(FASTEST,) if may_time else ()),
             **fields,
         )
+        if options.is_for_mediapipe and "fused" not in options.forms:
+            return replace(options, no_fusion="the file has metadata, and MediaPipe refuses the op")
+        return options
 
     def __post_init__(self) -> None:
         if self.batch_size is not None and self.batch_size < 1:
@@ -151,7 +164,7 @@ class Options:
         if len({len(self.mean), len(self.std)} - {0, 1}) > 1:
             raise UsageError(f"--mean has {len(self.mean)} numbers, and --std {len(self.std)}")
         rate = self.sample_rate
-        if rate is not None and not (isinstance(rate, Integral) and rate > 0):
+        if rate is not None and not (isinstance(rate, Integral) and 0 < rate <= MAX_SIZE):
             raise UsageError(f"--sample-rate must be a positive whole number, not {rate}")
 
     def check_apply_to_tflite(self) -> None:
@@ -177,6 +190,11 @@ class Options:
     def table(self) -> RuntimeTable:
         """The table of what the chosen runtime supports."""
         return RUNTIMES[self.runtime]
+
+    @property
+    def is_for_mediapipe(self) -> bool:
+        """MediaPipe runs neither on a microcontroller nor a stream, whose states are ports."""
+        return self.metadata and not (self.table.has_arena or self.streaming)
 
     @property
     def is_calibrated(self) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,21 +11,28 @@ from pathlib import Path
 from prelite.common.calls import Ports
 from prelite.driver.context import new_context
 from prelite.driver.options import CALIBRATED_MODES, Options
+from prelite.driver.text_inputs import ids_of_other_types
 from prelite.driver.tflite_files import open_tflite
 from prelite.formats import io
 from prelite.formats.mlir.to_graph import DEFAULT_SIGNATURE
 from prelite.formats.recognition import is_tflite_file
-from prelite.formats.saved_model.cutting import cut
+from prelite.formats.saved_model.cutting import Places, cut
 from prelite.formats.saved_model.port_order import put_in_order
 from prelite.formats.saved_model.serving import chosen_signatures, keep_for_serving
+from prelite.formats.saved_model.tokenizers import take_as_int32, tokenizer_before
+from prelite.formats.saved_model.vocabularies import embed_vocabularies
 from prelite.formats.saved_model.writer import write_saved_model
 from prelite.formats.sources import Loading, Model, as_saved_model, is_graph
+from prelite.formats.word_lists import Tokenizer
 from prelite.samples import Stored
 from prelite.workers.tensorflow import TENSORFLOW
+from prelite_passes.analysis.fingerprint import equal_signatures
 from prelite_passes.analysis.inference import analyze
 from prelite_passes.cleanup.simplify import Simplify
 from prelite_passes.functions.trim import TrimLibrary
 from prelite_passes.ir import Module
+from prelite_passes.ir.tfl.signatures import EntryPoint, signatures_of
+from prelite_passes.ir.types import STRING
 from prelite_passes.pipeline import PassManager
 from prelite_passes.presets.for_tflite import PrepareForTflite
 from prelite_passes.tflite.summary import quantization_mode
@@ -47,6 +54,8 @@ class Workspace:
     calibration: Stored | None = None
     inputs: Stored | None = None
     """The user's samples to verify with."""
+    cut_tokenizer: Tokenizer | None = field(default=None, init=False)
+    """The tokenizer that `--feed` has cut off. It is known once the model is loaded."""
     _loaded: tuple[Path, tuple[str, ...], dict[str, Ports]] | None = field(default=None, init=False)
 
     @cached_property
@@ -61,22 +70,52 @@ class Workspace:
 
     def load(self) -> Module:
         """Return the model as a SavedModel that the caller may change. It is exported only once."""
+        module = self._reload() if self._loaded else self._load()
+        if self.options.metadata and not self.options.signatures:
+            for alias in equal_signatures(module):
+                del module.signatures[alias]
+        return module
+
+    def _reload(self) -> Module:
+        assert self._loaded
+        folder, tags, order = self._loaded
+        put_in_order(module := io.load(folder, tags=tags, trust=self.options.trust), order)
+        return module
+
+    def _load(self) -> Module:
         options = self.options
-        if self._loaded:
-            folder, tags, order = self._loaded
-            put_in_order(module := io.load(folder, tags=tags, trust=options.trust), order)
-            return module
         loading = Loading(
             options.feeds, options.fetches, options.tags, options.custom_objects, options.trust
         )
         module = as_saved_model(self.model, self.scratch, loading)
-        if is_cut := bool(options.feeds or options.fetches) and not is_graph(self.model):
+        self._remember(module, module.origin.folder)
+        if (options.feeds or options.fetches) and not is_graph(self.model):
             self._cut(module)
-            write_saved_model(module, self.scratch / "cut")
+            module = self._saved(module)
+        if options.is_for_mediapipe and (options.vocabulary or self.cut_tokenizer):
+            module = self._with_int32_ids(module)
+        return module
+
+    def _remember(self, module: Module, folder: Path) -> None:
         order = {k: Ports(tuple(s.inputs), tuple(s.outputs)) for k, s in module.signatures.items()}
-        tags = tuple(module.origin.meta_graph.meta_info_def.tags)
-        self._loaded = self.scratch / "cut" if is_cut else module.origin.folder, tags, order
-        return self.load() if is_cut else module
+        self._loaded = folder, tuple(module.origin.meta_graph.meta_info_def.tags), order
+
+    def _saved(self, module: Module) -> Module:
+        """Make this changed module the source from now on."""
+        write_saved_model(module, folder := self.new_folder())
+        self._remember(module, folder)
+        return self._reload()
+
+    def _with_int32_ids(self, module: Module) -> Module:
+        """Keras takes ids as int64 or float32, and MediaPipe's tokenizers give int32."""
+        names = chosen_signatures(module, self.options.signatures)
+        keep_for_serving(copy := self._reload(), names)
+        if not (ports := ids_of_other_types(copy)):
+            return module
+        keep_for_serving(module, names)
+        take_as_int32(module, dict.fromkeys(module.signatures[s].inputs[k] for s, k in ports))
+        keep_for_serving(module, names)
+        return self._saved(module)
 
     def _cut(self, module: Module) -> None:
         names = chosen_signatures(module, self.options.signatures, dense_only=False)
@@ -84,12 +123,23 @@ class Workspace:
             names = [DEFAULT_SIGNATURE]
         keep_for_serving(module, names)
         PassManager(PrepareForTflite.flattening()).run(module, context := new_context())
+        inputs = module.signatures[names[0]].inputs.values()
+        if self.options.feeds and any(value.type.dtype == STRING for value in inputs):
+            self.cut_tokenizer = self._tokenizer_before_feeds(names[0])
         for name in names:
             cut(analyze(module, context), name, self.options.feeds, self.options.fetches)
         keep_for_serving(module, names)
         Simplify().run(module, context)  # Redundant control edges would keep the cut nodes alive.
         keep_for_serving(module, names)
         TrimLibrary().run(module, context)
+
+    def _tokenizer_before_feeds(self, name: str) -> Tokenizer | None:
+        keep_for_serving(module := self._reload(), [name])
+        PassManager(PrepareForTflite.flattening()).run(module, context := new_context())
+        embed_vocabularies(module, context)
+        places = Places(module, module.signatures[name])
+        fed = (pair for each in self.options.feeds for pair in places.find(each, "feed").items())
+        return tokenizer_before(module, dict(fed))
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
@@ -114,5 +164,14 @@ def open_workspace(
             workspace.options = replace(
                 options, quantize=mode if mode in CALIBRATED_MODES else None
             )
+        if is_tflite and options.metadata and not options.signatures:
+            names = _one_name_each(signatures_of(workspace.tflite[1]))
+            workspace.options = replace(workspace.options, signatures=names)
         workspace.options.check_port_type()
         yield workspace
+
+
+def _one_name_each(entries: Mapping[str, EntryPoint]) -> tuple[str, ...]:
+    """Of several names for one signature, the default one or else the first."""
+    names = sorted(entries, key=lambda name: name != DEFAULT_SIGNATURE)
+    return tuple(k for k in entries if k == next(n for n in names if entries[n] == entries[k]))

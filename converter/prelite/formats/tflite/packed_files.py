@@ -5,8 +5,10 @@ import re
 import shutil
 import zipfile
 import zlib
+from collections.abc import Mapping
 
 from prelite.formats.tflite.flatbuffer import MAX_SIZE, damaged
+from prelite.formats.tflite.tables import byte_tensor
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Module
 from prelite_passes.ir.tfl.metadata import PACKED_FILES
@@ -39,6 +41,21 @@ def packed_file_names(module: Module) -> list[str]:
         return []
     with zipfile.ZipFile(io.BytesIO(packed.array)) as archive:
         return archive.namelist()
+
+
+def packed_files(module: Module) -> dict[str, bytes]:
+    if not (packed := module.graph.attrs.get(PACKED_FILES)):
+        return {}
+    with zipfile.ZipFile(io.BytesIO(packed.array)) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def pack_files(module: Module, files: Mapping[str, bytes]) -> None:
+    """Apps read the files in place, so they are not deflated. They have a fixed date."""
+    with zipfile.ZipFile(target := io.BytesIO(), "w") as archive:
+        for name, content in files.items():
+            archive.writestr(zipfile.ZipInfo(name), content)
+    module.graph.attrs[PACKED_FILES] = byte_tensor(target.getvalue())
 
 
 class _Behind(io.BytesIO):

@@ -1,0 +1,24 @@
+"""Which inputs of a model take the ids of words."""
+
+from prelite.driver.context import new_context
+from prelite.verification.specs import InputSpec, input_specs
+from prelite_passes.ir import Module
+from prelite_passes.pipeline import PassManager
+from prelite_passes.presets.for_tflite import PrepareForTflite
+
+
+def takes_ids(spec: InputSpec) -> bool:
+    """Whether the input is a batch of sequences of integers, or of floats that index a table."""
+    are_ids = spec.dtype.name in ("int32", "int64") or spec.index_limit is not None
+    return are_ids and len(spec.known_shape or ()) == 2
+
+
+def ids_of_other_types(module: Module) -> list[tuple[str, str]]:
+    """The signature and the name of each input whose ids are not int32. It inlines the module."""
+    PassManager(PrepareForTflite.flattening()).run(module, context := new_context())
+    return [
+        (signature, name)
+        for signature, specs in input_specs(module, context).items()
+        for name, spec in specs.items()
+        if takes_ids(spec) and spec.dtype.name != "int32"
+    ]
