@@ -35,8 +35,10 @@ from prelite_passes.analysis.flow import inference_functions, live_nodes
 from prelite_passes.analysis.inference import analyze
 from prelite_passes.constants.folding import Computed, limit_folding
 from prelite_passes.constants.tables import narrow_types_of
+from prelite_passes.functions.composites import MarkComposites
 from prelite_passes.ir import Module
 from prelite_passes.ir.rename import rename_functions
+from prelite_passes.ir.tfl.opcodes import COMPOSITE
 from prelite_passes.ops.families import CUDNN_OPS
 from prelite_passes.pipeline import Context, PassManager
 from prelite_passes.presets.for_tflite import PrepareForTflite
@@ -91,8 +93,20 @@ def _restructure(module: Module, options: Options, context: Context) -> None:
             "as the batch has rows; convert the Keras file instead, or export it with fixed steps"
         )
     options = _with_open_batch_fixed(module, options, context)
+    if options.keep_composites:
+        marking = MarkComposites(_reason_against_composites(options))
+        PassManager([*PrepareForTflite.flattening(), marking]).run(module, context)
     PassManager(_preset(options).restructuring()).run(module, context)
     embed_vocabularies(module, context)
+
+
+def _reason_against_composites(options: Options) -> str:
+    if options.streaming:
+        return "--streaming has to rewrite its body"
+    table = options.table
+    verdict = table.verdict_on(COMPOSITE, None, None)
+    reason = verdict.reason.replace("{ops}", "STABLEHLO_COMPOSITE")
+    return "" if table.takes(COMPOSITE) else f"{table.label} {reason}"
 
 
 def _lower(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TypeVar
 
+from prelite_passes.analysis.markers import is_marker
 from prelite_passes.ir import Function, FunctionRef, Module, Node, Uses, Value, walk
 from prelite_passes.ir.calls import branches, named_functions, references
 from prelite_passes.ir.opcodes import CALLS, WHILES
@@ -92,7 +93,7 @@ def inference_functions(module: Module) -> list[Function]:
 
 def _callees(module: Module, node: Node) -> list[Function]:
     """A TFLite subgraph declares all its types, so no facts need to flow into it."""
-    if node.op in (opcodes.CALL_ONCE, opcodes.IF, opcodes.WHILE):
+    if node.op in (opcodes.CALL_ONCE, opcodes.COMPOSITE, opcodes.IF, opcodes.WHILE):
         return [module.functions[n] for n in named_functions(node.attrs) if n in module.functions]
     return [invocation.function for invocation in invocations(module, node) or ()]
 
@@ -139,6 +140,9 @@ class Readers:
                     continue
                 inner = invocations(self._module, node)
                 for position in (i for i, operand in enumerate(node.inputs) if operand is value):
+                    if inner and is_marker(inner[0].function):
+                        onward.append((function, node.outputs[position], caller))
+                        continue
                     yield node, position
                     if node.op in through or (inner and node.op in WHILES):
                         same = node.op in WHILES or node.op == "IdentityN"
@@ -176,8 +180,12 @@ class Readers:
                 if node in self._module.housekeeping:
                     continue
                 for position in (i for i, operand in enumerate(node.inputs) if operand is value):
+                    callees = _callees(self._module, node)
+                    if callees and is_marker(callees[0]):
+                        pending.append((function, caller, node.outputs[position], state))
+                        continue
                     yield (use := Use(function, caller, node, position)), state
-                    if not (callees := _callees(self._module, node)):
+                    if not callees:
                         pending += [(function, caller, *each) for each in step(use, state)]
                     elif is_loop(node):
                         results = node.outputs[position : position + 1]

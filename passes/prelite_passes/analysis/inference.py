@@ -16,6 +16,7 @@ from prelite_passes.analysis.flow import (
 )
 from prelite_passes.analysis.formula_facts import FormulaFacts
 from prelite_passes.analysis.interfaces import is_folding_barrier
+from prelite_passes.analysis.markers import is_marker
 from prelite_passes.analysis.node_facts import NodeFacts, declared_shapes, with_hint
 from prelite_passes.analysis.variables import variable_facts
 from prelite_passes.ir import Attributes, Block, Function, Module, Node, Value
@@ -142,6 +143,8 @@ class Analysis:
             return [UNKNOWN] * len(node.outputs)
         if is_folding_barrier(inner[0].function):  # Later passes must see what the converter sees.
             return [Fact(fact.dims) for fact in inputs]
+        if is_marker(inner[0].function):
+            return self._run(inner[0].function, [Fact(fact.dims) for fact in inputs], depth)
         joiner = Joiner()
         if node.op not in WHILES:
             operands = inputs[len(inputs) - len(inner[0].operands) :]

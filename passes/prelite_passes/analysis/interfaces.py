@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from prelite_passes.errors import PreliteError
-from prelite_passes.ir import Function, Module, Node, Type
+from prelite_passes.ir import Function, FunctionRef, Module, Node, Type
 from prelite_passes.ir.types import shapes_compatible
 
 SELECTED_FOR = "_selected_for"
@@ -18,6 +18,11 @@ INTERFACE_ATTRIBUTES = (
 )
 FOLDING_BARRIER = "PreliteFoldingBarrier"
 """The name of a composite that hides a constant from the converter."""
+_FUSED = frozenset(
+    {"embedding_matmul", "non_max_suppression_padded_v2", "addons:DenseImageWarp"}
+    | {"LSTMCellSimple", "LayerNormalizedLstmCellSimple"}
+)
+_FUSED_WITH_ATTRIBUTES = frozenset({"TFLite_Detection_PostProcess", "addons:MaxUnpooling2D"})
 Kind = Literal["inference", "forward", "backward"]
 
 
@@ -60,6 +65,15 @@ def is_padded_nms(function: Function) -> bool:
 
 def is_folding_barrier(function: Function) -> bool:
     return getattr(function.attrs.get("_implements"), "name", "") == FOLDING_BARRIER
+
+
+def has_fused_op(function: Function) -> bool:
+    """Whether TensorFlow's converter puts an op of its own in the place of this function's body."""
+    stated = function.attrs.get("_implements")
+    if isinstance(stated, FunctionRef):
+        is_known = stated.name in _FUSED_WITH_ATTRIBUTES or stated.name.startswith("tftext:")
+        return is_known or bool(stated.attrs.get("tfl_fusable_op"))
+    return (isinstance(stated, str) and stated in _FUSED) or is_tagged_lstm(function)
 
 
 def is_guarded(function: Function) -> bool:

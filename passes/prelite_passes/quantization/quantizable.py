@@ -24,7 +24,10 @@ LSTM_INTERMEDIATES = 5
 def quantizable_functions(module: Module) -> list[Function]:
     """All but the bodies of composites, which a delegate may replace as a whole."""
     composites = (node for node in opcodes.all_operators(module) if node.op == opcodes.COMPOSITE)
-    bodies = {each for node in composites for each in opcodes.subgraphs_of(module, node)}
+    bodies = [each for node in composites for each in opcodes.subgraphs_of(module, node)]
+    for body in bodies:  # The loops and branches in a body belong to it.
+        inner = dict.fromkeys(module.functions[name] for _, name in references(body))
+        bodies += [each for each in inner if each not in bodies]
     return [function for function in module.functions if function not in bodies]
 
 

@@ -10,7 +10,11 @@ from prelite_passes.pipeline import Context
 from prelite_passes.tflite.base import TflitePass
 from prelite_passes.tflite.copies import copy_results, is_copy
 
-_BODIES = {opcodes.IF: ("then", "else"), opcodes.WHILE: ("body",)}
+_BODIES = {
+    opcodes.IF: ("then", "else"),
+    opcodes.WHILE: ("body",),
+    opcodes.COMPOSITE: ("decomposition",),
+}
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 An op is `tfl.` and its name in lower case. An option keeps its name in the schema, but one that
 holds a subgraph's index names a function instead: `body_subgraph_index` becomes `body`.
+One that holds a flexbuffer is read as bytes, and may also be given as a dictionary.
 """
 
 import re
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from prelite.formats.tflite import tables
+from prelite.formats.tflite import flexbuffer, tables
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import DType, FunctionRef, Node, Tensor, Type
 from prelite_passes.ir.definitions import AttributeDefinition, OpDefinition, Port
@@ -152,6 +153,8 @@ def check_options(node: Node) -> None:
     for key in _option_keys(node):
         if key not in options:
             raise PreliteError(f"{node.op} has no option '{key}'", hint=nearest(key, options))
+        if options[key].kind.kind == "tensor" and isinstance(node.attrs[key], dict):
+            continue
         if fault := attribute_fault(node.attrs[key], options[key].kind, takes_placeholders=False):
             raise PreliteError(f"the option '{key}' of {node.op} {fault}")
 
@@ -190,6 +193,8 @@ def _as_field(option: _Option, value: Any, indices: Mapping[str, int]) -> Any:
         return [_as_field(option, each, indices) for each in value]
     if isinstance(value, FunctionRef):
         return indices[value.name]
+    if isinstance(value, dict):
+        return flexbuffer.pack(value)
     if isinstance(value, Tensor):
         return np.array(tables.bytes_in(value))
     return tables.bytes_of(value) if isinstance(value, str) else value
