@@ -82,9 +82,13 @@ COUNTERPARTS = {
 BY_COUNTERPART = {counterpart.op: op for op, counterpart in COUNTERPARTS.items()}
 
 
+def counterparts_of(ops: Collection[str]) -> list[str]:
+    """The `tfl` ops that compute the same as these ops of TensorFlow's."""
+    return [BY_COUNTERPART[op] for op in ops if op in BY_COUNTERPART]
+
+
 def with_counterparts(ops: Collection[str]) -> list[str]:
-    """These ops of TensorFlow's, followed by the `tfl` ops that compute the same."""
-    return [*ops, *(BY_COUNTERPART[op] for op in ops if op in BY_COUNTERPART)]
+    return [*ops, *counterparts_of(ops)]
 
 
 PLAIN_OPTIONS: dict[str, dict[str, Any]] = {
@@ -132,6 +136,12 @@ def data_operand(op: str, operands: Sequence[Value]) -> Value | None:
     """The operand whose type decides which kernel runs. For most ops it is the first."""
     position = _DATA_OPERANDS.get(op, 0)
     return operands[position] if position < len(operands) else None
+
+
+def data_type(node: Node) -> str:
+    """The type of the node's data, as the runtimes' tables spell it."""
+    data = data_operand(node.op, node.inputs)
+    return str(data.type.with_shape(None)) if data else ""
 
 
 def full_operands(node: Node) -> list[Value]:

@@ -40,9 +40,9 @@ def apply_rules(
     analysis: Analysis | None = None,
 ) -> int:
     """Returns how many nodes were replaced. An op's rules are tried in order."""
-    count, index = 0, _Index(rules)
+    count, index = 0, _Index(rules, target)
     for is_last in False, True:
-        first = _Index([rule for rule in rules if rule.last == is_last])
+        first = _Index([rule for rule in rules if rule.last == is_last], target)
         functions = [
             function
             for function in (_unguarded_functions(module) if first else ())
@@ -56,7 +56,8 @@ def apply_rules(
 
 
 class _Index(dict[str, list[Rule]]):
-    def __init__(self, rules: Sequence[Rule]) -> None:
+    def __init__(self, rules: Sequence[Rule], target: Target) -> None:
+        self._target = target
         for rule in rules:
             for op in rule.ops:
                 self.setdefault(op, []).append(rule)
@@ -66,7 +67,12 @@ class _Index(dict[str, list[Rule]]):
             rules = *self.get(ANY_OP, ()), *self.get(node.op, ())
         else:  # Writing a variable tensor is an effect, which a replacement would not have.
             rules = () if any(map(tensors.is_variable, node.outputs)) else (*self.get(node.op, ()),)
-        return [rule for rule in rules if rule.when is None or rule.when(node)]
+        return [
+            rule
+            for rule in rules
+            if (rule.when is None or rule.when(node))
+            and (rule.only_if is None or rule.only_if(self._target, node))
+        ]
 
 
 def _unguarded_functions(module: Module) -> list[Function]:

@@ -12,6 +12,7 @@ from typing import Any
 from prelite_passes.ir import Node
 from prelite_passes.rewrite.examples import Example
 from prelite_passes.rewrite.pattern import OneOf, Op, Pattern, roots, summarize
+from prelite_passes.targets import Target
 
 ANY_OP = "*"
 """A rule that names this op is tried on every node, before the rules for the node's own op."""
@@ -55,6 +56,8 @@ class Rule:
     """The calls that the rule must leave as they are."""
     quantized: bool = False
     """Whether it is also tried on `tfl` ops that have quantized operands or results."""
+    only_if: Callable[[Target, Node], bool] | None = None
+    """Whether the target needs the rule for a node. If no node does, nothing is analyzed."""
 
     def __post_init__(self) -> None:
         if not self.patterns:

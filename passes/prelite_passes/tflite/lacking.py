@@ -1,0 +1,29 @@
+"""Declaring rules that run only on the nodes that the target's table objects to."""
+
+from collections.abc import Callable
+from functools import partial
+
+from prelite_passes.ir import Node
+from prelite_passes.ops.tfl import data_type
+from prelite_passes.rewrite.rule import lowers
+from prelite_passes.targets import Target
+from prelite_passes.targets.table import Condition
+
+legalizes = partial(lowers, runtime="gpu", quantized=True)
+"""The examples run on the GPU, since it lacks the most."""
+
+
+def lacked(*conditions: Condition | None) -> Callable[[Target, Node], bool]:
+    """For a rule's `only_if`: the target lacks the node's op, or its type, or one of these forms.
+
+    None stands for any form, and so does an empty list.
+    """
+
+    def holds(target: Target, node: Node) -> bool:
+        type = data_type(node)
+        return any(
+            not target.table.takes(node.op, type, each) and (each is None or each(node))
+            for each in conditions or [None]
+        )
+
+    return holds
