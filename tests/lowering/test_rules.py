@@ -75,8 +75,9 @@ def test_an_example_for_micro(case, tmp_path, monkeypatch):
     model.check(
         case, lambda **inputs: litert.jobs.run("micro", content, [Call(case.name, inputs)])[0]
     )
-    if Target("micro").lacks(case.op) and case.op != "Select":  # `legalize` also mends that one.
+    if Target("micro").lacks(case.op):
         monkeypatch.setattr(Target, "lacks", lambda *_, **__: False)
+        monkeypatch.setattr(legalize.Legalize, "apply", lambda *_: None)
         with pytest.raises(prelite.PreliteError, match="Micro has no kernel"):
             prelite.convert(model.folder, runtime="micro", verify=False)
 

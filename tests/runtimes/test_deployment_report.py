@@ -17,21 +17,21 @@ def no_adapter(monkeypatch):
     LITERT.stop()
 
 
-def normalized(depth):
+def reversed_rows(depth):
     """A convolution, and then an op that the GPU lacks."""
     graph = Graph()
     kernel = graph.random.normal(size=(4, 1, 1, depth))
     y = graph.conv(graph.input("x", (1, 2, 2, depth)), kernel, np.zeros(4))
-    options = schema.LocalResponseNormalizationOptionsT(1, 1, 1, 1)
-    return graph.finish(y=graph.op("LOCAL_RESPONSE_NORMALIZATION", y, options=options))
+    options = schema.ReverseSequenceOptionsT(seqDim=1)
+    return graph.finish(y=graph.op("REVERSE_SEQUENCE", y, [2], options=options))
 
 
 def test_without_an_adapter_the_file_is_written_and_partial(no_adapter):
-    report = prelite.convert(normalized(depth=3), runtime="gpu").report
+    report = prelite.convert(reversed_rows(depth=3), runtime="gpu").report
     assert report.verification.status == "partial" and "lavapipe" in report.verification.notes[-1]
     assert report.deployment.cpu_share == 0.25
     (warning,) = (each.message for each in report.remarks if each.severity == "warning")
-    assert "LOCAL_RESPONSE_NORMALIZATION, so about 25% of the work stays on the CPU" in warning
+    assert "REVERSE_SEQUENCE, so about 25% of the work stays on the CPU" in warning
 
 
 def test_a_flag_is_named_only_if_it_can_help():
@@ -40,5 +40,5 @@ def test_a_flag_is_named_only_if_it_can_help():
     selection = graph.finish(y=graph.op("SELECT", graph.op("GREATER", x, 0.0), x, np.ones((1, 3))))
     found = prelite.convert(selection, verify=False).report.deployment.runtimes
     assert found["micro"].endswith("; try --runtime micro") and found["interpreter"] is None
-    found = prelite.convert(normalized(depth=3), verify=False).report.deployment.runtimes
-    assert found["gpu"] == "the GPU has no kernel for LOCAL_RESPONSE_NORMALIZATION"
+    found = prelite.convert(reversed_rows(depth=3), verify=False).report.deployment.runtimes
+    assert found["gpu"] == "the GPU has no kernel for REVERSE_SEQUENCE"

@@ -6,6 +6,7 @@ import numpy as np
 
 from prelite_passes.ir import Array
 from prelite_passes.lowering.complex import Parts, join, multiply, parts
+from prelite_passes.ops.fourier import LONGEST_AS_MATRIX, dft_matrix
 from prelite_passes.rewrite.rules import (
     LACKING,
     Builder,
@@ -19,7 +20,7 @@ from prelite_passes.rewrite.rules import (
 
 # LiteRT has only the real forward transform, and only for powers of two. Other lengths become a
 # product with the DFT matrix if they are short, and use Bluestein's algorithm if they are long.
-_LONGEST_MATRIX, _LONGEST_ON_MICRO = 512, 4096
+_LONGEST_MATRIX = 512
 
 _SIGNAL, _SPECTRUM = usual(3, 16), usual(3, 9, dtype="complex64")
 _PLANE = usual(2, 6, 8, dtype="complex64", least=1)
@@ -32,7 +33,7 @@ def _is_built_in(b: Builder, length: int) -> bool:
 
 def _uses_matrix(b: Builder, length: int) -> bool:
     if b.target.lacks("RFFT"):
-        require(length <= _LONGEST_ON_MICRO, f"its length is over {_LONGEST_ON_MICRO:,}")
+        require(length <= LONGEST_AS_MATRIX, f"its length is over {LONGEST_AS_MATRIX:,}")
         return True
     return length <= _LONGEST_MATRIX and not _is_built_in(b, length)
 
@@ -45,12 +46,6 @@ def _with_length(b: Builder, x: Expr, axis: int, length: int) -> Expr:
 
 def _times_matrix(b: Builder, vectors: Expr, matrix: Array) -> Expr:
     return b.squeeze(b.expand(vectors, 0) @ matrix, 0)  # The product needs two axes.
-
-
-def _dft_matrix(rows: int, columns: int, length: int) -> Array:
-    """Returns the first rows and columns of the DFT matrix, exp(-2 pi i j k / length)."""
-    turns = np.outer(np.arange(rows), np.arange(columns)) % length / length
-    return np.asarray(np.exp(-2j * np.pi * turns))
 
 
 def _real_bins(length: int) -> list[int]:
@@ -75,7 +70,7 @@ def _full_spectrum(b: Builder, half: Parts, length: int) -> Parts:
 def _transform(b: Builder, z: Parts, length: int) -> Parts:
     """Computes the complex forward transform along the last axis, which has this length."""
     if _uses_matrix(b, length):
-        dft = _dft_matrix(length, length, length)
+        dft = dft_matrix(length, length, length)
         by_real, by_imaginary = (
             [_times_matrix(b, each, w) for w in (dft.real, dft.imag)] for each in z
         )
@@ -147,7 +142,7 @@ def forward(b: Builder, signal: Expr, fft_length: Expr) -> Expr | None:
     signal, bins = _with_length(b, signal, -1, length), length // 2 + 1
     is_complex = ~np.isin(np.arange(bins), _real_bins(length))
     if _uses_matrix(b, length):
-        dft = _dft_matrix(length, bins, length)
+        dft = dft_matrix(length, bins, length)
         return join(
             b, _times_matrix(b, signal, dft.real), _times_matrix(b, signal, dft.imag * is_complex)
         )
@@ -169,7 +164,7 @@ def inverse(b: Builder, spectrum: Expr, fft_length: Expr) -> Expr:
     real, imaginary = (_with_length(b, each, -1, length // 2 + 1) for each in parts(b, spectrum))
     if _uses_matrix(b, length):
         weights = np.where(np.isin(np.arange(length // 2 + 1), _real_bins(length)), 1, 2) / length
-        dft = _dft_matrix(length // 2 + 1, length, length) * weights[:, None]
+        dft = dft_matrix(length // 2 + 1, length, length) * weights[:, None]
         return _times_matrix(b, real, dft.real) + _times_matrix(b, imaginary, dft.imag)
     whole = _full_spectrum(b, (real, imaginary), length)
     if not _is_built_in(b, length):

@@ -16,7 +16,7 @@ from prelite_passes.functions.gradients import InlineSymbolicGradients
 from prelite_passes.functions.inline import InlineFunctions
 from prelite_passes.functions.trim import TrimLibrary
 from prelite_passes.ir import Module
-from prelite_passes.ir.tfl.opcodes import FUSED_LSTM
+from prelite_passes.ir.tfl.opcodes import FUSED_LSTM, WHILE
 from prelite_passes.lowering.guards.guard_rewrites import GuardRewrites
 from prelite_passes.lowering.lower_ops import LowerBlockCells, LowerExactIntegers, LowerOps
 from prelite_passes.pipeline import Context, Pass, PassManager, option
@@ -93,7 +93,8 @@ class PrepareForTflite(Pass):
         runtime = RUNTIMES[self.runtime]
         diagonals = runtime.takes(FUSED_LSTM, given=has_diagonal_weights) and not self.integers
         compact = self.compact or self.integers or runtime.has_arena
-        lower = LowerRecurrences(self.recurrent, self.no_fusion, "all", diagonals, compact)
+        loops = runtime.takes(WHILE)
+        lower = LowerRecurrences(self.recurrent, self.no_fusion, "all", diagonals, compact, loops)
         if self.streaming == "off":
             return [PinShapes(self.batch_size, self.input_shape), lower]
         steps = 1 if self.streaming == "steps" else None
@@ -101,6 +102,7 @@ class PrepareForTflite(Pass):
             self.recurrent,
             self.no_fusion,
             compact=compact,
+            loops=loops,
             input_shape=self.input_shape,
             steps=steps,
         )

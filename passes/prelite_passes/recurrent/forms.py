@@ -75,7 +75,9 @@ class LayerWriter:
         *,
         diagonals: bool = True,
         compact: bool = False,
+        loops: bool = True,
     ) -> None:
+        self._loops = loops
         self.compact = compact
         self._diagonals = diagonals
         self._no_fusion = no_fusion
@@ -93,7 +95,9 @@ class LayerWriter:
         if asked == "fused" and reason:
             raise refusal(layer.name, asked, reason, flag)
         form: Form = "loop" if asked in ("loop", SHARED) or reason else "fused"
-        if asked == "unrolled" or (asked == "auto" and reason and layer.steps == 1):
+        most_unrolled = 1 if self._loops else MAX_UNROLLED_STEPS
+        is_short = 0 < (layer.steps or 0) <= most_unrolled
+        if asked == "unrolled" or (asked == "auto" and reason and is_short):
             form, outputs = "unrolled", self._unroll(b, layer)
         elif asked == "split":
             if layer.batch != 1 or layer.cell.units % SPLIT_PARTS:

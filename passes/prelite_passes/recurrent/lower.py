@@ -60,6 +60,8 @@ class LowerRecurrences(Pass):
         False, "one step in each iteration and no loop shared unasked, for Micro and quantizers"
     )
 
+    loops: bool = option(True, "whether the runtime has loops; if not, auto unrolls fixed steps")
+
     def run(self, module: Module, context: Context) -> None:
         writer = self.writer(module, context, SharingWriter)
         self.find_layers(module, context, writer)
@@ -68,7 +70,7 @@ class LowerRecurrences(Pass):
         writer.check_names()
 
     def writer(self, module: Module, context: Context, kind: type[_Writer]) -> _Writer:
-        settings = {"diagonals": self.diagonals, "compact": self.compact}
+        settings = {"diagonals": self.diagonals, "compact": self.compact, "loops": self.loops}
         return kind(module, self.form, context.remarks, self.no_fusion, **settings)
 
     def find_layers(self, module: Module, context: Context, writer: LayerWriter) -> None:

@@ -72,13 +72,13 @@ class TfliteBuilder(Builder):
         return self.unchecked(op, inputs, [to] if isinstance(to, Type) else to, **attrs)
 
     def same_op(self, *operands: Operand, **changes: Any) -> list[Expr]:
-        """A quantized result keeps its scale."""
+        """A quantized result keeps its scale, unless `to` gives another type."""
         node, definition = self.node, self._ops.get(self.node.op)
         assert definition
         options = {key: node.attrs[key] for key in definition.attributes if key in node.attrs}
         types = [value.type.with_shape(None) for value in node.outputs]
         to = types if any(type.quantization for type in types) else None
-        return self.results(node.op, *operands, to=to, **options | changes)
+        return self.results(node.op, *operands, **{"to": to, **options, **changes})
 
     def activation(self, x: Expr, name: str) -> Expr:
         """`x` after the fused activation with this name, which becomes an op of its own."""

@@ -5,7 +5,7 @@ rule's op, the shape in between is never made.
 """
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 
 from prelite_passes.ir import Array, Tensor
@@ -64,7 +64,7 @@ def with_rank(sizes: Sequence[int], rank: int = LOW_RANK) -> list[int]:
     return [*[1] * (rank - len(sizes)), *sizes]
 
 
-def axis_groups(sizes: Sequence[int], kinds: Sequence[Hashable]) -> list[list[int]]:
+def axis_groups(sizes: Sequence[int], kinds: Sequence[object]) -> list[list[int]]:
     """The runs of axes of one kind, each of which can become one axis. Axes of size 1 drop out."""
     axes = (axis for axis, size in enumerate(sizes) if size != 1)
     return [list(group) for _, group in groupby(axes, kinds.__getitem__)]

@@ -97,6 +97,18 @@ ROWS = (
     _refuses("prelu", "unless it has a constant slope for each channel", forms.has_unusual_slopes),
     _refuses("softmax", "with a beta other than 1", forms.has_beta),
     _refuses("depth_to_space space_to_depth", "with blocks of 1", forms.has_blocks_of_one),
+    Row(
+        Support.WRONG,
+        named("gather"),
+        "miscomputes {ops} with batch axes",
+        when=forms.has_batch_dims,
+    ),
+    Row(
+        Support.WRONG,
+        named("embedding_lookup"),
+        "miscomputes {ops} with one scale for all rows",
+        when=forms.has_one_scale_for_all_rows,
+    ),
     _refuses("dequantize quantize", "with several scales", forms.has_several_scales),
     _refuses("dequantize", "of a computed tensor with no scale", forms.has_no_scale),
     _refuses("dequantize", "of a constant below rank 4", forms.restores_unreadable_constant),

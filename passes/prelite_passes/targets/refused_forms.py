@@ -122,7 +122,7 @@ def has_no_matrix_as_table(node: Node) -> bool:
 
 def has_one_scale_for_all_rows(node: Node) -> bool:
     scale = node.inputs[1].type.quantization
-    return scale is not None and scale.is_per_tensor
+    return bool(scale and scale.is_per_tensor)
 
 
 def has_uint8_weights(node: Node) -> bool:
@@ -138,7 +138,7 @@ def has_rank_below_three(node: Node) -> bool:
 
 
 def is_symmetric(node: Node) -> bool:
-    return node.attrs.get("mode") == "SYMMETRIC"
+    return bool(node.attrs.get("mode") == "SYMMETRIC")
 
 
 def has_beta(node: Node) -> bool:
@@ -168,9 +168,9 @@ def has_unusual_slopes(node: Node) -> bool:
 def is_no_plain_range(node: Node) -> bool:
     """Whether a STRIDED_SLICE does more than step forward between bounds inside each axis."""
     sizes, bounds = _shape(node.inputs[0]), list(map(tensors.stored_array, node.inputs[1:]))
-    if any(map(node.attrs.get, _MASKS_THAT_CHANGE_AXES)):
+    if any(map(node.attrs.get, _MASKS_THAT_CHANGE_AXES)) or any(each is None for each in bounds):
         return True
-    begin, end, steps = ([] if each is None else each.tolist() for each in bounds)
+    begin, end, steps = (each.tolist() for each in bounds if each is not None)
     return not len(sizes) == len(begin) == len(end) == len(steps) or any(
         step < 0 or max(abs(start), abs(stop)) > size
         for size, start, stop, step in zip(sizes, begin, end, steps, strict=True)

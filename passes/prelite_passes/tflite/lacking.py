@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from prelite_passes.ir import Node
 from prelite_passes.ops.tfl import data_type
@@ -11,6 +12,8 @@ from prelite_passes.targets.table import Condition
 
 legalizes = partial(lowers, runtime="gpu", quantized=True)
 """The examples run on the GPU, since it lacks the most."""
+INT8: dict[str, Any] = {"quantize": "int8", "absolute": 1e-5}
+"""For a quantized example. The GPU holds its integers as floats, so its zero is not exact."""
 
 
 def lacked(*conditions: Condition | None) -> Callable[[Target, Node], bool]:

@@ -1,23 +1,43 @@
 """Making a TFLite file one that a runtime takes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 
 from prelite_passes.errors import PreliteError
-from prelite_passes.ir import Module
+from prelite_passes.ir import Module, Node
 from prelite_passes.ir.tfl import opcodes
 from prelite_passes.pipeline import Context, option
 from prelite_passes.rewrite.driver import apply_rules
 from prelite_passes.rewrite.rule import Rule, rule_families
 from prelite_passes.targets import Runtime, Target
 from prelite_passes.targets.table import Support
-from prelite_passes.tflite import rules
+from prelite_passes.tflite import decompositions, rules
 from prelite_passes.tflite.base import TflitePass
+from prelite_passes.tflite.decompositions import arithmetic
 from prelite_passes.tflite.shared_results import SeparateResults
 from prelite_passes.tflite.shrinking_outputs import CopyShrinkingOutputs
+
+_MOST_ROUNDS = 4
+"""A rule never sees its own output in one round, but another rule may turn that into its form."""
 
 
 def families() -> dict[str, list[Rule]]:
     return rule_families(rules)
+
+
+@cache
+def decompositions_where_lacked() -> list[Rule]:
+    """The quantizer's formulas for whole ops, for a runtime that does not take those in floats."""
+    found = rule_families(decompositions)
+    listed = *found["activations"], *found["volumes"], arithmetic.sum_of_many
+    return [replace(rule, only_if=_is_lacked_in_floats, runtime="gpu") for rule in listed]
+
+
+def _is_lacked_in_floats(target: Target, node: Node) -> bool:
+    """The ADD of a bias goes with the convolution before it."""
+    nodes = [value.node for value in node.inputs] if node.op == "tfl.add" else [node]
+    operators = (each for each in nodes if each.op not in opcodes.PSEUDO_OPS)
+    return not all(map(target.table.takes_node, operators))
 
 
 @dataclass(frozen=True)
@@ -46,8 +66,13 @@ class Legalize(TflitePass):
 
     def apply(self, module: Module, context: Context) -> None:
         """Rewrite what can be rewritten, and leave the rest."""
-        listed = [rule for family in families().values() for rule in family]
-        count = apply_rules(module, context, listed, Target(self.runtime))
+        own = (rule for family in families().values() for rule in family)
+        listed, target = [*decompositions_where_lacked(), *own], Target(self.runtime)
+        count = last = apply_rules(module, context, listed, target)
+        needed = [rule for rule in listed if rule.only_if]
+        for _ in range(_MOST_ROUNDS - 1):
+            if last:
+                count += (last := apply_rules(module, context, needed, target))
         context.remarks.count("ops legalized", count)
         if count:  # A rule may have removed the op that gave a result a tensor of its own.
             SeparateResults().rewrite(module, context)

@@ -5,10 +5,11 @@ import math
 import numpy as np
 
 from prelite_passes.ir import Tensor
+from prelite_passes.ir.quantization import Quantization
 from prelite_passes.ir.tfl import opcodes, tensors
 from prelite_passes.ops.tfl import COUNTERPARTS
 from prelite_passes.rewrite.rules import Expr, TfliteBuilder, example, fixed, require
-from prelite_passes.rewrite.views import sizes_of, stored_operand, view, with_rank
+from prelite_passes.rewrite.views import sizes_of, view, with_rank
 from prelite_passes.targets import refused_forms as forms
 from prelite_passes.targets.ranks import LOW_RANK
 from prelite_passes.tflite.lacking import lacked, legalizes
@@ -44,10 +45,13 @@ def known_results(b: TfliteBuilder, *_: Expr) -> list[Expr] | None:
     quantized=False,
 )
 def with_float32_constants(b: TfliteBuilder, *operands: Expr) -> list[Expr] | None:
-    if not forms.has_float16_constant(b.node) or b.target.lacks(opcodes.DEQUANTIZE, FLOAT16):
+    if not forms.has_float16_constant(b.node):
         return None
     return b.same_op(
-        *(tensors.real_array(x.value) if forms.is_stored_as_float16(x.value) else x for x in operands)
+        *(
+            tensors.real_array(x.value) if forms.is_stored_as_float16(x.value) else x
+            for x in operands
+        )
     )
 
 

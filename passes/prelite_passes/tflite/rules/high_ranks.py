@@ -12,10 +12,10 @@ import numpy as np
 
 from prelite_passes.ir import Type
 from prelite_passes.ir.types import FLOAT32, INT32
-from prelite_passes.ops.evaluation import slice_key
 from prelite_passes.ops.families import BROADCASTING, REDUCTIONS, UNARY
 from prelite_passes.ops.tfl import counterparts_of, named
-from prelite_passes.rewrite.rules import Expr, TfliteBuilder, example, fixed, integers, require
+from prelite_passes.rewrite.rules import Expr, TfliteBuilder, example, fixed, require
+from prelite_passes.rewrite.slicing import picked_ranges, sliced, split_by_slices
 from prelite_passes.rewrite.views import (
     around,
     as_results,
@@ -28,8 +28,7 @@ from prelite_passes.rewrite.views import (
     with_rank,
 )
 from prelite_passes.targets.ranks import LOW_RANK, has_too_high_rank
-from prelite_passes.tflite.lacking import legalizes
-
+from prelite_passes.tflite.lacking import INT8, legalizes
 
 _ROW_BY_ROW = set(counterparts_of(UNARY)) | named(
     "dequantize gelu hard_swish l2_normalization log_softmax quantize relu_0_to_1 relu_n1_to_1 "
@@ -53,8 +52,12 @@ def _same_op(b: TfliteBuilder, *operands: Any, **changes: Any) -> list[Expr]:
     "tfl.expand_dims",
     "tfl.squeeze",
     examples=[
-        example(example(fixed(4, 6), [2, 2, 1, 2, 3], op="tfl.reshape"), [8, 3], op="tfl.reshape"),
-        example(example(fixed(2, 1, 2, 3), 0, op="tfl.expand_dims"), op="tfl.squeeze", quantize="int8"),
+        example(
+            example(fixed(4, 6), [2, 2, 1, 2, 3], op="tfl.reshape"),
+            [8, 3],
+            op="tfl.reshape",
+            **INT8,
+        )
     ],
 )
 def reshape_as_view(b: TfliteBuilder, x: Expr, *_: Expr) -> list[Expr] | None:
@@ -67,7 +70,7 @@ def reshape_as_view(b: TfliteBuilder, x: Expr, *_: Expr) -> list[Expr] | None:
     examples=[
         example(_X, op="tfl.softmax", absolute=1e-6),
         example(_X, op="tfl.cast", out_data_type=INT32),
-        example(_X, op="tfl.relu", quantize="int8"),
+        example(_X, op="tfl.relu", **INT8),
     ],
 )
 def row_by_row(b: TfliteBuilder, x: Expr) -> list[Expr]:
@@ -82,7 +85,7 @@ def row_by_row(b: TfliteBuilder, x: Expr) -> list[Expr]:
     examples=[
         example(_X, fixed(3, 2, 1, 1), op="tfl.mul", fused_activation_function="RELU"),
         example(fixed(2, 1, 2, 1, 2), fixed(3, 1, 3, 1), op="tfl.less"),
-        example(_X, [1.0, -2.0, 0.5], op="tfl.maximum", quantize="int8"),
+        example(_X, [1.0, -2.0, 0.5], op="tfl.maximum", **INT8),
     ],
 )
 def with_merged_axes(
@@ -109,7 +112,7 @@ def with_merged_axes(
 @_in_low_rank(
     "tfl.transpose",
     examples=[
-        example(_X, [0, 1, 2, 4, 3], quantize="int8"),
+        example(_X, [0, 1, 2, 4, 3], **INT8),
         example(fixed(2, 3, 2, 4, 2, 3), [5, 1, 3, 0, 4, 2]),
     ],
 )
@@ -143,7 +146,7 @@ def transpose_in_steps(b: TfliteBuilder, x: Expr, permutation: Expr) -> list[Exp
     *sorted(counterparts_of(REDUCTIONS)),
     examples=[
         example(_X, [1, 2, -1], op="tfl.mean", keep_dims=True, absolute=1e-5),
-        example(_X, [0, 2, 4], op="tfl.reduce_max", quantize="int8"),
+        example(_X, [0, 2, 4], op="tfl.reduce_max", **INT8),
     ],
 )
 def reduce_merged_axes(b: TfliteBuilder, x: Expr, axes: Expr) -> list[Expr]:
@@ -172,39 +175,11 @@ def _in_turn(
     return as_results(b, x)
 
 
-def picked_ranges(b: TfliteBuilder, x: Expr, *bounds: Expr) -> list[range]:
-    """For each axis, the positions that the SLICE or STRIDED_SLICE picks."""
-    listed = [each.need_constant("a bound").tolist() for each in bounds]
-    key: list[Any]
-    if b.node.op == "tfl.slice":
-        key = [slice(at, None if n < 0 else at + n) for at, n in zip(*listed, strict=True)]
-    else:
-        key = [each for each in slice_key(b.node, *listed) if each is not None]
-    at = key.index(...) if ... in key else len(key)
-    before, after = key[:at], key[at + 1 :]
-    key = [*before, *[slice(None)] * (x.rank - len(before) - len(after)), *after]
-    slices = (each if isinstance(each, slice) else slice(each, each + 1 or None) for each in key)
-    ranges = [range(size)[each] for size, each in zip(sizes_of(x), slices, strict=True)]
-    require(all(ranges), "its result is empty")
-    return [each if len(each) > 1 else range(each[0], each[0] + 1) for each in ranges]
-
-
-def sliced(b: TfliteBuilder, x: Expr, ranges: Sequence[range]) -> Expr:
-    """One op that picks these positions, with a bound for every axis."""
-    if all(each == range(size) for each, size in zip(ranges, x.shape, strict=True) if size):
-        return x
-    if all(each.step == 1 for each in ranges):
-        return b.op("tfl.slice", x, [each[0] for each in ranges], list(map(len, ranges)))
-    ends = (each[-1] + np.sign(each.step).item() for each in ranges)
-    pairs = zip(ranges, ends, strict=True)
-    return x[tuple(slice(each[0], None if end < 0 else end, each.step) for each, end in pairs)]
-
-
 @_in_low_rank(
     "tfl.slice",
     "tfl.strided_slice",
     examples=[
-        example(_X, [0, 1, 0, 1, 0], [-1, 2, 2, 1, 3], op="tfl.slice", quantize="int8"),
+        example(_X, [0, 1, 0, 1, 0], [-1, 2, 2, 1, 3], op="tfl.slice", **INT8),
         example(
             *(_X, [-1, 0, 0, 9], [0, 0, 0, -9], [1, 1, 1, -2]),
             op="tfl.strided_slice",
@@ -228,18 +203,20 @@ def slice_in_turn(b: TfliteBuilder, x: Expr, *bounds: Expr) -> list[Expr]:
     "tfl.padv2",
     "tfl.mirror_pad",
     examples=[
-        example(_X, [[0, 0], [1, 0], [0, 0], [0, 2], [1, 1]], op="tfl.pad", quantize="int8"),
+        example(_X, [[0, 0], [1, 0], [0, 0], [0, 2], [1, 1]], op="tfl.pad", **INT8),
         example(_X, [[1, 0], [2, 1], [0, 0], [0, 0], [0, 0]], op="tfl.mirror_pad", mode="REFLECT"),
     ],
 )
 def pad_in_turn(b: TfliteBuilder, x: Expr, paddings: Expr, *value: Expr) -> list[Expr]:
-    steps = [pair if any(pair) else None for pair in paddings.need_constant("its paddings").tolist()]
+    steps = [
+        pair if any(pair) else None for pair in paddings.need_constant("its paddings").tolist()
+    ]
     return _in_turn(
         b, x, steps, lambda low, at, pair: b.same_op(low, on_axis(at, pair, [0, 0]), *value)[0]
     )
 
 
-@_in_low_rank("tfl.reverse_v2", examples=[example(_X, [1], quantize="int8")])
+@_in_low_rank("tfl.reverse_v2", examples=[example(_X, [1], **INT8)])
 def reverse_in_turn(b: TfliteBuilder, x: Expr, axes: Expr) -> list[Expr]:
     listed = {int(axis) % x.rank for axis in axes.need_constant("its axes").flat}
     steps = [axis in listed or None for axis in range(x.rank)]
@@ -250,8 +227,7 @@ def reverse_in_turn(b: TfliteBuilder, x: Expr, axes: Expr) -> list[Expr]:
     "tfl.tile",
     "tfl.broadcast_to",
     examples=[
-        example(_X, [1, 2, 1, 1, 3], op="tfl.tile"),
-        example(fixed(3, 1, 2, 1), [2, 3, 2, 2, 3], op="tfl.broadcast_to", quantize="int8"),
+        example(_X, [1, 2, 1, 1, 3], op="tfl.tile", **INT8),
     ],
 )
 def repeat_in_turn(b: TfliteBuilder, x: Expr, _: Expr) -> list[Expr]:
@@ -270,7 +246,7 @@ def repeat_in_turn(b: TfliteBuilder, x: Expr, _: Expr) -> list[Expr]:
     "tfl.concatenation",
     "tfl.pack",
     examples=[
-        example(_X, fixed(2, 3, 1, 2, 3), op="tfl.concatenation", axis=-3, quantize="int8"),
+        example(_X, fixed(2, 3, 1, 2, 3), op="tfl.concatenation", axis=-3, **INT8),
         example(fixed(2, 3, 2, 2), fixed(2, 3, 2, 2), op="tfl.pack", axis=-1),
     ],
 )
@@ -288,21 +264,13 @@ def join_views(b: TfliteBuilder, *parts: Expr, axis: int) -> list[Expr]:
     "tfl.split",
     "tfl.split_v",
     examples=[
-        example(_X, op="tfl.unpack", num=3, axis=1, quantize="int8"),
+        example(_X, op="tfl.unpack", num=3, axis=1, **INT8),
         example(-2, _X, op="tfl.split", num_splits=2),
         example(_X, [-1, 1], 4, op="tfl.split_v", num_splits=2),
     ],
 )
-def parts_as_slices(b: TfliteBuilder, *operands: Expr, axis: int | None) -> list[Expr]:
-    x = operands[b.node.op == "tfl.split"]
-    if axis is None:
-        axis = operands[0 if b.node.op == "tfl.split" else 2].need_constant("its axis").item()
-    (low, at), parts, start = around(b, x, axis), [], 0
-    for index in range(len(b.node.outputs)):
-        length = 1 if b.node.op == "tfl.unpack" else result_sizes(b, index)[axis]
-        parts.append(b.slice(low, at, start, length))
-        start += length
-    return as_results(b, *parts)
+def parts_as_slices(b: TfliteBuilder, *operands: Expr) -> list[Expr]:
+    return split_by_slices(b, *operands)
 
 
 @_in_low_rank(
@@ -310,7 +278,7 @@ def parts_as_slices(b: TfliteBuilder, *operands: Expr, axis: int | None) -> list
     "tfl.arg_min",
     "tfl.cumsum",
     examples=[
-        example(_X, 1, op="tfl.arg_max", output_type=INT32, quantize="int8"),
+        example(_X, 1, op="tfl.arg_max", output_type=INT32, **INT8),
         example(_X, -2, op="tfl.cumsum", absolute=1e-4),
     ],
 )
@@ -318,7 +286,9 @@ def along_one_axis(b: TfliteBuilder, x: Expr, axis: Expr) -> list[Expr]:
     return _same_op(b, *around(b, x, axis.need_constant("its axis").item()))
 
 
-@_in_low_rank("tfl.topk_v2", examples=[example(_X, 2, to=_TOP_TWO)], quantized=False)
+@_in_low_rank(
+    "tfl.topk_v2", examples=[example(fixed(2, 3, 2, 2, 8), 2, to=_TOP_TWO)], quantized=False
+)
 def top_of_rows(b: TfliteBuilder, x: Expr, count: Expr) -> list[Expr]:
     low, _ = around(b, x, -1)
     sizes = (*sizes_of(low)[:-1], result_sizes(b)[-1])

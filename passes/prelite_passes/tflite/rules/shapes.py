@@ -4,16 +4,21 @@ import math
 
 import numpy as np
 
-from prelite_passes.ir import Tensor
+from prelite_passes.ir import Type
+from prelite_passes.ir.types import FLOAT32
 from prelite_passes.ops.families import REDUCTIONS
-from prelite_passes.ops.tfl import COUNTERPARTS, counterparts_of
-from prelite_passes.rewrite.rules import Expr, TfliteBuilder, example, fixed, require
+from prelite_passes.ops.tfl import counterparts_of
+from prelite_passes.rewrite.rules import Expr, TfliteBuilder, example, fixed
 from prelite_passes.rewrite.views import as_results, result_sizes, sizes_of, view, with_rank
 from prelite_passes.targets import refused_forms as forms
 from prelite_passes.targets.conditions import has_computed_bounds
-from prelite_passes.tflite.lacking import lacked, legalizes
+from prelite_passes.tflite.lacking import INT8, lacked, legalizes
 
 _X = fixed(2, 3)
+
+
+def _floats(*sizes: int) -> Type:
+    return Type(FLOAT32, sizes)
 
 
 @legalizes(
@@ -25,7 +30,7 @@ _X = fixed(2, 3)
     because="the runtime has only RESHAPE for an op that moves nothing",
     only_if=lacked(None, forms.has_rank_below_two, forms.has_blocks_of_one),
     examples=[
-        example(_X, 1, op="tfl.expand_dims", quantize="int8"),
+        example(_X, 1, op="tfl.expand_dims", **INT8),
         example(fixed(1, 1), op="tfl.squeeze"),
         example(fixed(3), [0], op="tfl.transpose"),
     ],
@@ -41,7 +46,7 @@ def as_reshape(b: TfliteBuilder, x: Expr, *_: Expr) -> Expr | None:
     "tfl.reshape",
     because="the runtime takes a shape only as a constant that is not empty",
     only_if=lacked(has_computed_bounds, forms.has_empty_tensor),
-    examples=[example(fixed(1, 1), np.zeros(0, np.int32), quantize="int8")],
+    examples=[example(fixed(1, 1), np.zeros(0, np.int32), **INT8)],
 )
 def reshape_to_known_shape(b: TfliteBuilder, x: Expr, *shape: Expr) -> Expr | None:
     """A scalar's shape goes into the options."""
@@ -79,7 +84,7 @@ def without_empty_parts(b: TfliteBuilder, *parts: Expr) -> list[Expr] | None:
     because="the runtime repeats values only with TILE",
     only_if=lacked(),
     examples=[
-        example(fixed(3, 1), [2, 3, 4], op="tfl.broadcast_to", quantize="int8"),
+        example(fixed(3, 1), [2, 3, 4], op="tfl.broadcast_to", **INT8),
         example([2, 3], fixed(), op="tfl.fill"),
     ],
 )
@@ -98,8 +103,8 @@ def broadcast_by_tiling(b: TfliteBuilder, *operands: Expr) -> Expr | None:
     because="the runtime has no such op",
     only_if=lacked(),
     examples=[
-        example(fixed(2, 5, 4, 3), [2, 3], [[1, 0], [1, 1]], quantize="int8"),
-        example(fixed(1, 6, 3), [3], [[0, 0]]),
+        example(fixed(2, 5, 4, 3), [2, 3], [[1, 0], [1, 1]], to=_floats(12, 3, 2, 3), **INT8),
+        example(fixed(1, 6, 3), [3], [[0, 0]], to=_floats(3, 2, 3)),
     ],
 )
 def space_to_batch(b: TfliteBuilder, x: Expr, blocks: Expr, paddings: Expr) -> list[Expr]:
@@ -118,8 +123,8 @@ def space_to_batch(b: TfliteBuilder, x: Expr, blocks: Expr, paddings: Expr) -> l
     because="the runtime has no such op",
     only_if=lacked(),
     examples=[
-        example(fixed(12, 3, 2, 3), [2, 3], [[1, 0], [1, 1]], quantize="int8"),
-        example(fixed(3, 2, 3), [3], [[0, 0]]),
+        example(fixed(12, 3, 2, 3), [2, 3], [[1, 0], [1, 1]], to=_floats(2, 5, 4, 3), **INT8),
+        example(fixed(3, 2, 3), [3], [[0, 0]], to=_floats(1, 6, 3)),
     ],
 )
 def batch_to_space(b: TfliteBuilder, x: Expr, blocks: Expr, crops: Expr) -> list[Expr]:
