@@ -94,3 +94,10 @@ def test_a_failure_keeps_the_remarks(tmp_path):
         prelite.convert(save(tmp_path, a=(Lstm.random("kept", 3, 3), X), b=text))
     assert [layer.form for layer in caught.value.report.layers] == ["fused"]
     assert caught.value.report.blockers[0].message == caught.value.message
+
+
+def test_a_release_that_cannot_reset_the_fused_op_gets_a_loop(model):
+    result = prelite.convert(model, signatures=["plain"], oldest_runtime="2.6", verify=False)
+    (layer,) = result.report.layers
+    assert FUSED not in oracle.ops(result.content) and "TFLite 2.6" in layer.reason
+    oracle.assert_matches(result.content, oracle.source(model, "plain"), CALLS, "plain")

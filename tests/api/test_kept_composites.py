@@ -143,7 +143,7 @@ def test_in_a_quantized_file_the_body_stays_float(model):
 
 @pytest.mark.parametrize(
     ("options", "reason"),
-    [({"runtime": "micro"}, "Micro has no kernel")],
+    [({"runtime": "micro"}, "Micro has no kernel"), ({"oldest_runtime": "2.14"}, "2.17")],
 )
 def test_a_runtime_without_the_op_gets_the_body_and_a_warning(model, options, reason):
     result = prelite.convert(model, signatures=["dense"], keep_composites=True, **options)

@@ -5,7 +5,9 @@ from functools import cached_property
 
 from prelite.driver.attempt import Attempt
 from prelite.driver.context import new_context
+from prelite.driver.legalizing import check_release
 from prelite.driver.prepared import Prepared
+from prelite.driver.restrictions import check_mode_in_release
 from prelite.driver.trained_ranges import use_trained_ranges
 from prelite.runtimes import litert
 from prelite.verification.file_source import FileSource
@@ -29,6 +31,7 @@ class FileAttempt(Attempt):
 
     @cached_property
     def prepared(self) -> Prepared:
+        check_mode_in_release(self.options)
         self.workspace.progress("reading")
         (content, module), entries = self.workspace.tflite, self._entries
         specs = file_input_specs(module, new_context(self.remarks))
@@ -114,6 +117,7 @@ class FileAttempt(Attempt):
 
     def _arrange_ports(self, module: Module) -> None:
         """They stay as the file has them."""
+        check_release(module, self.options)
 
 
 def aliases_among(entries: dict[str, EntryPoint]) -> dict[str, str]:

@@ -10,7 +10,11 @@ from prelite.common.calls import Ports, SavedGraph
 from prelite.driver.context import new_context
 from prelite.driver.options import Options
 from prelite.driver.prepared import Prepared
-from prelite.driver.restrictions import check_weights, reason_against_fusion
+from prelite.driver.restrictions import (
+    check_weights,
+    reason_against_composites,
+    reason_against_fusion,
+)
 from prelite.driver.versions import warn_if_untried
 from prelite.driver.workspace import Workspace
 from prelite.formats import io
@@ -38,7 +42,6 @@ from prelite_passes.constants.tables import narrow_types_of
 from prelite_passes.functions.composites import MarkComposites
 from prelite_passes.ir import Module
 from prelite_passes.ir.rename import rename_functions
-from prelite_passes.ir.tfl.opcodes import COMPOSITE
 from prelite_passes.ops.families import CUDNN_OPS
 from prelite_passes.pipeline import Context, PassManager
 from prelite_passes.presets.for_tflite import PrepareForTflite
@@ -94,19 +97,10 @@ def _restructure(module: Module, options: Options, context: Context) -> None:
         )
     options = _with_open_batch_fixed(module, options, context)
     if options.keep_composites:
-        marking = MarkComposites(_reason_against_composites(options))
+        marking = MarkComposites(reason_against_composites(options))
         PassManager([*PrepareForTflite.flattening(), marking]).run(module, context)
     PassManager(_preset(options).restructuring()).run(module, context)
     embed_vocabularies(module, context)
-
-
-def _reason_against_composites(options: Options) -> str:
-    if options.streaming:
-        return "--streaming has to rewrite its body"
-    table = options.table
-    verdict = table.verdict_on(COMPOSITE, None, None)
-    reason = verdict.reason.replace("{ops}", "STABLEHLO_COMPOSITE")
-    return "" if table.takes(COMPOSITE) else f"{table.label} {reason}"
 
 
 def _lower(

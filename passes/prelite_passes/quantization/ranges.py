@@ -7,6 +7,8 @@ INPUT_MEANS = "tfl.input_means"
 """On a weighted op: the mean of each channel of its input, by which its bias is corrected."""
 KEEP_FLOAT = "tfl.keep_float"
 """On an op that must not be quantized."""
+ONE_SCALE = "tfl.one_scale"
+"""On a weighted op whose weights must not get a scale for each channel."""
 _TRAINED_RANGES = "tfl.trained_ranges"
 """On any node: for each result the two ends of its trained range, or nothing."""
 

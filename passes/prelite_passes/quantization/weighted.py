@@ -7,7 +7,7 @@ from prelite_passes.ir.tfl import lstm, tensors
 from prelite_passes.quantization.conversions import NewBody
 from prelite_passes.quantization.encoding import Encoding, stored_weights, weight_scales
 from prelite_passes.quantization.kernels import Kernel
-from prelite_passes.quantization.ranges import INPUT_MEANS, range_of
+from prelite_passes.quantization.ranges import INPUT_MEANS, ONE_SCALE, range_of
 
 _LARGEST_BIAS = {"int8": 2.0**30, "int16": 2.0**38}
 """By the type of the activations. It is half of what 32 bits hold, or Ethos-U's 40 bits.
@@ -28,6 +28,8 @@ def quantize_weights_and_bias(node: Node, kernel: Kernel, data: Encoding, body: 
     result = Encoding.of_range(data.dtype, *range_of(node.output) or (0, 0))
     scales = _refined(scales, weights, bias.reshape(scales.shape), data, result)
     scales = _with_room_for(bias.reshape(scales.shape), scales, data)
+    if ONE_SCALE in node.attrs:
+        scales = scales.max(keepdims=True)
     stored = stored_weights(weights, scales)
     if (means := node.attrs.pop(INPUT_MEANS, None)) is not None:
         others = tuple(each for each in range(weights.ndim) if each != axis)

@@ -17,7 +17,7 @@ from prelite_passes.quantization.encoding import stored_weights, weight_scales
 from prelite_passes.quantization.kernels import WEIGHTED
 from prelite_passes.quantization.loop_conditions import keep_conditions_in_float
 from prelite_passes.quantization.quantizable import quantizable_functions
-from prelite_passes.quantization.ranges import KEEP_FLOAT
+from prelite_passes.quantization.ranges import KEEP_FLOAT, ONE_SCALE
 from prelite_passes.tflite.base import TflitePass
 
 _LEAST_FOR_INT8 = 1024
@@ -148,7 +148,8 @@ def quantize_weights(
 
 def _store_as_int8(node: Node, body: NewBody, *, is_hybrid: bool) -> None:
     takes_integers = node.op in LOOKUPS or (is_hybrid and node.op not in _WITHOUT_HYBRID_KERNEL)
-    axis = WEIGHTED[node.op].channel_axis if node.op in _PER_CHANNEL else None
+    is_per_channel = node.op in _PER_CHANNEL and ONE_SCALE not in node.attrs
+    axis = WEIGHTED[node.op].channel_axis if is_per_channel else None
     for position in _WEIGHT_POSITIONS[node.op]:
         stored = _in_int8(node.inputs[position], axis, body)
         node.inputs[position] = stored if takes_integers else body.converted(stored, None)

@@ -364,10 +364,13 @@ _INTEGER_DENSE = _all(_is("fully_connected"), _SMALL_INTEGERS)
 _CONVOLUTION_WITH_INT32_BIAS = _any(
     _all(_is("conv_2d"), _takes("int32", 2)), _all(_is("transpose_conv"), _takes("int32", 3))
 )
+FIRST_WITH_STATE_RESETS = Version("2.7")
+"""An op may write a variable tensor, which is how a repaired fused LSTM gets its initial state."""
+FIRST_WITH_BLOCKS = Version("2.21")
+"""The kernels read scales for blocks from 2.20 on, but there XNNPACK miscomputes their products."""
 # What older releases get wrong although they take the op's version, with the first that is right.
-_UNVERSIONED: list[tuple[Version, Condition]] = [
-    # This is how a repaired fused LSTM gets its initial state.
-    (Version("2.7"), lambda node: any(map(is_variable, node.outputs))),
+UNVERSIONED: list[tuple[Version, Condition]] = [
+    (FIRST_WITH_STATE_RESETS, lambda node: any(map(is_variable, node.outputs))),
     # Before, the kernel silently takes a result of any rank for a matrix.
     (Version("2.8"), _all(_INTEGER_DENSE, _INT16, _gives_no_matrix)),
     # Before, it silently uses the first channel's scale for all of them.
@@ -376,8 +379,7 @@ _UNVERSIONED: list[tuple[Version, Condition]] = [
     (Version("2.15"), _all(_is("reverse_v2"), lambda node: default_shape(node.inputs[1]) > (1,))),
     # From 2.12 on, the kernel for several scales also takes any result for a matrix.
     (Version("2.19"), _all(_INTEGER_DENSE, _INT16, _per_channel(1), _gives_no_matrix)),
-    # The kernels read scales for blocks from 2.20 on, but there XNNPACK miscomputes their products.
-    (Version("2.21"), _has_blocks),
+    (FIRST_WITH_BLOCKS, _has_blocks),
     # From 2.15 on, a 32-bit bias gives wrong results unless the options name its type.
     (Version("2.23"), _all(_gives("int16"), _not(_WIDE_BIAS), _CONVOLUTION_WITH_INT32_BIAS)),
 ]
@@ -396,7 +398,7 @@ def op_version(node: Node) -> int:
 
 def _releases_needed(node: Node) -> Iterator[Version]:
     yield from RELEASES.get(node.op, [])[: op_version(node)]
-    yield from (release for release, holds in _UNVERSIONED if holds(node))
+    yield from (release for release, holds in UNVERSIONED if holds(node))
 
 
 def min_runtime_version(module: Module) -> str | None:
