@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench devices gpu gpu-quick matrix docs fuzz pretrained versions platforms
+.PHONY: apps install demo test lint bench devices gpu gpu-quick matrix docs fuzz pretrained versions platforms
 
 install: .venv/installed
 
@@ -30,6 +30,17 @@ bench: install
 pretrained: install
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[pretrained]'
 	$(BIN)/python -m benchmarks.pretrained
+
+# MediaPipe's own requirements would replace packages of ours, so it has a folder of its own.
+build/apps/installed: | install
+	$(BIN)/pip install --quiet --disable-pip-version-check --target build/apps/mediapipe matplotlib certifi
+	$(BIN)/pip install --quiet --disable-pip-version-check --target build/apps/mediapipe --no-deps \
+	  'mediapipe==1.5.*' opencv-python-headless
+	npm install --silent --no-package-lock --no-audit --prefix build/apps @litertjs/core@2.5
+	touch $@
+
+apps: build/apps/installed
+	$(BIN)/python -m benchmarks.apps build/apps
 
 devices: install
 	$(BIN)/python -m benchmarks.devices

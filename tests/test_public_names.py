@@ -13,7 +13,8 @@ MODEL = "batch_size input_shapes feeds fetches tags custom_objects"
 FUNCTIONS = {
     "convert": f"model {MODEL} signatures recurrent streaming allow_custom_ops allow_flex quantize "
     "calibration quantize_io tolerance runtime verify trust progress inputs io_type "
-    "keep_float state strip mean std sample_rate",
+    "keep_float state strip mean std sample_rate metadata labels vocabulary oldest_runtime "
+    "keep_composites",
     "prepare": f"model output {MODEL} recurrent streaming",
     "finish": "file source",
     "verify": f"model file {MODEL} inputs tolerance runtime signatures trust progress streaming "
@@ -31,7 +32,8 @@ SHAPES = "batch-size input-shape feed fetch tags custom-objects"
 FLAGS = {
     "convert": f"output {SHAPES} signature recurrent streaming runtime quantize calibration "
     "quantize-io tolerance allow-custom-ops allow-flex no-verify trust report verbose inputs "
-    "io-type keep-float state strip mean std sample-rate",
+    "io-type keep-float state strip mean std sample-rate metadata labels vocabulary "
+    "oldest-runtime keep-composites",
     "prepare": f"output {SHAPES} recurrent streaming",
     "finish": "output source",
     "verify": f"{SHAPES} inputs tolerance runtime signature trust streaming json "

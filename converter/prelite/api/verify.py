@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from prelite.driver.metadata import has_int32_ids
 from prelite.driver.options import CustomObjects, Options, PerChannel
 from prelite.driver.tflite_files import File, open_tflite
 from prelite.driver.verifying import verify_file
@@ -52,6 +53,7 @@ def verify(
         sample_rate=sample_rate,
         streaming=streaming,
         signatures=signatures,
+        int32_ids=has_int32_ids(module),
     )
     arrays = None if inputs is None else read_arrays(inputs)
     with open_workspace(model, options, progress, inputs=arrays) as workspace:

@@ -26,8 +26,10 @@ def objections(module: Module, entry: EntryPoint, graph: Table) -> Iterator[str]
             needs = _of_a_clip(port)
         elif is_bert or unit_of(table, "RegexTokenizer"):
             needs = _of_ids(port, may_be_open=is_bert)
-        else:
+        elif len(entry.inputs) == 1 and not graph.get("associated_files"):
             needs = iter([("pictures, sound or text", "give --sample-rate or --vocabulary")])
+        else:
+            continue
         found += [f"takes {need}, and {_port('input', name, port)}; {help}" for need, help in needs]
     if len(entry.inputs) > 1 and not is_bert:
         found.append(f"takes one input, and the file has {len(entry.inputs)}")

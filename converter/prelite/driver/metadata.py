@@ -7,12 +7,12 @@ import numpy as np
 
 from prelite.driver import mediapipe
 from prelite.driver.options import Options
-from prelite.driver.text_inputs import takes_ids
+from prelite.driver.text_inputs import table_rows, takes_ids
 from prelite.driver.workspace import Workspace
 from prelite.formats.saved_model.tokenizers import PAD, UNKNOWN
 from prelite.formats.tflite import model_metadata, tables
 from prelite.formats.tflite.model_metadata import Table
-from prelite.formats.tflite.packed_files import pack_files, packed_files
+from prelite.formats.tflite.packed_files import pack_files, packed_file_names, packed_files
 from prelite.formats.word_lists import Tokenizer
 from prelite.samples import pictures, sounds
 from prelite.samples.fitting import picture_inputs
@@ -33,6 +33,12 @@ _SPECIAL_WORDS = {
     UNKNOWN: ("[UNK]", "<UNK>", "<unk>", "<OOV>", "<oov>"),
 }
 """The names that other tools give to the two special words of the metadata's tokenizer."""
+
+
+def has_int32_ids(module: Module) -> bool:
+    """Whether this file was given a vocabulary, and so takes its ids as int32."""
+    types = {str(port.type.dtype) for port in main_function(module).arguments}
+    return "int32" in types and _VOCABULARY in packed_file_names(module)
 
 
 def check_labels(workspace: Workspace) -> None:
@@ -131,7 +137,7 @@ class _Description:
         described = []
         for name, spec in specs.items():
             own = given if name in picture_inputs(specs) else None
-            if rate and not own and not spec.index_limit and (clip := sounds.layout_of(spec)):
+            if rate and not own and not takes_ids(spec) and (clip := sounds.layout_of(spec)):
                 content = _content("Audio", sample_rate=int(rate), channels=clip.channels)
                 self.inputs[name]["content"] = content
                 described.append("--sample-rate")
@@ -170,7 +176,7 @@ class _Description:
         roles = _bert_roles(takers) if tokenizer.input is None else {}
         name = tokenizer.input or roles.get("ids") or (min(takers) if len(takers) == 1 else None)
         is_split = name in takers and tokenizer.delimiter is not None
-        limit, last = name and specs[name].index_limit, max(number for _, number in tokenizer.ids)
+        limit, last = name and table_rows(specs[name]), max(number for _, number in tokenizer.ids)
         if limit and last >= limit:
             raise PreliteError(
                 f"the vocabulary has ids up to {last}, and the table that the input '{name}' "
@@ -195,7 +201,8 @@ class _Description:
         else:
             lines = [f"{word} {number}" for word, number in tokenizer.ids]
             file = self._file(_VOCABULARY, model_metadata.VOCABULARY, lines)
-            _set_file(self.graph, file, (model_metadata.VOCABULARY,))
+            others = [each for each in self.graph.get("associated_files", ()) if each != file]
+            self.graph["associated_files"] = [file, *others]
             self.remarks.warn(
                 "the vocabulary is packed without a tokenizer: the metadata has one for a single "
                 "input of words' ids, and one for BERT's ids, mask and segment ids"
@@ -227,14 +234,19 @@ class _Description:
         return [words[number] or f"[empty{number}]" for number in range(len(words))]
 
     def add_labels(self) -> None:
-        labelled = _labelled(self.entry.outputs, labels := self.options.labels)
+        # A stream's state has the same name as an input and as an output.
+        outputs = {k: v for k, v in self.entry.outputs.items() if k not in self.inputs}
+        labelled = _labelled(outputs or self.entry.outputs, labels := self.options.labels)
         if len(labelled) > 1:
             names = ", ".join(f"'{name}'" for name in labelled)
             self.remarks.warn(f"the labels fit several outputs, and each gets them: {names}")
         types = model_metadata.AXIS_LABELS, model_metadata.VALUE_LABELS
-        for name, type in labelled.items():
-            table = self.outputs[name]
-            _set_file(table, self._file(_LABELS, type, labels), types)
+        for name, table in self.outputs.items():
+            files = table.pop("associated_files", ())
+            table["associated_files"] = [each for each in files if each.get("type") not in types]
+            if name not in labelled:
+                continue
+            table["associated_files"].append(self._file(_LABELS, labelled[name], labels))
             shape = self.entry.outputs[name].type.shape or ()
             if len(shape) == 4 and shape[1:3] != (1, 1):  # A mask for each label.
                 table["content"] = _content("Image", color_space=model_metadata.GRAYSCALE)
@@ -268,8 +280,3 @@ def _content(kind: str, **properties: object) -> Table:
 def _set_unit(port: Table, kind: str, **options: object) -> None:
     others = [unit for unit in port.get("process_units", ()) if unit.get("options", "?")[0] != kind]
     port["process_units"] = [{"options": (kind, options)}, *others]
-
-
-def _set_file(table: Table, file: Table, replaced_types: Collection[int]) -> None:
-    files = table.get("associated_files", ())
-    table["associated_files"] = [file, *(f for f in files if f.get("type") not in replaced_types)]

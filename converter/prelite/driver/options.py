@@ -51,6 +51,8 @@ class Options:
     metadata: bool = False
     labels: tuple[str, ...] = ()
     vocabulary: Tokenizer | None = None
+    int32_ids: bool = False
+    """Whether the source is to take its ids as int32, because the file to verify does."""
     keep_float: tuple[str, ...] = ("auto",)
     allow_custom_ops: bool = False
     allow_flex: bool = False

@@ -7,9 +7,15 @@ from prelite_passes.pipeline import PassManager
 from prelite_passes.presets.for_tflite import PrepareForTflite
 
 
+def table_rows(spec: InputSpec) -> int | None:
+    """The size of the table that the input indexes. Keras 3 also takes negative ids."""
+    ends = (each.high + 1 for each in spec.bounds if each.is_strict and not each.plus)
+    return spec.index_limit or max(ends, default=None)
+
+
 def takes_ids(spec: InputSpec) -> bool:
     """Whether the input is a batch of sequences of integers, or of floats that index a table."""
-    are_ids = spec.dtype.name in ("int32", "int64") or spec.index_limit is not None
+    are_ids = spec.dtype.name in ("int32", "int64") or table_rows(spec) is not None
     return are_ids and len(spec.known_shape or ()) == 2
 
 

@@ -92,7 +92,8 @@ class Workspace:
         if (options.feeds or options.fetches) and not is_graph(self.model):
             self._cut(module)
             module = self._saved(module)
-        if options.is_for_mediapipe and (options.vocabulary or self.cut_tokenizer):
+        has_tokenizer = options.vocabulary or self.cut_tokenizer
+        if options.int32_ids or (options.is_for_mediapipe and has_tokenizer):
             module = self._with_int32_ids(module)
         return module
 

@@ -1,5 +1,6 @@
 """The ids that a text model takes: the vocabulary that a cut removes, and the type of the ports."""
 
+import re
 from collections.abc import Collection, Mapping
 
 from prelite.formats.saved_model.serving import declare
@@ -16,8 +17,9 @@ PAD, UNKNOWN = "<PAD>", "<UNKNOWN>"
 _IMPORTS = ("LookupTableImportV2", "InitializeTableV2")
 _ID_OPERANDS = {"Identity": 0, "Cast": 0, "RaggedTensorToTensor": 1, "SelectV2": 2}
 """For each op that `TextVectorization` has behind its lookup, the operand that holds the ids."""
-_STEPS = {"StringLower": "lower the case", "StaticRegexReplace": "strip punctuation"}
+_STEPS = {"StringLower": "lower the case", "StaticRegexReplace": "strip characters"}
 """What `TextVectorization` does with these ops."""
+_CHARACTER_CLASS = re.compile(r"\[(?:[^\]\\]|\\.)+\]")
 
 
 def tokenizer_before(module: Module, fed: Mapping[str, Value]) -> Tokenizer | None:
@@ -59,11 +61,12 @@ def _contents(module: Module, table: Node) -> list[tuple[str, int]]:
 
 
 def _splitting(split: Node) -> tuple[str, str]:
-    """What the model deletes from the text also ends a word, for an app that does not delete it."""
+    """A character that the model deletes also ends a word, for an app that leaves it in."""
     delimiters, steps = ["[[:space:]]"], []
     node = split.inputs[0].node
     while node.inputs:
-        if node.op == "StaticRegexReplace" and not node.attrs["rewrite"]:
+        deletes = node.op == "StaticRegexReplace" and not node.attrs["rewrite"]
+        if deletes and _CHARACTER_CLASS.fullmatch(node.attrs["pattern"]):
             delimiters.append(node.attrs["pattern"])
         if node.op not in ("Squeeze", "Identity", "Reshape", "ExpandDims"):
             steps.append(_STEPS.get(node.op, node.op))

@@ -1,0 +1,1 @@
+"""`make apps`: our files in MediaPipe Tasks and in LiteRT.js, beside their source models."""
