@@ -139,9 +139,9 @@ def _advice(attempt: Attempt) -> Iterator[str]:
         may_help = others and options.is_calibrated and is_spared
         suggestion = f"; try --quantize {' or '.join(sorted(others))}" if may_help else ""
         yield f"{1 - share:.0%} of the weights stay float{suggestion}"
-    is_for_apps = not (options.table.has_arena or attempt.workspace.is_tflite)
+    is_for_apps = not (options.table.has_arena or attempt.workspace.is_tflite or options.metadata)
     if is_for_apps and summary.writes_variable_tensor(attempt.module):
         yield (
             "MediaPipe Tasks and the Task Library reject a fused LSTM that resets its state "
-            "(tflite::Verify); for them, use --recurrent loop"
+            "(tflite::Verify); for them, use --recurrent unrolled"
         )
