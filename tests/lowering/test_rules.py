@@ -84,4 +84,6 @@ def test_an_example_for_micro(case, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("rule", TFLITE_RULES, ids=lambda rule: rule.name)
 def test_a_rule_on_tflite_ops_keeps_the_results_of_its_examples(rule):
-    tflite_examples.check_rule(rule)
+    files = tflite_examples.check_rule(rule)
+    for content in files if rule.only_if else ():
+        assert tflite_examples.objections_past_the_ports(content, rule.runtime) == []

@@ -1,6 +1,7 @@
 """The ops that the GPU back end has, and the forms of them that it refuses.
 
 A form counts as refused if the back end leaves it to the CPU, or fails to start with it.
+So BITCAST is not listed: its shader does not compile once an elementwise op reads its result.
 """
 
 from prelite_passes.ops.tfl import named
@@ -21,7 +22,7 @@ _WEIGHTED = "conv_2d depthwise_conv_2d fully_connected transpose_conv"
 KERNELS = named(
     f"""
     {_BINARY} {_REDUCTIONS} {_PADS} {_WEIGHTED}
-    abs add add_n arg_max average_pool_2d batch_matmul bitcast cast ceil concatenation cos cumsum
+    abs add add_n arg_max average_pool_2d batch_matmul cast ceil concatenation cos cumsum
     depth_to_space dequantize dynamic_update_slice elu embedding_lookup exp floor gather gelu
     hard_swish leaky_relu log logical_not logistic max_pool_2d mul neg one_hot pack prelu quantize
     relu relu6 relu_n1_to_1 reshape resize_bilinear resize_nearest_neighbor reverse_v2 round rsqrt
@@ -45,12 +46,19 @@ ROWS = (
     _refuses(KERNELS - named("add dequantize mul"), "of constants", forms.has_only_constants),
     without_types(
         f"""
-        add_n cumsum depth_to_space mean one_hot pow resize_nearest_neighbor space_to_depth split
-        split_v squared_difference topk_v2 unpack {_PADS}
+        add_n cumsum depth_to_space mean one_hot pow quantize resize_nearest_neighbor space_to_depth
+        split split_v squared_difference topk_v2 unpack {_PADS}
         """,
         "int32",
     ),
-    without_types("pad padv2 resize_nearest_neighbor strided_slice tile unpack", "bool"),
+    without_types(f"arg_max resize_nearest_neighbor strided_slice tile unpack {_PADS}", "bool"),
+    without_types(
+        f"""
+        average_pool_2d batch_matmul elu exp gelu hard_swish leaky_relu max_pool_2d mean prelu
+        relu_n1_to_1 {_PADS}
+        """,
+        *("int8", "uint8"),
+    ),
     without_types("select", "int8", "quantized int8"),
     without_types("embedding_lookup", "int8", "int32", "uint8", "quantized uint8", "bool"),
     _refuses(

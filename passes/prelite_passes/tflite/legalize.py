@@ -33,6 +33,12 @@ def decompositions_where_lacked() -> list[Rule]:
     return [replace(rule, only_if=_is_lacked_in_floats, runtime="gpu") for rule in listed]
 
 
+def rewritable_ops() -> set[str]:
+    """The ops that have a rule which does not need all their operands to be constants."""
+    listed = (rule for name, own in families().items() if name != "constants" for rule in own)
+    return {op for rule in (*listed, *decompositions_where_lacked()) for op in rule.ops}
+
+
 def _is_lacked_in_floats(target: Target, node: Node) -> bool:
     """The ADD of a bias goes with the convolution before it."""
     nodes = [value.node for value in node.inputs] if node.op == "tfl.add" else [node]

@@ -84,7 +84,8 @@ def gather_before_widening(b: TfliteBuilder, table: Expr, indices: Expr) -> Expr
         forms.has_one_scale_for_all_rows,
     ),
     examples=[
-        example(integers(5, high=4, batched=False), fixed(4, 3, 2)),
+        example(integers(5, high=4, batched=False), fixed(4, 3)),
+        example(integers(5, high=4, batched=False), _TABLE.reshape(40, 8, 4)),
         example(integers(5, high=40, batched=False), _TABLE, quantize="dynamic", absolute=1e-6),
     ],
 )
