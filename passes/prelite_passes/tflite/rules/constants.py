@@ -4,18 +4,22 @@ import math
 
 import numpy as np
 
+from prelite_passes.analysis.tflite_facts import as_counterpart
 from prelite_passes.ir import Tensor
 from prelite_passes.ir.quantization import Quantization
 from prelite_passes.ir.tfl import opcodes, tensors
-from prelite_passes.ops.tfl import COUNTERPARTS
+from prelite_passes.ops import evaluation
+from prelite_passes.ops.tfl import COUNTERPARTS, named
 from prelite_passes.rewrite.rules import Expr, TfliteBuilder, example, fixed, require
-from prelite_passes.rewrite.views import sizes_of, view, with_rank
+from prelite_passes.rewrite.views import result_sizes, sizes_of, stored_like, view, with_rank
 from prelite_passes.targets import refused_forms as forms
 from prelite_passes.targets.ranks import LOW_RANK
-from prelite_passes.tflite.lacking import lacked, legalizes
+from prelite_passes.tflite.lacking import INT8, lacked, legalizes
 
 _MOST_FOLDED = 2**24
 """A constant of more elements would cost the file more than its op costs the CPU."""
+
+_TOO_LARGE = f"its constant result has over {_MOST_FOLDED:,} elements"
 
 _X = fixed(2, 3)
 _WEIGHTS = np.random.default_rng(0).normal(size=(2, 32, 32))
@@ -33,8 +37,28 @@ def known_results(b: TfliteBuilder, *_: Expr) -> list[Expr] | None:
     if not all(each.fact.constant and each.fact.sizes is not None for each in results):
         return None
     size = sum(math.prod(sizes_of(each)) for each in results)
-    require(size <= _MOST_FOLDED, f"its constant result has over {_MOST_FOLDED:,} elements")
+    require(size <= _MOST_FOLDED, _TOO_LARGE)
     return [b.from_tensor(Tensor.of(each.need_constant("its result"))) for each in results]
+
+
+@legalizes(
+    *sorted(named("gather reshape reverse_v2 slice strided_slice tile transpose")),
+    because="the runtime does not compute on constants alone",
+    only_if=lacked(forms.has_only_constants),
+    examples=[
+        example(_X, example(np.eye(1, 3) - 0.3, [2, 1], op="tfl.tile"), op="tfl.maximum", **INT8)
+    ],
+)
+def moved_integers(b: TfliteBuilder, x: Expr, *others: Expr) -> Expr | None:
+    """The analysis knows no value for a quantized constant, but these ops only move its values."""
+    stored = tensors.stored_array(x.value)
+    found = as_counterpart(b.node, [each.fact for each in (x, *others)])
+    if stored is None or found is None or not x.value.type.quantization:
+        return None
+    require(math.prod(result_sizes(b)) <= _MOST_FOLDED, _TOO_LARGE)
+    subject, (_, *facts) = found
+    moved = evaluation.apply(subject, [stored, *(np.asarray(each.array) for each in facts)])
+    return stored_like(b, x, moved[0]) if moved else None
 
 
 @legalizes(
