@@ -6,9 +6,11 @@ import pytest
 from fixtures import small_files
 from fixtures.random_high_ranks import random_file
 from fixtures.tflite_examples import module_of
+from prelite.common.calls import Call
 from prelite.driver.context import new_context
 from prelite.formats.tflite.reader import read_tflite
 from prelite.formats.tflite.writer import write_tflite
+from prelite.runtimes import litert
 from prelite_passes.ir import Type
 from prelite_passes.ir.types import FLOAT32
 from prelite_passes.targets.gpu import GPU
@@ -54,6 +56,14 @@ def test_a_transpose_of_rank_six_is_numpys(order):
     )
     found = result_of(legalized(write_tflite(module)), {"x0": x})
     np.testing.assert_array_equal(found, x.reshape(shape).transpose(order).ravel())
+
+
+def test_an_output_that_is_an_input_gets_a_tensor_of_its_own():
+    module = module_of([Type(FLOAT32, (2,))], lambda b, x: [x, b.tanh(x)])
+    content, x = legalized(write_tflite(module)), np.array([0.5, -2], np.float32)
+    assert GPU.objection_to(read_tflite(content)) is None
+    (found,) = litert.jobs.run("compiled", content, [Call("serving_default", {"x0": x})])
+    np.testing.assert_array_equal(found["y0"], x)
 
 
 def test_a_runtime_that_takes_the_ops_keeps_the_file():

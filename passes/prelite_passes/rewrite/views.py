@@ -10,6 +10,7 @@ from itertools import groupby
 
 from prelite_passes.ir import Array, Tensor
 from prelite_passes.ir.tfl import opcodes, tensors
+from prelite_passes.ir.types import INT32
 from prelite_passes.rewrite.expr import Expr
 from prelite_passes.rewrite.rule import require
 from prelite_passes.rewrite.tflite_builder import TfliteBuilder
@@ -80,6 +81,16 @@ def around(b: TfliteBuilder, x: Expr, axis: int) -> tuple[Expr, int]:
     after = [math.prod(sizes[axis + 1 :])] if axis + 1 < x.rank else []
     low = with_rank([math.prod(sizes[:axis]), sizes[axis], *after])
     return view(b, x, low), LOW_RANK - 1 - len(after)
+
+
+def flat_positions(b: TfliteBuilder, indices: Expr, sizes: Sequence[int]) -> Expr:
+    """Each row of `indices` picks from axes of these sizes. This is where, once they are merged."""
+    count, depth = math.prod(sizes_of(indices)[:-1]), len(sizes)
+    flat = view(b, b.cast(indices, INT32), with_rank([count, depth]))
+    if depth > 1:
+        strides = [math.prod(sizes[axis + 1 :]) for axis in range(depth)]
+        flat = b.sum(flat * [[[strides]]], -1, keep=True)
+    return view(b, flat, [count])
 
 
 def on_axis(axis: int, value: object, others: object) -> list[object]:

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import takewhile
 
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Module, Node
 from prelite_passes.ir.tfl import opcodes
+from prelite_passes.ir.tfl.signatures import entry_functions
 from prelite_passes.pipeline import Context, option
 from prelite_passes.rewrite.driver import apply_rules
 from prelite_passes.rewrite.rule import Rule, rule_families
@@ -13,11 +15,12 @@ from prelite_passes.targets import Runtime, Target
 from prelite_passes.targets.table import Support
 from prelite_passes.tflite import decompositions, rules
 from prelite_passes.tflite.base import TflitePass
+from prelite_passes.tflite.copies import copy_results
 from prelite_passes.tflite.decompositions import arithmetic
 from prelite_passes.tflite.shared_results import SeparateResults
 from prelite_passes.tflite.shrinking_outputs import CopyShrinkingOutputs
 
-_MOST_ROUNDS = 4
+_MOST_ROUNDS = 3
 """A rule never sees its own output in one round, but another rule may turn that into its form."""
 
 
@@ -74,12 +77,25 @@ class Legalize(TflitePass):
         """Rewrite what can be rewritten, and leave the rest."""
         own = (rule for family in families().values() for rule in family)
         listed, target = [*decompositions_where_lacked(), *own], Target(self.runtime)
-        count = last = apply_rules(module, context, listed, target)
+        count = apply_rules(module, context, listed, target)
         needed = [rule for rule in listed if rule.only_if]
-        for _ in range(_MOST_ROUNDS - 1):
-            if last:
-                count += (last := apply_rules(module, context, needed, target))
-        context.remarks.count("ops legalized", count)
+        count += _in_rounds(module, context, needed, target) if count else 0
         if count:  # A rule may have removed the op that gave a result a tensor of its own.
             SeparateResults().rewrite(module, context)
             CopyShrinkingOutputs().rewrite(module, context)
+        if count or target.table.fallback:
+            _copy_returned_inputs(module)
+            count += _in_rounds(module, context, needed, target)
+        context.remarks.count("ops legalized", count)
+
+
+def _in_rounds(module: Module, context: Context, listed: list[Rule], target: Target) -> int:
+    counts = (apply_rules(module, context, listed, target) for _ in range(_MOST_ROUNDS))
+    return sum(takewhile(bool, counts))
+
+
+def _copy_returned_inputs(module: Module) -> None:
+    """CompiledModel gives an output its own buffer, and so loses an input that is also one."""
+    for function in entry_functions(module):
+        results = enumerate(function.body.results)
+        copy_results(function, [at for at, value in results if value in function.arguments])

@@ -9,6 +9,7 @@ from prelite_passes.ir.types import FLOAT32, INT32
 from prelite_passes.rewrite.rules import Expr, TfliteBuilder, example, fixed, integers
 from prelite_passes.rewrite.views import (
     as_results,
+    flat_positions,
     sizes_of,
     stored_operand,
     view,
@@ -106,15 +107,11 @@ def lookup_by_gathering(b: TfliteBuilder, ids: Expr, table: Expr) -> Expr | None
     ],
 )
 def gather_by_flat_index(b: TfliteBuilder, x: Expr, indices: Expr) -> list[Expr] | None:
-    sizes, (*outer, depth) = sizes_of(x), sizes_of(indices)
+    sizes, depth = sizes_of(x), sizes_of(indices)[-1]
     if not depth or b.target.lacks("tfl.gather", x.dtype):
         return None
-    count, strides = math.prod(outer), [math.prod(sizes[at + 1 : depth]) for at in range(depth)]
-    flat = view(b, b.cast(indices, INT32), with_rank([count, depth]))
-    if depth > 1:
-        flat = b.sum(flat * np.reshape(strides, with_rank([depth])), -1, keep=True)
     rows = view(b, x, [math.prod(sizes[:depth]), math.prod(sizes[depth:])])
-    return as_results(b, b.gather(rows, _flat(b, flat)))
+    return as_results(b, b.gather(rows, flat_positions(b, indices, sizes[:depth])))
 
 
 @legalizes(

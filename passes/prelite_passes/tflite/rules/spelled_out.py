@@ -1,6 +1,8 @@
 """Ops that the target lacks, as formulas of ops that it has."""
 
-from functools import partial
+import math
+import operator
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ import numpy as np
 from prelite_passes.ir import Type
 from prelite_passes.ir.types import FLOAT32, INT32
 from prelite_passes.rewrite.rules import Expr, TfliteBuilder, example, fixed, integers
+from prelite_passes.rewrite.views import as_results, sizes_of, view, with_rank
 from prelite_passes.targets import refused_forms as forms
 from prelite_passes.tflite.lacking import lacked, legalizes
 
@@ -35,6 +38,26 @@ def squared_difference_of_integers(b: TfliteBuilder, x: Expr, y: Expr) -> Expr |
         return None
     difference = x - y
     return difference * difference
+
+
+@_spelled_out("tfl.pow", examples=[example(_COUNTS, 3)])
+def power_of_integers(b: TfliteBuilder, x: Expr, exponent: Expr) -> Expr | None:
+    """Any other base than -1, 0 and 1 overflows at an exponent of 32."""
+    count = exponent.fact.scalar() if x.dtype == INT32 and not exponent.rank else None
+    return reduce(operator.mul, [x] * count) if isinstance(count, int) and 0 < count < 32 else None
+
+
+@_spelled_out(
+    "tfl.bucketize",
+    examples=[example(fixed(3, 4), boundaries=[-0.5, 0.0, 1.0], to=Type(INT32, (3, 4)))],
+)
+def bucket_by_counting(b: TfliteBuilder, x: Expr, *, boundaries: Any) -> list[Expr] | None:
+    """Counts the boundaries above each value, so that NaN falls into the last bucket."""
+    if x.dtype != FLOAT32 or not (count := len(boundaries or ())):
+        return None
+    column = b.tile(view(b, x, with_rank([math.prod(sizes_of(x)), 1])), with_rank([count]))
+    is_below = column < np.reshape(boundaries, with_rank([count]))
+    return as_results(b, count - b.sum(b.cast(is_below, INT32), -1, keep=True))
 
 
 @_spelled_out(
