@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: apps install demo test lint bench devices gpu gpu-quick matrix docs fuzz pretrained versions platforms
+.PHONY: apps install demo test lint bench devices gpu gpu-quick matrix docs fuzz pretrained versions older-runtimes platforms
 
 install: .venv/installed
 
@@ -89,6 +89,12 @@ version-%:
 	build/tensorflow-$*/bin/pip install --quiet --editable '.[dev]'
 	build/tensorflow-$*/bin/pip freeze | grep -x tensorflow==$*
 	build/tensorflow-$*/bin/pytest -n 2 --dist loadfile $(QUICK_TESTS)
+
+# tflite-runtime 2.14 needs NumPy 1, and Python 3.9 to 3.11.
+older-runtimes: install
+	$(PYTHON) -m venv build/tflite-2.14
+	build/tflite-2.14/bin/pip install --quiet tflite-runtime==2.14.0 'numpy<2'
+	$(BIN)/python -m benchmarks.older_runtimes 2.14 build/tflite-2.14/bin/python
 
 platforms: install
 	for platform in $(PLATFORMS); do \

@@ -49,7 +49,7 @@ def layers():
         ("dynamic", (2, 17), 48, set()),
         ("int8", (2, 9), 1, set()),
         ("int8", (2, 10), 48, set()),
-        ("int16x8", (2, 12), 48, {"DYNAMIC_UPDATE_SLICE"}),
+        ("int16x8", (2, 12), 48, {"GELU", "DYNAMIC_UPDATE_SLICE"}),
     ],
 )
 def test_only_what_the_release_lacks_is_given_up(layers, mode, release, scales, lacking):
@@ -93,6 +93,19 @@ def test_an_op_with_no_older_form_is_named_with_its_layer_and_its_release():
     with pytest.raises(prelite.PreliteError, match=message):
         prelite.convert(source, oldest_runtime="2.12")
     assert release_of(prelite.convert(source, oldest_runtime="2.13")) == (2, 13)
+
+
+@pytest.mark.parametrize(("release", "is_float"), [((2, 21), True), ((2, 22), False)])
+def test_an_op_whose_integer_kernel_came_later_stays_float(release, is_float):
+    def body(b, x):
+        y = b.op("tfl.fully_connected", x, oracle.normal(8, 8), None)
+        return [b.op("tfl.tile", y, np.int32([1, 2]))]
+
+    options = {"quantize": "int16x8", "calibration": oracle.normal(20, 8), "verify": False}
+    oldest = "{}.{}".format(*release)
+    result = prelite.convert(file_of(body, Type(FLOAT32, (1, 8))), oldest_runtime=oldest, **options)
+    assert release_of(result) <= release and (release_of(result) == (2, 22)) != is_float
+    assert result.report.quantization.float_ops == ({"TILE": 1} if is_float else {})
 
 
 def test_a_mode_that_came_later_is_refused(layers):

@@ -52,7 +52,9 @@ def fit_to_release(
     context.remarks.count("ops lowered for the oldest runtime", count)
     for node in opcodes.all_operators(module):
         if not takes_quantized(node, _SEVERAL_SCALES):
-            node.attrs[ONE_SCALE if takes_quantized(node, _ONE_SCALE) else KEEP_FLOAT] = True
+            # The hybrid kernel of DEPTHWISE_CONV_2D misreads a single scale.
+            may_share = node.op != "tfl.depthwise_conv_2d" and takes_quantized(node, _ONE_SCALE)
+            node.attrs[ONE_SCALE if may_share else KEEP_FLOAT] = True
 
 
 def _rules() -> list[Rule]:

@@ -27,6 +27,10 @@ def release_table(name: str) -> RuntimeTable:
         rows.append(
             (release, Row(Support.REFUSED, frozenset(versions.RELEASES), reason, when=holds))
         )
+    for op, kernels in versions.LATER_KERNELS.items():
+        for release, holds in kernels:
+            reason = f"lacks {{ops}} for these types, which needs {release}"
+            rows.append((release, Row(Support.REFUSED, frozenset({op}), reason, when=holds)))
     rows.sort(key=lambda pair: pair[0], reverse=True)  # The first row that fits gives the reason.
     has_blocks = oldest >= versions.FIRST_WITH_BLOCKS
     return RuntimeTable(

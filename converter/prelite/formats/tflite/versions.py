@@ -13,6 +13,7 @@ from prelite_passes.ir import Module, Node, Value
 from prelite_passes.ir.tfl import opcodes
 from prelite_passes.ir.tfl.tensors import default_shape, fields_of, is_variable, operand
 from prelite_passes.ir.types import FLOAT32
+from prelite_passes.ops.tfl import named
 
 MIN_RUNTIME_VERSION = "min_runtime_version"
 """The metadata entry in which a file states the first release that runs it."""
@@ -143,8 +144,9 @@ _ROWS: dict[str, tuple[Any, ...]] = {
     "arg_max arg_min": ("1.9 1.14 2.9", _INT8, _BOOL),
     "average_pool_2d max_pool_2d": ("1.5 1.14 2.3", *_INT8_OR_INT16),
     "batch_matmul": ("2.3 2.3 2.4 2.5", *_INT8_OR_INT16, _all(_hybrid(), _ASYMMETRIC)),
+    # LiteRT names 2.12 for version 4, which that release does not register. The same holds for EXP.
     "batch_to_space_nd space_to_batch_nd": (
-        "1.6 1.14 2.3 2.12",
+        "1.6 1.14 2.3 2.13",
         *(_INT8, lambda node: _rank(node.inputs[0]) != 4, _INT16),
     ),
     "bidirectional_sequence_lstm": ("1.14 1.14 1.14", _hybrid(), _all(_hybrid(), _ASYMMETRIC)),
@@ -192,7 +194,7 @@ _ROWS: dict[str, tuple[Any, ...]] = {
         *(_never, _never, _any(_takes("int4", 1), _per_channel(1)), _takes("int2", 1)),
     ),
     "equal": ("1.14 1.14 2.3 2.13 2.21", _INT8, _STRING, _never, _INT16),
-    "exp": ("1.7 2.12", _SMALL_INTEGERS),
+    "exp": ("1.7 2.13", _SMALL_INTEGERS),
     "fake_quant": ("1.5 1.10", _option("narrow_range")),
     "fill": (
         "1.13 2.3 2.5 2.12 2.23",
@@ -383,6 +385,29 @@ UNVERSIONED: list[tuple[Version, Condition]] = [
     # From 2.15 on, a 32-bit bias gives wrong results unless the options name its type.
     (Version("2.23"), _all(_gives("int16"), _not(_WIDE_BIAS), _CONVOLUTION_WITH_INT32_BIAS)),
 ]
+# The kernels that came without a new version of their op, with the first release that has them.
+_LATER_KERNELS: list[tuple[str, str, Condition]] = [
+    ("2.8", "quantize", _takes("int32")),
+    ("2.9", "fully_connected", _all(_INT16, _takes("int32", 2))),
+    ("2.14", "sum", _takes("uint8")),
+    ("2.16", "split", _takes("int64", 1)),
+    ("2.17", "transpose_conv", _hybrid()),
+    ("2.20", "div", _INT8),
+    ("2.20", "gelu", _INT16),
+    ("2.20", "neg", _SMALL_INTEGERS),
+    ("2.21", "div greater less_equal prelu", _INT16),
+    ("2.21", "embedding_lookup", _takes("bool int16 int32 int64", 1)),
+    ("2.22", "batch_matmul", _all(_INT16, _takes("int8", 1))),
+    ("2.22", "batch_to_space_nd mirror_pad space_to_batch_nd", _BOOL),
+    ("2.22", "dynamic_update_slice", _takes("uint8")),
+    ("2.22", "fill", _takes("uint8", 1)),
+    ("2.22", "resize_nearest_neighbor", _takes("bool int32")),
+    ("2.22", "tile", _INT16),
+]
+LATER_KERNELS: dict[str, list[tuple[Version, Condition]]] = {}
+for _release, _names, _holds in _LATER_KERNELS:
+    for _op in named(_names):
+        LATER_KERNELS.setdefault(_op, []).append((Version(_release), _holds))
 
 
 def is_beyond_table(op: str, version: int) -> bool:
@@ -398,7 +423,8 @@ def op_version(node: Node) -> int:
 
 def _releases_needed(node: Node) -> Iterator[Version]:
     yield from RELEASES.get(node.op, [])[: op_version(node)]
-    yield from (release for release, holds in UNVERSIONED if holds(node))
+    others = (*UNVERSIONED, *LATER_KERNELS.get(node.op, ()))
+    yield from (release for release, holds in others if holds(node))
 
 
 def min_runtime_version(module: Module) -> str | None:
