@@ -46,6 +46,7 @@ BUILT_IN = {
     "plan-integers": "quantization.integers_only:PlanIntegers",
     "quantize-activations": "quantization.activations:QuantizeActivations",
     "quantize-ports": "quantization.ports:QuantizePorts",
+    "optimize": "optimization.optimize:Optimize",
     "legalize": "tflite.legalize:Legalize",
     "hold-states": "tflite.state_variables:HoldStates",
     "strip": "tflite.strip:Strip",

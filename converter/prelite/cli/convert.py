@@ -75,6 +75,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="drop tensor names and the converter's notes; signatures stay",
     )
+    add("--no-optimize", action="store_true", help="leave out the rewrites for speed")
     add("--no-verify", action="store_true", help="do not compare the result with the model")
     add("--report", type=Path, metavar="OUT.json", help="also write the report, as JSON")
 
@@ -121,6 +122,7 @@ def run(arguments: argparse.Namespace) -> int:
             trust=arguments.trust,
             streaming=arguments.streaming,
             state=arguments.state,
+            optimize=not arguments.no_optimize,
             strip=arguments.strip,
             verify=not arguments.no_verify,
             progress=progress,

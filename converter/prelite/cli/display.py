@@ -44,6 +44,7 @@ def show_summary(report: Report, output: Path) -> None:
         *_timings(report),
         ("states", _states(report)),
         *_pace(report),
+        ("optimized", _rewrites(report)),
         *_deployment(report),
         verdict(report.verification),
         *(("note", note) for note in (*report.verification.notes, *report.advice)),
@@ -76,6 +77,10 @@ def _selection(report: Report) -> str:
     if functions := report.counts.get("functions dropped"):
         parts.append(f"{count(functions, 'unused function')} dropped")
     return ", ".join(parts)
+
+
+def _rewrites(report: Report) -> str:
+    return ", ".join(f"{name.replace('_', ' ')} ({n})" for name, n in report.rewrites.items())
 
 
 def _timings(report: Report) -> Iterator[tuple[str, str]]:

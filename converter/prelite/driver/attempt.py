@@ -3,10 +3,12 @@
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import cached_property
+from typing import Self
 
 from prelite.driver.context import new_context
 from prelite.driver.legalizing import legalize, legalize_floats
 from prelite.driver.metadata import add_metadata, check_labels
+from prelite.driver.optimizing import optimize
 from prelite.driver.options import Options
 from prelite.driver.ports import add_pixel_ports, choose_pixel_ports, prepare_ports
 from prelite.driver.prepared import Prepared
@@ -49,6 +51,10 @@ class Attempt(ABC):
         self.workspace = workspace
         self.options = options
         self.remarks = Remarks()
+
+    def with_options(self, options: Options) -> Self:
+        """Another attempt at the same model."""
+        return type(self)(self.workspace, options)
 
     def has(self, stage: str) -> bool:
         """Whether the stage of this name has run to its end."""
@@ -135,6 +141,9 @@ class Attempt(ABC):
         check_labels(self.workspace)
         check_inputs(options, self.prepared.distinct_signatures)
         module = self.converted()
+        # A rewrite could drop a tensor whose rounding the model was trained with.
+        if not (self.has_trained_ranges and options.is_calibrated):
+            optimize(module, options, new_context(self.remarks))
         if options.quantize and not self.keeps_own_quantization:
             legalize_floats(module, options, new_context(self.remarks))
         self._mark_ports(module)
@@ -182,7 +191,9 @@ class Attempt(ABC):
     @cached_property
     def module(self) -> Module:
         """The finished file. It still has its names, also with `--strip`."""
-        module = self.quantized.module
+        module, options = self.quantized.module, self.options
+        if options.quantize and not self.keeps_own_quantization:
+            optimize(module, options, new_context(self.remarks))
         add_pixel_ports(module, self.options, self.pixel_ports)
         legalize(module, self.options, new_context(self.remarks))
         self._arrange_ports(module)

@@ -2,26 +2,28 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Generic, TypeVar
 
+from prelite.driver.attempt import Attempt
 from prelite.driver.options import Options
 from prelite.driver.restrictions import reason_against_fused_states
 from prelite.driver.tensorflow_attempt import TensorFlowAttempt
-from prelite.driver.workspace import Workspace
 from prelite.verification.result import Verification
 from prelite_passes.recurrent.forms import AUTO, Forms
 
-Proposer = Callable[[TensorFlowAttempt], Options | None]
+_Attempt = TypeVar("_Attempt", bound=Attempt)
+Proposer = Callable[[_Attempt], Options | None]
 """A proposer returns the options for another attempt, or None if it accepts the given one."""
 
 
-class Attempts:
-    def __init__(self, workspace: Workspace, options: Options) -> None:
-        self.latest = TensorFlowAttempt(workspace, options)
+class Attempts(Generic[_Attempt]):
+    def __init__(self, first: _Attempt) -> None:
+        self.latest = first
 
-    def first_accepted(self, proposers: Sequence[Proposer]) -> TensorFlowAttempt:
+    def first_accepted(self, proposers: Sequence[Proposer[_Attempt]]) -> _Attempt:
         """Return the first attempt that every proposer accepts. They are asked in order."""
         while options := next(filter(None, (each(self.latest) for each in proposers)), None):
-            self.latest = TensorFlowAttempt(self.latest.workspace, options)
+            self.latest = self.latest.with_options(options)
         return self.latest
 
 

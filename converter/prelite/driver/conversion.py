@@ -8,13 +8,17 @@ from prelite.driver.attempt import NO_VERIFY, Attempt
 from prelite.driver.attempts import Attempts, FallbackForms, Proposer, unfuse_if_unsupported
 from prelite.driver.fastest import FormBenchmark
 from prelite.driver.file_attempt import FileAttempt
+from prelite.driver.optimizing import RewriteSearch
 from prelite.driver.report import Blocker, Report
 from prelite.driver.reporting import final_report, report_on
+from prelite.driver.tensorflow_attempt import TensorFlowAttempt
 from prelite.driver.workspace import Workspace
 from prelite.runtimes.litert import LITERT
 from prelite.verification.result import CannotVerifyError, MismatchError
 from prelite_passes.errors import PreliteError, UsageError
 from prelite_passes.recurrent.forms import FASTEST
+
+_Proposer = Proposer[TensorFlowAttempt]
 
 
 @dataclass(frozen=True)
@@ -30,24 +34,29 @@ def run_conversion(workspace: Workspace) -> Conversion:
     LITERT.start()
     if not workspace.is_tflite:
         return _convert_tensorflow(workspace)
-    attempt = FileAttempt(workspace, workspace.options)
-    with _attach_report_to_errors(lambda: attempt):
-        report = final_report(attempt)
-    return Conversion(attempt.content, report)
+    attempts, rewrites = Attempts(FileAttempt(workspace, workspace.options)), RewriteSearch()
+    with _attach_report_to_errors(lambda: attempts.latest):
+        report = final_report(attempt := attempts.first_accepted([rewrites.propose]))
+    return Conversion(attempt.content, _with_note(report, rewrites.note_on(attempt)))
+
+
+def _with_note(report: Report, note: str) -> Report:
+    notes = [*filter(None, [note]), *report.verification.notes]
+    return replace(report, verification=replace(report.verification, notes=notes))
 
 
 def _convert_tensorflow(workspace: Workspace) -> Conversion:
-    attempts = Attempts(workspace, workspace.options)
-    benchmark, fallbacks = FormBenchmark(), FallbackForms()
-    proposers: list[Proposer] = [benchmark.propose, unfuse_if_unsupported]
+    attempts = Attempts(TensorFlowAttempt(workspace, workspace.options))
+    benchmark, rewrites, fallbacks = FormBenchmark(), RewriteSearch(), FallbackForms()
+    proposers: list[_Proposer] = [benchmark.propose, unfuse_if_unsupported, rewrites.propose]
     with _attach_report_to_errors(lambda: attempts.latest):
         attempt = _attempt_to_report(attempts, proposers, fallbacks)
         report = final_report(attempt)
     if (first := fallbacks.first_failure) and isinstance(failure := first.outcome, MismatchError):
         (form,) = attempt.options.forms.entries()
         note = f"converted with --recurrent {form}, since with the default form {failure.message}"
-        notes = [note, *report.verification.notes]
-        report = replace(report, verification=replace(report.verification, notes=notes))
+        report = _with_note(report, note)
+    report = _with_note(report, rewrites.note_on(attempt))
     if FASTEST in workspace.options.forms:
         flags = [word for each in attempt.options.forms.entries() for word in ("--recurrent", each)]
         report = replace(report, timings=benchmark.timings, reproduce=flags)
@@ -71,7 +80,7 @@ def _attach_report_to_errors(latest: Callable[[], Attempt]) -> Iterator[None]:
 
 
 def _attempt_to_report(
-    attempts: Attempts, proposers: list[Proposer], fallbacks: FallbackForms
+    attempts: Attempts[TensorFlowAttempt], proposers: list[_Proposer], fallbacks: FallbackForms
 ) -> Attempt:
     """Return the accepted attempt, or the first failed one if every other form fails too."""
     try:

@@ -111,7 +111,7 @@ def _skip_if_refused() -> Iterator[None]:
 
 
 def _trial(attempt: TensorFlowAttempt, forms: Forms) -> TensorFlowAttempt:
-    attempts = Attempts(attempt.workspace, replace(attempt.options, forms=forms))
+    attempts = Attempts(attempt.with_options(replace(attempt.options, forms=forms)))
     trial = attempts.first_accepted([unfuse_if_unsupported])
     _ = trial.content
     return trial

@@ -100,9 +100,10 @@ class FileAttempt(Attempt):
 
     @property
     def verification_mode(self) -> str | None:
-        """Where the same kernels run both files, even a quantized one has to match closely."""
+        """Where the same kernels run the same ops, even a quantized one has to match closely."""
         has_same_kernels = self.options.runtime == self._source_runtime
-        return self.options.quantize if has_same_kernels else self.reported_mode
+        is_as_it_was = has_same_kernels and not self.remarks.rewrites
+        return self.options.quantize if is_as_it_was else self.reported_mode
 
     def converted(self) -> Module:
         module, _ = clone_module(self.workspace.tflite[1])

@@ -59,12 +59,15 @@ class Options:
     keep_composites: bool = False
     oldest_runtime: str | None = None
     """The oldest release of TFLite that has to run the file, such as 2.14."""
+    optimize: bool = True
     strip: bool = False
     verify: bool = True
     tolerance: float | None = None
     trust: bool = False
     no_fusion: str = ""
     """The reason why no LSTM may be fused. Metadata or an earlier attempt sets it."""
+    skipped_rewrites: tuple[str, ...] = ()
+    """The rewrites for speed that an earlier attempt has failed with."""
 
     @classmethod
     def of(

@@ -83,6 +83,8 @@ class Report:
     advice: Sequence[str] = ()
     blockers: Sequence[Blocker] = ()
     deployment: Deployment | None = None
+    rewrites: dict[str, int] = field(default_factory=dict)
+    """How often each rewrite for speed was applied."""
 
     def to_json(self) -> str:
         return as_json(self)

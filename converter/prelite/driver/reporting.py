@@ -32,6 +32,7 @@ def report_on(attempt: Attempt) -> Report:
             r for r in remarks.entries if r.source not in _QUIET_PASSES or r.severity != "remark"
         ],
         runtime=attempt.options.runtime,
+        rewrites=dict(remarks.rewrites),
     )
     if attempt.has("prepared"):
         report = replace(report, signatures=_signatures(attempt))

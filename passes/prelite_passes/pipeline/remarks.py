@@ -41,6 +41,8 @@ class Remarks:
     layers: list[Layer] = field(default_factory=list)
     declined: dict[str, str] = field(default_factory=dict)
     """By op, why a rule left it as it was."""
+    rewrites: Counter[str] = field(default_factory=Counter)
+    """How often each rewrite for speed was applied."""
     source: str = ""
     """The pass that is running."""
     _seen: set[Remark] = field(default_factory=set, repr=False)

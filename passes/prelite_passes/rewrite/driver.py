@@ -5,7 +5,7 @@ need not. It visits each node once, operands first, and then visits the nodes th
 rule is never applied to nodes that descend from its own output, so the process always ends.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from prelite_passes.analysis.flow import inference_functions, live_nodes
@@ -32,14 +32,27 @@ _Ancestry = frozenset[Rule]
 """The rules whose replacements, one after another, produced a node."""
 
 
+class Replacement(NamedTuple):
+    rule: Rule
+    removed: Sequence[Node]
+    added: Sequence[Node]
+
+
+_Check = Callable[[Replacement], bool]
+
+
 def apply_rules(
     module: Module,
     context: Context,
     rules: Sequence[Rule],
     target: Target = DEFAULT_TARGET,
     analysis: Analysis | None = None,
+    accepts: _Check | None = None,
 ) -> int:
-    """Returns how many nodes were replaced. An op's rules are tried in order."""
+    """Returns how many nodes were replaced. An op's rules are tried in order.
+
+    `accepts` has the last word on each replacement.
+    """
     count, index = 0, _Index(rules, target)
     for is_last in False, True:
         first = _Index([rule for rule in rules if rule.last == is_last], target)
@@ -50,7 +63,9 @@ def apply_rules(
         ]
         if functions:
             later = index if is_last else first
-            driver = _Driver(analysis or analyze(module, context), context, first, later, target)
+            driver = _Driver(
+                analysis or analyze(module, context), context, first, later, target, accepts
+            )
             count += driver.run(functions, needed_only=is_last)
     return count
 
@@ -116,10 +131,17 @@ class _Sweep(NamedTuple):
 
 class _Driver:
     def __init__(
-        self, analysis: Analysis, context: Context, first: _Index, later: _Index, target: Target
+        self,
+        analysis: Analysis,
+        context: Context,
+        first: _Index,
+        later: _Index,
+        target: Target,
+        accepts: _Check | None,
     ) -> None:
         """`first` has the rules for the original nodes, and `later` those for new nodes."""
         self._target = target
+        self._accepts = accepts
         self._analysis = analysis
         self._module = analysis.module
         self._context = context
@@ -131,7 +153,7 @@ class _Driver:
     def run(self, functions: Iterable[Function], *, needed_only: bool) -> int:
         self._pending = [(function, frozenset()) for function in functions]
         rules = (rule for each in self._later.values() for rule in each)
-        counts_uses = any(rule.needs_use_counts for rule in rules)
+        counts_uses = self._accepts or any(rule.needs_use_counts for rule in rules)
         for function, ancestry in self._pending:
             replaced_before = self._replaced
             with Rewriter(self._module, function) as rewriter:
@@ -182,6 +204,9 @@ class _Driver:
             if constants := self._constants(node):
                 made.nodes.clear()
                 results, builder.functions = list(map(builder.from_tensor, constants)), []
+            if not self._is_accepted(sweep, rule, node, made.nodes, results):
+                made.nodes.clear()
+                continue
             new, ancestry = list(made.nodes), ancestry | {rule}
             if match and (controls := match.controls):
                 node.wait_for(controls)
@@ -197,6 +222,15 @@ class _Driver:
             self._context.remarks.declined.setdefault(node.op, reason)
             self._context.remarks.remark(f"this {node.op} stays: {reason}", where)
         return []
+
+    def _is_accepted(
+        self, sweep: _Sweep, rule: Rule, node: Node, added: Sequence[Node], results: Sequence[Expr]
+    ) -> bool:
+        if self._accepts is None or sweep.uses is None:
+            return True
+        read = [*(each.value for each in results), *(v for each in added for v in each.inputs)]
+        removed = sweep.uses.freed_with(node, read)
+        return bool(sweep.uses[node]) and self._accepts(Replacement(rule, removed, added))
 
     def _results(self, rule: Rule, match: Match | None, builder: Builder) -> Sequence[Expr] | None:
         node = builder.node

@@ -36,6 +36,18 @@ class UseCounts:
         """The number of uses of all the node's results together. It is 0 for a dead node."""
         return self._of_nodes[node]
 
+    def freed_with(self, node: Node, still_read: Iterable[Value]) -> list[Node]:
+        """The node, and those that nothing would use if it made way for readers of these values."""
+        kept, left = {value.node for value in still_read}, dict[Node, int]()
+        freed, pending = [node], list(self._counted_operands.get(node, ()))
+        while pending:
+            source = self._rewriter.current(pending.pop()).node
+            left[source] = left.get(source, self[source]) - 1
+            if not left[source] and source not in kept:
+                freed.append(source)
+                pending += self._counted_operands.get(source, ())
+        return freed
+
     def note_replacement(self, node: Node, new_nodes: Sequence[Node]) -> None:
         """Call this right after the rewriter has replaced `node`."""
         if not self[node]:

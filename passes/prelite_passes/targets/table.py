@@ -99,6 +99,10 @@ class RuntimeTable:
                 found.setdefault(op, []).append(row)
         return found
 
+    @property
+    def has_xnnpack(self) -> bool:
+        return self.backend == "XNNPACK"
+
     def verdict(self, node: Node) -> Verdict:
         if node.op == opcodes.CUSTOM:
             return _TAKEN if opcodes.operator_name(node) in self.custom_ops else _CUSTOM_KERNEL

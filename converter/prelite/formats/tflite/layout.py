@@ -7,10 +7,9 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from prelite_passes.ir import Function, Tensor, Value
-from prelite_passes.ir.tfl.metadata import TENSOR_ORDER
+from prelite_passes.ir.tfl.metadata import MEMORY_PLAN, TENSOR_ORDER
 from prelite_passes.ir.tfl.tensors import is_absent
 
-MEMORY_PLAN = "OfflineMemoryAllocation"
 """Places each tensor in Micro's arena. Code for an NPU has those addresses built in."""
 DEPENDENT_METADATA = (MEMORY_PLAN, "model_control_dependencies")
 """These entries list tensors or ops by index, so they only hold for the layout they came with."""

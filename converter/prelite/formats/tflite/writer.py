@@ -132,7 +132,7 @@ class _ModelWriter:
         listed, fingerprint = list(entries.items()), cache(lambda: layout.fingerprint(model))
         for entry in self._module.graph.attrs.get(metadata.METADATA, ()):
             is_stale = "layout" in entry and entry["layout"] != fingerprint()
-            if is_stale and entry["name"] == layout.MEMORY_PLAN:
+            if is_stale and entry["name"] == metadata.MEMORY_PLAN:
                 raise PreliteError(
                     "the file has a memory plan for Micro, which this change would make wrong",
                     hint="start from the file as it was before the plan was added",

@@ -3,6 +3,8 @@
 DESCRIPTION = "tfl.description"
 METADATA = "tfl.metadata"
 """One dictionary for each entry, with its `name` and its `data` as a tensor of bytes."""
+MEMORY_PLAN = "OfflineMemoryAllocation"
+"""The name of the entry that places each tensor in Micro's arena."""
 UNNAMED_METADATA = "tfl.metadata_buffers"
 """The bytes of each entry in the schema's older list, which has no names."""
 PACKED_FILES = "tfl.packed_files"

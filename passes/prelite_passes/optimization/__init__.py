@@ -1,0 +1,1 @@
+"""Rewrites that make a TFLite file faster, and keep its numbers."""

@@ -1,0 +1,1 @@
+"""Rewrites that compute a quantized op in floats, where XNNPACK is faster so."""

@@ -1,0 +1,1 @@
+"""Rewrites that leave out work, which pays in every runtime. Each file is one family."""
