@@ -21,6 +21,7 @@ from benchmarks import (
     quantization,
     scaling,
     selection,
+    speed,
     startup,
     streams,
     tf_data,
@@ -30,6 +31,7 @@ from benchmarks.measure import Figure, in_new_process
 from benchmarks.record import cells, record
 
 BENCHMARKS: dict[str, Callable[[Path, int], list[Figure]]] = {
+    "speed": speed.measure,
     "forms": forms.measure,
     "loops": forms.measure_scaling,
     "denoiser": denoiser.measure,

@@ -6,16 +6,17 @@ from pathlib import Path
 import numpy as np
 
 import prelite
+from benchmarks import networks
 from benchmarks.measure import Figure, in_new_process, script
 from benchmarks.memory import peak
-from benchmarks.stock import int8
+from benchmarks.stock import in_mode
 
 NETWORKS = ("MobileNetV3Small", "EfficientNetB0")
 _SIDE, _SAMPLES, _FEWER_SAMPLES = 224, 32, 40
 
 
 def measure(folder: Path, rounds: int) -> list[Figure]:
-    figures, pictures = [], _pictures()
+    figures, pictures = [], networks.pictures(_SAMPLES)
     for name in NETWORKS:
         path = in_new_process(_export, name, folder)
         options = {"batch_size": 1, "quantize": "int8", "calibration": pictures}
@@ -36,21 +37,11 @@ def _memory_by_samples(model: Path, folder: Path) -> Figure:
     peaks, data = [], folder / "data.npz"
     flags = "--batch-size", "1", "--quantize", "int8", "--calibration", data
     for count in 10 * _FEWER_SAMPLES, _FEWER_SAMPLES:
-        np.savez(data, _pictures(count))
+        np.savez(data, networks.pictures(count))
         peaks.append(
             peak([script("prelite"), "convert", model, "-o", folder / "out.tflite", *flags])
         )
     return Figure(f"{model.name}, 10 times the samples: memory", "MB", *peaks, 1.2, headline=True)
-
-
-def _pictures(count: int = _SAMPLES) -> np.ndarray:
-    """Crops of the two photographs that scikit-learn ships."""
-    from sklearn.datasets import load_sample_images
-
-    photos, random = load_sample_images().images, np.random.default_rng(0)
-    corners = random.integers(0, np.subtract(photos[0].shape[:2], _SIDE), (count, 2))
-    crops = [photos[n % 2][y : y + _SIDE, x : x + _SIDE] for n, (y, x) in enumerate(corners)]
-    return np.float32(crops)
 
 
 def _export(name: str, folder: Path) -> Path:
@@ -62,12 +53,12 @@ def _export(name: str, folder: Path) -> Path:
     for layer in model.layers:
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.momentum = 0
-    model(_pictures(), training=True)
+    model(networks.pictures(_SAMPLES), training=True)
     model.export(str(folder / name), verbose=False)
     return folder / name
 
 
 def _time_stock(path: Path) -> float:
-    pictures, start = _pictures(), time.perf_counter()
-    int8(path, pictures)
+    pictures, start = networks.pictures(_SAMPLES), time.perf_counter()
+    in_mode(path, "int8", pictures)
     return time.perf_counter() - start

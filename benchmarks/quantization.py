@@ -11,7 +11,7 @@ from ai_edge_litert.interpreter import Interpreter
 import prelite
 from benchmarks import classifiers
 from benchmarks.measure import Figure, in_new_process
-from benchmarks.stock import int8
+from benchmarks.stock import in_mode
 
 _LOOPS = (("int8", 128, 200, 128, 1.5), ("int8", 64, 100, 32, 1), ("dynamic", 512, 50, 256, 2.5))
 """The mode, the LSTM's units, steps and features, and the speed-up that is asked of it."""
@@ -60,7 +60,7 @@ def _digits(folder: Path, rounds: int) -> list[Figure]:
         path, unrolled = classifiers.trained(name, folder)
         plain = prelite.convert(path, batch_size=1).content
         ours = prelite.convert(path, batch_size=1, quantize="int8", calibration=train).content
-        files = [ours, plain, in_new_process(int8, unrolled, train)]
+        files = [ours, plain, in_new_process(in_mode, unrolled, "int8", train)]
         integers = prelite.convert(
             path, batch_size=1, quantize="int8", calibration=train, keep_float="none"
         ).content

@@ -15,12 +15,14 @@ def fixed_batch(model: Path) -> bytes:
     return converter.convert()
 
 
-def int8(model: Path, samples: Iterable[Any]) -> bytes:
+def in_mode(model: Path, mode: str | None, samples: Iterable[Any] = ()) -> bytes:
+    """The mode is None for float, `dynamic` or `int8`."""
     import tensorflow as tf
 
     converter = tf.lite.TFLiteConverter.from_saved_model(str(model), ["serving_default"])
-    converter.optimizations = [tf.lite.Optimize.DEFAULT]
-    converter.representative_dataset = lambda: ([each[None]] for each in samples)
+    converter.optimizations = [tf.lite.Optimize.DEFAULT] if mode else []
+    if mode == "int8":
+        converter.representative_dataset = lambda: ([each[None]] for each in samples)
     return converter.convert()
 
 
