@@ -7,7 +7,10 @@ from prelite_passes.ops.tfl import is_quantized, named
 from prelite_passes.rewrite.rules import Expr, TfliteBuilder, example, fixed
 from prelite_passes.tflite.lacking import legalizes
 
-_OPS = "arg_min batch_matmul fully_connected l2_normalization log_softmax prelu relu_0_to_1 softmax"
+_OPS = """
+    arg_min batch_matmul fully_connected l2_normalization leaky_relu log_softmax prelu relu_0_to_1
+    softmax
+"""
 
 
 @legalizes(

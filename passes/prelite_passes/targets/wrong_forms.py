@@ -1,0 +1,212 @@
+"""Tests for the forms of ops that the GPU back end gets wrong. Its rows and rules share them.
+
+Most have one cause: the back end holds each tensor as [batch, height, width, channels], and its
+ops disagree on where the axes of a lower rank go.
+"""
+
+import math
+
+from prelite_passes.ir import Node, Value
+from prelite_passes.ir.lazy_numpy import np
+from prelite_passes.ir.tfl import tensors
+from prelite_passes.ir.types import INT32, is_static
+from prelite_passes.ops.tfl import named
+from prelite_passes.targets.refused_forms import is_fixed
+
+Sizes = tuple[int, ...]
+
+LANES = 4
+"""The back end stores channels in groups of this many, and pads the last group."""
+
+_EXACT_EXPONENTS = 2, 3
+_NEVER_NEGATIVE = named("abs exp logistic relu relu6 rsqrt softmax sqrt square squared_difference")
+
+_shape = tensors.default_shape
+
+
+def layout(sizes: Sizes) -> Sizes:
+    """How the back end holds a computed tensor: the first axis is always the batch."""
+    return (*sizes[:1], *[1] * (4 - len(sizes)), *sizes[1:])
+
+
+def channels(value: Value) -> int:
+    return layout(_shape(value))[-1]
+
+
+def _with_rank(sizes: Sizes, rank: int) -> Sizes:
+    return (*[1] * (rank - len(sizes)), *sizes)
+
+
+def is_real(value: Value) -> bool:
+    """Whether the back end computes with it as floats."""
+    return bool(value.type.quantization) or str(value.type.dtype).startswith("float")
+
+
+def _integers(value: Value) -> list[int]:
+    array = tensors.stored_array(value)
+    return [] if array is None else array.ravel().tolist()
+
+
+def axes_of(node: Node) -> list[int]:
+    """Those that the second operand lists, counted from the front."""
+    return [axis % max(len(_shape(node.inputs[0])), 1) for axis in _integers(node.inputs[1])]
+
+
+def _has_padded_last_axis(node: Node) -> bool:
+    return bool(_shape(node.inputs[0])[-1] % LANES)
+
+
+def _works_on_padded_channels(node: Node) -> bool:
+    rank = len(_shape(node.inputs[0]))
+    return rank > 1 and rank - 1 in axes_of(node) and _has_padded_last_axis(node)
+
+
+def misaligns_constant(node: Node) -> bool:
+    """Whether the axes of a constant and of a computed operand do not meet as they should."""
+    x, constant = sorted(node.inputs, key=is_fixed)
+    if is_fixed(x) or not is_fixed(constant):
+        return False
+    result, own, other = _shape(node.output), _shape(x), _shape(constant)
+    held = _with_rank(other, 4) if is_real(constant) else layout(other)
+    wanted = [layout(_with_rank(sizes, len(result))) for sizes in (own, other)]
+    return wanted != [layout(own), held] or wanted[0][0] != layout(result)[0]
+
+
+def broadcasts_quantized_ranks(node: Node) -> bool:
+    ranks = {len(_shape(value)) for value in node.inputs if not is_fixed(value)}
+    return len(ranks) > 1 and bool(node.output.type.quantization)
+
+
+def has_integer_constants_first(node: Node) -> bool:
+    first = node.inputs[0]
+    return is_fixed(first) and first.type.dtype == INT32 and math.prod(_shape(first)) > 1
+
+
+def has_integer_activation(node: Node) -> bool:
+    activation = node.attrs.get("fused_activation_function", "NONE")
+    return not is_real(node.output) and activation != "NONE"
+
+
+def may_have_negative_base(node: Node) -> bool:
+    """Only a whole exponent gives a number for such a base. 0 to the power of 0 fails too."""
+    base, exponents = node.inputs[0], tensors.real_array(node.inputs[1])
+    if exponents is not None:
+        is_special = exponents.size == 1 and exponents.item() in _EXACT_EXPONENTS
+        if is_special or not (exponents == np.floor(exponents)).any():
+            return False
+    is_zero = exponents is not None and exponents.size == 1 and not exponents.item()
+    return is_zero or not _is_safe_base(base)
+
+
+def has_base_two_or_three(node: Node) -> bool:
+    """The back end has a shortcut for these exponents, and takes it for a base too."""
+    base = tensors.real_array(node.inputs[0])
+    return base is not None and base.size == 1 and base.item() in _EXACT_EXPONENTS
+
+
+def _is_safe_base(base: Value) -> bool:
+    """A choice of the magnitude counts, since `legalize` makes it for each whole exponent."""
+    while base.node.op in named("dequantize quantize reshape select_v2 tile"):
+        base = base.node.inputs[base.node.op == "tfl.select_v2"]
+    values = tensors.real_array(base)
+    return base.node.op in _NEVER_NEGATIVE if values is None else bool((values >= 0).all())
+
+
+def has_slope_outside_zero_to_one(node: Node) -> bool:
+    return not 0 <= node.attrs.get("alpha", 0) <= 1
+
+
+def is_of_vector(node: Node) -> bool:
+    sizes = _shape(node.inputs[0])
+    return len(sizes) == 1 and sizes[0] > 1
+
+
+def searches_padded_channels(node: Node) -> bool:
+    return _works_on_padded_channels(node)
+
+
+def sorts_padded_channels(node: Node) -> bool:
+    return _has_padded_last_axis(node)
+
+
+def reverses_padded_channels(node: Node) -> bool:
+    return _works_on_padded_channels(node) and channels(node.inputs[0]) > LANES
+
+
+def is_exclusive_or_reversed(node: Node) -> bool:
+    return bool(node.attrs.get("exclusive") or node.attrs.get("reverse"))
+
+
+def sums_along_misread_axis(node: Node) -> bool:
+    sizes, (axis, *_) = _shape(node.inputs[0]), _integers(node.inputs[1]) or [0]
+    return axis < 0 or (axis == 0 and len(sizes) < 4)
+
+
+def pads_batch_of_rank_three(node: Node) -> bool:
+    sizes = _shape(node.output)
+    return len(sizes) == 3 and sizes[0] > 1
+
+
+def pads_batch_of_one(node: Node) -> bool:
+    given, made = _shape(node.inputs[0]), _shape(node.output)
+    return len(given) == 4 and given[0] == 1 < made[0]
+
+
+def updates_batch_of_low_rank(node: Node) -> bool:
+    """The back end does not start at all on a loop whose tensors have open sizes."""
+    whole, part = (_shape(value) for value in node.inputs[:2])
+    return len(whole) < 4 and whole[:1] != part[:1] and is_static(node.inputs[0].type.shape)
+
+
+def has_constant_contents(node: Node) -> bool:
+    return any(map(is_fixed, node.inputs[:2]))
+
+
+def has_misread_indices(node: Node) -> bool:
+    sizes = _shape(node.inputs[0])
+    return len(sizes) == 3 and sizes[1] > 1
+
+
+def merges_axes_with_integer_weights(node: Node) -> bool:
+    x, weights = node.inputs[:2]
+    is_merged = layout(_shape(x))[:3] != layout(_shape(node.output))[:3]
+    return is_merged and bool(weights.type.quantization)
+
+
+def has_rows_other_than_channels(node: Node) -> bool:
+    """Whether a dense layer's input is a vector, or has to be cut into rows of another length."""
+    x, weights = node.inputs[:2]
+    return channels(x) != _shape(weights)[-1]
+
+
+def has_computed_weights_and_bias(node: Node) -> bool:
+    return not is_fixed(node.inputs[1]) and tensors.operand(node, 2) is not None
+
+
+def has_computed_groups(node: Node) -> bool:
+    x, weights = node.inputs[:2]
+    return not is_fixed(weights) and channels(x) != channels(weights)
+
+
+def misreads_multiplier(node: Node) -> bool:
+    x, weights = node.inputs[:2]
+    is_pointwise = _shape(weights)[1:3] == (1, 1) and channels(x) > 1
+    return channels(x) != channels(weights) and (is_pointwise or not is_fixed(weights))
+
+
+def transposed_crops(node: Node) -> list[int]:
+    """The rows and the columns that a TRANSPOSE_CONV with SAME padding drops at the start."""
+    return [max((size - 1) * s + width - made, 0) // 2 for size, width, s, made in _sides(node)]
+
+
+def crops_elsewhere(node: Node) -> bool:
+    """The back end pads as a plain convolution of the input would."""
+    own = [max(width - (size - 1) % s - 1, 0) // 2 for size, width, s, _ in _sides(node)]
+    return node.attrs.get("padding", "SAME") == "SAME" and own != transposed_crops(node)
+
+
+def _sides(node: Node) -> list[tuple[int, ...]]:
+    """For the height and the width: the input's size, the window, the stride and the result's."""
+    weights, x, result = (_shape(value)[1:3] for value in (*node.inputs[1:3], node.output))
+    strides = [max(node.attrs.get(key, 1), 1) for key in ("stride_h", "stride_w")]
+    return list(zip(x, weights, strides, result, strict=False))
