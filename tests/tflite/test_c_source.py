@@ -1,4 +1,4 @@
-"""The header, as a C++ compiler reads it."""
+"""The header, as a compiler reads it."""
 
 import re
 import shutil
@@ -17,7 +17,7 @@ from fixtures.modules import save
 from fixtures.oracle import normal
 from fixtures.shell import run_script
 from fixtures.streams import network
-from prelite.formats.tflite.c_source import c_files
+from prelite.formats.tflite.c_source import Micro, c_files
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
 
@@ -91,3 +91,47 @@ def test_only_our_own_header_is_replaced():
     Path("m.h").write_bytes(b"\xef\xbb\xbf// Written by prelite.\r\n")
     run_script("prelite convert m -o m.cc")
     assert constants("variable_count") == [1]
+
+
+@pytest.fixture
+def small_file():
+    graph = small_files.Graph()
+    content = graph.finish(state=graph.dense(graph.input("state", (1, 3)), normal(3, 3)))
+    Path("m.tflite").write_bytes(content)
+    return content
+
+
+_PRINTS_THE_FILE = """
+#include <stdio.h>
+#include "m.h"
+#include "m.h"
+static char arena[g_m_arena_size];
+int main(void) {
+  fwrite(g_m_data, 1, g_m_size, stdout);
+  return (size_t)g_m_data % 16 || sizeof arena != 4096
+      || g_m_state_inputs[0] || g_m_input_state_scale;
+}
+"""
+
+
+@pytest.mark.parametrize("name", ["m.c", "m.h"])
+def test_c_compiles_as_c_and_links_with_cpp(small_file, name):
+    micro = Micro(4096, ["FULLY_CONNECTED"])
+    for path, text in c_files(Path(name), small_file, micro, ["state"]).items():
+        path.write_bytes(text)
+    flags = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
+    subprocess.run(["gcc", "-std=c11", *flags, "-c", "m.c"], check=True)
+    for compiler, main in ("gcc", "main.c"), ("g++", "main.cc"):
+        Path(main).write_text(_PRINTS_THE_FILE)
+        subprocess.run([compiler, *flags, main, "m.o", "-o", "main"], check=True)
+        assert subprocess.check_output(["./main"]) == small_file
+
+
+def test_no_command_puts_a_flatbuffer_under_the_name_of_c(small_file):
+    for command in "prelite finish m.tflite", "prelite-opt m.tflite --emit tflite":
+        assert b"only `prelite convert` writes C" in run_script(f"not {command} -o m.h 2>&1")
+    assert not Path("m.h").exists()
+    Path("m.c").write_text("int mine;\n")
+    assert b"m.c: error" in run_script("not prelite convert m.tflite -o m.h 2>&1")
+    run_script("prelite convert m.tflite -o other.h")
+    assert all(Path(f"other.{end}").read_text().startswith("// Written") for end in "ch")

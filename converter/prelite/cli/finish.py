@@ -6,6 +6,7 @@ from pathlib import Path
 
 from prelite.cli.targets import check_apart
 from prelite.common.files import write_file
+from prelite.formats.c_names import refuse_c_name
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +20,7 @@ def run(arguments: argparse.Namespace) -> int:
     from prelite.api.finish import finish
     from prelite.cli import display
 
+    refuse_c_name(arguments.output)
     check_apart([arguments.file, arguments.source], [arguments.output])
     result = finish(arguments.file, source=arguments.source)
     write_file(arguments.output, result.content)

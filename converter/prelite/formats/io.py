@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from prelite.common.files import read_file, write_file
 from prelite.formats import recognition
+from prelite.formats.c_names import refuse_c_name
 from prelite.formats.collector import collector_paused
 from prelite.formats.endpoints import set_endpoints
 from prelite.formats.graphdef import wire
@@ -164,7 +165,7 @@ def save(
     options: "PrintOptions | None" = None,
 ) -> None:
     """Write atomically. A path with no known extension is a SavedModel folder."""
-    path = Path(path)
+    refuse_c_name(path := Path(path))
     format = format or format_by_extension(path) or SAVED_MODEL
     _check_dialect(module, format)
     if format != SAVED_MODEL:
