@@ -92,6 +92,50 @@ def slice_with_computed_bounds():
     return case_of("strided_slice", "float32", "with computed bounds", content, inputs)
 
 
+def with_leading_axes(op, rank, changes=None):
+    """The usual form behind axes of size 1. `changes` has the operands that list the axes."""
+    form = with_operands(op, changes or {})
+
+    def lifted(each):
+        is_data = isinstance(each, Data) and not each.is_constant
+        return replace(each, shape=(1,) * (rank - 2) + each.shape) if is_data else each
+
+    operands, result = tuple(map(lifted, form.operands)), lifted(form.result)
+    options = schema.ConcatenationOptionsT(rank - 2) if op == "concatenation" else form.options
+    return case(op, variant=f"at rank {rank}", form=Form(operands, result, options))
+
+
+def beyond_micros_limits():
+    paddings, ones = [*[[0, 0]] * 5, [1, 1]], [1] * 4
+    wide_index = Data((2,), "int64")
+    return [
+        *(with_leading_axes(op, 5) for op in ("l2_normalization", "prelu")),
+        with_leading_axes("strided_slice", 5, {1: [0, 0, 0, 0, 1], 2: [1, 1, 1, 2, 3], 3: [1] * 5}),
+        *(with_leading_axes(op, 6, {1: paddings}) for op in ("pad", "padv2")),
+        with_leading_axes("batch_matmul", 6),
+        with_leading_axes("broadcast_to", 6, {1: [*ones, 2, 4]}),
+        with_leading_axes("slice", 6, {1: [0] * 6, 2: [*ones, 2, 2]}),
+        with_leading_axes("transpose", 6, {1: [0, 1, 2, 3, 5, 4]}),
+        *(with_leading_axes(op, 7) for op in ("concatenation", "reverse_v2")),
+        case(
+            "arg_max",
+            variant="to int64",
+            form=Form((Data(), [1]), wide_index, schema.ArgMaxOptionsT(4)),
+        ),
+        case(
+            "arg_min",
+            variant="to int64",
+            form=Form((Data(), [1]), wide_index, schema.ArgMinOptionsT(4)),
+        ),
+        case("cast", variant="to int64", form=Form((Data(),), Data(type="int64"))),
+        case(
+            "gather",
+            variant="by int64",
+            form=with_operands("gather", {0: Data((3, 4)), 1: wide_index}),
+        ),
+    ]
+
+
 @cache
 def all_cases():
     vector, int8 = Weights((4,)), "quantized int8"
@@ -124,7 +168,8 @@ def all_cases():
 
 def cases_for(runtime):
     types = SHARED_WITH_THE_INTERPRETER if runtime == "compiled" else None
-    cases = (each for each in all_cases() if types is None or each.type in types)
+    listed = [*all_cases(), *(beyond_micros_limits() if runtime == "micro" else ())]
+    cases = (each for each in listed if types is None or each.type in types)
     return [each for each in cases if RUNTIMES[runtime].has_kernel(each.node.op)]
 
 
@@ -176,8 +221,10 @@ def observed_support(case, outcome):
 def test_the_runtime_refuses_and_miscomputes_just_what_its_table_says(run_each, runtime):
     cases, differences = cases_for(runtime), []
     outcomes = run_each(runtime, [(each.content, each.inputs) for each in cases])
+    rows = tuple(row for row in RUNTIMES[runtime].rows if not row.only_on_devices)
+    table = replace(RUNTIMES[runtime], rows=rows)
     for each, outcome in zip(cases, outcomes, strict=True):
-        stated = RUNTIMES[runtime].verdict(each.node).support
+        stated = table.verdict(each.node).support
         observed = observed_support(each, outcome)
         if observed != (Support.TAKEN if stated == Support.SLOW else stated):
             differences.append(f"{each}: {stated.name} in the table, but {outcome}")

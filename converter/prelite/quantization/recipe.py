@@ -11,6 +11,7 @@ from prelite_passes.ir.tfl import opcodes, tensors
 from prelite_passes.ops.tfl import named
 from prelite_passes.quantization.activations import quantize_activations
 from prelite_passes.quantization.kernels import WEIGHTED
+from prelite_passes.quantization.one_scale import prefer_one_scale
 from prelite_passes.quantization.ports import quantize_ports
 from prelite_passes.quantization.quantizable import integer_ops
 from prelite_passes.quantization.ranges import drop_ranges, trained_range
@@ -72,6 +73,7 @@ class Recipe:
             hybrid = chosen if self.quantizes_all_weights else stored
             quantize_weights(module, hybrid, stored, chosen if is_int4 else ())
             return module
+        prefer_one_scale(chosen, self.activation_type, self.runtime)
         quantize_activations(module, self.activation_type, chosen)
         if self.io_type != "float32":
             quantize_ports(module, self.io_type)

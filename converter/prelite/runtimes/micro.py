@@ -9,14 +9,20 @@ import numpy as np
 from tflite_micro.python.tflite_micro import runtime
 
 from prelite.common.calls import Tensors
-from prelite.formats.tflite.reader import read_ports
+from prelite.formats.tflite.reader import read_ports, read_tflite
+from prelite.runtimes import cortex_m
 from prelite.runtimes.native_log import native_log
 from prelite.runtimes.session import Invoke, entry_point
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir.tfl.signatures import entry_points, main_function
+from prelite_passes.targets.cmsis_nn_memory import round_up
 
 _ROOMY_ARENA = 1 << 28  # Pages that are never touched cost nothing.
 _ARENA_STEP = 1024
+_MARGIN_PARTS, _MARGIN_BYTES = 32, 256
+"""The margin for another compiler or release of Micro: 1/32 of the arena, and these bytes."""
+_HOST_PARTS, _HOST_BYTES = 5, 1536
+"""The most that is added for a 64-bit host: 1/5 of the arena, or else these bytes."""
 
 
 def start(content: bytes) -> Invoke:
@@ -41,6 +47,17 @@ def start(content: bytes) -> Invoke:
 
 
 def arena_size(content: bytes) -> int:
+    """Bytes that hold the file on a Cortex-M, and on this machine too if that costs little more."""
+    module, on_host = read_tflite(content), host_arena_size(content)
+    if not cortex_m.is_predictable(module):
+        return round_up(on_host + cortex_m.kernel_bytes(module), _ARENA_STEP)
+    least = cortex_m.least_arena(module)
+    size = round_up(least + least // _MARGIN_PARTS + _MARGIN_BYTES, _MARGIN_BYTES)
+    is_affordable = on_host - least <= max(least // _HOST_PARTS, _HOST_BYTES)
+    return max(size, on_host) if is_affordable else size
+
+
+def host_arena_size(content: bytes) -> int:
     """Bytes, in whole KiB. Planning needs scratch space beyond what Micro says that it uses."""
     with native_log() as log:
         _start(content, log).print_allocations()

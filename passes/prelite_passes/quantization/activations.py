@@ -16,6 +16,7 @@ from prelite_passes.quantization.encoding import Encoding
 from prelite_passes.quantization.formulas import Formula, Formulas
 from prelite_passes.quantization.kernels import INTEGER_TYPE, KERNELS, TABLE, Kernel, Scaling
 from prelite_passes.quantization.loop_conditions import condition_floats
+from prelite_passes.quantization.one_scale import prefer_one_scale
 from prelite_passes.quantization.quantizable import integer_ops
 from prelite_passes.quantization.ranges import range_of, trained_range
 from prelite_passes.quantization.round_trips import remove_round_trips
@@ -52,6 +53,7 @@ class QuantizeActivations(TflitePass):
             hint = "`prelite convert --quantize` finds them by running the file on samples"
             raise PreliteError("the file holds no ranges for its activations", hint=hint)
         chosen = integer_ops(module, self.type, RUNTIMES[self.runtime])
+        prefer_one_scale(chosen, self.type, RUNTIMES[self.runtime])
         quantize_activations(module, self.type, chosen)
         context.remarks.count("ops quantized", len(chosen))
 

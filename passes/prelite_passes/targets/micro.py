@@ -1,8 +1,10 @@
 """TFLite Micro, for microcontrollers."""
 
 from prelite_passes.ops.tfl import named
-from prelite_passes.targets import conditions
+from prelite_passes.targets import cmsis_nn, conditions
 from prelite_passes.targets.element_types import only_quantized, only_types, without_types
+from prelite_passes.targets.ranks import above_rank
+from prelite_passes.targets.refused_forms import has_int64
 from prelite_passes.targets.table import Row, RuntimeTable, Support
 
 KERNELS = named(
@@ -134,14 +136,16 @@ MICRO = RuntimeTable(
             "has no kernel for {ops} with peepholes, a projection or layer normalization",
             when=conditions.has_lstm_extensions,
         ),
+        above_rank(4, named("l2_normalization prelu strided_slice")),
+        above_rank(5, named("batch_matmul broadcast_to pad padv2 slice transpose")),
+        above_rank(6, named("concatenation reverse_v2")),
         Row(
-            Support.WRONG,
-            _LSTM,
-            "with CMSIS-NN drops an initial state of {ops} that is not zero",
-            frozenset({"quantized int8"}),
-            conditions.starts_from_other_than_zero,
-            only_on_devices=True,
+            Support.REFUSED,
+            named("arg_max arg_min cast gather"),
+            "takes no int64 tensor in {ops}",
+            when=has_int64,
         ),
+        *cmsis_nn.ROWS,
     ),
     modes=("int8", "int16x8"),
     takes_open_shapes=False,
