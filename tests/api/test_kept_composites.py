@@ -143,12 +143,21 @@ def test_in_a_quantized_file_the_body_stays_float(model):
 
 @pytest.mark.parametrize(
     ("options", "reason"),
-    [({"runtime": "micro"}, "Micro has no kernel"), ({"oldest_runtime": "2.14"}, "2.17")],
+    [({"runtime": "micro"}, "Micro has no kernel"), ({"oldest_runtime": "2.14"}, "2.18")],
 )
 def test_a_runtime_without_the_op_gets_the_body_and_a_warning(model, options, reason):
     result = prelite.convert(model, signatures=["dense"], keep_composites=True, **options)
     (warning,) = warnings(result)
     assert not composites(result.content) and "'dense' is inlined" in warning and reason in warning
+
+
+def test_prepare_and_finish_around_the_stock_converter(model, tmp_path):
+    assert prelite.prepare(model, tmp_path / "out", keep_composites=True).needs_finish
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path / "out"), ["dense"])
+    content = prelite.finish(converter.convert(), source=tmp_path / "out").content
+    assert composites(content) == [("dense", [(1, 96), (96, 96), (96,)], {})]
+    calls = [{"x": oracle.normal(1, 96)}]
+    oracle.assert_matches(content, oracle.source(model, "dense"), calls, "dense")
 
 
 def test_without_the_flag_there_is_none(model):

@@ -109,5 +109,5 @@ def test_an_op_whose_integer_kernel_came_later_stays_float(release, is_float):
 
 
 def test_a_mode_that_came_later_is_refused(layers):
-    with pytest.raises(UsageError, match=r"TFLite 2\.20 cannot run --quantize int4"):
+    with pytest.raises(UsageError, match=r"TFLite 2\.20 has no kernels for int4"):
         prelite.convert(layers, quantize="int4", oldest_runtime="2.20")

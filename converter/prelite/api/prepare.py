@@ -12,6 +12,7 @@ from prelite.driver.workspace import open_workspace
 from prelite.formats.saved_model.serving import chosen_signatures, keep_for_serving
 from prelite.formats.sources import Model
 from prelite_passes.analysis.flow import inference_functions, live_nodes
+from prelite_passes.analysis.markers import is_marker
 from prelite_passes.ir.opcodes import CONTROL_FLOW, FRAME_OPS
 from prelite_passes.pipeline.remarks import Layer, Remark
 from prelite_passes.recurrent.recurrence import LAYER_NAME
@@ -23,7 +24,7 @@ class Preparation:
     layers: Sequence[Layer]
     remarks: Sequence[Remark]
     needs_finish: bool
-    """Whether the converter will write a fused LSTM, a branch or a loop for `finish` to mend."""
+    """Whether the converter writes a fused LSTM, a branch, a loop or a marker for `finish`."""
 
 
 def prepare(
@@ -39,6 +40,7 @@ def prepare(
     custom_objects: CustomObjects = None,
     trust: bool = False,
     streaming: bool = False,
+    keep_composites: bool = False,
 ) -> Preparation:
     """Write the model to the folder `output`, with its object graph, variables and assets."""
     options = Options.of(
@@ -51,6 +53,7 @@ def prepare(
         custom_objects=custom_objects,
         trust=trust,
         streaming=streaming,
+        keep_composites=keep_composites,
         may_time=False,
     )
     context = new_context()
@@ -62,8 +65,10 @@ def prepare(
             keep_for_serving(module, names)
         manifest = rewrite(module, options, context, Path(output))
     nodes = (node for each in inference_functions(module) for node in live_nodes(module, each))
-    needs_finish = bool(manifest.layers) or any(
-        node.op in CONTROL_FLOW and LAYER_NAME not in node.attrs for node in nodes
+    needs_finish = (
+        bool(manifest.layers)
+        or any(map(is_marker, module.functions))
+        or any(node.op in CONTROL_FLOW and LAYER_NAME not in node.attrs for node in nodes)
     )
     layers = list(dict.fromkeys(context.remarks.layers))  # Each signature repeats them.
     return Preparation(Path(output), layers, context.remarks.entries, needs_finish)

@@ -58,12 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--labels", type=Path, metavar="FILE", help="the classes' names, for the metadata")
     add("--vocabulary", type=Path, metavar="FILE", help="a text model's words, for the metadata")
     add("--oldest-runtime", metavar="2.14", help="use only ops and versions that this TFLite has")
-    add(
-        "--keep-composites",
-        action="store_true",
-        help="write each composite function as one op, for a delegate, with its body as fallback",
-    )
-    flags.add(parser, "--streaming")
+    flags.add(parser, "--keep-composites", "--streaming")
     add(
         "--state",
         default="ports",

@@ -69,6 +69,10 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "default": "interpreter",
         "help": "interpreter (the default), compiled, micro or gpu",
     },
+    "--keep-composites": {
+        "action": "store_true",
+        "help": "write each composite function as one op for a delegate, with its body as fallback",
+    },
     "--streaming": {"action": "store_true", "help": "take the sequence piece by piece"},
     "--json": {"action": "store_true", "help": "print JSON"},
     "--trust": {

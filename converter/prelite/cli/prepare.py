@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", type=Path, required=True, metavar="DIR", help="the folder to write"
     )
-    flags.add(parser, *flags.MODEL, "--recurrent", "--streaming", "--trust")
+    flags.add(parser, *flags.MODEL, "--recurrent", "--streaming", "--keep-composites", "--trust")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -28,6 +28,7 @@ def run(arguments: argparse.Namespace) -> int:
             recurrent=flags.recurrent(arguments),
             trust=arguments.trust,
             streaming=arguments.streaming,
+            keep_composites=arguments.keep_composites,
         )
     display.show_remarks(result, verbose=arguments.verbose)
     rows = [*display.layer_rows(result.layers), ("wrote", str(result.folder))]

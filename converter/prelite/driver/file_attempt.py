@@ -7,7 +7,6 @@ from prelite.driver.attempt import Attempt
 from prelite.driver.context import new_context
 from prelite.driver.legalizing import check_release
 from prelite.driver.prepared import Prepared
-from prelite.driver.restrictions import check_mode_in_release
 from prelite.driver.trained_ranges import use_trained_ranges
 from prelite.runtimes import litert
 from prelite.verification.file_source import FileSource
@@ -31,7 +30,6 @@ class FileAttempt(Attempt):
 
     @cached_property
     def prepared(self) -> Prepared:
-        check_mode_in_release(self.options)
         self.workspace.progress("reading")
         (content, module), entries = self.workspace.tflite, self._entries
         specs = file_input_specs(module, new_context(self.remarks))

@@ -1,7 +1,6 @@
 """The legalize stage, which runs on the float file and again on the quantized one."""
 
 from prelite.driver.options import Options
-from prelite.driver.restrictions import oldest_release
 from prelite.quantization.layers import layers_of
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Module
@@ -17,13 +16,13 @@ _MOST_LAYERS_NAMED = 3
 def legalize_floats(module: Module, options: Options, context: Context) -> None:
     """New tensors are easier to add before they need scales. What is left may still get a form."""
     Legalize(options.runtime).apply(module, context)
-    if release := oldest_release(options):
+    if release := options.oldest_release:
         fit_to_release(module, context, release, options.quantize)
 
 
 def legalize(module: Module, options: Options, context: Context) -> None:
     """Make the file one that the chosen runtime takes, or raise an error that says why not."""
-    if release := oldest_release(options):
+    if release := options.oldest_release:
         Legalize(options.runtime).apply(module, context)
         fit_to_release(module, context, release)
     Legalize(options.runtime).rewrite(module, context)
@@ -31,7 +30,7 @@ def legalize(module: Module, options: Options, context: Context) -> None:
 
 def check_release(module: Module, options: Options) -> None:
     """Raise if the finished file has an op that the oldest runtime lacks."""
-    if (release := oldest_release(options)) and (found := _objections(module, release)):
+    if (release := options.oldest_release) and (found := _objections(module, release)):
         raise PreliteError("; ".join(found), hint="raise --oldest-runtime, or change those layers")
 
 

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from prelite.formats.tflite.releases import release_table
 from prelite.formats.word_lists import Tokenizer, WordList, read_labels, read_vocabulary
 from prelite.verification.quantized import NOISE_LIMITS
 from prelite_passes.cleanup.input_shapes import MAX_SIZE, NO_SHAPES, InputShapes
@@ -151,9 +152,10 @@ class Options:
             raise UsageError(message, hint="leave the ports float, or use --quantize int8")
         if self.tolerance is not None and not 0 < self.tolerance < math.inf:
             raise UsageError(f"the tolerance must be a positive number, not {self.tolerance}")
-        if self.quantize and self.quantize not in self.table.modes:
-            message = f"{self.table.label} has no kernels for {self.quantize} weights"
-            raise UsageError(message, hint=f"use --quantize {' or '.join(self.table.modes)}")
+        for table in self.tables:
+            if self.quantize and self.quantize not in table.modes:
+                message = f"{table.label} has no kernels for {self.quantize} weights"
+                raise UsageError(message, hint=f"use --quantize {' or '.join(table.modes)}")
         if (package := self.table.package) and not find_spec(package[0]):
             message = f"--runtime {self.runtime} needs the {package[0].replace('_', '-')} package"
             raise PreliteError(message, hint=package[1])
@@ -200,6 +202,15 @@ class Options:
     def is_for_mediapipe(self) -> bool:
         """MediaPipe runs neither on a microcontroller nor a stream, whose states are ports."""
         return self.metadata and not (self.table.has_arena or self.streaming)
+
+    @property
+    def oldest_release(self) -> RuntimeTable | None:
+        return release_table(self.oldest_runtime) if self.oldest_runtime else None
+
+    @property
+    def tables(self) -> list[RuntimeTable]:
+        """All that have to take the file."""
+        return [table for table in (self.table, self.oldest_release) if table]
 
     @property
     def is_calibrated(self) -> bool:

@@ -6,24 +6,19 @@ from collections.abc import Mapping
 from packaging.version import Version
 
 from prelite.driver.options import Options
-from prelite.formats.tflite.releases import release_table
 from prelite.formats.tflite.versions import FIRST_WITH_STATE_RESETS
 from prelite.verification.specs import InputSpec
 from prelite_passes.analysis.flow import live_nodes
 from prelite_passes.cleanup.input_shapes import MAX_SIZE
-from prelite_passes.errors import PreliteError, UsageError
+from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Module
 from prelite_passes.ir.tfl.opcodes import COMPOSITE, FUSED_LSTM
 from prelite_passes.recurrent.manifest import Manifest
 from prelite_passes.targets import conditions
-from prelite_passes.targets.table import Condition, RuntimeTable, Support
+from prelite_passes.targets.table import Condition, Support
 
 _COMPRESSION_FACTORS = {None: 1, "float16": 2, "int4": 32 / 4.5}
 """The factor by which each mode shrinks float32 weights. For those of 8 bits it is 4."""
-
-
-def oldest_release(options: Options) -> RuntimeTable | None:
-    return release_table(options.oldest_runtime) if options.oldest_runtime else None
 
 
 def _fused_lstm_objection(
@@ -63,18 +58,11 @@ def reason_against_fused_states(options: Options, manifest: Manifest) -> str:
 
 def reason_against_composites(options: Options) -> str:
     """Return why these options allow no STABLEHLO_COMPOSITE, or an empty string."""
-    for table in filter(None, (options.table, oldest_release(options))):
+    for table in options.tables:
         if not table.takes(COMPOSITE):
             reason = table.verdict_on(COMPOSITE, None, None).reason
             return f"{table.label} {reason.replace('{ops}', 'STABLEHLO_COMPOSITE')}"
     return "--streaming has to rewrite its body" if options.streaming else ""
-
-
-def check_mode_in_release(options: Options) -> None:
-    release = oldest_release(options)
-    if release and options.quantize and options.quantize not in release.modes:
-        message = f"{release.label} cannot run --quantize {options.quantize}"
-        raise UsageError(message, hint="use --quantize dynamic, or raise --oldest-runtime")
 
 
 def check_inputs(options: Options, signatures: Mapping[str, Mapping[str, InputSpec]]) -> None:

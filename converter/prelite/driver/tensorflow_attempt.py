@@ -10,7 +10,6 @@ from prelite.driver.context import new_context
 from prelite.driver.front_end import with_front_end
 from prelite.driver.legalizing import check_release
 from prelite.driver.preparation import PreparedSavedModel, prepare_for_converter
-from prelite.driver.restrictions import check_mode_in_release
 from prelite.driver.trained_ranges import use_trained_ranges
 from prelite.formats.tflite.reader import read_tflite
 from prelite.quantization.layers import name_last_layers
@@ -34,7 +33,6 @@ class TensorFlowAttempt(Attempt):
 
     @cached_property
     def prepared(self) -> PreparedSavedModel:
-        check_mode_in_release(self.options)
         self.workspace.progress("preparing")
         prepared = prepare_for_converter(self.workspace, self.options, new_context(self.remarks))
         if (prepared.folder / "saved_model.pb").stat().st_size > _BYTES_WORTH_COLLECTING:

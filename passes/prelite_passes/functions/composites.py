@@ -19,7 +19,8 @@ from prelite_passes.ir import (
     Rewriter,
     Type,
 )
-from prelite_passes.ir.calls import CallGraph, callee_name
+from prelite_passes.ir.calls import CallGraph, callee_name, retarget
+from prelite_passes.ir.clone import clone_function
 from prelite_passes.ir.graph import Value, argument
 from prelite_passes.ir.node_list import add_function
 from prelite_passes.ir.opcodes import DERIVED_ATTRIBUTES, IDENTITIES
@@ -86,12 +87,14 @@ class _Call:
         self, analysis: Analysis, rewriter: Rewriter, node: Node, callee: Function
     ) -> None:
         self._analysis, self._module, self._rewriter = analysis, analysis.module, rewriter
-        self._node, self._callee = node, callee
+        # It gets other arguments, and a SavedModel's objects may still refer to the original.
+        name = self._module.functions.fresh_name(callee.name)
+        self._node, self._callee = node, clone_function(callee, name)
         self.marker_name: str = callee.attrs[_INTERFACE]
         readers = Readers(self._module)
         self._handle_readers = {
-            position: [use and use[0] for use in readers.of(callee, value, IDENTITIES)]
-            for position, value in enumerate(callee.arguments)
+            position: [use and use[0] for use in readers.of(self._callee, value, IDENTITIES)]
+            for position, value in enumerate(self._callee.arguments)
             if value.type.dtype == RESOURCE
         }
         """None stands for a place where the handle is returned."""
@@ -122,8 +125,8 @@ class _Call:
 
     def _can_take_value(self, position: int) -> bool:
         """Whether the callee can take the variable's value in place of its handle."""
-        callee, handle = self._callee, self._callee.arguments[position]
-        return (callee.name in self._analysis.owned and not callee.public) and all(
+        handle = self._callee.arguments[position]
+        return all(
             node and node.op == "ReadVariableOp" and node.inputs[0] is handle
             for node in self._handle_readers[position]
         )
@@ -151,6 +154,7 @@ class _Call:
                 arguments[position] = begun[position] if folded is None else made.constant(folded)
         call = made.node(old.op, arguments, [value.type for value in old.outputs])
         call.attrs = old.attrs.without(*DERIVED_ATTRIBUTES, "name")
+        retarget(call, self._module.functions.add(self._callee).name)
         call.wait_for(old.controls)
         ended = self._marker(made, self.marker_name, [*call.outputs, begun[0]])
         self._rewriter.substitute(old, ended[:-1], [call, *reads])

@@ -349,7 +349,8 @@ _ONE_VERSION = {
     "2.15": "dilate reduce_window stablehlo_rng_bit_generator stablehlo_scatter",
     "2.16": "stablehlo_add stablehlo_gather stablehlo_maximum stablehlo_minimum stablehlo_multiply "
     "stablehlo_pad stablehlo_reduce_window",
-    "2.17": "stablehlo_and stablehlo_case stablehlo_cbrt stablehlo_composite stablehlo_shift_left",
+    "2.17": "stablehlo_and stablehlo_case stablehlo_cbrt stablehlo_shift_left",
+    "2.18": "stablehlo_composite",  # LiteRT names 2.17, which does not register it.
 }
 
 RELEASES: dict[str, list[Version]] = {}
