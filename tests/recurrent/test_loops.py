@@ -80,6 +80,13 @@ def test_forms(model, source, form, steps, loop_count):
         oracle.assert_matches(content, source(name), calls((2, steps), (2, steps)), name)
 
 
+def test_a_runtime_without_loops_gets_fixed_steps_unrolled(model, source):
+    options = {"signatures": ["textbook_gru"], "input_shapes": {"x": (2, 5, 3)}, "verify": False}
+    converted = prelite.convert(model, runtime="gpu", **options)
+    assert converted.report.deployment.runtimes["gpu"] is None
+    oracle.assert_matches(converted.content, source("textbook_gru"), calls((2, 5)), "textbook_gru")
+
+
 @pytest.mark.parametrize(
     ("name", "form", "shape", "message"),
     [

@@ -66,6 +66,18 @@ def test_an_output_that_is_an_input_gets_a_tensor_of_its_own():
     np.testing.assert_array_equal(found["y0"], x)
 
 
+def test_an_open_batch_gets_its_stored_size_and_so_no_shape_is_computed():
+    def body(b, x):
+        resized = b.op("tfl.resize_bilinear", x, [4, 4], to=Type(FLOAT32, (None, 4, 4, 3)))
+        return [b.reshape(resized[:, 0], [resized.size(0) * 4, 3])[1]]
+
+    before = write_tflite(module_of([Type(FLOAT32, (None, 2, 2, 3))], body))
+    after = legalized(before)
+    assert GPU.objection_to(read_tflite(after)) is None
+    inputs = {"x0": np.random.default_rng(0).normal(size=(1, 2, 2, 3)).astype(np.float32)}
+    np.testing.assert_array_equal(result_of(after, inputs), result_of(before, inputs))
+
+
 def test_a_runtime_that_takes_the_ops_keeps_the_file():
     content = next(each for each, _ in map(random_file, SEEDS) if takes_every_rank(each))
     assert legalized(content, "interpreter") == content != legalized(content)

@@ -66,11 +66,9 @@ def _flags_for(table: RuntimeTable, module: Module, *, is_tflite: bool) -> str:
 @cache
 def _rewritable_ops(*, is_tflite: bool) -> frozenset[str]:
     """The ops that have a rule. In a TensorFlow model, recurrent layers have other forms too."""
-    families = [
-        *legalize.families().values(),
-        *(() if is_tflite else lower_ops.families().values()),
-    ]
+    families = () if is_tflite else lower_ops.families().values()
     ops = {BY_COUNTERPART.get(op, op) for family in families for rule in family for op in rule.ops}
+    ops |= legalize.rewritable_ops()
     return frozenset(ops if is_tflite else ops | {opcodes.FUSED_LSTM, opcodes.WHILE, "tfl.shape"})
 
 

@@ -221,6 +221,12 @@ def _fully_connected(node: Node, x: Fact, weights: Fact, *_: Fact) -> tuple[Dim,
     return total(lambda sizes: math.prod(sizes[1:]) // sizes[0], [depth, *dims]), units
 
 
+def _keeps_batch(node: Node, x: Fact, *_: Fact) -> tuple[Dim, ...]:
+    """The file states the other sizes."""
+    batch, *others = dims_of(x, 4)
+    return batch, *(Symbol() for _ in others)
+
+
 SHAPE_RULES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(named("conv_2d depthwise_conv_2d"), _convolution),
     **dict.fromkeys(named("average_pool_2d l2_pool_2d max_pool_2d"), _pool),
@@ -228,6 +234,11 @@ SHAPE_RULES: dict[str, Callable[..., Any]] = {
         named("dequantize dynamic_update_slice gelu hard_swish l2_normalization quantize")
         | named("relu_0_to_1 relu_n1_to_1"),
         lambda node, x, *_: x.dims,
+    ),
+    **dict.fromkeys(
+        named("depth_to_space resize_bilinear resize_nearest_neighbor space_to_depth")
+        | named("local_response_normalization"),
+        _keeps_batch,
     ),
     "tfl.embedding_lookup": lambda node, rows, table: (*dims_of(rows), *dims_of(table)[1:]),
     "tfl.fully_connected": _fully_connected,

@@ -17,6 +17,7 @@ from prelite_passes.tflite import decompositions, rules
 from prelite_passes.tflite.base import TflitePass
 from prelite_passes.tflite.copies import copy_results
 from prelite_passes.tflite.decompositions import arithmetic
+from prelite_passes.tflite.fixed_batch import fix_open_batch
 from prelite_passes.tflite.shared_results import SeparateResults
 from prelite_passes.tflite.shrinking_outputs import CopyShrinkingOutputs
 
@@ -54,7 +55,7 @@ class Legalize(TflitePass):
     """Rewrite the `tfl` ops that a runtime refuses or gets wrong, and fail on those that are left.
 
     Custom ops stay, since an app can register kernels for them. So do the ops that the GPU
-    refuses, since the CPU runs those.
+    refuses, since the CPU runs those. For the GPU, an open batch gets its stored size.
     """
 
     name = "legalize"
@@ -77,6 +78,8 @@ class Legalize(TflitePass):
         """Rewrite what can be rewritten, and leave the rest."""
         own = (rule for family in families().values() for rule in family)
         listed, target = [*decompositions_where_lacked(), *own], Target(self.runtime)
+        if target.table.fixes_open_batch:
+            fix_open_batch(module, context)
         count = apply_rules(module, context, listed, target)
         needed = [rule for rule in listed if rule.only_if]
         count += _in_rounds(module, context, needed, target) if count else 0
