@@ -2,15 +2,19 @@
 
 from functools import cache
 
+import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 from keras import layers
 
 import prelite
 from fixtures import quantizing, small_files
+from fixtures.modules import save
 from fixtures.streams import network
 from fixtures.tflite_examples import module_of
+from prelite.common.calls import Call
 from prelite.driver.context import new_context
 from prelite.formats.tflite.reader import read_tflite
 from prelite.formats.tflite.writer import write_tflite
@@ -18,11 +22,10 @@ from prelite.runtimes import cortex_m, litert
 from prelite_passes.ir import Type
 from prelite_passes.ir.tfl import opcodes
 from prelite_passes.ir.types import FLOAT32
+from prelite_passes.optimization.optimize import Optimize
 from prelite_passes.targets.cmsis_nn_memory import Build
 from prelite_passes.targets.micro import MICRO
-from prelite_passes.tflite.hoisted_products import project_inside_loops
 from prelite_passes.tflite.legalize import Legalize
-from prelite_passes.tflite.unread_elements import slice_before_activations
 
 
 def normal(*shape):
@@ -206,7 +209,9 @@ def stacked_grus():
     """The first has so many steps that it runs in blocks, the last of which is not full."""
     first, second = layers.GRU(8, return_sequences=True), layers.GRU(6, reset_after=False)
     model = network((67, 3), first, second)
-    return prelite.convert(model, batch_size=2, recurrent="loop", verify=False).content
+    return prelite.convert(
+        model, batch_size=2, recurrent="loop", optimize=False, verify=False
+    ).content
 
 
 def assert_the_same_results(before, module):
@@ -217,7 +222,7 @@ def assert_the_same_results(before, module):
 
 
 def test_a_loop_carries_its_narrow_sequence():
-    project_inside_loops(module := read_tflite(stacked_grus()))
+    Optimize("micro").run(module := read_tflite(stacked_grus()), new_context())
     loops = [node for node in opcodes.all_operators(module) if node.op == opcodes.WHILE]
     widths = {value.type.shape[-1] for loop in loops for value in loop.inputs if value.type.shape}
     assert (len(loops), widths) == (3, {3, 6, 8})
@@ -225,7 +230,26 @@ def test_a_loop_carries_its_narrow_sequence():
 
 
 def test_a_gru_takes_the_sigmoid_of_two_gates():
-    slice_before_activations(module := read_tflite(stacked_grus()))
+    Optimize("micro").run(module := read_tflite(stacked_grus()), new_context())
     sigmoids = (node for node in opcodes.all_operators(module) if node.op == "tfl.logistic")
     assert sum(node.output.type.shape[-1] for node in sigmoids) == 2 * (8 + 6)
     assert_the_same_results(stacked_grus(), module)
+
+
+def test_indices_and_integer_division_are_exact_on_micro(tmp_path):
+    def serve(x, n):
+        best = tf.argmax(x, 1)
+        place = tf.cast(best // 2, tf.int32) * 10 + tf.cast(best % 2, tf.int32)
+        return {
+            "place": place,
+            "best": keras.ops.argmax(x, 1),
+            "rest": n // -7 + tf.truncatemod(n, 13),
+        }
+
+    specs = {"x": tf.TensorSpec([6, 5]), "n": tf.TensorSpec([9], tf.int32)}
+    model = save(tmp_path / "model", serving_default=(serve, specs))
+    content = prelite.convert(model, runtime="micro", verify=False).content
+    inputs = {"x": normal(6, 5), "n": np.int32(normal(9) * 5e8)}
+    (found,) = litert.run("micro", content, [Call("serving_default", inputs)])
+    for name, expected in serve(**inputs).items():
+        np.testing.assert_array_equal(found[name], expected)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from prelite.formats.tflite.layout import MEMORY_PLAN, tensors_in_order
+from prelite.formats.tflite.layout import tensors_in_order
 from prelite_passes.ir import Function, Module, Node, Value
 from prelite_passes.ir.tfl import metadata, opcodes, tensors
 from prelite_passes.ir.tfl.signatures import main_function
@@ -45,7 +45,7 @@ def is_predictable(module: Module) -> bool:
     """Whether all its kernels are known, and it leaves the placing of its tensors to Micro."""
     names = (entry["name"] for entry in module.graph.attrs.get(metadata.METADATA, ()))
     ops = {node.op for node in opcodes.all_operators(module)}
-    return MEMORY_PLAN not in names and ops.isdisjoint(UNKNOWN)
+    return metadata.MEMORY_PLAN not in names and ops.isdisjoint(UNKNOWN)
 
 
 def least_arena(module: Module) -> int:

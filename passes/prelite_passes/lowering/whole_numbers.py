@@ -56,7 +56,12 @@ def in_int32(b: Builder, *operands: Expr) -> Expr | None:
 
 @lowers("Abs", "Sign", because="TFLite does not support it for int64", examples=[example(_LONGS)])
 def abs_or_sign(b: Builder, x: Expr) -> Expr | None:
-    if x.dtype != INT64 and not (b.node.op == "Sign" and b.target.lacks("Sign")):
+    is_lacked = (
+        b.target.lacks("Sign")
+        if b.node.op == "Sign"
+        else x.dtype == INT32 and b.target.lacks("Abs", INT32)
+    )
+    if x.dtype != INT64 and not is_lacked:
         return None
     if b.node.op == "Abs":
         return b.where(x < 0, 0 - x, x)
@@ -68,6 +73,7 @@ def abs_or_sign(b: Builder, x: Expr) -> Expr | None:
     because="TFLite does not support it for int64, and refuses to divide a float by zero",
     examples=[
         *(example(_LONGS, _divisors("int64", high)) for high in (9, 2**40)),
+        example(example(usual(3, 8), 1, op="ArgMax"), np.int64(-3)),
         example(floats(4, 8, low=-1e4, high=1e4), floats(4, 8, low=-20, high=20)),
     ],
 )
@@ -76,6 +82,9 @@ def floor_division(b: Builder, x: Expr, y: Expr) -> Expr | None:
         return b.floor(x / y)
     if x.dtype != INT64:
         return None
+    is_small = y.constant is not None and (y.constant.astype(np.int32) == y.constant).all()
+    if is_small and x.made_by("ArgMax", "ArgMin"):  # TFLite's sizes, and so its indices, fit int32.
+        return b.cast(b.cast(x, INT32) // b.cast(y, INT32), INT64)
     # Each division in float32 gives 22 more bits of the quotient. The remainder is kept exactly in
     # int64, and the next round divides that.
     remainder, divisor, steps = x - x % y, b.cast(y, FLOAT32), []

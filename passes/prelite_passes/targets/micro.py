@@ -142,7 +142,7 @@ MICRO = RuntimeTable(
         Row(
             Support.REFUSED,
             named("arg_max arg_min cast gather"),
-            "takes no int64 tensor in {ops}",
+            "takes no int64 tensor in {ops}, which is what argmax gives by default",
             when=has_int64,
         ),
         *cmsis_nn.ROWS,

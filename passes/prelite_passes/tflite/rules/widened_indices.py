@@ -8,6 +8,8 @@ from prelite_passes.targets import Target
 from prelite_passes.tflite.lacking import legalizes
 from prelite_passes.tflite.rules.element_types import in_int32
 
+_ARITHMETIC = named("add floor_mod mul sub")
+_COMPARISONS = named("equal greater greater_equal less less_equal not_equal")
 _SCORES = fixed(3, 4)
 _WIDENED = example(
     example(_SCORES, 1, op="tfl.arg_max", output_type=INT32), op="tfl.cast", out_data_type=INT64
@@ -20,7 +22,7 @@ def _reads_a_lacked_cast(target: Target, node: Node) -> bool:
 
 
 @legalizes(
-    *sorted(COPYING | named("add equal greater greater_equal less less_equal mul not_equal sub")),
+    *sorted(COPYING | _ARITHMETIC | _COMPARISONS),
     because="Micro cannot make the int64 that it would read, such as the result of `argmax`",
     only_if=_reads_a_lacked_cast,
     examples=[

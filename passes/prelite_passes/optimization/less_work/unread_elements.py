@@ -7,12 +7,22 @@ from prelite_passes.ir.names import Names
 from prelite_passes.ir.tfl import tensors
 from prelite_passes.ir.types import is_static
 from prelite_passes.ops.tfl import named
+from prelite_passes.optimization.budget import SizeBudget
+from prelite_passes.optimization.graph_rewrites import rewrites_graph
+from prelite_passes.pipeline import Context
+from prelite_passes.targets import Target
 
 _COSTLY = named("logistic tanh")
 
 
-def slice_before_activations(module: Module) -> None:
+@rewrites_graph(because="on Micro, an op more costs less than the elements that nothing reads")
+def slice_before_activations(
+    module: Module, context: Context, target: Target, budget: SizeBudget
+) -> int:
     """Where only slices read a float activation, and leave some of it out, slice its operand."""
+    if not target.table.has_arena:
+        return 0
+    count = 0
     for function in module.functions:
         uses, names = Uses(function), Names(node.name for node in function.body.nodes)
         partly_read = {node for node in function.body.nodes if _is_partly_read(node, uses)}
@@ -26,6 +36,8 @@ def slice_before_activations(module: Module) -> None:
             if node not in partly_read:
                 nodes.append(node)
         function.body.nodes = nodes
+        count += len(partly_read)
+    return count
 
 
 def _is_partly_read(node: Node, uses: Uses) -> bool:

@@ -7,15 +7,21 @@ from prelite_passes.ir.calls import references
 from prelite_passes.ir.names import Names
 from prelite_passes.ir.tfl import opcodes, tensors
 from prelite_passes.ir.types import is_static
+from prelite_passes.optimization.budget import SizeBudget
+from prelite_passes.optimization.graph_rewrites import rewrites_graph
+from prelite_passes.pipeline import Context
+from prelite_passes.targets import Target
 
 
-def project_inside_loops(module: Module) -> None:
-    """Where a dense layer widens a sequence whose rows a loop reads, carry the narrow sequence.
-
-    Micro's WHILE copies each operand three times in every iteration, and holds four copies of it.
-    """
+@rewrites_graph(because="Micro's WHILE copies each operand three times in every iteration")
+def project_inside_loops(
+    module: Module, context: Context, target: Target, budget: SizeBudget
+) -> int:
+    """Where a dense layer widens a sequence whose rows a loop reads, carry the narrow sequence."""
+    if not target.table.has_arena:
+        return 0
     callers = Counter(name for function in module.functions for _, name in references(function))
-    pending = list(module.functions)
+    count, pending = 0, list(module.functions)
     while pending:
         function = pending.pop()
         uses = Uses(function)
@@ -36,6 +42,8 @@ def project_inside_loops(module: Module) -> None:
                     tensors.set_results(body, body.body.results)
                     tensors.drop_unused_tensors(function)
                     pending.append(body)  # A loop over blocks hands its rows to an inner loop.
+                    count += 1
+    return count
 
 
 def _widens(node: Node) -> bool:
