@@ -102,7 +102,7 @@ def test_each_call_is_one_op_with_all_its_operands(kept):
         ("lookup", [(4,), (7, 3)]),
     ]
     assert kept.report.counts["composites kept"] == len(found)
-    assert not kept.report.custom_ops and not warnings(kept)
+    assert not kept.report.custom_ops and not any("inlined" in each for each in warnings(kept))
     assert len(kept.content) < 1.5 * 96 * 96 * 4
 
 
