@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 from prelite.driver.conversion import run_conversion
 from prelite.driver.deployment import objections_by_runtime
 from prelite.driver.file_attempt import aliases_among
 from prelite.driver.options import CustomObjects, Options, PerChannel
-from prelite.driver.report import Blocker
+from prelite.driver.profiling import LayerProfile, TimedCall, profile_file
+from prelite.driver.report import Blocker, Report
 from prelite.driver.workspace import Progress, open_workspace, quiet
 from prelite.formats.sources import Model
 from prelite.formats.tflite.model_metadata import descriptions_of_ports
@@ -78,6 +79,9 @@ class Inspection:
     blockers: list[Blocker]
     file: FileContents | None = None
     """None unless the model is a TFLite file."""
+    profile: list[LayerProfile] | None = None
+    """The slowest layer comes first. None unless it was asked for, and there is a file."""
+    timed_calls: list[TimedCall] = field(default_factory=list)
 
     def to_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2) + "\n"
@@ -103,9 +107,19 @@ def inspect(
     mean: PerChannel = None,
     std: PerChannel = None,
     sample_rate: int | None = None,
+    quantize: str | None = None,
+    calibration: Data | None = None,
+    keep_float: str | Sequence[str] = "auto",
+    optimize: bool = True,
+    verify: bool = True,
+    profile: bool = False,
     progress: Progress = quiet,
 ) -> Inspection:
-    """Describe the model, and try `convert` with these options to learn what blocks it."""
+    """Describe the model, and try `convert` with these options to learn what blocks it.
+
+    `profile` measures each layer of the file that `convert` gives. A model that is a TFLite file
+    is measured as it is, unless `quantize` is given.
+    """
     options = Options.of(
         batch_size=batch_size,
         input_shapes=input_shapes,
@@ -123,23 +137,38 @@ def inspect(
         std=std,
         sample_rate=sample_rate,
         streaming=streaming,
+        quantize=quantize,
+        keep_float=keep_float,
+        optimize=optimize,
+        verify=verify,
     )
-    arrays = None if inputs is None else read_arrays(inputs)
-    with open_workspace(model, options, progress, inputs=arrays) as workspace:
+    arrays = (None if each is None else read_arrays(each) for each in (calibration, inputs))
+    with open_workspace(model, options, progress, *arrays) as workspace:
         progress("reading")
         module = workspace.tflite[1] if workspace.is_tflite else workspace.load()
         try:
-            report = run_conversion(workspace).report
+            conversion = run_conversion(workspace)
+            content, report = conversion.content, conversion.report
         except UsageError:
             raise
         except PreliteError as error:
-            report = error.report
+            content, report = b"", error.report
         if workspace.is_tflite:
-            return _inspect_file(*workspace.tflite, list(report.blockers))
-        composites = sorted(f.name for f in module.functions if interfaces.is_composite(f))
-        return Inspection(
-            _signatures(module), _twins(module), composites, report.layers, list(report.blockers)
-        )
+            result = _inspect_file(*workspace.tflite, list(report.blockers))
+            content = content if quantize else workspace.tflite[0]
+        else:
+            result = _inspect_model(module, report)
+        if not (profile and content):
+            return result
+        found = profile_file(content, workspace)
+        return replace(result, profile=found.layers, timed_calls=found.calls)
+
+
+def _inspect_model(module: Module, report: Report) -> Inspection:
+    composites = sorted(f.name for f in module.functions if interfaces.is_composite(f))
+    return Inspection(
+        _signatures(module), _twins(module), composites, report.layers, list(report.blockers)
+    )
 
 
 def _inspect_file(content: bytes, module: Module, blockers: list[Blocker]) -> Inspection:

@@ -23,27 +23,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="OUT.tflite",
         help="the file to write; OUT.cc gets a C array, with OUT.h",
     )
-    add("--quantize", metavar="MODE", help="dynamic, float16, int4, int8 or int16x8")
-    add(
-        "--calibration",
-        type=Path,
-        metavar="DATA",
-        help="samples to calibrate and verify with: an .npz file, or a folder of pictures "
-        "or WAV files",
-    )
+    flags.add(parser, *flags.QUANTIZING)
     add("--quantize-io", action="store_true", help="make the inputs and outputs integers too")
     add(
         "--io-type",
         metavar="TYPE",
         help="float32, int8, uint8 or int16, for inputs and outputs; "
         "a float file takes uint8 inputs",
-    )
-    add(
-        "--keep-float",
-        action="append",
-        metavar="auto|none|LAYER",
-        help="what stays float: the fewest layers that keep the accuracy (the default), none, "
-        "or this layer; repeatable",
     )
     flags.add(
         parser,
@@ -70,8 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="drop tensor names and the converter's notes; signatures stay",
     )
-    add("--no-optimize", action="store_true", help="leave out the rewrites for speed")
-    add("--no-verify", action="store_true", help="do not compare the result with the model")
+    flags.add(parser, "--no-optimize", "--no-verify")
     add("--report", type=Path, metavar="OUT.json", help="also write the report, as JSON")
 
 
@@ -101,15 +86,13 @@ def run(arguments: argparse.Namespace) -> int:
             recurrent=flags.recurrent(arguments),
             allow_custom_ops=arguments.allow_custom_ops,
             allow_flex=arguments.allow_flex,
-            quantize=arguments.quantize,
-            calibration=arguments.calibration,
+            **flags.quantizing_options(arguments),
             **flags.data_options(arguments),
             metadata=arguments.metadata,
             labels=arguments.labels,
             vocabulary=arguments.vocabulary,
             quantize_io=arguments.quantize_io,
             io_type=arguments.io_type,
-            keep_float=arguments.keep_float or "auto",
             tolerance=arguments.tolerance,
             runtime=arguments.runtime,
             oldest_runtime=arguments.oldest_runtime,

@@ -48,6 +48,21 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "help": "auto (the default), fused, loop, split, shared, unrolled or, for convert, "
         "fastest; for all layers or for one; repeatable",
     },
+    "--quantize": {"metavar": "MODE", "help": "dynamic, float16, int4, int8 or int16x8"},
+    "--calibration": {
+        "type": Path,
+        "metavar": "DATA",
+        "help": "samples to calibrate and verify with: an .npz file, or a folder of pictures "
+        "or WAV files",
+    },
+    "--keep-float": {
+        "action": "append",
+        "metavar": "auto|none|LAYER",
+        "help": "what stays float: the fewest layers that keep the accuracy (the default), none, "
+        "or this layer; repeatable",
+    },
+    "--no-optimize": {"action": "store_true", "help": "leave out the rewrites for speed"},
+    "--no-verify": {"action": "store_true", "help": "do not compare the result with the model"},
     "--tolerance": {
         "type": float,
         "metavar": "ERROR",
@@ -99,6 +114,7 @@ MODEL = (
     "--custom-objects",
 )
 DATA = "--inputs", "--mean", "--std", "--sample-rate"
+QUANTIZING = "--quantize", "--calibration", "--keep-float"
 
 
 def add(parser: argparse.ArgumentParser, *names: str) -> None:
@@ -125,6 +141,15 @@ def data_options(arguments: argparse.Namespace) -> dict[str, Any]:
         "mean": None if arguments.mean is None else arguments.mean.split(","),
         "std": None if arguments.std is None else arguments.std.split(","),
         "sample_rate": arguments.sample_rate,
+    }
+
+
+def quantizing_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The keywords that the flags in `QUANTIZING` stand for."""
+    return {
+        "quantize": arguments.quantize,
+        "calibration": arguments.calibration,
+        "keep_float": arguments.keep_float or "auto",
     }
 
 

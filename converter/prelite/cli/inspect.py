@@ -13,12 +13,17 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add(parser, *flags.MODEL, "--signature", "--recurrent", "--streaming")
     flags.add(parser, *flags.DATA, "--runtime", "--trust", "--allow-custom-ops", "--allow-flex")
+    flags.add(parser, *flags.QUANTIZING, "--no-optimize", "--no-verify")
+    parser.add_argument(
+        "--profile", action="store_true", help="measure each layer's time and size in LiteRT"
+    )
     flags.add(parser, "--json")
 
 
 def run(arguments: argparse.Namespace) -> int:
     from prelite.api.inspect import inspect
     from prelite.cli import display
+    from prelite.cli.profile_table import profile_rows
 
     with display.progress(enabled=not arguments.verbose) as progress:
         result = inspect(
@@ -32,13 +37,18 @@ def run(arguments: argparse.Namespace) -> int:
             trust=arguments.trust,
             streaming=arguments.streaming,
             **flags.data_options(arguments),
+            **flags.quantizing_options(arguments),
+            optimize=not arguments.no_optimize,
+            verify=not arguments.no_verify,
+            profile=arguments.profile,
             progress=progress,
         )
     if arguments.json:
         print(result.to_json(), end="")
     else:
         layers = display.layer_rows(result.layers)
-        display.show_rows([*_contents(result), *layers, *_verdict(result)])
+        profile = profile_rows(result.profile or [], result.timed_calls)
+        display.show_rows([*_contents(result), *layers, *_verdict(result), *profile])
     return 0
 
 

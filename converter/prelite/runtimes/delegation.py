@@ -12,6 +12,7 @@ from prelite_passes.ir import Block, Function, Module, Node, Tensor, Type, Value
 from prelite_passes.ir.calls import named_functions
 from prelite_passes.ir.graph import ARGUMENT
 from prelite_passes.ir.tfl import opcodes, tensors
+from prelite_passes.tflite.excerpts import unpacks_weights
 from prelite_passes.tflite.summary import stored_bytes
 
 _LARGE_BYTES = 1 << 16
@@ -20,7 +21,19 @@ _LARGE_BYTES = 1 << 16
 def outside_xnnpack(content: bytes) -> dict[str, int]:
     """How often each of those ops occurs, in all subgraphs."""
     module = read_tflite(content)
-    every = Counter(map(opcodes.operator_name, opcodes.all_operators(module)))
+    names = [opcodes.operator_name(node) for node in opcodes.all_operators(module)]
+    left = (name for name, is_taken in zip(names, _verdicts(module), strict=True) if not is_taken)
+    return dict(sorted(Counter(left).items()))
+
+
+def taken_by_xnnpack(content: bytes) -> list[bool]:
+    """A verdict for each op, in the order of `opcodes.all_operators`."""
+    return _verdicts(read_tflite(content))
+
+
+def _verdicts(module: Module) -> list[bool]:
+    """The module is of no further use afterwards."""
+    every = list(opcodes.all_operators(module))
     whole = _as_one_function(module)
     _share_weights(whole)
     (merged := Module()).functions.add(whole)
@@ -35,10 +48,12 @@ def outside_xnnpack(content: bytes) -> dict[str, int]:
         edge = {values.get(index) for index in part["inputs"]}
         while pending:
             node = (value := pending.pop()).node
-            if node in operators and node not in taken and (value not in edge or _unpacks(node)):
+            # XNNPACK unpacks constant weights itself, and lists the unpacked ones as its inputs.
+            is_inside = value not in edge or unpacks_weights(node)
+            if node in operators and node not in taken and is_inside:
                 taken.add(node)
                 pending += node.inputs
-    return dict(sorted((every - Counter(map(opcodes.operator_name, taken))).items()))
+    return [node in taken for node in every]
 
 
 def _share_weights(function: Function) -> None:
@@ -48,11 +63,6 @@ def _share_weights(function: Function) -> None:
         if "value" in node.attrs and stored_bytes(node.output) > _LARGE_BYTES:
             type = Type(node.output.type.dtype, node.output.type.shape)
             node.attrs["value"] = first.setdefault(type, node.attrs["value"])
-
-
-def _unpacks(node: Node) -> bool:
-    """XNNPACK unpacks constant weights once, and lists the unpacked ones as its inputs."""
-    return node.op in (opcodes.DEQUANTIZE, "tfl.densify") and tensors.is_constant(node.inputs[0])
 
 
 def _as_one_function(module: Module) -> Function:

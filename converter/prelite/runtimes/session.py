@@ -39,7 +39,7 @@ def play(
         try:
             entry = entry_point(entries, call.signature)
             takes, gives = entry.inputs, entry.outputs
-            stored = {name: _quantized(array, takes.get(name)) for name, array in inputs.items()}
+            stored = {name: stored_for(array, takes.get(name)) for name, array in inputs.items()}
             with deadline(seconds):
                 outputs = invoke(call.signature, stored)
             last = {name: _dequantized(array, gives[name]) for name, array in outputs.items()}
@@ -54,7 +54,8 @@ def refusal(error: Exception) -> Refusal:
     return Refusal(reason, lacks_kernel=bool(_LACKS_KERNEL.search(reason)))
 
 
-def _quantized(array: Array, port: Value | None) -> Array:
+def stored_for(array: Array, port: Value | None) -> Array:
+    """The array as the port takes it."""
     encoding = port and array.dtype.kind == "f" and Encoding.of_value(port)
     return encoding.store(array) if encoding else array
 

@@ -1,0 +1,192 @@
+"""Where a finished file's time and size go, layer by layer."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from prelite.common.calls import Call, Refusal
+from prelite.driver.context import new_context
+from prelite.driver.file_attempt import aliases_among
+from prelite.driver.workspace import Workspace
+from prelite.formats.tflite.reader import read_tflite
+from prelite.quantization.layers import layers_of
+from prelite.runtimes.litert import LITERT, delegation
+from prelite.samples import fit_samples
+from prelite.verification import inputs
+from prelite.verification.deadlines import endless_loop, first_deadline
+from prelite.verification.specs import InputSpec, file_input_specs
+from prelite.workers.process import WorkerTimeoutError
+from prelite_passes.errors import PreliteError
+from prelite_passes.ir import Module, Node
+from prelite_passes.ir.tfl import opcodes
+from prelite_passes.ir.tfl.signatures import entry_points
+from prelite_passes.tflite import summary
+from prelite_passes.tflite.excerpts import called_functions, is_source, with_sources
+
+if TYPE_CHECKING:
+    from prelite.runtimes import profiling as worker
+else:
+    worker = LITERT.jobs("prelite.runtimes.profiling")
+
+
+@dataclass(frozen=True)
+class LayerProfile:
+    name: str
+    signature: str
+    microseconds: float | None
+    """None if the signature could not be timed."""
+    bytes: int
+    """Of its constants. One that several layers read counts for each."""
+    kernel: str | None
+    """`XNNPACK`, `plain`, or `mixed` if it has ops of both. None if LiteRT cannot load the file."""
+    ops: dict[str, int]
+    plain_ops: dict[str, int]
+    position: int
+    """Its place in the order in which the signature's layers begin to run."""
+
+
+@dataclass(frozen=True)
+class TimedCall:
+    """The call of one signature that its layers were timed in."""
+
+    signature: str
+    input_shapes: dict[str, tuple[int, ...]]
+    microseconds: float | None
+    """Of the whole call. The sum of the layers' times comes close to it."""
+    problem: str | None = None
+    """Why there is no time."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    layers: list[LayerProfile]
+    """The slowest comes first."""
+    calls: list[TimedCall]
+
+
+def profile_file(content: bytes, workspace: Workspace) -> Profile:
+    """`content` is the workspace's model, or the file that it was converted to."""
+    workspace.progress("profiling")
+    profiler = _Profiler(content, workspace)
+    found = [profiler.profile(signature) for signature in profiler.signatures]
+    layers = [layer for each in found for layer in each.layers]
+    layers.sort(key=lambda layer: (-(layer.microseconds or 0), -layer.bytes))
+    return Profile(layers, [call for each in found for call in each.calls])
+
+
+class _Profiler:
+    def __init__(self, content: bytes, workspace: Workspace) -> None:
+        self._content = content
+        self._workspace = workspace
+        self._module = module = read_tflite(content)
+        wanted = workspace.options.signatures
+        entries = entry_points(module)
+        self._entries = {key: entries[key] for key in entries if key in wanted} or entries
+        self._aliases = aliases_among(self._entries)
+        self.signatures = [key for key in self._entries if key not in self._aliases]
+        self._names = {node: name for name, nodes in layers_of(module).items() for node in nodes}
+        self._in_xnnpack = _in_xnnpack(content, module)
+
+    def profile(self, signature: str) -> Profile:
+        ops = opcodes.operators(self._entries[signature].function)
+        positions = [at for at, node in enumerate(ops) if not is_source(node)]
+        # The ops of two layers may take turns, and then each layer has several parts.
+        parts = [list(part) for _, part in groupby(positions, lambda at: self._names[ops[at]])]
+        layers: dict[str, list[Node]] = {}
+        for at in positions:
+            layers.setdefault(self._names[ops[at]], []).append(ops[at])
+        seconds: dict[str, float] = {}
+        try:
+            call, times = self._time(signature, parts, layers)
+        except PreliteError as error:
+            timed = TimedCall(signature, {}, None, str(error))
+        else:
+            shapes = {name: array.shape for name, array in call.inputs.items()}
+            timed = TimedCall(signature, shapes, _microseconds(times.whole))
+            for part, taken in zip(parts, times.parts, strict=True):
+                name = self._names[ops[part[0]]]
+                seconds[name] = seconds.get(name, 0) + taken
+        rows = [
+            self._row(name, signature, position, nodes, seconds.get(name))
+            for position, (name, nodes) in enumerate(layers.items())
+        ]
+        return Profile(rows, [timed])
+
+    def _time(
+        self, signature: str, parts: list[list[int]], layers: Mapping[str, Sequence[Node]]
+    ) -> "tuple[Call, worker.Times]":
+        """Time the first of the possible calls that the file takes."""
+        loops = [name for name, own in layers.items() if any(n.op == opcodes.WHILE for n in own)]
+        limit, refusals = first_deadline(self._content, may_not_end=bool(loops)), []
+        hint = "give samples that it takes with --inputs"
+        for call in self._calls(signature):
+            try:
+                outcome = worker.time_parts(self._content, call, parts, limit)
+            except WorkerTimeoutError:
+                raise PreliteError(endless_loop(loops, limit), hint=hint) from None
+            if not isinstance(outcome, Refusal):
+                return call, outcome
+            if outcome.lacks_kernel:
+                custom = ", ".join(sorted(summary.count_ops(self._module)[1]))
+                raise PreliteError(f"LiteRT has no kernel for a Flex or custom op among {custom}")
+            refusals.append(outcome.reason)
+        raise PreliteError(f"LiteRT refuses the call ({refusals[0]})", hint=hint)
+
+    def _calls(self, signature: str) -> Iterator[Call]:
+        """The user's first sample, or else the verifier's first call at each size that it tries."""
+        specs = file_input_specs(self._module, new_context())
+        if sample := self._sample(signature, {key: specs[key] for key in self._entries}):
+            yield sample
+            return
+        own, tried = specs[signature], []
+        for sizes in inputs.candidate_sizes(own):
+            if sizes[0] not in tried:
+                tried.append(sizes[0])
+                yield Call(signature, inputs.series(own, sizes, count=1)[0])
+
+    def _sample(self, signature: str, specs: dict[str, dict[str, InputSpec]]) -> Call | None:
+        options, data = self._workspace.options, self._workspace.inputs
+        data = data or self._workspace.calibration
+        # With these options the file has other inputs than the model that the samples are for.
+        if not data or options.streaming or options.io_type == "uint8":
+            return None
+        samples = fit_samples(
+            data, specs, self._aliases, options.normalization, options.sample_rate
+        )
+        calls = samples.calls().get(signature)
+        return calls[0] if calls else None
+
+    def _row(
+        self, name: str, signature: str, position: int, own: list[Node], seconds: float | None
+    ) -> LayerProfile:
+        inner = (node for each in called_functions(self._module, own) for node in each.body.nodes)
+        nodes = with_sources([*own, *inner])
+        size = sum(summary.stored_bytes(value) for node in nodes for value in node.outputs)
+        ops = [node for node in nodes if not is_source(node)]
+        kernel, plain = None, []
+        if self._in_xnnpack is not None:
+            plain = [node for node in ops if node not in self._in_xnnpack]
+            kernel = "plain" if len(plain) == len(ops) else "mixed" if plain else "XNNPACK"
+        time = None if seconds is None else _microseconds(seconds)
+        return LayerProfile(
+            name, signature, time, size, kernel, _counted(ops), _counted(plain), position
+        )
+
+
+def _in_xnnpack(content: bytes, module: Module) -> Collection[Node] | None:
+    try:
+        verdicts = delegation.taken_by_xnnpack(content)
+    except PreliteError:
+        return None
+    pairs = zip(opcodes.all_operators(module), verdicts, strict=True)
+    return {node for node, is_taken in pairs if is_taken}
+
+
+def _counted(ops: Sequence[Node]) -> dict[str, int]:
+    return dict(Counter(map(opcodes.operator_name, ops)))
+
+
+def _microseconds(seconds: float) -> float:
+    return round(1e6 * seconds, 2)
