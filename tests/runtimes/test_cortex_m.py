@@ -1,5 +1,6 @@
 """Files for a Cortex-M: their arena, and the ops that CMSIS-NN would refuse or get wrong."""
 
+import itertools
 from functools import cache
 
 import keras
@@ -190,6 +191,37 @@ def test_what_cmsis_nn_fails_on_gets_another_form_with_the_same_results(name):
     port = old.get_input_details()["x0"]
     x = (normal(*port["shape"]) * np.iinfo(port["dtype"]).max / 5).astype(port["dtype"])
     np.testing.assert_allclose(new(x0=x)["y0"], old(x0=x)["y0"], atol=name == "int16 dense")
+
+
+def test_convolutions_of_any_geometry_keep_their_integers():
+    random = np.random.default_rng(0)
+
+    def transposed(b, x, padding):
+        window, strides = random.integers(1, 6, 2), random.integers(1, 4, 2)
+        spare = random.integers(0, strides)
+        valid = (x.shape[1:3] - np.int64(1)) * strides + window + spare
+        made = x.shape[1:3] * strides - spare if padding == "SAME" else valid
+        operands = [2, *made.tolist(), 3], normal(3, *window, 4), x, normal(3)
+        options = dict(zip(("stride_h", "stride_w"), strides.tolist(), strict=True))
+        return b.op("tfl.transpose_conv", *operands, padding=padding, **options)
+
+    def along_a_row(b, x, padding):
+        window, stride = random.integers(2, 6, 2).tolist()
+        operands = b.reshape(x, [2, 1, 12, 4]), normal(3, 1, window, 4), normal(3)
+        return b.op("tfl.conv_2d", *operands, padding=padding, stride_w=stride)
+
+    def body(b, x):
+        kinds = itertools.product((transposed, along_a_row), ("SAME", "VALID"), range(8))
+        return [make(b, x, padding) for make, padding, _ in kinds]
+
+    content = write_tflite(module_of([Type(FLOAT32, (2, 3, 4, 4))], body))
+    samples = small_files.samples_of(x0=normal(2, 2, 3, 4, 4))
+    module = read_tflite(before := quantizing.quantized(content, samples, "int8"))
+    assert MICRO.objection_to(module).count("with CMSIS-NN") == 2
+    Legalize("micro").run(module, new_context())
+    old, new = (small_files.run(each, samples, False) for each in (before, write_tflite(module)))
+    for name, expected in old.items():
+        np.testing.assert_array_equal(new[name], expected)
 
 
 def test_an_int16_dense_layer_gets_one_scale_unless_its_channels_differ():
