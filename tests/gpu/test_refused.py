@@ -104,6 +104,7 @@ def examples(*, crashing):
         file_of_example(f"{rule.name} {number}", each.op or rule.ops[0], each)
         for rule in rules
         for number, each in enumerate(rule.examples)
+        if rule.name != "quantized_parts"  # No row can state its form.
         if rule.runtime == GPU.name and (rule.name in CRASHING) == crashing
     ]
 
@@ -164,6 +165,25 @@ def test_the_back_end_refuses_just_what_the_table_says(group):
         ):
             differences.append(f"{file.name}: {stated.name} in the table, but {seen or 'it runs'}")
     assert not differences, "\n".join(differences)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "form",
+    [
+        of("gather", fixed(4, 9), integers(4, low=3, high=9, batched=False), axis=1, batch_dims=1),
+        of("embedding_lookup", integers(5, low=9, high=40, batched=False), W, quantize="dynamic"),
+        of("select_v2", fixed(4, dtype="bool"), fixed(3, 4), 1.5),
+    ],
+    ids=lambda form: form.op,
+)
+def test_the_back_end_miscomputes_what_the_table_says(form):
+    require_adapter()
+    file = file_of_example("", form.op, form)
+    assert max(each.support for each in file.verdicts) == Support.WRONG
+    call = [Call("serving_default", file.inputs)]
+    (found,), (wanted,) = (litert.jobs.run(on, file.content, call) for on in ("gpu", "interpreter"))
+    assert not np.allclose(found["y0"], wanted["y0"], atol=0.1)
 
 
 @pytest.mark.thorough

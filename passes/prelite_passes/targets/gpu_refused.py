@@ -37,6 +37,10 @@ def _refuses(ops: str | frozenset[str], form: str, when: Condition) -> Row:
     return Row(Support.REFUSED, listed, f"refuses {{ops}} {form}", when=when)
 
 
+def _miscomputes(ops: str, form: str, when: Condition) -> Row:
+    return Row(Support.WRONG, named(ops), f"miscomputes {{ops}} {form}", when=when)
+
+
 ROWS = (
     above_rank(4, KERNELS),
     _refuses(KERNELS, "with an int64 tensor", forms.has_int64),
@@ -105,19 +109,13 @@ ROWS = (
     _refuses("prelu", "unless it has a constant slope for each channel", forms.has_unusual_slopes),
     _refuses("softmax", "with a beta other than 1", forms.has_beta),
     _refuses("depth_to_space space_to_depth", "with blocks of 1", forms.has_blocks_of_one),
-    Row(
-        Support.WRONG,
-        named("gather"),
-        "miscomputes {ops} with batch axes",
-        when=forms.has_batch_dims,
-    ),
-    Row(
-        Support.WRONG,
-        named("embedding_lookup"),
-        "miscomputes {ops} with one scale for all rows",
-        when=forms.has_one_scale_for_all_rows,
-    ),
     _refuses("dequantize quantize", "with several scales", forms.has_several_scales),
     _refuses("dequantize", "of a computed tensor with no scale", forms.has_no_scale),
     _refuses("dequantize", "of a constant below rank 4", forms.restores_unreadable_constant),
+    # The rules for the refused forms of these ops also mend these.
+    _miscomputes("gather", "with batch axes", forms.has_batch_dims),
+    _miscomputes(
+        "embedding_lookup", "with one scale for all rows", forms.has_one_scale_for_all_rows
+    ),
+    _miscomputes("select_v2", "with a condition of a lower rank", forms.misaligns_condition),
 )

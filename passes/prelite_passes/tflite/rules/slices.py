@@ -3,7 +3,7 @@
 import numpy as np
 
 from prelite_passes.ir import Array
-from prelite_passes.ops.tfl import data_type
+from prelite_passes.ops.tfl import data_type, is_quantized
 from prelite_passes.rewrite.rules import Expr, TfliteBuilder, example, fixed, integers, require
 from prelite_passes.rewrite.slicing import picked_ranges, sliced, split_by_slices
 from prelite_passes.rewrite.views import as_results, result_sizes, sizes_of, view, with_rank
@@ -67,6 +67,19 @@ def slice_by_gathering(b: TfliteBuilder, x: Expr, begin: Expr, _: Expr) -> Expr 
 )
 def parts_of_other_types(b: TfliteBuilder, *operands: Expr) -> list[Expr] | None:
     return None if b.target.lacks("tfl.slice", b.result_type()) else split_by_slices(b, *operands)
+
+
+@legalizes(
+    "tfl.unpack",
+    "tfl.split",
+    "tfl.split_v",
+    because="the GPU crashes if nothing reads one of the quantized parts",
+    only_if=lambda target, node: target.table.computes_in_float16 and is_quantized(node),
+    examples=[example(fixed(2, 3), op="tfl.unpack", num=2, results=1, **INT8)],
+)
+def quantized_parts(b: TfliteBuilder, *operands: Expr) -> list[Expr]:
+    """A row of the table sees no readers, so it cannot tell this form from the sound one."""
+    return split_by_slices(b, *operands)
 
 
 @legalizes(
