@@ -17,8 +17,9 @@ import tensorflow as tf
 import prelite
 from fixtures import gpu, modules
 from fixtures.static_programs import StaticProgram
-from prelite.common.calls import Call, Refusal
+from prelite.common.calls import Call, Outcome, Refusal
 from prelite.runtimes import litert
+from prelite.workers.process import WorkerCrashError
 
 _LIMITS = {"gpu": 1e-3, "gpu_float16": 3e-2}
 """An error may be this fraction of the output's largest value, or of 1."""
@@ -37,7 +38,7 @@ def outcome(source: object, model: Callable, inputs: list[np.ndarray]) -> tuple[
     calls = [Call("serving_default", {name: each}) for each in inputs]
     wanted = [np.asarray(tf.nest.flatten(model(tf.constant(each)))[0]) for each in inputs]
     for runtime, limit in _LIMITS.items():
-        for want, got in zip(wanted, litert.run(runtime, result.content, calls), strict=True):
+        for want, got in zip(wanted, _run(runtime, result.content, calls), strict=True):
             error = (
                 np.inf
                 if isinstance(got, Refusal)
@@ -49,6 +50,13 @@ def outcome(source: object, model: Callable, inputs: list[np.ndarray]) -> tuple[
     if refusals := litert.gpu.refusals(result.content):
         return "partly on the CPU", "; ".join(refusals)
     return RIGHT, result.report.verification.status
+
+
+def _run(runtime: str, content: bytes, calls: list[Call]) -> list[Outcome]:
+    try:
+        return litert.run(runtime, content, calls)
+    except WorkerCrashError as error:
+        return [Refusal(error.message, lacks_kernel=False)] * len(calls)
 
 
 def _networks() -> Iterator[tuple[str, keras.Model, list[np.ndarray]]]:

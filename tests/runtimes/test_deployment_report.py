@@ -42,3 +42,14 @@ def test_a_flag_is_named_only_if_it_can_help():
     assert found["micro"].endswith("; try --runtime micro") and found["interpreter"] is None
     found = prelite.convert(reversed_rows(depth=3), verify=False).report.deployment.runtimes
     assert found["gpu"] == "the GPU has no kernel for REVERSE_SEQUENCE"
+
+
+def test_a_default_file_warns_of_what_the_gpu_gets_wrong():
+    graph = Graph()
+    options = schema.CumsumOptionsT(exclusive=True)
+    x = graph.input("x", (1, 8, 4))
+    report = prelite.convert(
+        graph.finish(y=graph.op("CUMSUM", x, np.array(1), options=options))
+    ).report
+    (warning,) = (each.message for each in report.remarks if each.severity == "warning")
+    assert "CUMSUM" in warning and warning.endswith("--runtime gpu")

@@ -75,7 +75,7 @@ def test_weights_shrink(tmp_path, mode, share):
         ({"runtime": "compiled", "recurrent": "fused", "batch_size": 1}, "CompiledModel refuses"),
         ({"runtime": "micro", "quantize": "float16"}, "no kernels for float16"),
         ({"runtime": "phone"}, "unknown --runtime value"),
-        ({"quantize": "int4"}, "unknown --quantize value"),
+        ({"quantize": "int3"}, "unknown --quantize value"),
         ({"quantize": "int8"}, "needs calibration data"),
         ({"quantize_io": True}, "needs --quantize"),
         ({"tolerance": float("nan")}, "positive"),

@@ -74,6 +74,8 @@ def _selection(report: Report) -> str:
     parts = []
     if calls := report.counts.get("calls selected"):
         parts.append(f"{count(calls, 'call')} → CPU")
+    if kept := report.counts.get("composites kept"):
+        parts.append(f"{count(kept, 'composite')} kept")
     if functions := report.counts.get("functions dropped"):
         parts.append(f"{count(functions, 'unused function')} dropped")
     return ", ".join(parts)

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Self
 
 from prelite.driver.context import new_context
-from prelite.driver.legalizing import legalize, legalize_floats
+from prelite.driver.legalizing import check_release, legalize, legalize_floats
 from prelite.driver.metadata import add_metadata, check_labels
 from prelite.driver.optimizing import optimize
 from prelite.driver.options import Options
@@ -198,6 +198,7 @@ class Attempt(ABC):
         legalize(module, self.options, new_context(self.remarks))
         self._arrange_ports(module)
         add_metadata(module, self.workspace, self.chunker.signatures, self.remarks)
+        check_release(module, options)  # It comes last, as states and ports add ops.
         return module
 
     @cached_property

@@ -5,7 +5,6 @@ from functools import cached_property
 
 from prelite.driver.attempt import Attempt
 from prelite.driver.context import new_context
-from prelite.driver.legalizing import check_release
 from prelite.driver.prepared import Prepared
 from prelite.driver.trained_ranges import use_trained_ranges
 from prelite.runtimes import litert
@@ -116,7 +115,6 @@ class FileAttempt(Attempt):
 
     def _arrange_ports(self, module: Module) -> None:
         """They stay as the file has them."""
-        check_release(module, self.options)
 
 
 def aliases_among(entries: dict[str, EntryPoint]) -> dict[str, str]:

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from prelite.driver.options import Options
-from prelite.driver.restrictions import oldest_release
 from prelite.verification.result import MismatchError
 from prelite_passes.ir import Module
 from prelite_passes.optimization.optimize import Optimize
@@ -30,7 +29,7 @@ def optimize(module: Module, options: Options, context: Context) -> None:
     is_asked = options.keep_float == ("none",) or (mode == "int8" and has_integer_ports)
     skip = ";".join(options.skipped_rewrites)
     stage = Optimize(options.runtime, options.is_calibrated, is_asked or mode == "int16x8", skip)
-    stage.apply(module, context, oldest_release(options))
+    stage.apply(module, context, options.oldest_release)
 
 
 class RewriteSearch:

@@ -15,14 +15,10 @@ from prelite_passes.ir import Module
 from prelite_passes.ir.tfl.opcodes import COMPOSITE, FUSED_LSTM
 from prelite_passes.recurrent.manifest import Manifest
 from prelite_passes.targets import conditions
-from prelite_passes.targets.table import Condition, RuntimeTable, Support
+from prelite_passes.targets.table import Condition, Support
 
 _COMPRESSION_FACTORS = {None: 1, "float16": 2, "int4": 32 / 4.5}
 """The factor by which each mode shrinks float32 weights. For those of 8 bits it is 4."""
-
-
-def oldest_release(options: Options) -> RuntimeTable | None:
-    return options.oldest_release
 
 
 def _fused_lstm_objection(

@@ -8,7 +8,6 @@ from prelite.driver import missing_ops
 from prelite.driver.attempt import Attempt
 from prelite.driver.context import new_context
 from prelite.driver.front_end import with_front_end
-from prelite.driver.legalizing import check_release
 from prelite.driver.preparation import PreparedSavedModel, prepare_for_converter
 from prelite.driver.trained_ranges import use_trained_ranges
 from prelite.formats.tflite.reader import read_tflite
@@ -97,4 +96,3 @@ class TensorFlowAttempt(Attempt):
             states = {name: prepared.streams[name].states for name in prepared.distinct_signatures}
             hold_states(module, states, with_reset=self.options.table.takes_several_signatures)
         add_aliases(module, prepared.aliases)
-        check_release(module, self.options)  # Holding the states adds ops.
