@@ -4,7 +4,6 @@ The depth moves into the batch, and the slices that one window covers lie side b
 channels. So one op sums the whole window, and no tensor but the ports has more than four axes.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,9 +23,7 @@ from prelite_passes.rewrite.rules import (
     require,
     usual,
 )
-
-_MOST_PARTS = 10
-"""Micro concatenates no more tensors in one op."""
+from prelite_passes.tflite.concatenation import joined
 
 _OPTIONS = {
     key: capture(key)
@@ -76,7 +73,7 @@ def volume_convolution_with_bias(
     filters = convolution.shape[-1]
     if bias.shape != (filters,):
         return None
-    return _in_two_dimensions(b, convolution.value.node, bias, fused_activation_function)
+    return in_two_dimensions(b, convolution.value.node, bias, fused_activation_function)
 
 
 @lowers(
@@ -96,10 +93,10 @@ def volume_convolution_with_bias(
     ],
 )
 def volume_convolution(b: TfliteBuilder, *operands: Any, fused_activation_function: str) -> Expr:
-    return _in_two_dimensions(b, b.node, operands[-1], fused_activation_function)
+    return in_two_dimensions(b, b.node, operands[-1], fused_activation_function)
 
 
-def _in_two_dimensions(b: TfliteBuilder, node: Node, bias: Expr | None, activation: str) -> Expr:
+def in_two_dimensions(b: TfliteBuilder, node: Node, bias: Expr | None, activation: str) -> Expr:
     is_transposed = node.op == "tfl.conv_3d_transpose"
     x, result = b.wrap(node.inputs[2 * is_transposed]), b.wrap(node.output)
     weights = b.wrap(node.inputs[1]).need_constant("its weights")
@@ -113,35 +110,46 @@ def _in_two_dimensions(b: TfliteBuilder, node: Node, bias: Expr | None, activati
     longer, shorter = (made[0], depth) if is_transposed else (depth, made[0])
     padding = max(0, (shorter - 1) * stride + taps[-1] + 1 - longer) // 2
     padding *= options["padding"] == "SAME"
-    if is_transposed:
-        require(set(dilations.values()) == {1}, "it is dilated in height or width")
-        spread = b.pad(b.reshape(x, [-1, 1, height * width, channels]), 1, 0, stride - 1)
-        slices = b.reshape(spread, [-1, depth * stride, height * width, channels])
-        windows = _windows(b, slices, [padding - tap for tap in taps], 1, made[0])
-        kernel = weights.transpose(3, 1, 2, 0, 4)
-    else:
-        slices = b.reshape(x, [-1, depth, height * width, channels])
-        windows = _windows(b, slices, [tap - padding for tap in taps], stride, made[0])
-        kernel = weights.transpose(4, 1, 2, 0, 3)
-    pictures = b.reshape(windows, [-1, height, width, len(taps) * channels])
-    kernel = kernel.reshape(*kernel.shape[:3], -1)
+    slices = b.reshape(x, [-1, depth, height * width, channels])
     offsets = np.zeros(made[-1], np.float32) if bias is None else bias
-    if is_transposed:
-        shape = [b.product([x.size(0), made[0]]), *made[1:]]
-        y = b.op("tfl.transpose_conv", shape, kernel, pictures, offsets, **options)
-    else:
-        y = b.op("tfl.conv_2d", pictures, kernel, offsets, **options, **dilations)
+
+    def pictures(starts: Sequence[int], step: int, count: int) -> Expr:
+        windows = _windows(b, slices, starts, step, count)
+        return b.reshape(windows, [-1, height, width, len(starts) * channels])
+
+    if not is_transposed:
+        kernel = weights.transpose(4, 1, 2, 0, 3).reshape(made[-1], *weights.shape[1:3], -1)
+        windows = pictures([tap - padding for tap in taps], stride, made[0])
+        y = b.op("tfl.conv_2d", windows, kernel, offsets, **options, **dilations)
+        return b.reshape(y, [-1, *made])
+    require(set(dilations.values()) == {1}, "it is dilated in height or width")
+    count, phases = -(-made[0] // stride), []
+    shape = [b.product([x.size(0), count]), *made[1:]]
+    for phase in range(padding, padding + stride):  # Each tap reaches only one slice in a stride.
+        reaching = [n for n, tap in enumerate(taps) if (phase - tap) % stride == 0]
+        kernel = weights[reaching] if reaching else np.zeros_like(weights[:1])
+        kernel = kernel.transpose(3, 1, 2, 0, 4).reshape(made[-1], *weights.shape[1:3], -1)
+        windows = pictures([(phase - taps[n]) // stride for n in reaching] or [0], 1, count)
+        phases.append(b.op("tfl.transpose_conv", shape, kernel, windows, offsets, **options))
+    y = joined(b, phases, 1)
+    if count * stride > made[0]:
+        y = b.reshape(y, [-1, count * stride, made[1] * made[2], made[3]])[:, : made[0], :, :]
     return b.reshape(y, [-1, *made])
 
 
 def _windows(b: TfliteBuilder, slices: Expr, starts: Sequence[int], step: int, count: int) -> Expr:
     """From each start, `count` slices along axis 1, joined in the channels. Beyond it lie zeros."""
-    length, before = (count - 1) * step + 1, max(0, -min(starts))
-    after = max(0, max(starts) + length - slices.need_size(1, "the depth"))
-    padded = b.pad(slices, 1, before, after)
-    # Micro needs bounds for every axis.
-    parts = [padded[:, before + at : before + at + length : step, :, :] for at in starts]
-    while len(parts) > 1:
-        groups = range(math.ceil(len(parts) / _MOST_PARTS))
-        parts = [b.concat(parts[n * _MOST_PARTS : (n + 1) * _MOST_PARTS], 3) for n in groups]
-    return parts[0]
+    depth, pixels, channels = (slices.need_size(axis, "a size") for axis in (1, 2, 3))
+    before = max(0, -min(starts))
+    groups = max((before + max(starts)) // step + count, -(-(before + depth) // step))
+    padded = b.pad(slices, 1, before, groups * step - before - depth)
+    # XNNPACK takes no slice with a step, so the slices of one step share an index.
+    grouped = b.reshape(padded, [-1, groups, step * pixels, channels])
+
+    def part(group: int, at: int) -> Expr:
+        if (count, step) == (groups, 1):
+            return grouped
+        # Micro needs bounds for every axis.
+        return grouped[:, group : group + count, at * pixels : (at + 1) * pixels, :]
+
+    return joined(b, [part(*divmod(before + start, step)) for start in starts], 3)
