@@ -52,8 +52,11 @@ def thorough(*values):
     ("seeds", "ops", "mode"),
     [
         (range(100), None, None),
-        thorough(range(100, 1500), None, None),
+        thorough(range(100, 1000), None, None),
         thorough(range(5000, 5500), None, "int8"),
+        thorough(range(100), ["add", "reduce_max"], None),
+        thorough(range(100), ["pad", "max_pool_2d"], None),
+        thorough(range(100), ["padv2", "conv_2d"], None),
         thorough(range(100), ["div", "tanh", "sum"], None),
         thorough(range(100), ["log", "slice", "conv_2d"], None),
     ],

@@ -45,6 +45,11 @@ ROWS = (
         forms.broadcasts_quantized_ranks,
     ),
     _wrong(
+        "select_v2",
+        "picks the wrong elements in {ops}, or does not start, if the condition has a lower rank",
+        forms.misaligns_condition,
+    ),
+    _wrong(
         "leaky_relu",
         "gives wrong numbers for {ops} with a slope below 0 or above 1",
         forms.has_slope_outside_zero_to_one,
@@ -55,6 +60,16 @@ ROWS = (
         "gives an index past the end for {ops} of negative numbers, along a last axis whose size "
         "is no multiple of 4",
         forms.searches_padded_channels,
+    ),
+    _wrong(
+        "reduce_max reduce_min",
+        "may give one term in place of the sum for {ops} of an ADD of two computed tensors",
+        forms.reduces_sum_of_two,
+    ),
+    _wrong(
+        "add average_pool_2d conv_2d depthwise_conv_2d max_pool_2d",
+        "ignores the padded values in {ops} behind a PAD",
+        forms.merges_padding,
     ),
     _wrong(
         "topk_v2",

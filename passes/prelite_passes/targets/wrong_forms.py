@@ -10,7 +10,7 @@ from prelite_passes.ir import Node, Value
 from prelite_passes.ir.lazy_numpy import np
 from prelite_passes.ir.tfl import tensors
 from prelite_passes.ir.types import INT32, is_static
-from prelite_passes.ops.tfl import named
+from prelite_passes.ops.tfl import is_plain, named
 from prelite_passes.targets.refused_forms import is_fixed
 
 Sizes = tuple[int, ...]
@@ -19,6 +19,7 @@ LANES = 4
 """The back end stores channels in groups of this many, and pads the last group."""
 
 _EXACT_EXPONENTS = 2, 3
+_LOWEST_IN_FLOAT16 = -65504
 _NEVER_NEGATIVE = named("abs exp logistic relu relu6 rsqrt softmax sqrt square squared_difference")
 
 _shape = tensors.default_shape
@@ -77,6 +78,11 @@ def broadcasts_quantized_ranks(node: Node) -> bool:
     return len(ranks) > 1 and bool(node.output.type.quantization)
 
 
+def misaligns_condition(node: Node) -> bool:
+    sizes = _shape(node.inputs[0])
+    return layout(sizes) != layout(_with_rank(sizes, len(_shape(node.output))))
+
+
 def has_integer_constants_first(node: Node) -> bool:
     first = node.inputs[0]
     return is_fixed(first) and first.type.dtype == INT32 and math.prod(_shape(first)) > 1
@@ -131,6 +137,43 @@ def sorts_padded_channels(node: Node) -> bool:
 
 def reverses_padded_channels(node: Node) -> bool:
     return _works_on_padded_channels(node) and channels(node.inputs[0]) > LANES
+
+
+def reduces_sum_of_two(node: Node) -> bool:
+    """The back end merges the ADD into the reduction, and starts that from one term alone."""
+    source = _source(node.inputs[0])
+    inlined = (is_fixed(x) and (is_real(x) or math.prod(_shape(x)) == 1) for x in source.inputs)
+    return source.op == "tfl.add" and is_plain(source) and not any(inlined)
+
+
+def merges_padding(node: Node) -> bool:
+    """The back end merges a PAD into the op behind it, whatever value it pads with."""
+    return any(is_merged_wrongly(node, at) for at in range(len(node.inputs)))
+
+
+def is_merged_wrongly(node: Node, position: int) -> bool:
+    pad = _source(node.inputs[position])
+    if pad.op not in named("pad padv2") or not is_plain(pad):
+        return False
+    amounts = _integers(pad.inputs[1])
+    filling = tensors.real_array(pad.inputs[2]) if pad.op == "tfl.padv2" else None
+    value = 0 if filling is None else filling.item()
+    if node.op == "tfl.add":
+        return bool(value) and not any(amounts[:-1])
+    if position or not any(amounts) or any(amounts[:2] + amounts[-2:]):
+        return False
+    if node.op != "tfl.max_pool_2d":
+        return bool(value) or node.op == "tfl.average_pool_2d"
+    source = pad.inputs[0].node
+    is_rectified = source.attrs.get("fused_activation_function") in ("RELU", "RELU6")
+    return bool(value > (0 if is_rectified or source.op in _NEVER_NEGATIVE else _LOWEST_IN_FLOAT16))
+
+
+def _source(x: Value) -> Node:
+    """The op that gives a value, past the reshapes that the back end drops."""
+    while x.node.op == "tfl.reshape" and layout(_shape(x)) == layout(_shape(x.node.inputs[0])):
+        x = x.node.inputs[0]
+    return x.node
 
 
 def is_exclusive_or_reversed(node: Node) -> bool:

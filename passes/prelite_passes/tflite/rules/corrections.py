@@ -21,19 +21,21 @@ from prelite_passes.targets import padded_channels
 from prelite_passes.targets import wrong_forms as forms
 from prelite_passes.targets.refused_forms import is_fixed
 from prelite_passes.tflite.miscomputed import corrects
+from prelite_passes.tflite.rules.layouts import MIRRORED
 
 _BOUNDS = {"RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
 _LARGEST_MULTIPLIED_EXPONENT = 16
 
 _RANDOM = np.random.default_rng(0)
 _COUNTS = integers(2, 3, low=1, high=9, batched=False)
+_BORDERED = example(fixed(1, 3, 3, 2), [[0, 0], [1, 1], [0, 1], [0, 0]], 1.5, op="tfl.padv2")
 _LOGARITHM = example(fixed(1, 2, 2, 3, low=0.1), op="tfl.log")
 
 
 def _computed(b: TfliteBuilder, constant: Expr, integers: Expr) -> Expr:
     """A constant as a computed tensor: the sum of it and an integer that is clipped to 0."""
-    flat = view(b, integers, [1, 1, 1, math.prod(sizes_of(integers))])
-    zero = b.clip(b.slice(flat, 3, 0, 1), 0, 0)
+    flat = view(b, integers, [1, 1, math.prod(sizes_of(integers)), 1])
+    zero = b.clip(b.max(flat, 2, keep=True), 0, 0)
     zero = b.cast(zero, FLOAT32) if forms.is_real(constant.value) else zero
     sizes, type = sizes_of(constant), constant.value.type
     values = tensors.real_array(constant.value) if type.quantization else constant
@@ -60,8 +62,8 @@ def integers_clipped(b: TfliteBuilder, x: Expr, y: Expr, *, fused_activation_fun
     examples=[example([[7, -20, 9]], _COUNTS, op=op) for op in ("tfl.sub", "tfl.floor_div")],
     quantized=False,
 )
-def computed_first_operand(b: TfliteBuilder, first: Expr, second: Expr) -> list[Expr]:
-    return b.same_op(_computed(b, first, second) if first.rank else first, second)
+def computed_first_operand(b: TfliteBuilder, first: Expr, second: Expr) -> list[Expr] | None:
+    return None if b.node.op in MIRRORED else b.same_op(_computed(b, first, second), second)
 
 
 @corrects(
@@ -138,6 +140,43 @@ def batch_padded_as_height(b: TfliteBuilder, x: Expr, amounts: Expr, *value: Exp
     _, height, width, channels = sizes_of(x)
     row = view(b, x, [1, 1, height * width, channels])
     return as_results(b, *b.same_op(row, on_axis(1, first, [0, 0]), *value))
+
+
+@corrects(
+    forms.reduces_sum_of_two,
+    examples=[example(example(fixed(8, 3), fixed(8, 3), op="tfl.add"), [1], keep_dims=True)],
+    quantized=False,
+)
+def extreme_of_negated(b: TfliteBuilder, x: Expr, axes: Expr, *, keep_dims: bool) -> Expr:
+    opposite = "tfl.reduce_min" if b.node.op == "tfl.reduce_max" else "tfl.reduce_max"
+    return -b.op(opposite, -x, axes, keep_dims=keep_dims)
+
+
+@corrects(
+    forms.merges_padding,
+    examples=[
+        example(_BORDERED, op="tfl.max_pool_2d", filter_height=2, filter_width=2, padding="VALID"),
+        example(
+            _BORDERED,
+            np.ones((1, 2, 2, 2)),
+            [0.0],
+            op="tfl.conv_2d",
+            padding="VALID",
+            absolute=1e-5,
+        ),
+    ],
+    quantized=False,
+)
+def apart_from_padding(
+    b: TfliteBuilder, *operands: Expr | None, fused_activation_function: str
+) -> list[Expr]:
+    """The back end computes two negations within the PAD, and no longer merges that."""
+    return b.same_op(
+        *(
+            b.op("tfl.neg", -x) if x is not None and forms.is_merged_wrongly(b.node, at) else x
+            for at, x in enumerate(operands)
+        )
+    )
 
 
 @corrects(

@@ -1,4 +1,4 @@
-"""Ops whose axes the GPU misreads, as the same ops on views that it reads correctly."""
+"""Ops whose operands the GPU misreads, in forms that it reads correctly and that add no work."""
 
 import math
 
@@ -11,6 +11,14 @@ from prelite_passes.rewrite.views import around, as_results, result_sizes, sizes
 from prelite_passes.targets import wrong_forms as forms
 from prelite_passes.targets.refused_forms import is_fixed
 from prelite_passes.tflite.miscomputed import corrects
+
+MIRRORED = {
+    "tfl.greater": "tfl.less",
+    "tfl.greater_equal": "tfl.less_equal",
+    "tfl.less": "tfl.greater",
+    "tfl.less_equal": "tfl.greater_equal",
+}
+"""For each comparison, the one that takes the operands in the other order."""
 
 _ROWS = np.random.default_rng(0).normal(size=(3, 5))
 
@@ -37,6 +45,29 @@ def operands_in_rank_four(
         for x in views
     ]
     return as_results(b, *b.same_op(*views))
+
+
+@corrects(
+    forms.has_integer_constants_first,
+    examples=[
+        example(np.arange(5), integers(2, 1, high=6, batched=False), op=op) for op in MIRRORED
+    ],
+    quantized=False,
+)
+def comparison_mirrored(b: TfliteBuilder, first: Expr, second: Expr) -> Expr | None:
+    return b.op(MIRRORED[b.node.op], second, first) if b.node.op in MIRRORED else None
+
+
+@corrects(
+    forms.misaligns_condition,
+    examples=[
+        example(fixed(3, dtype="bool"), fixed(3, 3), fixed(3, 3), quantize=mode)
+        for mode in (None, "int8")
+    ],
+)
+def condition_in_full_rank(b: TfliteBuilder, flags: Expr, first: Expr, second: Expr) -> list[Expr]:
+    sizes = with_rank(sizes_of(flags), len(result_sizes(b)))
+    return b.same_op(view(b, flags, sizes), first, second)
 
 
 @corrects(forms.is_of_vector, examples=[example(fixed(5)), example(fixed(5), quantize="int8")])
@@ -89,10 +120,10 @@ def pad_in_rank_four(b: TfliteBuilder, x: Expr, amounts: Expr, *value: Expr) -> 
 )
 def update_behind_batch(b: TfliteBuilder, x: Expr, update: Expr, start: Expr) -> list[Expr]:
     views = (view(b, each, [1, *sizes_of(each)]) for each in (x, update))
-    return as_results(b, *b.same_op(*views, behind_zero(b, start)))
+    return as_results(b, *b.same_op(*views, _behind_zero(b, start)))
 
 
-def behind_zero(b: TfliteBuilder, start: Expr) -> Expr:
+def _behind_zero(b: TfliteBuilder, start: Expr) -> Expr:
     """A position with one more axis in front."""
     zero = np.zeros((), start.dtype.numpy)
     if parts := start.operands_of("tfl.pack"):
