@@ -3,8 +3,10 @@
 from dataclasses import replace
 
 import numpy as np
+import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 
+import prelite
 from fixtures import random_gpu_ops
 from fixtures.small_files import Graph, read_ops
 from prelite.driver.context import new_context
@@ -67,3 +69,18 @@ def test_random_ops_keep_their_results_and_lose_their_wrong_forms():
         )
         left += bool(default.rows(Support.WRONG))
     assert 0 < left < len(wrong) * 2 / 3
+
+
+def test_a_default_file_has_no_wrong_form_in_its_loop(tmp_path):
+    def running_tanh(x):
+        return {"y": tf.scan(lambda state, row: tf.tanh(state + row), x)}
+
+    module = tf.Module()
+    module.f = tf.function(running_tanh, input_signature=[tf.TensorSpec((6, 3), name="x")])
+    tf.saved_model.save(module, str(tmp_path), module.f)
+    x = np.random.default_rng(0).normal(size=(6, 3)).astype("float32")
+    content = prelite.convert(tmp_path, verify=False).content
+    program = random_gpu_ops.Program(content, [{"x": x}], [{"y": module.f(x)["y"].numpy()}])
+    assert read_ops(content, "DYNAMIC_UPDATE_SLICE")
+    assert not program.rows(Support.WRONG)
+    assert program.fault("interpreter") is None

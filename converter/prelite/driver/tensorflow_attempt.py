@@ -19,6 +19,7 @@ from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Module
 from prelite_passes.ir.tfl.signatures import signatures_of
 from prelite_passes.quantization.trained import round_in_int8
+from prelite_passes.tflite.gpu_layouts import align_gpu_layouts
 from prelite_passes.tflite.ports import add_aliases, order_ports
 from prelite_passes.tflite.repairs import repair
 from prelite_passes.tflite.state_variables import hold_states
@@ -60,6 +61,8 @@ class TensorFlowAttempt(Attempt):
                 f"the TFLite converter left out the signature {', '.join(sorted(lost))}",
                 hint="choose the others with --signature",
             )
+        if not self.options.table.has_arena:
+            align_gpu_layouts(module, new_context(self.remarks))
         if self.options.quantize:
             name_last_layers(module, prepared.output_nodes)
         if self.has_trained_ranges:
