@@ -67,6 +67,8 @@ class NodeFacts:
         if node.op == opcodes.CONSTANT and isinstance(tensor := node.attrs.get("value"), Tensor):
             is_plain = len(hints) == 1 and not node.output.type.quantization and tensor.dtype.numpy
             return [Fact(as_dims(hint), tensor if is_plain else None) for hint in hints]
+        if node.op == "tfl.unsorted_segment_prod" and (merged := _merged_sizes(node, inputs)):
+            return [merged]
         found = as_counterpart(node, inputs)
         subject, operands = found or (node, inputs)
         dims = by_rule(subject, operands) or [None] * len(hints)
@@ -210,6 +212,23 @@ def _moved_elements(node: Node, inputs: Sequence[Fact]) -> list[Array] | None:
     if op == "StridedSlice" and not all(fact.constant for fact in inputs[1:]):
         return None  # An unknown bound would be taken for an absent one.
     return evaluation.apply(node, arrays) if op in evaluation.MOVEMENTS else None
+
+
+def _merged_sizes(node: Node, inputs: Sequence[Fact]) -> Fact | None:
+    """The converter computes the shapes of an einsum as products of segments of a shape."""
+    if len(inputs) != 3 or len(node.outputs) != 1 or node.output.type.dtype != INT32:
+        return None
+    sizes, segments, count = inputs[0].elements, inputs[1].array, inputs[2].scalar()
+    if sizes is None or segments is None or not isinstance(count, int):
+        return None
+    if sizes.ndim != 1 or sizes.shape != segments.shape or not 0 < count <= len(sizes):
+        return None
+    products: list[Any] = []
+    for factors in (sizes[segments == index].tolist() for index in range(count)):
+        if all(isinstance(each, int) for each in factors):
+            factors = [math.prod(factors)]
+        products.append(factors[0] if len(factors) == 1 else None)
+    return _fact_of_elements(np.array(products, object), INT32)
 
 
 def _fact_of_elements(elements: Array, dtype: DType) -> Fact:

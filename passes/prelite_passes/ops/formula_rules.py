@@ -15,7 +15,6 @@ from prelite_passes.ops.dimensions import (
     broadcast,
     dims_of,
     elements_of,
-    inserted,
     need,
     numbers_of,
     replaced,
@@ -217,10 +216,6 @@ def _einsum(node: Node, *operands: Fact) -> _Dims:
     return tuple(sizes.get(label, Symbol()) for label in einsum_labels(right, rank))
 
 
-def _one_hot(node: Node, x: Fact, depth: Fact, *_: Fact) -> _Dims:
-    return inserted(dims_of(x), attribute(node, "axis", -1), as_dim(depth.scalar()))
-
-
 def _batch_normalization(node: Node, x: Fact, *_: Fact) -> list[Any]:
     return [x.dims, *[None] * (len(node.outputs) - 1)]
 
@@ -242,7 +237,6 @@ RULES: dict[str, shapes.Rule] = {
     "Bitcast": _bitcast,
     "Conv2DBackpropInput": lambda node, sizes, *_: sizes_of(sizes, 4),
     "Einsum": _einsum,
-    "OneHot": _one_hot,
     "Range": _range,
     "Reshape": _reshape,
     "Slice": _slice,

@@ -193,6 +193,10 @@ def _pad(node: Node, x: Fact, paddings: Fact, *_: Fact) -> _Dims:
     )
 
 
+def _one_hot(node: Node, x: Fact, depth: Fact, *_: Fact) -> _Dims:
+    return inserted(dims_of(x), attribute(node, "axis", -1), as_dim(depth.scalar()))
+
+
 def _cudnn(node: Node, x: Fact, hidden: Fact, *_: Fact) -> list[_Dims | None]:
     directions = 2 if node.attrs.get("direction") == "bidirectional" else 1
     width = total(lambda units: directions * units[0], dims_of(hidden, 3)[2:])
@@ -223,6 +227,7 @@ RULES: dict[str, Rule] = {
     "ExpandDims": lambda node, x, axis: inserted(dims_of(x), numbers_of(axis, 1)[0], 1),
     "GatherNd": _gather_nd,
     "GatherV2": _gather,
+    "OneHot": _one_hot,
     "Pack": lambda node, *xs: inserted(common(xs), attribute(node, "axis", 0), len(xs)),
     "Range": _range,
     "Reshape": _reshape,
