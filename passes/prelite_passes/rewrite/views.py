@@ -11,6 +11,7 @@ from itertools import groupby
 from prelite_passes.ir import Array, Tensor
 from prelite_passes.ir.tfl import opcodes, tensors
 from prelite_passes.ir.types import INT32
+from prelite_passes.ops.facts import Dim
 from prelite_passes.rewrite.expr import Expr
 from prelite_passes.rewrite.rule import require
 from prelite_passes.rewrite.tflite_builder import TfliteBuilder
@@ -24,6 +25,12 @@ def sizes_of(x: Expr) -> list[int]:
 
 def result_sizes(b: TfliteBuilder, index: int = 0) -> list[int]:
     return sizes_of(b.wrap(b.node.outputs[index]))
+
+
+def reshape_keeps(dims: Sequence[Dim], others: Sequence[Dim]) -> bool:
+    """Whether two shapes with as many elements are equal. That count settles one size in doubt."""
+    differing = sum(own != other for own, other in zip(dims, others, strict=False))
+    return len(dims) == len(others) and differing <= 1
 
 
 def view(b: TfliteBuilder, x: Expr, sizes: Sequence[int]) -> Expr:

@@ -23,7 +23,7 @@ from prelite_passes.rewrite.rules import (
     require,
     usual,
 )
-from prelite_passes.rewrite.views import sizes_of
+from prelite_passes.rewrite.views import reshape_keeps, sizes_of
 
 _RATES = constant().named("rates")
 _BLOCKS = op("tfl.space_to_batch_nd", capture("x"), _RATES, capture("amounts")).named("blocks")
@@ -125,8 +125,8 @@ def _is_view(narrow: Expr, wide: Expr, is_flat: bool) -> bool:
         return narrow.value is wide.value
     if narrow.rank != 3 or wide.shape[1] != 1:
         return False
-    own, other = narrow.fact.dims or (), wide.fact.dims or ()
-    return sum(a != b for a, b in zip(own, (other[0], *other[2:]), strict=True)) <= 1
+    batch, _, *others = wide.fact.dims or ()
+    return reshape_keeps(narrow.fact.dims or (), (batch, *others))
 
 
 class _Sum(NamedTuple):

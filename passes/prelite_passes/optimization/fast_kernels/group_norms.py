@@ -5,6 +5,7 @@ shape is *large* here. A statistic or a weight is *small*: it has size 1 on the 
 """
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -13,15 +14,15 @@ from prelite_passes.ir.tfl import tensors
 from prelite_passes.ops.tfl import is_quantized, named
 from prelite_passes.optimization.budget import SizeBudget
 from prelite_passes.optimization.fast_kernels.regions import (
-    ELEMENTWISE,
-    RegionEditor,
     axes_of,
-    edit_regions,
+    regions,
 )
 from prelite_passes.optimization.graph_rewrites import rewrites_graph
+from prelite_passes.optimization.less_work.axes import ELEMENTWISE
+from prelite_passes.optimization.less_work.editing import Edit, Editor, edit_functions
 from prelite_passes.pipeline import Context
 from prelite_passes.rewrite.rules import Expr, TfliteBuilder
-from prelite_passes.rewrite.views import view
+from prelite_passes.rewrite.views import reshape_keeps, view
 from prelite_passes.targets import Target
 
 _RESHAPE, _REDUCTIONS = "tfl.reshape", named("mean sum")
@@ -35,19 +36,18 @@ _LEAST_POSITIONS = 16
     because="XNNPACK calls a kernel for each run of the last axis, which in a group is only a few "
     "numbers long"
 )
-def group_norm_by_channel(module: Module, context: Context, _: Target, budget: SizeBudget) -> int:
-    return edit_regions(module, context, budget, _edit)
+def group_norm_by_channel(
+    module: Module, context: Context, target: Target, budget: SizeBudget
+) -> int:
+    return edit_functions(module, context, target, budget, _reduces_groups, _sweep)
 
 
-def _edit(editor: RegionEditor) -> None:
-    nodes = editor.function.body.nodes
-    if not any(map(_reduces_groups, nodes)):
-        return
-    links = {node: large for node in nodes if (large := _large_operands(node))}
-    for region in editor.regions(dict(links)):
+def _sweep(editor: Editor) -> None:
+    links = {node: large for node in editor.nodes if (large := _large_operands(node))}
+    for region in regions(editor, links):
         given = {value for node in region for value in links[node]} - {n.output for n in region}
         if any(map(_reduces_groups, region)) and all(_splits_channels(editor, v) for v in given):
-            _replace(editor, region, {value: value.node.inputs[0] for value in given})
+            editor.attempt(partial(_replace, region, {v: v.node.inputs[0] for v in given}))
 
 
 def _is_large(value: Value) -> bool:
@@ -84,45 +84,38 @@ def _is_small(value: Value, rank: int) -> bool:
     return None not in shape[-2:] and set(shape[1 - rank : -2]) <= {1}
 
 
-def _splits_channels(editor: RegionEditor, value: Value) -> bool:
-    """If all other sizes stay, the count of elements proves it of the last one that is in doubt."""
+def _splits_channels(editor: Editor, value: Value) -> bool:
     if value.node.op != _RESHAPE:
         return False
-    before, after = (editor.analysis[each].dims or () for each in (value.node.inputs[0], value))
-    if len(before) + 1 != len(after) or before[-1] != _channels(value):
-        return False
-    return sum(old != new for old, new in zip(before[:-1], after, strict=False)) <= 1
+    before, after = editor.dims(value.node.inputs[0]), editor.dims(value)
+    return reshape_keeps(before, (*after[:-2], math.prod(tensors.default_shape(value)[-2:])))
 
 
-def _channels(value: Value) -> int:
-    return math.prod(tensors.default_shape(value)[-2:])
-
-
-def _replace(editor: RegionEditor, region: list[Node], merged: dict[Value, Value]) -> None:
+def _replace(region: list[Node], merged: dict[Value, Value], edit: Edit) -> None:
     """`merged` has the large tensors in their channels."""
+    editor, edit.removed = edit.editor, set(region)
     for node in region:
-        b = editor.before(node)
+        b = edit.before(node)
         if node.op in _REDUCTIONS:
-            editor.replace(node.output, _reduced(b, b.wrap(merged[node.inputs[0]])))
+            edit.replace(node.output, _reduced(b, b.wrap(merged[node.inputs[0]])))
             continue
         result = b.wrap(node.output)
         (y,) = b.same_op(*(merged.get(v) or _spread(b, b.wrap(v), result) for v in node.inputs))
-        merged[node.output], members = y.value, set(region)
-        readers = [each for each in editor.uses.readers(node.output) if each not in members]
+        merged[node.output] = y.value
+        readers = [each for each in editor.uses.readers(node.output) if each not in edit.removed]
         undoing = [each for each in readers if _has_shape(editor, each, y)]
         for each in undoing:
-            editor.replace(each.output, y)
+            edit.replace(each.output, y)
         if len(undoing) < len(readers) or editor.uses.is_returned(node.output):
-            editor.replace(node.output, b.reshape(y, [*y.sizes[:-1], *result.shape[-2:]]))
-    editor.commit()
+            edit.replace(node.output, b.reshape(y, [*y.sizes[:-1], *result.shape[-2:]]))
 
 
-def _has_shape(editor: RegionEditor, reader: Node, y: Expr) -> bool:
+def _has_shape(editor: Editor, reader: Node, y: Expr) -> bool:
     """Whether it is a RESHAPE to the shape of `y`."""
-    dims, wanted = editor.analysis[reader.outputs[0]].dims or (), y.fact.dims or ()
-    if reader.op != _RESHAPE or len(dims) != len(wanted):
+    if reader.op != _RESHAPE:
         return False
-    return sum(own != other for own, other in zip(dims, wanted, strict=True)) <= 1
+    dims, wanted = editor.dims(reader.output), editor.dims(y.value)
+    return reshape_keeps(dims, wanted)
 
 
 def _reduced(b: TfliteBuilder, x: Expr) -> Expr:

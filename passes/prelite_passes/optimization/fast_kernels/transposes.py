@@ -1,7 +1,7 @@
 """Running the ops between transposes in the other layout, so that the transposes cancel."""
 
-import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,14 @@ from prelite_passes.ir.tfl import opcodes, tensors
 from prelite_passes.ops.tfl import named
 from prelite_passes.optimization.budget import SizeBudget
 from prelite_passes.optimization.fast_kernels.regions import (
-    ELEMENTWISE,
     REDUCTIONS,
-    RegionEditor,
     axes_of,
     drops_axes,
-    edit_regions,
+    regions,
 )
 from prelite_passes.optimization.graph_rewrites import rewrites_graph
+from prelite_passes.optimization.less_work.axes import ELEMENTWISE
+from prelite_passes.optimization.less_work.editing import Edit, Editor, edit_functions, elements
 from prelite_passes.pipeline import Context
 from prelite_passes.rewrite.rules import Expr, TfliteBuilder
 from prelite_passes.rewrite.views import stored_like, stored_operand, with_rank
@@ -38,35 +38,36 @@ _LISTS_OF_AXES = {
 _CHANGE_THE_RANK = "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"
 _ROUNDS = 4
 """Of two regions with a transpose between them, only one changes in a round."""
-_OPEN_SIZE = 32
-"""What an open size counts as, on any axis but the first."""
 
 
 @rewrites_graph(
     because="each TRANSPOSE copies its tensor, and elementwise ops, padding, slices, "
     "concatenation and reductions work in any layout"
 )
-def cancelled_transposes(module: Module, context: Context, _: Target, budget: SizeBudget) -> int:
+def cancelled_transposes(
+    module: Module, context: Context, target: Target, budget: SizeBudget
+) -> int:
     total = 0
     for _round in range(_ROUNDS):
-        total += (count := edit_regions(module, context, budget, _edit))
+        total += (count := edit_functions(module, context, target, budget, _is_transpose, _sweep))
         if not count:
             break
     return total
 
 
-def _edit(editor: RegionEditor) -> None:
-    nodes = editor.function.body.nodes
-    if not any(map(_order_of, nodes)):
-        return
-    links = {node: data for node in nodes if (data := _data_operands(node))}
+def _is_transpose(node: Node) -> bool:
+    return node.op == _TRANSPOSE
+
+
+def _sweep(editor: Editor) -> None:
+    links = {node: data for node in editor.nodes if (data := _data_operands(node))}
     changed: set[Node] = set()
-    for members in editor.regions(dict(links)):
+    for members in regions(editor, links):
         region = _Region(editor, {node: links[node] for node in members})
         orders = [order for order in region.orders() if region.allows(order)]
         best = max(orders, key=region.gain, default=())
         if best and region.gain(best) > 0 and changed.isdisjoint(region.transposes):
-            region.replace(best)
+            editor.attempt(partial(region.replace, best))
             changed.update(region.transposes)
 
 
@@ -82,11 +83,6 @@ def _inverse(order: _Order) -> _Order:
 
 def _rank(value: Value) -> int:
     return -1 if value.type.shape is None else len(value.type.shape)
-
-
-def _size(value: Value) -> int:
-    batch, *sizes = value.type.shape or (1,)
-    return (batch or 1) * math.prod(size or _OPEN_SIZE for size in sizes)
 
 
 def _stored(value: Value) -> Value | None:
@@ -123,7 +119,7 @@ def _data_operands(node: Node) -> list[Value]:
 class _Region:
     """With an `order`, each of its tensors is replaced by the transpose with that order."""
 
-    def __init__(self, editor: RegionEditor, links: dict[Node, list[Value]]) -> None:
+    def __init__(self, editor: Editor, links: dict[Node, list[Value]]) -> None:
         self._editor, self._links = editor, links
         self._made = [value for node in links if not drops_axes(node) for value in node.outputs]
         read = dict.fromkeys(value for data in links.values() for value in data)
@@ -148,33 +144,34 @@ class _Region:
         gain = 0
         for value in self._given:
             if _order_of(value.node) == _inverse(order):
-                gain += _size(value) * (not self._is_needed(value))
+                gain += elements(self._editor.dims(value)) * (not self._is_needed(value))
             elif not self._transposes_of(value, order):
-                gain -= _size(value)
+                gain -= elements(self._editor.dims(value))
         for value in self._made:
             following = self._transposes_of(value, order)
-            gain += _size(value) * (len(following) - self._is_needed(value, following))
+            gain += elements(self._editor.dims(value)) * (
+                len(following) - self._is_needed(value, following)
+            )
         return gain
 
-    def replace(self, order: _Order) -> None:
-        editor, moved = self._editor, dict[Value, Value]()
+    def replace(self, order: _Order, edit: Edit) -> None:
+        moved, edit.removed = dict[Value, Value](), set(self._links)
         for node, data in self._links.items():
-            b = editor.before(node)
+            b = edit.before(node)
             for value in data:
-                moved[value] = moved.get(value) or self._enter(b, value, order)
+                moved[value] = moved.get(value) or self._enter(edit, b, value, order)
             results = _in_order(b, {value: moved[value] for value in data}, order)
             for old, new in zip(node.outputs, results, strict=True):
                 moved[old], following = new.value, self._transposes_of(old, order)
                 if drops_axes(node):
-                    editor.replace(old, new)
+                    edit.replace(old, new)
                     continue
                 for each in following:
-                    editor.replace(each.output, new)
+                    edit.replace(each.output, new)
                 if self._is_needed(old, following):
-                    editor.replace(old, b.transpose(new, list(_inverse(order))))
-        editor.commit()
+                    edit.replace(old, b.transpose(new, list(_inverse(order))))
 
-    def _enter(self, b: TfliteBuilder, value: Value, order: _Order) -> Value:
+    def _enter(self, edit: Edit, b: TfliteBuilder, value: Value, order: _Order) -> Value:
         """A tensor from outside in the new layout. It is not transposed twice in the same way."""
         if _order_of(value.node) == _inverse(order):
             return value.node.inputs[0]
@@ -183,7 +180,7 @@ class _Region:
             return others[0].output
         new = b.transpose(value, list(order))
         for each in others:
-            self._editor.replace(each.output, new)
+            edit.replace(each.output, new)
         return new.value
 
     def _outside(self, value: Value) -> list[Node]:

@@ -8,6 +8,7 @@ from prelite_passes.ir import Array, Type
 from prelite_passes.ir.tfl import tensors
 from prelite_passes.ir.types import FLOAT32
 from prelite_passes.ops.windows import STEPS
+from prelite_passes.optimization.fast_kernels.transposed_convolutions import by_pixels
 from prelite_passes.rewrite.examples import Example
 from prelite_passes.rewrite.pattern import Pattern
 from prelite_passes.rewrite.rules import (
@@ -29,8 +30,8 @@ from prelite_passes.rewrite.rules import (
 _RESIZE = "tfl.resize_nearest_neighbor"
 _LEAST_CHANNELS, _LEAST_SIDE = 16, 4
 """Below these, the new copies and the border cost about as much as the products that are saved."""
-_MERGED_TAPS = np.array([[[1, 1, 0], [0, 0, 1]], [[1, 0, 0], [0, 1, 1]]])
-"""For the two results between two pixels, and for each of these pixels: the taps that read it."""
+_MERGED_TAPS = np.array([[0, 0, 1], [0, 1, 1], [1, 1, 0], [1, 0, 0]], np.float32)
+"""For each of the four results that a doubled pixel reaches: the taps that read it."""
 
 
 def _repeated(x: Pattern) -> Pattern:
@@ -148,15 +149,7 @@ def convolution_before_upsampling(
 
 
 def _on_doubled(b: TfliteBuilder, x: Expr, kernel: Array, offsets: Array, activation: str) -> Expr:
-    """Each 2x2 window gives the four results around its centre, also those past the border."""
-    merged = np.einsum("ait,bju,ftuc->abfijc", _MERGED_TAPS, _MERGED_TAPS, kernel, optimize=True)
-    (y,) = b.same_op(
-        b.op("tfl.pad", x, [[0, 0], [1, 1], [1, 1], [0, 0]]),
-        np.ascontiguousarray(merged.reshape(-1, *merged.shape[3:])),
-        np.tile(offsets, 4),
-        padding="VALID",
-        fused_activation_function=activation,
-    )
-    sides = (2 * y.need_size(axis, "a size") for axis in (1, 2))
-    type = Type(FLOAT32, (y.shape[0], *sides, len(kernel)))
-    return b.op("tfl.depth_to_space", y, block_size=2, to=type)[:, 1:-1, 1:-1, :]
+    """It is a transposed convolution with a window of 4x4."""
+    merged = np.einsum("it,ju,ftuc->fijc", _MERGED_TAPS, _MERGED_TAPS, kernel, optimize=True)
+    kept = [range(1, 1 + 2 * x.need_size(axis, "a size")) for axis in (1, 2)]
+    return by_pixels(b, x, merged, offsets, 2, kept, activation)

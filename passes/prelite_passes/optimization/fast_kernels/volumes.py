@@ -7,6 +7,10 @@ import numpy as np
 from prelite_passes.ir import Array
 from prelite_passes.ir.tfl import tensors
 from prelite_passes.ops.tfl import ACTIVATIONS, full_operands
+from prelite_passes.optimization.fast_kernels.transposed_convolutions import (
+    LEAST_CHANNELS,
+    LEAST_FILTERS,
+)
 from prelite_passes.rewrite.examples import Example
 from prelite_passes.rewrite.rules import (
     ANY,
@@ -25,10 +29,8 @@ from prelite_passes.rewrite.views import sizes_of
 from prelite_passes.tflite.decompositions.volumes import in_two_dimensions
 
 _FORWARD, _TRANSPOSED = "tfl.conv_3d", "tfl.conv_3d_transpose"
-_LEAST_FILTERS = 8
-"""XNNPACK computes at least this many at once, where the plain kernel wastes none."""
-_LEAST_CHANNELS = 16
-"""With fewer, joining the slices pixel by pixel is slower than one copy of each patch."""
+_LEAST_IN_PATCHES = 16
+"""With fewer channels, joining the slices pixel by pixel is slower than copying each patch."""
 _FUSED = {op: name for name, op in ACTIVATIONS.items()}
 _CONVOLUTION = (
     one_of(op(_FORWARD, ANY, ANY, ANY), op(_TRANSPOSED, ANY, ANY, ANY, ANY))
@@ -118,11 +120,14 @@ def folded_into_conv3d(
     ],
 )
 def conv3d_as_conv2d(b: TfliteBuilder, *operands: Any, fused_activation_function: str) -> Expr:
+    down, across = b.node.attrs["stride_h"], b.node.attrs["stride_w"]
     if b.node.op == _TRANSPOSED:
-        sizes = operands[0].need_constant("the size of its result")  # XNNPACK takes no other.
-        require(sizes[-1] >= _LEAST_FILTERS, "it has few filters")
+        *_, filters, channels = sizes_of(operands[1])
+        is_fast = operands[0].constant is not None and filters >= LEAST_FILTERS
+        goes_by_pixels = down == across > 1 and channels >= LEAST_CHANNELS
+        require(is_fast or goes_by_pixels, "TRANSPOSE_CONV would be no faster")
     else:
         depth, height, width, channels, _ = sizes_of(operands[1])
-        overlaps = height * width > b.node.attrs["stride_h"] * b.node.attrs["stride_w"]
-        require(overlaps or depth == 1 or channels >= _LEAST_CHANNELS, "it cuts out thin patches")
+        overlaps = height * width > down * across
+        require(overlaps or depth == 1 or channels >= _LEAST_IN_PATCHES, "it cuts out thin patches")
     return in_two_dimensions(b, b.node, operands[-1], fused_activation_function)

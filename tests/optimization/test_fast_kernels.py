@@ -1,4 +1,4 @@
-"""The rewrites that give connected ops another layout: transposes that cancel, and group norms."""
+"""The rewrites for XNNPACK's kernels, on whole networks and on random programs and geometries."""
 
 from collections import Counter
 
@@ -135,3 +135,75 @@ def test_a_group_norm_reduces_its_channels_first(declared, shapes, groups):
 def test_other_reductions_of_a_reshaped_tensor_stay(body):
     _, rewrites = optimized(file_of((1, 4, 5, 6), body), (1, 4, 5, 6))
     assert "group_norm_by_channel" not in rewrites
+
+
+def depthwise(random):
+    rows = int(random.choice([1, 3, 6, 7]))
+    columns = int(random.integers(25 // rows + 1, 25 // rows + 6))
+    is_dilated = random.random() < 0.4
+    options = {"padding": str(random.choice(["SAME", "VALID"]))}
+    for axis in "hw":
+        options[f"dilation_{axis}_factor" if is_dilated else f"stride_{axis}"] = int(
+            random.integers(1, 4)
+        )
+    least = (3 * rows, 3 * columns) if options["padding"] == "VALID" else (1, 1)
+    shape = 2, *(int(size + random.integers(6)) for size in least), 8
+    operands = random.normal(size=(1, rows, columns, 8)), random.normal(size=8)
+    is_open = is_dilated or options["padding"] == "VALID"
+    declared = (None, None, None, 8) if is_open else shape
+    return declared, shape, lambda b, x: [b.op("tfl.depthwise_conv_2d", x, *operands, **options)]
+
+
+def transposed_sizes(random, sizes, window, strides, padding):
+    spare = [int(random.integers(stride)) for stride in strides]
+    sides = zip(sizes, window, strides, spare, strict=True)
+    return [
+        n * s - more if padding == "SAME" else (n - 1) * s + k + more for n, k, s, more in sides
+    ]
+
+
+def transposed(random):
+    sizes, window = random.integers(1, 7, (2, 2)).tolist()
+    stride, padding = int(random.integers(2, 5)), str(random.choice(["SAME", "VALID"]))
+    made = transposed_sizes(random, sizes, window, [stride] * 2, padding)
+    weights, bias = random.normal(size=(9, *window, 8)), random.normal(size=9)
+    options = {"padding": padding, "stride_h": stride, "stride_w": stride}
+
+    def body(b, x):
+        return [b.op("tfl.transpose_conv", [x.size(0), *made, 9], weights, x, bias, **options)]
+
+    return (None, *sizes, 8), (2, *sizes, 8), body
+
+
+def volume(random):
+    window, strides = random.integers(1, 4, (2, 3)).tolist()
+    sizes, padding = random.integers(3, 7, 3).tolist(), str(random.choice(["SAME", "VALID"]))
+    options = {f"stride_{axis}": stride for axis, stride in zip("dhw", strides, strict=True)}
+    weights, (scale, bias) = random.normal(size=(*window, 16, 16)) / 4, random.normal(size=(2, 16))
+    made, is_transposed = (
+        transposed_sizes(random, sizes, window, strides, padding),
+        random.random() < 0.5,
+    )
+
+    def body(b, x):
+        op, operands = "tfl.conv_3d", (x, weights)
+        if is_transposed:
+            op, operands = "tfl.conv_3d_transpose", ([2, *made, 16], weights, x)
+        return [b.relu(b.op(op, *operands, None, padding=padding, **options) * scale + bias)]
+
+    return (2, *sizes, 16), (2, *sizes, 16), body
+
+
+@pytest.mark.parametrize(
+    ("draw", "rewrite"),
+    [
+        (depthwise, "depthwise_in_pieces"),
+        (transposed, "transposed_convolution_by_pixels"),
+        (volume, "conv3d_as_conv2d"),
+    ],
+)
+def test_convolutions_of_random_geometries_keep_their_results(draw, rewrite):
+    for seed in range(12):
+        declared, shape, body = draw(np.random.default_rng(seed))
+        _, rewrites = optimized(file_of(declared, body), shape, within=1e-4)
+        assert rewrite in rewrites, seed
