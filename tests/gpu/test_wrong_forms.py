@@ -1,5 +1,7 @@
 """The GPU's rows about wrong results, and the rules for float16, against the back end."""
 
+import operator
+
 import numpy as np
 import pytest
 
@@ -27,7 +29,20 @@ def examples():
         made = random_gpu_ops.with_answers(content, [feeds for _, feeds in calls_of(case)])
         made.tolerance = 0.05
         programs.append(made)
-    return programs
+    return [*programs, sum_of_parts()]
+
+
+def sum_of_parts():
+    """An example of a rule cannot read two results of one op."""
+    content = write_tflite(
+        tflite_examples.module_of(
+            [Type(FLOAT32, (1, 2, 8))],
+            lambda b, x: [operator.add(*b.results("tfl.unpack", x, num=2, axis=1))],
+        )
+    )
+    return random_gpu_ops.with_answers(
+        content, [{"x0": np.float32(np.arange(16).reshape(1, 2, 8))}]
+    )
 
 
 def is_wrong(program):

@@ -53,3 +53,18 @@ def test_a_default_file_warns_of_what_the_gpu_gets_wrong():
     ).report
     (warning,) = (each.message for each in report.remarks if each.severity == "warning")
     assert "CUMSUM" in warning and warning.endswith("--runtime gpu")
+
+
+def test_a_lasting_state_that_cmsis_nn_would_lose_gets_a_warning():
+    graph = Graph()
+    content = graph.finish(y=graph.lstm(graph.input("x", (1, 2, 4)), 4, 4))
+    rows = graph.random.normal(size=(12, 2, 4))
+    result = prelite.convert(content, runtime="micro", quantize="int8", calibration=rows)
+    assert any("it will not last" in each.message for each in result.report.remarks)
+
+
+def test_compiled_model_gets_a_copy_of_an_input_that_is_an_output():
+    graph = Graph()
+    x = graph.input("x", (1, 4))
+    report = prelite.convert(graph.finish(same=x, y=graph.op("TANH", x)), runtime="compiled").report
+    assert report.verification.status == "passed"

@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         required=True,
         metavar="OUT.tflite",
-        help="the file to write; OUT.cc gets a C array, with OUT.h",
+        help="the file to write; OUT.cc, OUT.c or OUT.h gets a C array and its header",
     )
     flags.add(parser, *flags.QUANTIZING)
     add("--quantize-io", action="store_true", help="make the inputs and outputs integers too")

@@ -8,8 +8,8 @@ from prelite.driver.report import Deployment
 from prelite.formats.tflite.versions import min_runtime_version
 from prelite.runtimes import litert
 from prelite.workers.process import JobError, WorkerCrashError
-from prelite_passes.ir import Module
-from prelite_passes.ir.tfl import opcodes
+from prelite_passes.ir import Module, Node
+from prelite_passes.ir.tfl import lstm, opcodes
 from prelite_passes.lowering import lower_ops
 from prelite_passes.ops.tfl import BY_COUNTERPART
 from prelite_passes.pipeline import Remark
@@ -17,6 +17,7 @@ from prelite_passes.targets import RUNTIMES, RuntimeTable
 from prelite_passes.targets.gpu import GPU
 from prelite_passes.targets.table import Support
 from prelite_passes.tflite import legalize
+from prelite_passes.tflite.fused_lstms import fused_lstms
 from prelite_passes.tflite.summary import quantization_mode
 from prelite_passes.tflite.work import share_left_to_the_cpu
 
@@ -78,10 +79,19 @@ def warnings_on(attempt: Attempt, deployment: Deployment) -> Iterator[Remark]:
         share = deployment.cpu_share
         work = f"about {max(share, 0.01):.0%} of the work" if share else "some of the work"
         yield Remark("warning", "convert", f"{objection}, so {work} stays on the CPU")
-    elif not table.has_arena:  # Apps turn the GPU on for files that were not made for it.
+    elif table.has_arena:
+        if any(map(_is_quantized_with_lasting_state, fused_lstms(attempt.module))):
+            cause = "CMSIS-NN sets a quantized fused LSTM's state to zero on each call"
+            yield Remark("warning", "convert", f"{cause}, so on a Cortex-M it will not last")
+    else:  # Apps turn the GPU on for files that were not made for it.
         nodes = opcodes.all_operators(attempt.module)
         for objection in GPU.objections(
             n for n in nodes if GPU.verdict(n).support == Support.WRONG
         ):
             advice = f"keep the GPU off in the app, or convert with --runtime {GPU.name}"
             yield Remark("warning", "convert", f"{objection}; {advice}")
+
+
+def _is_quantized_with_lasting_state(node: Node) -> bool:
+    state = node.inputs[lstm.HIDDEN]
+    return bool(state.type.quantization) and not lstm.is_reset(state)

@@ -25,4 +25,5 @@ COMPILED = replace(
     ),
     refused_port_types={"int16": "CompiledModel's Python API has no int16 buffers to verify with"},
     resizes_cheaply=False,
+    returns_inputs=False,
 )

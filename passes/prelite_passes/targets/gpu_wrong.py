@@ -72,6 +72,16 @@ ROWS = (
         forms.merges_padding,
     ),
     _wrong(
+        BINARY | named("concatenation"),
+        "gives wrong numbers for {ops} of two parts of one split, or fails",
+        forms.joins_parts_of_a_split,
+    ),
+    _wrong(
+        "batch_matmul fully_connected",
+        "crashes on {ops} of a tensor with itself",
+        forms.multiplies_a_tensor_by_itself,
+    ),
+    _wrong(
         "topk_v2",
         "picks the wrong elements in {ops}, or crashes, if the last axis is no multiple of 4",
         forms.sorts_padded_channels,

@@ -84,6 +84,8 @@ class RuntimeTable:
     """Whether all its tensors must fit one block of memory, whose size the app has to know."""
     package: tuple[str, str] | None = None
     """The Python module that runs it, if that is not always installed, and how to get it."""
+    returns_inputs: bool = True
+    """Whether an input of the file may also be one of its outputs."""
     fixes_open_batch: bool = False
     """Whether an open batch becomes 1, where the runtime takes no open shapes."""
     computes_in_float16: bool = False

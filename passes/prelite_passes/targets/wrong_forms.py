@@ -18,6 +18,8 @@ Sizes = tuple[int, ...]
 LANES = 4
 """The back end stores channels in groups of this many, and pads the last group."""
 
+SPLITS = named("split split_v unpack")
+
 _EXACT_EXPONENTS = 2, 3
 _LOWEST_IN_FLOAT16 = -65504
 _NEVER_NEGATIVE = named("abs exp logistic relu relu6 rsqrt softmax sqrt square squared_difference")
@@ -144,6 +146,28 @@ def reduces_sum_of_two(node: Node) -> bool:
     source = _source(node.inputs[0])
     inlined = (is_fixed(x) and (is_real(x) or math.prod(_shape(x)) == 1) for x in source.inputs)
     return source.op == "tfl.add" and is_plain(source) and not any(inlined)
+
+
+def joins_parts_of_a_split(node: Node) -> bool:
+    """The back end merges the op into the split, and then reads a part that is not yet written."""
+    direct = [x for x in node.inputs[node.op == "tfl.mul" :] if x.node.op in SPLITS]
+    origins = list(map(_before_unary_ops, node.inputs))
+    is_plain_product = node.op == "tfl.mul" and origins == node.inputs
+    return not is_plain_product and any(
+        each.node is part.node and each is not part for part in direct for each in origins
+    )
+
+
+def _before_unary_ops(x: Value) -> Value:
+    while x.node.op not in SPLITS and _shape(x) in map(_shape, x.node.inputs[:1]):
+        if not all(map(is_fixed, x.node.inputs[1:])):
+            break
+        x = x.node.inputs[0]
+    return x
+
+
+def multiplies_a_tensor_by_itself(node: Node) -> bool:
+    return node.inputs[0] is node.inputs[1] and not is_fixed(node.inputs[0])
 
 
 def merges_padding(node: Node) -> bool:

@@ -86,7 +86,7 @@ class Legalize(TflitePass):
         if count:  # A rule may have removed the op that gave a result a tensor of its own.
             SeparateResults().rewrite(module, context)
             CopyShrinkingOutputs().rewrite(module, context)
-        if count or target.table.fallback:
+        if not target.table.returns_inputs:
             _copy_returned_inputs(module)
             count += _in_rounds(module, context, needed, target)
         context.remarks.count("ops legalized", count)

@@ -168,3 +168,11 @@ def dense_of_rows(
     depth = weights.need_size(1, "its depth")
     rows = view(b, x, [math.prod(sizes_of(x)) // depth, depth])
     return as_results(b, *b.same_op(rows, weights, bias, keep_num_dims=False))
+
+
+@corrects(
+    forms.multiplies_a_tensor_by_itself,
+    examples=[example(*[fixed(1, 4, 4, shared=True)] * 2, op="tfl.batch_matmul", absolute=1e-4)],
+)
+def product_with_a_copy(b: TfliteBuilder, x: Expr, _: Expr, *bias: Expr | None) -> list[Expr]:
+    return b.same_op(x, b.op("tfl.reshape", x, sizes_of(x)), *bias)

@@ -3,13 +3,14 @@
 import numpy as np
 
 from prelite_passes.ir import Array
-from prelite_passes.ops.tfl import data_type, is_quantized
+from prelite_passes.ops.tfl import data_type
 from prelite_passes.rewrite.rules import Expr, TfliteBuilder, example, fixed, integers, require
 from prelite_passes.rewrite.slicing import picked_ranges, sliced, split_by_slices
 from prelite_passes.rewrite.views import as_results, result_sizes, sizes_of, view, with_rank
 from prelite_passes.targets import refused_forms as forms
 from prelite_passes.targets.conditions import has_computed_bounds
 from prelite_passes.targets.ranks import LOW_RANK
+from prelite_passes.targets.wrong_forms import joins_parts_of_a_split
 from prelite_passes.tflite.lacking import INT8, lacked, legalizes
 
 _X, _FLAGS = fixed(4, 3, 5), fixed(4, 3, dtype="bool")
@@ -73,12 +74,12 @@ def parts_of_other_types(b: TfliteBuilder, *operands: Expr) -> list[Expr] | None
     "tfl.unpack",
     "tfl.split",
     "tfl.split_v",
-    because="the GPU crashes if nothing reads one of the quantized parts",
-    only_if=lambda target, node: target.table.computes_in_float16 and is_quantized(node),
+    because="the GPU merges some readers into a split wrongly, and crashes on an unread int8 part",
+    only_if=lambda target, _: not target.table.takes("tfl.add", given=joins_parts_of_a_split),
     examples=[example(fixed(2, 3), op="tfl.unpack", num=2, results=1, **INT8)],
 )
-def quantized_parts(b: TfliteBuilder, *operands: Expr) -> list[Expr]:
-    """A row of the table sees no readers, so it cannot tell this form from the sound one."""
+def parts_as_slices(b: TfliteBuilder, *operands: Expr) -> list[Expr]:
+    """A row of the table sees no readers, so it cannot tell these forms from the sound ones."""
     return split_by_slices(b, *operands)
 
 
