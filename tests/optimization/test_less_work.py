@@ -169,17 +169,18 @@ def each_step(b, x, layer, axis=1, order=range(4)):
 @pytest.mark.parametrize("batch", [1, 2, None])
 def test_equal_steps_run_as_a_batch(batch):
     filters, weights = (normal(5, 3, 3, 3), normal(5)), (normal(6, 45), normal(6))
+    spread = normal(3, 2, 2, 3) / 4
 
     def layer(x, _):
+        b = x.emitter
+        x = b.op("tfl.transpose_conv", b.shape(x), spread, x, padding="SAME")
         y = b.op("tfl.conv_2d", x, *filters, padding="VALID")[:, 1:, :3]
         y = dense(b, b.reshape(y, [y.size(0), 45]), 6, "RELU", weights, keep=False)
         return b.op("tfl.softmax", y - b.mean(y, 1, keep=True) * weights[1][None])
 
-    def body(builder, x):
-        nonlocal b
-        return each_step(b := builder, each_step(b, x, lambda x, _: b.tanh(x)), layer)
+    def body(b, x):
+        return each_step(b, each_step(b, x, lambda x, _: b.tanh(x)), layer)
 
-    b = None
     ops = Rewritten((batch, 4, 6, 6, 3), body, sizes=(1, 3)).ops
     assert (ops["TANH"], ops["CONV_2D"], ops["SOFTMAX"]) == (1, 1, 1)
 
@@ -213,12 +214,14 @@ def test_means_sums_and_pools_move_before_linear_layers(batch):
             b.sum(dense(b, x, 24), -2, keep=True),
             b.sum(dense(b, x, 24), [1, 2]),
             b.op("tfl.average_pool_2d", conv(b, x, 24), **pool),
+            b.sum(b.reshape(conv(b, x, 24), [-1, 64, 24]), 1),
+            b.mean(b.reshape(conv(b, x, 24), [-1, 24, 64]), 1),
             b.mean(conv(b, x, 24, activation="RELU"), [1, 2]),
             b.mean(conv(b, x, 24, size=3), [1, 2]),
             b.mean(dense(b, x, 24), [1, 3]),
         ]
 
-    assert Rewritten((batch, 8, 8, 16), body, sizes=(1, 3)).rewrites == {"means_before_layers": 4}
+    assert Rewritten((batch, 8, 8, 16), body, sizes=(1, 3)).rewrites == {"means_before_layers": 5}
 
 
 def repeated(b, x):
@@ -261,6 +264,37 @@ def test_attention_with_a_constant_mask_skips_hidden_blocks(name):
     mask, blocks = MASKS[name]
     found = Rewritten((None, 260, 8), lambda b, x: attention(b, x, lambda s: mask(b, s)), sizes=[2])
     assert blocks == found.ops["SOFTMAX"] <= found.ops["MINIMUM"]
+
+
+def test_blocks_that_will_be_quantized_add_their_mask():
+    def body(b, x):
+        return attention(b, x, lambda scores: MASKS["window"][0](b, scores))
+
+    found = Rewritten((1, 260, 8), body, integers=True)
+    assert (found.ops["SOFTMAX"], found.ops["MINIMUM"], found.ops["SELECT_V2"]) == (2, 0, 0)
+
+
+@pytest.mark.parametrize("is_adjoint", [False, True])
+def test_transposed_scores_come_from_swapped_operands(is_adjoint):
+    def body(b, x):
+        keys = b.tanh(x) if is_adjoint else b.transpose(b.tanh(x), [0, 1, 3, 2])
+        scores = b.op("tfl.batch_matmul", b.transpose(x, [0, 2, 1, 3]), keys, adj_y=is_adjoint)
+        return b.transpose(scores, [0, 1, 3, 2])
+
+    assert Rewritten((2, 5, 5, 3), body).rewrites == {"swapped_products": 1}
+
+
+@pytest.mark.parametrize(("offset", "size", "count"), [(0.0, 6, 1), (1.0, 6, 0), (0.0, 3, 0)])
+def test_a_batch_norm_over_rows_becomes_a_layer_norm(offset, size, count):
+    def body(b, x):
+        turned = b.transpose(b.reshape(x, [1, -1, size, 1]), [0, 2, 3, 1])
+        mean = b.mean(turned, [0, 1, 2])
+        variance = b.mean(b.op("tfl.squared_difference", turned, mean), [0, 1, 2])
+        gain = b.full(b.shape(mean), 1.0, FLOAT32) * b.op("tfl.rsqrt", variance + 1e-3)
+        y = turned * gain + (b.full(b.shape(mean), offset, FLOAT32) - mean * gain)
+        return b.reshape(b.transpose(y, [0, 3, 1, 2]), b.shape(x))
+
+    assert Rewritten((None, None, 6), body).rewrites["layer_norm_without_transposes"] == count
 
 
 def test_a_padding_mask_hides_infinity_and_keeps_a_wholly_masked_row():

@@ -35,7 +35,7 @@ def operand_axes(editor: Editor, node: Node, axis: int) -> Axes | None:
     return axes if all(each == (size,) for each in sizes) else None
 
 
-def _numbers(value: Value) -> list[int] | None:
+def numbers_in(value: Value) -> list[int] | None:
     array = tensors.stored_array(value)
     return None if array is None else list(array.ravel().tolist())
 
@@ -70,13 +70,13 @@ def _reshape(editor: Editor, node: Node, axis: int) -> Axes | None:
 
 
 def _transpose(editor: Editor, node: Node, axis: int) -> Axes | None:
-    order = _numbers(node.inputs[1])
+    order = numbers_in(node.inputs[1])
     return {0: order[axis] % len(order)} if order else None
 
 
 def _reduction(editor: Editor, node: Node, axis: int) -> Axes | None:
     rank = len(editor.dims(node.inputs[0]))
-    if (listed := _numbers(node.inputs[1])) is None or not rank:
+    if (listed := numbers_in(node.inputs[1])) is None or not rank:
         return None
     kept = [each for each in range(rank) if each not in listed and each - rank not in listed]
     if node.attrs.get("keep_dims"):
@@ -133,12 +133,12 @@ def _join(editor: Editor, node: Node, axis: int) -> Axes | None:
 
 
 def _pad(editor: Editor, node: Node, axis: int) -> Axes | None:
-    amounts = _numbers(node.inputs[1])
+    amounts = numbers_in(node.inputs[1])
     return {0: axis} if amounts and not any(amounts[2 * axis : 2 * axis + 2]) else None
 
 
 def _tile(editor: Editor, node: Node, axis: int) -> Axes | None:
-    counts = _numbers(node.inputs[1])
+    counts = numbers_in(node.inputs[1])
     return {0: axis} if counts and counts[axis] == 1 else None
 
 

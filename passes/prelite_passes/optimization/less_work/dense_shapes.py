@@ -4,6 +4,7 @@ from prelite_passes.ir import Module, Node
 from prelite_passes.optimization.budget import SizeBudget
 from prelite_passes.optimization.graph_rewrites import rewrites_graph
 from prelite_passes.optimization.less_work.editing import Edit, copy_of, each_node, edit_functions
+from prelite_passes.optimization.less_work.picks import reshaped
 from prelite_passes.pipeline import Context
 from prelite_passes.targets import Target
 
@@ -31,10 +32,12 @@ def _keep_rank(edit: Edit, reshape: Node) -> None:
     if (dense := editor.sole_source(reshape.inputs[0], ["tfl.fully_connected"])) is None:
         return
     x, weights = dense.inputs[0].node.inputs[0], dense.inputs[1]
-    dims, (units, depth) = editor.dims(x), editor.dims(weights)
+    dims, (units, depth) = editor.dims(reshape.output), editor.dims(weights)
     ends = (x, dense.inputs[0]), (dense.output, reshape.output)
     if any(one.type.quantization != other.type.quantization for one, other in ends):
         return
-    if len(dims) > 1 and (dims[-1], editor.dims(reshape.output)) == (depth, (*dims[:-1], units)):
+    if len(dims) > 1 and dims[-1] == units:
         b = edit.before(reshape, dense)
-        edit.replace(reshape.output, copy_of(b, dense, [x, *dense.inputs[1:]], keep_num_dims=True))
+        rows = reshaped(editor, b, b.wrap(x), [*dims[:-1], depth])
+        operands = [rows, *dense.inputs[1:]]
+        edit.replace(reshape.output, copy_of(b, dense, operands, keep_num_dims=True))

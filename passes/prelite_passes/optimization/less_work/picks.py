@@ -9,7 +9,7 @@ import numpy as np
 from prelite_passes.ir import Node, Tensor, Type, Value
 from prelite_passes.ir.tfl import opcodes, tensors
 from prelite_passes.ops.dimensions import UnknownError
-from prelite_passes.ops.facts import Dim, Symbol
+from prelite_passes.ops.facts import Dim, Symbol, shape_of
 from prelite_passes.ops.shapes import expanded_slice_key
 from prelite_passes.ops.tfl import named
 from prelite_passes.optimization.less_work.editing import Editor, with_dims
@@ -149,21 +149,20 @@ def _picked_constant(b: TfliteBuilder, x: Expr, picks: Picks) -> Expr:
 def sizes_for(editor: Editor, b: TfliteBuilder, dims: Sequence[Dim]) -> list[Size]:
     """Each open size is read from the first value that has it."""
     require(all(isinstance(d, int) or d in editor.origins for d in dims), "a size is unknown")
-    origins = [editor.origins.get(dim) for dim in dims]
-    require(not any(each and each[0].node is b.node for each in origins), "a size is new")
-    return [
-        b.wrap(origin[0]).size(origin[1]) if origin else dim  # type: ignore[misc]
-        for dim, origin in zip(dims, origins, strict=True)
-    ]
+    origins = {dim: editor.origins[dim] for dim in dims if isinstance(dim, Symbol)}
+    first = editor.positions[b.node]
+    require(all(editor.positions.get(v.node, -1) < first for v, _ in origins.values()), "it is new")
+    shapes = {value: b.shape(value) for value in dict.fromkeys(v for v, _ in origins.values())}
+    sizes = {dim: shapes[value][axis] for dim, (value, axis) in origins.items()}
+    return [dim if isinstance(dim, int) else sizes[dim] for dim in dims]
 
 
 def reshaped(editor: Editor, b: TfliteBuilder, x: Expr, dims: Sequence[Dim]) -> Expr:
     """`x` with these dimensions. One that is open is left for RESHAPE to work out."""
-    if x.fact.dims == tuple(dims):
-        return x
-    x = b.wrap(_past_reshapes(editor, x.value))
-    if x.fact.dims == tuple(dims):
-        return x
+    shape = shape_of(tuple(dims)) or ()
+    for each in x, (x := b.wrap(_past_reshapes(editor, x.value))):
+        if each.fact.dims == tuple(dims) or (each.known_shape == shape and shape.count(None) < 2):
+            return each
     if opened := [axis for axis, dim in enumerate(dims) if isinstance(dim, Symbol)]:
         require(0 not in dims, "it is empty")
     free = min(opened, key=lambda axis: dims[axis] in editor.origins, default=None)

@@ -30,6 +30,7 @@ from prelite_passes.rewrite.rules import DeclinedError, Expr, TfliteBuilder, req
 from prelite_passes.targets import Target
 
 _Column = tuple[Value, ...]
+_TRANSPOSED = "tfl.transpose_conv"
 
 
 def _packs_like_results(node: Node) -> bool:
@@ -135,6 +136,8 @@ class _Batch:
         columns = list(zip(*(node.inputs for node in nodes), strict=True))
         if first.op in RESHAPES:  # All have the same type, and only the first size can be open.
             return {0: columns[0]}
+        if first.op == _TRANSPOSED and all(map(_is_shared, (columns[1], *columns[3:]))):
+            return {2: columns[2]}
         varying = {at: column for at, column in enumerate(columns) if not _is_shared(column)}
         require(varying and editor.dims(first.output), "it is the same in each step, or a scalar")
         if cut := cut_of(editor, first):
@@ -163,4 +166,6 @@ class _Batch:
             require(operands[0].type.quantization == node.output.type.quantization, "it rescales")
             x = picked(b, b.wrap(operands[0]), cut.picks if cut else {})
             return reshaped(self._editor, b, x, dims)
+        if node.op == _TRANSPOSED:
+            operands[0] = b.expr([b.wrap(operands[2]).size(0), *dims[1:]]).value
         return with_dims(copy_of(b, node, operands), dims)

@@ -1,17 +1,21 @@
 """Masks ahead of a softmax, applied by MINIMUM, and attention that skips the blocks that they hide.
 
 The minimum with a limit of infinity or of the mask's own number is what a SELECT_V2 gives, also in
-a wholly masked row. Unlike a sum, it also hides a score of infinity.
+a wholly masked row. Unlike a sum, it also hides a score of infinity. No range of integers holds
+that limit, so blocks that are yet to be quantized add their mask, as the quantizer expects.
 """
 
 import math
+import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
 from prelite_passes.ir import Array, Module, Node, Value
 from prelite_passes.ir.tfl import tensors
+from prelite_passes.ir.types import FLOAT32
 from prelite_passes.ops.dimensions import broadcast
 from prelite_passes.ops.tfl import is_plain, named
 from prelite_passes.optimization.budget import SizeBudget
@@ -59,8 +63,9 @@ def _is_masked_softmax(node: Node) -> bool:
     because="XNNPACK has MINIMUM and no SELECT_V2, and a causal mask hides nearly half the scores"
 )
 def attention_masks(module: Module, context: Context, target: Target, budget: SizeBudget) -> int:
-    if not target.table.has_xnnpack or (target.integers and not quantization_mode(module)):
-        return 0  # No range of integers holds an infinite limit.
+    if not target.table.has_xnnpack:
+        return 0
+    target = replace(target, integers=target.integers and not quantization_mode(module))
     return edit_functions(module, context, target, budget, _is_masked_softmax, _sweep)
 
 
@@ -126,7 +131,7 @@ def _apply(edit: Edit, mask: _Mask, sites: Sequence[_Site]) -> None:
     elif (windows := _Windows.of(edit, mask, sites)) is not None:
         for site in sites:
             windows.apply(site)
-    elif sites[0].node.op != "tfl.add":
+    elif sites[0].node.op != "tfl.add" and not editor.target.integers:
         flags = b.wrap(mask.terms[0])
         for term in mask.terms[1:]:
             flags = flags & term
@@ -158,7 +163,7 @@ class _Windows:
         self._edit, self._editor = edit, edit.editor
         self._starts, self._stops = starts, stops
         self._whole = range(len(starts)), range(keys)
-        self._limits: dict[tuple[range, range], Value] = {}
+        self._masks: dict[tuple[range, range], Value] = {}
         count = max(1, min(len(starts) // _LEAST_BLOCK, _MOST_BLOCKS))
         self._blocks = [
             (range(rows[0], rows[-1] + 1), range(starts[rows].min(), stops[rows].max()))
@@ -182,7 +187,7 @@ class _Windows:
         pays = left <= _MOST_KEPT * math.prod(map(len, self._whole))
         if pays and (nodes := self._attention(site)):
             self._in_blocks(*nodes)
-        elif site.node.op != "tfl.add":
+        elif site.node.op != "tfl.add" and not self._editor.target.integers:
             b = self._edit.before(site.node)
             self._edit.replace(site.node.output, self._masked(b, b.wrap(site.scores), *self._whole))
 
@@ -225,16 +230,22 @@ class _Windows:
         self._edit.replace(second.output, b.concat(parts, parts[0].rank - 2))
 
     def _masked(self, b: TfliteBuilder, scores: Expr, rows: range, keys: range) -> Expr:
-        """The limits are computed from vectors, as a stored matrix would be large."""
-        starts, stops = (each[rows, None] - 0.5 for each in (self._starts, self._stops))
-        columns = np.array(keys, float)
-        sides = [(stops, columns)] if stops.min() < keys[-1] else []
+        """The mask is computed from vectors, as a stored matrix would be large."""
+        starts, stops, columns = self._starts[rows, None], self._stops[rows, None], np.array(keys)
+        sides = [(stops - 1, columns)] if stops.min() <= keys[-1] else []
         sides += [(columns, starts)] if starts.max() > keys[0] else []
         if not sides:
             return scores
-        if (rows, keys) not in self._limits:
+        if (rows, keys) not in self._masks:
             early = self._edit.before(self._editor.nodes[0], b.node)
-            room = [early.expr(more) - less for more, less in sides]
-            least = early.minimum(*room) if len(room) > 1 else room[0]
-            self._limits[rows, keys] = (least * math.inf).value
-        return b.minimum(scores, self._limits[rows, keys])
+            self._masks[rows, keys] = _window_mask(early, sides).value
+        mask = self._masks[rows, keys]
+        return scores + mask if b.target.integers else b.minimum(scores, mask)
+
+
+def _window_mask(b: TfliteBuilder, sides: Sequence[tuple[Array, Array]]) -> Expr:
+    """It hides a score if the first of any pair is less than the second."""
+    if b.target.integers:
+        hidden = reduce(operator.or_, (b.expr(more) < less for more, less in sides))
+        return b.cast(hidden, FLOAT32) * _HIGHEST_FILL
+    return reduce(b.minimum, (b.expr(more + 0.5) - less for more, less in sides)) * math.inf
