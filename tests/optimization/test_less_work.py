@@ -279,9 +279,10 @@ def test_transposed_scores_come_from_swapped_operands(is_adjoint):
     def body(b, x):
         keys = b.tanh(x) if is_adjoint else b.transpose(b.tanh(x), [0, 1, 3, 2])
         scores = b.op("tfl.batch_matmul", b.transpose(x, [0, 2, 1, 3]), keys, adj_y=is_adjoint)
-        return b.transpose(scores, [0, 1, 3, 2])
+        return b.transpose(b.op("tfl.reshape", scores, [-1, 5, 5, 5]), [0, 1, 3, 2])
 
-    assert Rewritten((2, 5, 5, 3), body).rewrites == {"swapped_products": 1}
+    found = Rewritten((None, 5, 5, 3), body).rewrites
+    assert found == {"needless_reshapes": 1, "swapped_products": 1}
 
 
 @pytest.mark.parametrize(("offset", "size", "count"), [(0.0, 6, 1), (1.0, 6, 0), (0.0, 3, 0)])

@@ -1,4 +1,4 @@
-"""Dense layers that are written as a product of two matrices, between reshapes."""
+"""The reshapes that the converter puts around products whose batch or length is open."""
 
 from prelite_passes.ir import Module, Node
 from prelite_passes.optimization.budget import SizeBudget
@@ -7,6 +7,21 @@ from prelite_passes.optimization.less_work.editing import Edit, copy_of, each_no
 from prelite_passes.optimization.less_work.picks import reshaped
 from prelite_passes.pipeline import Context
 from prelite_passes.targets import Target
+
+
+def _follows_a_product(node: Node) -> bool:
+    if node.op != "tfl.reshape" or (x := node.inputs[0]).type != node.output.type:
+        return False
+    is_product = x.node.op in ("tfl.batch_matmul", "tfl.fully_connected")
+    return is_product and x.type.shape is not None and x.type.shape.count(None) < 2
+
+
+@rewrites_graph(because="a reshape that changes nothing hides a product from the other rewrites")
+def needless_reshapes(module: Module, context: Context, target: Target, budget: SizeBudget) -> int:
+    def drop(edit: Edit, node: Node) -> None:
+        edit.replace(node.output, edit.before(node).wrap(node.inputs[0]))
+
+    return edit_functions(module, context, target, budget, *each_node(_follows_a_product, drop))
 
 
 def _is_between_reshapes(node: Node) -> bool:
