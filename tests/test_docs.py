@@ -121,6 +121,6 @@ def test_each_message_under_troubleshooting_exists():
 def test_links_lead_somewhere():
     for page in ROOT / "README.md", *DOCS.glob("*.md"):
         for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
-            text = (page.parent / (target or page.name)).read_text()
+            text = (page.parent / (target or page.name)).read_text(errors="replace")
             titles = [re.sub(r"[^\w -]", "", t).lower() for t in re.findall(r"(?m)^#+ (.*)", text)]
             assert not anchor or anchor in [title.replace(" ", "-") for title in titles], page

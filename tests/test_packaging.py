@@ -13,7 +13,7 @@ def test_the_wheel_holds_both_packages_and_runs_outside_the_checkout(tmp_path):
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(tmp_path / "site")
     for source in ROOT / "converter", ROOT / "passes":
-        wanted = [*source.rglob("*.py"), *source.glob("*/py.typed")]
+        wanted = [*source.rglob("*.py"), *source.glob("*/py.typed"), *source.glob("*/cli/page/*.*")]
         assert all((tmp_path / "site" / path.relative_to(source)).exists() for path in wanted)
     script = "import prelite.cli.main as m; print(m.__file__); m.main(['--version'])"
     shown = subprocess.check_output(

@@ -20,7 +20,7 @@ FUNCTIONS = {
     "verify": f"model file {MODEL} inputs tolerance runtime signatures trust progress streaming "
     "mean std sample_rate",
     "inspect": f"model {MODEL} signatures recurrent allow_custom_ops allow_flex runtime trust "
-    "inputs streaming mean std sample_rate",
+    "inputs streaming mean std sample_rate quantize calibration keep_float optimize verify profile",
     "load": "path format feeds fetches",
     "save": "module path format",
     "fuse_functions": "first second name_prefix module strategy",
@@ -33,13 +33,13 @@ FLAGS = {
     "convert": f"output {SHAPES} signature recurrent streaming runtime quantize calibration "
     "quantize-io tolerance allow-custom-ops allow-flex no-verify trust report verbose inputs "
     "io-type keep-float state strip mean std sample-rate metadata labels vocabulary "
-    "oldest-runtime keep-composites",
+    "oldest-runtime keep-composites html",
     "prepare": f"output {SHAPES} recurrent streaming",
     "finish": "output source",
     "verify": f"{SHAPES} inputs tolerance runtime signature trust streaming json "
     "mean std sample-rate",
     "inspect": f"{SHAPES} json signature recurrent runtime trust inputs streaming "
-    "mean std sample-rate",
+    "mean std sample-rate quantize calibration keep-float no-optimize no-verify profile html",
 }
 OPT_FLAGS = (
     "pass-pipeline emit from fetch feed split-input-file verify-diagnostics list-passes "

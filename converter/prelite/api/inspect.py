@@ -10,10 +10,11 @@ from prelite.driver.file_attempt import aliases_among
 from prelite.driver.options import CustomObjects, Options, PerChannel
 from prelite.driver.profiling import LayerProfile, TimedCall, profile_file
 from prelite.driver.report import Blocker, Report
-from prelite.driver.workspace import Progress, open_workspace, quiet
+from prelite.driver.workspace import Progress, Workspace, open_workspace, quiet
 from prelite.formats.sources import Model
 from prelite.formats.tflite.model_metadata import descriptions_of_ports
 from prelite.formats.tflite.packed_files import packed_file_names
+from prelite.formats.tflite.reader import read_tflite
 from prelite.formats.tflite.versions import min_runtime_version
 from prelite.samples import Data, read_arrays
 from prelite_passes.analysis import interfaces
@@ -82,9 +83,15 @@ class Inspection:
     profile: list[LayerProfile] | None = None
     """The slowest layer comes first. None unless it was asked for, and there is a file."""
     timed_calls: list[TimedCall] = field(default_factory=list)
+    report: Report = field(default_factory=Report, repr=False, compare=False)
+    """That of the trial conversion. It is no part of the JSON."""
+    profiled: "Inspection | None" = field(default=None, repr=False, compare=False)
+    """The inspection of the file that was profiled. It is no part of the JSON."""
 
     def to_json(self) -> str:
-        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2) + "\n"
+        fields = asdict(self)
+        del fields["report"], fields["profiled"]
+        return json.dumps({"format_version": FORMAT_VERSION, **fields}, indent=2) + "\n"
 
 
 def inspect(
@@ -158,10 +165,32 @@ def inspect(
             content = content if quantize else workspace.tflite[0]
         else:
             result = _inspect_model(module, report)
+        result = replace(result, report=report)
         if not (profile and content):
             return result
-        found = profile_file(content, workspace)
-        return replace(result, profile=found.layers, timed_calls=found.calls)
+        file = _with_profile(content, workspace)
+        return replace(result, profile=file.profile, timed_calls=file.timed_calls, profiled=file)
+
+
+def inspect_converted(
+    content: bytes,
+    inputs: Data | None,
+    mean: PerChannel,
+    std: PerChannel,
+    sample_rate: int | None,
+    progress: Progress,
+) -> Inspection:
+    """Describe and profile a file that has just been converted, without converting it again."""
+    options = Options.of(mean=mean, std=std, sample_rate=sample_rate)
+    arrays = None if inputs is None else read_arrays(inputs)
+    with open_workspace(content, options, progress, inputs=arrays) as workspace:
+        return _with_profile(content, workspace)
+
+
+def _with_profile(content: bytes, workspace: Workspace) -> Inspection:
+    found = profile_file(content, module := read_tflite(content), workspace)
+    file = _inspect_file(content, module, [])
+    return replace(file, profile=found.layers, timed_calls=found.calls)
 
 
 def _inspect_model(module: Module, report: Report) -> Inspection:

@@ -1,15 +1,20 @@
 """Convert a model to a TFLite file, and check that it computes the same."""
 
 import argparse
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from prelite.cli import flags
-from prelite.cli.targets import check_apart
-from prelite.common.files import real_path, staging, write_files
+from prelite.cli.targets import check_apart, check_writable
+from prelite.common.files import write_files
 from prelite.formats.recognition import is_tflite_file
-from prelite_passes.errors import PreliteError, UsageError
+from prelite_passes.errors import PreliteError
+
+if TYPE_CHECKING:
+    from prelite.api.inspect import Inspection
+    from prelite.driver.report import Report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -58,6 +63,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     flags.add(parser, "--no-optimize", "--no-verify")
     add("--report", type=Path, metavar="OUT.json", help="also write the report, as JSON")
+    flags.add(parser, "--html")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -67,15 +73,17 @@ def run(arguments: argparse.Namespace) -> int:
         TENSORFLOW.start()  # Its import is most of a conversion's time, so ours run beside it.
     # Imported here so that --help and usage errors do not wait for numpy, rich and LiteRT.
     from prelite.api.convert import convert
+    from prelite.api.inspect import inspect_converted
     from prelite.cli import display
     from prelite.formats.tflite import c_source
 
     model_options = flags.model_options(arguments)
-    header = c_source.is_c(arguments.output) and c_source.companion(arguments.output)
-    targets = [path for path in (arguments.output, header, arguments.report) if path]
+    header = c_source.companion(arguments.output) if c_source.is_c(arguments.output) else None
+    targets = {"--output": arguments.output, "the header of --output": header}
+    targets |= {"--report": arguments.report, "--html": arguments.html}
     data = arguments.calibration, arguments.inputs, arguments.labels, arguments.vocabulary
-    check_apart([arguments.model, *data], targets)
-    _check_targets(targets)
+    check_apart([arguments.model, *data], targets.values())
+    check_writable(targets)
     if header:
         c_source.check_header(header)
     with _reporting_failure(arguments), display.progress(enabled=not arguments.verbose) as progress:
@@ -105,14 +113,17 @@ def run(arguments: argparse.Namespace) -> int:
             verify=not arguments.no_verify,
             progress=progress,
         )
+        file = None
+        if arguments.html:
+            samples = {"inputs": arguments.inputs or arguments.calibration}
+            data_options = flags.data_options(arguments) | samples
+            file = inspect_converted(result.content, **data_options, progress=progress)
     files = {arguments.output: result.content}
     if header:
         streams = (each.stream for each in result.report.signatures.values())
         states = {key for stream in streams if stream for key in stream.states}
         files = c_source.c_files(arguments.output, result.content, result.report.micro, states)
-    if arguments.report:
-        files[arguments.report] = result.report.to_json().encode()
-    write_files(files)
+    write_files(files | _reports(arguments, result.report, file))
     display.show_remarks(result.report, verbose=arguments.verbose)
     display.show_summary(result.report, arguments.output)
     return 0
@@ -127,18 +138,18 @@ def _reporting_failure(arguments: argparse.Namespace) -> Iterator[None]:
     except PreliteError as error:
         if error.report:
             display.show_remarks(error.report, verbose=arguments.verbose)
-            if arguments.report:
-                write_files({arguments.report: error.report.to_json().encode()})
+            write_files(_reports(arguments, error.report, None))
         raise
 
 
-def _check_targets(targets: Sequence[Path]) -> None:
-    """Fail now, rather than after the conversion."""
-    files = [path for path in targets if not (path.is_char_device() or path.is_fifo())]
-    if len({real_path(path) for path in files}) < len(files):
-        raise UsageError("--output and --report name the same file")
-    for path in files:
-        if path.is_dir():
-            raise PreliteError("cannot write: it is a folder", str(path), "name a file")
-        with staging(path):
-            pass
+def _reports(
+    arguments: argparse.Namespace, report: "Report", file: "Inspection | None"
+) -> dict[Path, bytes]:
+    files = {}
+    if arguments.report:
+        files[arguments.report] = report.to_json().encode()
+    if arguments.html:
+        from prelite.cli.page.render import render_page
+
+        files[arguments.html] = render_page(arguments.model, report, file)
+    return files

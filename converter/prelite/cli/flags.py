@@ -90,6 +90,11 @@ _FLAGS: dict[str, dict[str, Any]] = {
     },
     "--streaming": {"action": "store_true", "help": "take the sequence piece by piece"},
     "--json": {"action": "store_true", "help": "print JSON"},
+    "--html": {
+        "type": Path,
+        "metavar": "OUT.html",
+        "help": "also write the report as one page, with each layer's time, size and error",
+    },
     "--trust": {
         "action": "store_true",
         "help": "run the model even if it holds code, or touches files or the network",

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from prelite.cli import flags
+from prelite.cli.targets import check_apart, check_writable
+from prelite.common.files import write_file
 
 if TYPE_CHECKING:
     from prelite.api.inspect import FileContents, Inspection
@@ -17,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--profile", action="store_true", help="measure each layer's time and size in LiteRT"
     )
-    flags.add(parser, "--json")
+    flags.add(parser, "--json", "--html")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -25,6 +27,8 @@ def run(arguments: argparse.Namespace) -> int:
     from prelite.cli import display
     from prelite.cli.profile_table import profile_rows
 
+    check_apart([arguments.model, arguments.calibration, arguments.inputs], [arguments.html])
+    check_writable({"--html": arguments.html})
     with display.progress(enabled=not arguments.verbose) as progress:
         result = inspect(
             arguments.model,
@@ -40,20 +44,28 @@ def run(arguments: argparse.Namespace) -> int:
             **flags.quantizing_options(arguments),
             optimize=not arguments.no_optimize,
             verify=not arguments.no_verify,
-            profile=arguments.profile,
+            profile=arguments.profile or bool(arguments.html),
             progress=progress,
         )
+    if arguments.html:
+        from prelite.cli.page.render import render_page
+
+        is_source = bool(result.file) and not arguments.quantize
+        page = render_page(arguments.model, result.report, result.profiled, is_source=is_source)
+        write_file(arguments.html, page)
     if arguments.json:
         print(result.to_json(), end="")
     else:
         layers = display.layer_rows(result.layers)
-        profile = profile_rows(result.profile or [], result.timed_calls)
+        profile = list(profile_rows(result.profile or [], result.timed_calls))
+        if result.profile is None and (arguments.profile or arguments.html):
+            profile = [("profile", "there is no file to measure, as the model does not convert")]
         display.show_rows([*_contents(result), *layers, *_verdict(result), *profile])
     return 0
 
 
 def _contents(result: "Inspection") -> Iterator[tuple[str, str]]:
-    from prelite.api.inspect import QuantizedTensor
+    from prelite.cli.ports import tensor_text
 
     for name, signature in result.signatures.items():
         if signature.alias_of:
@@ -62,11 +74,7 @@ def _contents(result: "Inspection") -> Iterator[tuple[str, str]]:
         yield "signature", name
         for label, tensors in ("  input", signature.inputs), ("  output", signature.outputs):
             for key, tensor in tensors.items():
-                shape = "of any rank" if tensor.shape is None else str(list(tensor.shape))
-                text = f"{key}   {tensor.dtype} {shape.replace('None', '?')}"
-                if isinstance(tensor, QuantizedTensor):
-                    text += f", scale {tensor.scale:.9g}, zero point {tensor.zero_point}"
-                yield label, text
+                yield label, f"{key}   {tensor_text(tensor)}"
     for interface, family in result.twins.items():
         members = ", ".join(f"{name} ({device})" for name, device in family.items())
         yield "twins", f"{interface}: {members}"

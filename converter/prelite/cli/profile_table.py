@@ -14,9 +14,9 @@ def profile_rows(
 ) -> Iterator[tuple[str, str]]:
     for call in calls:
         own = [layer for layer in layers if layer.signature == call.signature]
-        yield "profile" if call.problem is None else "not timed", call_text(call, own)
+        yield "profile", call_text(call, own)
         total = total_time(own)
-        yield "", f"{'time':>9} {'share':>6} {'size':>9}  {'kernel':<7}  layer"
+        yield "", f"{'time':>9} {'share':>6} {'size':>9}  {'kernel':<7}  layer" if own else ""
         for layer in own[:_ROWS_SHOWN]:
             yield "", f"{_figures([layer], total)}  {layer.kernel or '':<7}  {_described(layer)}"
         if rest := own[_ROWS_SHOWN:]:
@@ -25,10 +25,10 @@ def profile_rows(
 
 def call_text(call: TimedCall, layers: Sequence[LayerProfile]) -> str:
     if call.microseconds is None:
-        return f"{call.signature}: {call.problem}"
+        return f"{call.signature} was not timed, as {call.problem}"
+    total = total_time([layer for layer in layers if layer.signature == call.signature])
     shapes = ", ".join(f"{name} {list(shape)}" for name, shape in call.input_shapes.items())
-    total, in_plain = total_time(layers), total_time([each for each in layers if each.plain_ops])
-    plain = f", {in_plain / total:.0%} of it in layers with plain kernels" if in_plain else ""
+    plain = f", {call.plain_share:.0%} of it in plain kernels" if call.plain_share else ""
     return (
         f"{call.signature}({shapes}) takes {duration(call.microseconds)}; "
         f"its layers add up to {duration(total)}{plain}"
@@ -40,10 +40,10 @@ def total_time(layers: Sequence[LayerProfile]) -> float:
 
 
 def duration(microseconds: float) -> str:
-    for unit, size in ("s", 1e6), ("ms", 1e3):
-        if microseconds >= 0.9995 * size:
-            return f"{microseconds / size:.{3 if microseconds < 999 * size else 6}g} {unit}"
-    return f"{microseconds:.{0 if microseconds >= 100 else 1}f} us"
+    units = ("s", 1e6), ("ms", 1e3)
+    unit, size = next((each for each in units if microseconds >= each[1]), ("us", 1))
+    number = microseconds / size
+    return f"{number:.{(number < 100) + (number < 10)}f} {unit}"
 
 
 def ops_text(ops: Mapping[str, int]) -> str:
@@ -58,4 +58,4 @@ def _figures(layers: Sequence[LayerProfile], total: float) -> str:
 
 def _described(layer: LayerProfile) -> str:
     plain = f"; plain: {ops_text(layer.plain_ops)}" if layer.kernel == "mixed" else ""
-    return f"{layer.name}   ({ops_text(layer.ops)}{plain})"
+    return f"{' + '.join([layer.name, *layer.merged])}   ({ops_text(layer.ops)}{plain})"

@@ -1,11 +1,11 @@
 """Checks on where a command is to write, made before it does any work."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from prelite.common.files import real_path
+from prelite.common.files import real_path, staging
 from prelite.formats.recognition import SAVED_MODEL_FILES, saved_model_folder
-from prelite_passes.errors import PreliteError
+from prelite_passes.errors import PreliteError, UsageError
 
 
 def check_apart(inputs: Iterable[str | Path | None], outputs: Iterable[str | Path | None]) -> None:
@@ -25,3 +25,17 @@ def check_apart(inputs: Iterable[str | Path | None], outputs: Iterable[str | Pat
                     str(target),
                     f"name a path outside {source}" if source.is_dir() else "name another file",
                 )
+
+
+def check_writable(targets: Mapping[str, Path | None]) -> None:
+    """Each target stands under the name that a message gives it."""
+    names: dict[Path, str] = {}
+    for name, path in targets.items():
+        if path is None or path.is_char_device() or path.is_fifo():
+            continue
+        if (first := names.setdefault(real_path(path), name)) != name:
+            raise UsageError(f"{first} and {name} name the same file")
+        if path.is_dir():
+            raise PreliteError("cannot write: it is a folder", str(path), "name a file")
+        with staging(path):
+            pass

@@ -10,8 +10,7 @@ from prelite.common.calls import Call, Refusal
 from prelite.driver.context import new_context
 from prelite.driver.file_attempt import aliases_among
 from prelite.driver.workspace import Workspace
-from prelite.formats.tflite.reader import read_tflite
-from prelite.quantization.layers import layers_of
+from prelite.quantization.layers import layers_of, merged_layers
 from prelite.runtimes.litert import LITERT, delegation
 from prelite.samples import fit_samples
 from prelite.verification import inputs
@@ -19,7 +18,7 @@ from prelite.verification.deadlines import endless_loop, first_deadline
 from prelite.verification.specs import InputSpec, file_input_specs
 from prelite.workers.process import WorkerTimeoutError
 from prelite_passes.errors import PreliteError
-from prelite_passes.ir import Module, Node
+from prelite_passes.ir import Module, Node, Uses
 from prelite_passes.ir.tfl import opcodes
 from prelite_passes.ir.tfl.signatures import entry_points
 from prelite_passes.tflite import summary
@@ -43,6 +42,8 @@ class LayerProfile:
     """`XNNPACK`, `plain`, or `mixed` if it has ops of both. None if LiteRT cannot load the file."""
     ops: dict[str, int]
     plain_ops: dict[str, int]
+    merged: list[str]
+    """The other layers whose work the converter has merged into these ops."""
     position: int
     """Its place in the order in which the signature's layers begin to run."""
 
@@ -53,8 +54,10 @@ class TimedCall:
 
     signature: str
     input_shapes: dict[str, tuple[int, ...]]
-    microseconds: float | None
+    microseconds: float | None = None
     """Of the whole call. The sum of the layers' times comes close to it."""
+    plain_share: float | None = None
+    """The fraction of that sum in plain kernels. None if there is a loop or a branch."""
     problem: str | None = None
     """Why there is no time."""
 
@@ -66,10 +69,10 @@ class Profile:
     calls: list[TimedCall]
 
 
-def profile_file(content: bytes, workspace: Workspace) -> Profile:
-    """`content` is the workspace's model, or the file that it was converted to."""
+def profile_file(content: bytes, module: Module, workspace: Workspace) -> Profile:
+    """`content` is the workspace's model, or the file that it was converted to, as `module`."""
     workspace.progress("profiling")
-    profiler = _Profiler(content, workspace)
+    profiler = _Profiler(content, module, workspace)
     found = [profiler.profile(signature) for signature in profiler.signatures]
     layers = [layer for each in found for layer in each.layers]
     layers.sort(key=lambda layer: (-(layer.microseconds or 0), -layer.bytes))
@@ -77,23 +80,24 @@ def profile_file(content: bytes, workspace: Workspace) -> Profile:
 
 
 class _Profiler:
-    def __init__(self, content: bytes, workspace: Workspace) -> None:
+    def __init__(self, content: bytes, module: Module, workspace: Workspace) -> None:
         self._content = content
         self._workspace = workspace
-        self._module = module = read_tflite(content)
+        self._module = module
         wanted = workspace.options.signatures
         entries = entry_points(module)
         self._entries = {key: entries[key] for key in entries if key in wanted} or entries
         self._aliases = aliases_among(self._entries)
         self.signatures = [key for key in self._entries if key not in self._aliases]
-        self._names = {node: name for name, nodes in layers_of(module).items() for node in nodes}
+        self._names = _layer_names(module)
         self._in_xnnpack = _in_xnnpack(content, module)
 
     def profile(self, signature: str) -> Profile:
         ops = opcodes.operators(self._entries[signature].function)
         positions = [at for at, node in enumerate(ops) if not is_source(node)]
-        # The ops of two layers may take turns, and then each layer has several parts.
-        parts = [list(part) for _, part in groupby(positions, lambda at: self._names[ops[at]])]
+        # A layer has several parts if its ops change kernels, or take turns with another layer's.
+        kinds = {at: (self._names[ops[at]], self._is_plain(ops[at])) for at in positions}
+        parts = [list(part) for _, part in groupby(positions, kinds.get)]
         layers: dict[str, list[Node]] = {}
         for at in positions:
             layers.setdefault(self._names[ops[at]], []).append(ops[at])
@@ -101,13 +105,19 @@ class _Profiler:
         try:
             call, times = self._time(signature, parts, layers)
         except PreliteError as error:
-            timed = TimedCall(signature, {}, None, str(error))
+            timed = TimedCall(signature, {}, problem=str(error))
         else:
             shapes = {name: array.shape for name, array in call.inputs.items()}
-            timed = TimedCall(signature, shapes, _microseconds(times.whole))
+            in_plain = 0.0
             for part, taken in zip(parts, times.parts, strict=True):
-                name = self._names[ops[part[0]]]
+                name, is_plain = kinds[part[0]]
                 seconds[name] = seconds.get(name, 0) + taken
+                in_plain += taken * is_plain
+            has_bodies = called_functions(
+                self._module, (n for n in ops if n.op != opcodes.CALL_ONCE)
+            )
+            share = None if has_bodies else in_plain / (sum(times.parts) or 1)
+            timed = TimedCall(signature, shapes, _microseconds(times.whole), share)
         rows = [
             self._row(name, signature, position, nodes, seconds.get(name))
             for position, (name, nodes) in enumerate(layers.items())
@@ -130,7 +140,7 @@ class _Profiler:
                 return call, outcome
             if outcome.lacks_kernel:
                 custom = ", ".join(sorted(summary.count_ops(self._module)[1]))
-                raise PreliteError(f"LiteRT has no kernel for a Flex or custom op among {custom}")
+                raise PreliteError(f"LiteRT lacks the kernel of a Flex or custom op ({custom})")
             refusals.append(outcome.reason)
         raise PreliteError(f"LiteRT refuses the call ({refusals[0]})", hint=hint)
 
@@ -147,16 +157,20 @@ class _Profiler:
                 yield Call(signature, inputs.series(own, sizes, count=1)[0])
 
     def _sample(self, signature: str, specs: dict[str, dict[str, InputSpec]]) -> Call | None:
-        options, data = self._workspace.options, self._workspace.inputs
-        data = data or self._workspace.calibration
-        # With these options the file has other inputs than the model that the samples are for.
-        if not data or options.streaming or options.io_type == "uint8":
+        options = self._workspace.options
+        if not (data := self._workspace.inputs or self._workspace.calibration):
             return None
-        samples = fit_samples(
-            data, specs, self._aliases, options.normalization, options.sample_rate
-        )
+        try:
+            samples = fit_samples(
+                data, specs, self._aliases, options.normalization, options.sample_rate
+            )
+        except PreliteError:  # They are for the model, and a stream has other inputs than that.
+            return None
         calls = samples.calls().get(signature)
         return calls[0] if calls else None
+
+    def _is_plain(self, node: Node) -> bool:
+        return self._in_xnnpack is not None and node not in self._in_xnnpack
 
     def _row(
         self, name: str, signature: str, position: int, own: list[Node], seconds: float | None
@@ -165,14 +179,26 @@ class _Profiler:
         nodes = with_sources([*own, *inner])
         size = sum(summary.stored_bytes(value) for node in nodes for value in node.outputs)
         ops = [node for node in nodes if not is_source(node)]
-        kernel, plain = None, []
+        kernel, plain = None, list(filter(self._is_plain, ops))
         if self._in_xnnpack is not None:
-            plain = [node for node in ops if node not in self._in_xnnpack]
             kernel = "plain" if len(plain) == len(ops) else "mixed" if plain else "XNNPACK"
         time = None if seconds is None else _microseconds(seconds)
-        return LayerProfile(
-            name, signature, time, size, kernel, _counted(ops), _counted(plain), position
-        )
+        counts, merged = (_counted(ops), _counted(plain)), merged_layers(name, own)
+        return LayerProfile(name, signature, time, size, kernel, *counts, merged, position)
+
+
+def _layer_names(module: Module) -> dict[Node, str]:
+    """Ops that only change a type have no layer, and join their first reader's or their input's."""
+    layers = layers_of(module)
+    names = {node: name for name, nodes in layers.items() for node in nodes}
+    casts = opcodes.QUANTIZE, opcodes.DEQUANTIZE
+    loose = {n for nodes in layers.values() if all(n.op in casts for n in nodes) for n in nodes}
+    for function in module.functions:
+        uses = Uses(function)
+        for node in (each for each in reversed(function.body.nodes) if each in loose):
+            neighbours = *uses.readers(node.output), node.inputs[0].node, node
+            names[node] = next(names[each] for each in neighbours if each in names)
+    return names
 
 
 def _in_xnnpack(content: bytes, module: Module) -> Collection[Node] | None:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from prelite_passes.ir import Function, Module, Node
 from prelite_passes.ir.tfl import opcodes, tensors
@@ -66,6 +66,17 @@ def _path(node: Node, position: int) -> _Scope:
             is_own = value.node is node or tensors.is_constant(value)
             return (*name.split("/"),) if is_own else (f"after {name}",)
     return (f"op {position}",)
+
+
+def merged_layers(name: str, nodes: Sequence[Node]) -> list[str]:
+    """The other layers that the converter has merged into this one's ops, which list them all."""
+    others = (each for node in nodes for each in node.name.split(";")[1:])
+    scopes = ("/".join(_CALLS.sub("", each).split("/")[1:-1]) for each in others)
+    found = [name]
+    for scope in sorted(set(filter(None, scopes))):
+        if not any(f"{scope}/".startswith(f"{e}/") or e.startswith(f"{scope}/") for e in found):
+            found.append(scope)
+    return found[1:]
 
 
 def name_last_layers(module: Module, sources: Mapping[str, Mapping[str, str]]) -> None:

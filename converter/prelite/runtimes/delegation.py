@@ -36,6 +36,8 @@ def _verdicts(module: Module) -> list[bool]:
     every = list(opcodes.all_operators(module))
     whole = _as_one_function(module)
     _share_weights(whole)
+    for value in tensors_in_order(whole):  # LiteRT fails to list a name that is not UTF-8.
+        tensors.set_fields(value, name="")
     (merged := Module()).functions.add(whole)
     interpreter = Interpreter(model_content=write_tflite(merged))
     with contextlib.suppress(RuntimeError):  # Open sizes count as 1, which a kernel may refuse.

@@ -9,7 +9,6 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 
 from ai_edge_litert.interpreter import Interpreter
 
@@ -25,11 +24,13 @@ from prelite_passes.tflite.excerpts import Cutter, Excerpt, is_source
 
 # On Windows, a thread's processor time advances in steps of 16 ms.
 _clock = time.perf_counter if sys.platform == "win32" else time.thread_time
-_LEAST_ROUNDS = 4
-_SECONDS_FOR_A_ROUND = 2e-4
-"""A quicker file is invoked several times in a round, so that reading the clock does not count."""
-_SECONDS_FOR_A_FILE = 0.3
-"""The whole call gets so long, and its parts together again, if the least rounds are quicker."""
+_LEAST_TURNS = 3
+_LEAST_SECONDS = 0.3
+"""Quick files get more turns, until all of them together have taken so long."""
+_SECONDS_FOR_A_READING = 1e-4
+"""A quicker file is invoked several times at once, so that reading the clock does not count."""
+_BYTES_AT_ONCE = 256 << 20
+"""The parts that take turns hold about this much in their inputs and outputs."""
 
 
 @dataclass(frozen=True)
@@ -55,21 +56,24 @@ def time_parts(
     last_reader = {value: excerpt for excerpt in excerpts for value in excerpt.inputs}
     try:
         everything = cutter.excerpt([node for node in ops if not is_source(node)])
-        whole = _least_seconds(_started(everything, arrays, seconds), _SECONDS_FOR_A_FILE)
-        times = []
+        whole, empty = _Timer(_started(everything, arrays, seconds)), _Timer(_empty_file())
+        times, timers, held = list[float](), list[_Timer](), 0
         for excerpt in excerpts:
-            interpreter = _started(excerpt, arrays, seconds)
+            timers.append(_Timer(interpreter := _started(excerpt, arrays, seconds)))
             for value, port in zip(excerpt.outputs, interpreter.get_output_details(), strict=True):
-                if value in last_reader:
-                    arrays[value] = interpreter.get_tensor(port["index"])
-            for value in excerpt.inputs:
-                if last_reader[value] is excerpt:
+                arrays[value] = interpreter.get_tensor(port["index"])
+            for value in (*excerpt.inputs, *excerpt.outputs):
+                held += arrays[value].nbytes
+                if last_reader.get(value, excerpt) is excerpt:
                     del arrays[value]
-            times.append(_least_seconds(interpreter, _SECONDS_FOR_A_FILE / len(excerpts)))
+            if held > _BYTES_AT_ONCE and excerpt is not excerpts[-1]:
+                times += _least_seconds(timers)
+                timers, held = [], 0
+        *last, total, overhead = _least_seconds([*timers, whole, empty])
     except (RuntimeError, ValueError) as error:
         return refusal(error)
-    whole, *times = (max(0.0, each - _seconds_of_an_empty_file()) for each in (whole, *times))
-    return Times(whole, times)
+    total, *times = (max(0.0, each - overhead) for each in (total, *times, *last))
+    return Times(total, times)
 
 
 def _started(excerpt: Excerpt, arrays: Mapping[Value, Array], seconds: float | None) -> Interpreter:
@@ -87,21 +91,32 @@ def _started(excerpt: Excerpt, arrays: Mapping[Value, Array], seconds: float | N
     return interpreter
 
 
-def _least_seconds(interpreter: Interpreter, allowance: float) -> float:
-    least, rounds, repeats, end = math.inf, 0, 1, _clock() + allowance
-    while rounds < _LEAST_ROUNDS or _clock() < end:
-        before = _clock()
-        for _ in range(repeats):
-            interpreter.invoke()
-        taken = _clock() - before
-        least, rounds = min(least, taken / repeats), rounds + 1
-        repeats *= 4 if taken < _SECONDS_FOR_A_ROUND / 4 else 1
-    return least
-
-
-@cache
-def _seconds_of_an_empty_file() -> float:
-    """What it costs to invoke the interpreter from Python."""
+def _empty_file() -> Interpreter:
+    """It takes only the time that invoking an interpreter from Python costs."""
     function = (module := Module()).functions.add(Function("empty"))
-    excerpt = Cutter(module, function).excerpt([])
-    return _least_seconds(_started(excerpt, {}, None), _SECONDS_FOR_A_FILE / 30)
+    return _started(Cutter(module, function).excerpt([]), {}, None)
+
+
+@dataclass
+class _Timer:
+    interpreter: Interpreter
+    least: float = math.inf
+    repeats: int = 1
+
+    def read(self) -> None:
+        before = _clock()
+        for _ in range(self.repeats):
+            self.interpreter.invoke()
+        self.least = min(self.least, (_clock() - before) / self.repeats)
+        self.repeats = math.ceil(_SECONDS_FOR_A_READING / max(self.least, 1e-6))
+
+
+def _least_seconds(timers: Sequence[_Timer]) -> list[float]:
+    """The files take turns, so that a change in the machine's load hits them alike."""
+    turns, end = 0, _clock() + _LEAST_SECONDS
+    while turns < _LEAST_TURNS or _clock() < end:
+        turns += 1
+        for timer in timers:
+            timer.read()
+            timer.read()  # Now its input is in the cache, as if the part before had just run.
+    return [timer.least for timer in timers]

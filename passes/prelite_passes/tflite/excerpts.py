@@ -98,6 +98,8 @@ class Cutter:
             module.functions.add(clone_function(function, function.name))
         main = Function(module.functions.fresh_name("excerpt"), [block], public=True)
         tensors.set_results(module.functions.add(main), [cloner.values[v] for v in outputs])
+        for result in main.results:  # LiteRT fails to list a port whose name is not UTF-8.
+            result.attrs[tensors.OUTPUT_NAME] = ""
         return Excerpt(module, inputs, outputs)
 
     def _leaves(self, value: Value, own: Collection[Node]) -> bool:
