@@ -91,7 +91,7 @@ def test_each_layer_has_its_size_ops_and_kernel(file, capsys):
 
 def test_a_quantized_form_has_the_same_layers(file):
     samples = {"x": np.random.default_rng(0).normal(size=(4, 64, 128)).astype(np.float32)}
-    options = {"quantize": "int8", "calibration": samples, "keep_float": "none", "verify": False}
+    options = {"quantize": "int8", "calibration": samples, "keep_float": "first", "verify": False}
     layers = {each.name: each for each in prelite.inspect(file, profile=True, **options).profile}
     assert layers.keys() == {"heavy", "first", "large", "sum"}
     assert layers["heavy"].ops == {"QUANTIZE": 1, "FULLY_CONNECTED": 1}
