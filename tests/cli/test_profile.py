@@ -92,10 +92,11 @@ def test_each_layer_has_its_size_ops_and_kernel(file, capsys):
 def test_a_quantized_form_has_the_same_layers(file):
     samples = {"x": np.random.default_rng(0).normal(size=(4, 64, 128)).astype(np.float32)}
     options = {"quantize": "int8", "calibration": samples, "keep_float": "first", "verify": False}
-    layers = {each.name: each for each in prelite.inspect(file, profile=True, **options).profile}
+    result = prelite.inspect(file, profile=True, optimize=False, **options)
+    layers = {each.name: each for each in result.profile}
     assert layers.keys() == {"heavy", "first", "large", "sum"}
     assert layers["heavy"].ops == {"QUANTIZE": 1, "FULLY_CONNECTED": 1}
-    assert layers["heavy"].bytes == 128 * 128
+    assert layers["heavy"].bytes == 128 * 128 + 4 * 128  # Quantizing adds a bias of int32.
 
 
 def test_nothing_is_measured_unless_it_is_asked_for(file):
