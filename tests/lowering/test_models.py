@@ -61,6 +61,17 @@ def test_gelu_by_erf_is_the_builtin(tmp_path, gelu):
     assert ops["GELU"] == 1 and "TANH" not in ops
 
 
+def test_gelu_in_16_bits_is_the_builtin_although_its_constant_is_rounded():
+    def gelus(x):
+        halves = [tf.cast(tf.nn.gelu(tf.cast(x, t)), x.dtype) for t in ("float16", "bfloat16")]
+        return halves[0] + 2 * halves[1], x * (1 + tf.math.erf(x * 0.70703125))
+
+    function = tf.function(gelus).get_concrete_function(tf.TensorSpec(X.shape, name="x"))
+    result = prelite.convert(function)
+    assert oracle.ops(result.content)["TANH"] == 1  # In float32 that constant is not GELU's.
+    assert oracle.ops(result.content)["GELU"] and result.report.verification.status == "passed"
+
+
 def test_a_grouped_transposed_convolution_is_verified_against_onednn(tmp_path):
     kernel, x = weights(3, 3, 2, 4), oracle.normal(1, 4, 4, 4)
 

@@ -92,6 +92,14 @@ def slice_with_computed_bounds():
     return case_of("strided_slice", "float32", "with computed bounds", content, inputs)
 
 
+def product_with_zero_points():
+    content, inputs = single_op("batch_matmul", "quantized int8")
+    model = parse(content)
+    for tensor in model.subgraphs[0].tensors:
+        tensor.quantization.zeroPoint = [-3]
+    return case_of("batch_matmul", "quantized int8", "with zero points", serialize(model), inputs)
+
+
 def with_leading_axes(op, rank, changes=None):
     """The usual form behind axes of size 1. `changes` has the operands that list the axes."""
     form = with_operands(op, changes or {})
@@ -161,6 +169,7 @@ def all_cases():
         case("prelu", "quantized int16", "with int8 slopes", form=Form((Data(), vector))),
         case("gather", "string", form=Form((Data((4,)), [1, 0]), Data((2,)))),
         slice_with_computed_bounds(),
+        product_with_zero_points(),
         case("dequantize", "float16"),
         integer_lstm(),
     ]

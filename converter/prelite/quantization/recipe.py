@@ -71,7 +71,7 @@ class Recipe:
             is_int4 = self.weight_type == "int4"
             stored = ops_outside(()) if is_int4 or self.quantizes_all_weights else chosen
             hybrid = chosen if self.quantizes_all_weights else stored
-            quantize_weights(module, hybrid, stored, chosen if is_int4 else ())
+            quantize_weights(module, hybrid, stored, chosen if is_int4 else (), self.runtime)
             return module
         prefer_one_scale(chosen, self.activation_type, self.runtime)
         quantize_activations(module, self.activation_type, chosen)

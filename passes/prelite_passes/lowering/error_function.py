@@ -7,6 +7,7 @@ import numpy as np
 
 from prelite_passes.ir.types import FLOAT32
 from prelite_passes.lowering.approximation import approximate, keeping_nan
+from prelite_passes.lowering.precision import precision_of
 from prelite_passes.rewrite.rules import (
     LACKING,
     Builder,
@@ -69,7 +70,7 @@ def _factors(x: Expr) -> tuple[float, list[Expr]]:
     return number, [*others, *pending]
 
 
-def _gelu_input(factor: Expr) -> Expr | None:
+def _gelu_input(factor: Expr, tolerance: float) -> Expr | None:
     """Returns the x for which the factor equals 1 + erf(x / sqrt(2)), or None if there is none."""
     terms = factor.operands_of("AddV2", "Add")
     ones = [each for each in terms if _factors(each) == (1.0, [])]
@@ -78,7 +79,7 @@ def _gelu_input(factor: Expr) -> Expr | None:
     scale, others = _factors(argument[0]) if argument else (0, [])
     return (
         others[0]
-        if len(others) == 1 and math.isclose(scale, sign * _SQRT_HALF, rel_tol=1e-6)
+        if len(others) == 1 and math.isclose(scale, sign * _SQRT_HALF, rel_tol=tolerance)
         else None
     )
 
@@ -99,8 +100,9 @@ def gelu(b: Builder, first: Expr, second: Expr) -> Expr | None:
     if b.target.lacks("Erf") or first.dtype != FLOAT32:
         return None
     scale, factors = _factors(b.wrap(b.node.output))
+    tolerance = precision_of(b.node) or 1e-6  # The model's type has rounded the root of 2.
     for x, gate in (factors, factors[::-1]) if len(factors) == 2 else ():
-        if (gated := _gelu_input(gate)) is not None and gated.value is x.value:
+        if (gated := _gelu_input(gate, tolerance)) is not None and gated.value is x.value:
             # The converter always recognizes this form of GELU.
             (erf,) = b.final("Erf", b.final("Mul", x, _SQRT_HALF)[0])
             (result,) = b.final("Mul", b.final("Mul", x, 0.5)[0], erf + 1.0)

@@ -6,9 +6,11 @@ from prelite_passes.lowering.approximation import fit, polynomial
 from prelite_passes.rewrite.rules import (
     Builder,
     Expr,
+    capture,
     example,
     floats,
     lowers,
+    op,
 )
 
 _TWICE_ATANH = fit(lambda square: 2 * math.atanh(square**0.5) / square**0.5, 0, 1 / 9, 3)
@@ -23,10 +25,31 @@ def _log1p_near_zero(b: Builder, x: Expr) -> Expr:
     return ratio * polynomial(b.square(ratio), _TWICE_ATANH)
 
 
+_X, _INPUT = capture("x"), floats(4, 16, shared=True)
+_GATE = example(example(_INPUT, op="Softplus"), op="Tanh")
+
+
+@lowers(
+    _X * op("Tanh", op("Softplus", _X)),
+    because="mish needs neither the exact `Softplus` nor the `Tanh`",
+    examples=[example(_INPUT, _GATE, op="Mul")],
+    counter_examples=[example(floats(4, 16), _GATE, op="Mul")],
+)
+def mish(b: Builder, x: Expr) -> Expr:
+    """With s = sigmoid(x) and m = s * (2 - s), tanh(softplus(x)) is m / (2 - m).
+
+    Nothing in that cancels, and nothing overflows, even in float16.
+    """
+    s = b.sigmoid(x)
+    m = s * (2.0 - s)
+    return x * (m / (2.0 - m))
+
+
 @lowers(
     "Softplus",
     because="LiteRT computes log(1 + exp(x)), which overflows past 88 and is 0 below -16",
     examples=[example(floats(4, 16))],
+    last=True,
 )
 def softplus(b: Builder, x: Expr) -> Expr:
     """Computes relu(x) + log(1 + exp(-|x|))."""

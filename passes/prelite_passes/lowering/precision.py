@@ -24,6 +24,13 @@ _COMPUTE_TYPES = {
 _NO_ARITHMETIC = {*CONSTANTS, *IDENTITIES, *PLACEHOLDERS, "PlaceholderWithDefault", "Bitcast"}
 _RESTORES_TYPE = "_prelite_stands_in"
 """Marks a Cast that only restores a value's original type. The next op reads its operand."""
+_HALF_STEPS = {DType.named("float16"): 2.0**-10, DType.named("bfloat16"): 2.0**-7}
+_PRECISION = "_prelite_precision"
+
+
+def precision_of(node: Node) -> float:
+    """The relative step of the 16-bit type in which the model computes this node, or else 0."""
+    return float(node.attrs.get(_PRECISION, 0))
 
 
 def _applies(node: Node) -> bool:
@@ -89,6 +96,8 @@ def in_float32(b: Builder, *operands: Expr) -> list[Expr] | None:
             if isinstance(v, DType) and v in _COMPUTE_TYPES
         }
         results = b.same_op(*(_in_32_bits(b, each) for each in operands), **types)
+        if wanted and wanted[0] in _HALF_STEPS:
+            results[0].value.node.attrs[_PRECISION] = _HALF_STEPS[wanted[0]]
     dtypes = {*wanted, *(each.dtype for each in operands)} & _COMPUTE_TYPES.keys()
     b.warnings += [
         f"the model's {dtype} is computed in 32 bits" for dtype in sorted(map(str, dtypes))

@@ -38,8 +38,7 @@ def _matrix(node: Node) -> Array | None:
     if weights is None or _activation(node) not in ("NONE", *ACTIVATIONS):
         return None
     if node.op in LOOKUPS:
-        picks_rows = attrs.get("axis", 0) in (0, -2) and not attrs.get("batch_dims")
-        return weights if picks_rows and weights.ndim == 2 else None
+        return weights if picks_rows(node) else None
     shape = node.inputs[0].type.shape or ()
     if node.op == "tfl.fully_connected":
         return weights
@@ -51,6 +50,13 @@ def _matrix(node: Node) -> Array | None:
         matrix = weights.reshape(weights.shape[-2:])
         return matrix if attrs.get("adj_y") else matrix.T
     return None
+
+
+def picks_rows(lookup: Node) -> bool:
+    """Whether its table is a matrix, of which it takes whole rows."""
+    table, attrs = lookup.inputs[lookup.op != "tfl.gather"], lookup.attrs
+    is_matrix = len(tensors.default_shape(table)) == 2
+    return is_matrix and attrs.get("axis", 0) in (0, -2) and not attrs.get("batch_dims")
 
 
 def _activation(node: Node) -> str:
@@ -76,7 +82,12 @@ def with_blocks(node: Node, body: NewBody) -> Value:
     """Add ops that compute the node's result from blocks. The node must pass `fits_blocks`."""
     matrix = _matrix(node)
     assert matrix is not None
-    ops, weights = _Ops(node, body), body.add(_in_blocks(matrix))
+    return with_matrix(node, body.add(_in_blocks(matrix)), body)
+
+
+def with_matrix(node: Node, weights: Value, body: NewBody) -> Value:
+    """The same for any quantized form of the node's matrix, such as one with a scale a row."""
+    ops = _Ops(node, body)
     result = ops.lookup(weights) if node.op in LOOKUPS else ops.product(weights)
     tensors.take_over_fields(result, node.output)
     return result

@@ -8,6 +8,7 @@ import numpy as np
 from prelite_passes.ir import DType, Module, Node, Quantization, Type, Value
 from prelite_passes.ir.graph import argument
 from prelite_passes.ir.tfl import opcodes, tensors
+from prelite_passes.ir.types import FLOAT32, INT32
 from prelite_passes.pipeline import Context
 from prelite_passes.quantization.kernels import KERNELS, WEIGHTED
 from prelite_passes.quantization.ranges import KEEP_FLOAT, ONE_SCALE
@@ -50,11 +51,21 @@ def fit_to_release(
         SeparateResults().rewrite(module, context)
         CopyShrinkingOutputs().rewrite(module, context)
     context.remarks.count("ops lowered for the oldest runtime", count)
+    takes_scales_by_row = release.takes_node(_lookup_with_scales_by_row())
     for node in opcodes.all_operators(module):
         if not takes_quantized(node, _SEVERAL_SCALES):
             # The hybrid kernel of DEPTHWISE_CONV_2D misreads a single scale.
             may_share = node.op != "tfl.depthwise_conv_2d" and takes_quantized(node, _ONE_SCALE)
             node.attrs[ONE_SCALE if may_share else KEEP_FLOAT] = True
+        elif node.op == "tfl.gather" and mode in ("dynamic", "int4") and not takes_scales_by_row:
+            node.attrs[ONE_SCALE] = True
+
+
+def _lookup_with_scales_by_row() -> Node:
+    """The quantizer makes one of a GATHER whose table is also a dense layer's."""
+    table = Type(DType.named("int8"), (2, 1), quantization=_SEVERAL_SCALES)
+    inputs = [argument("", Type(INT32, (1,))), argument("", table)]
+    return Node("tfl.embedding_lookup", "", inputs, [Type(FLOAT32, (1, 1))])
 
 
 def _rules() -> list[Rule]:

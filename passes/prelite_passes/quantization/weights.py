@@ -1,23 +1,32 @@
 """Storing the weights of a float TFLite file in fewer bits. The activations stay float."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Literal
 
 import numpy as np
 
-from prelite_passes.ir import Array, Function, Module, Node, Type, Value
+from prelite_passes.ir import Array, Function, Module, Node, Shape, Type, Uses, Value
 from prelite_passes.ir.tfl import lstm, opcodes, tensors
 from prelite_passes.ir.types import FLOAT32
 from prelite_passes.ops.tfl import named
 from prelite_passes.pipeline import Context, option
-from prelite_passes.quantization.blocks import LOOKUPS, fits_blocks, with_blocks
+from prelite_passes.quantization.blocks import (
+    LOOKUPS,
+    fits_blocks,
+    picks_rows,
+    with_blocks,
+    with_matrix,
+)
 from prelite_passes.quantization.conversions import NewBody, store_narrower
 from prelite_passes.quantization.encoding import stored_weights, weight_scales
 from prelite_passes.quantization.kernels import WEIGHTED
 from prelite_passes.quantization.loop_conditions import keep_conditions_in_float
 from prelite_passes.quantization.quantizable import quantizable_functions
 from prelite_passes.quantization.ranges import KEEP_FLOAT, ONE_SCALE
+from prelite_passes.targets import RuntimeTable
+from prelite_passes.targets.interpreter import INTERPRETER
 from prelite_passes.tflite.base import TflitePass
 
 _LEAST_FOR_INT8 = 1024
@@ -30,8 +39,6 @@ _WEIGHT_POSITIONS = {
     "tfl.gather": (0,),
     opcodes.FUSED_LSTM: (*lstm.KERNELS, *lstm.RECURRENT_KERNELS),
 }
-_PER_CHANNEL = named("conv_2d depthwise_conv_2d fully_connected")
-_WITHOUT_HYBRID_KERNEL = named("batch_matmul transpose_conv")
 _WITH_ASYMMETRIC_INPUTS = named("fully_connected unidirectional_sequence_lstm")
 
 _VOLUME_CHANNEL_AXES = {"tfl.conv_3d": 4, "tfl.conv_3d_transpose": 3}
@@ -119,26 +126,36 @@ def _has_many_weights(node: Node) -> bool:
 
 
 def quantize_weights(
-    module: Module, hybrid: Collection[Node], stored: Collection[Node], int4: Collection[Node] = ()
+    module: Module,
+    hybrid: Collection[Node],
+    stored: Collection[Node],
+    int4: Collection[Node] = (),
+    runtime: RuntimeTable = INTERPRETER,
 ) -> None:
     """The ops in `stored` get int8 weights, or those in `int4` blocks of 4 bits where they fit.
 
     An op with int8 weights that is not in `hybrid` still computes in floats.
     """
+    tied = _tied_lookups([node for node in opcodes.all_operators(module) if node in stored])
     for function in module.functions:
         body, restored = NewBody(function), dict[Value, Value]()
+        in_int8 = cache(partial(_in_int8, body=body))
         operands = _large_operands(function, stored)
         for node in function.body.nodes:
             for value in (each for each in node.inputs if operands.pop(each, None)):
                 axis = _VOLUME_CHANNEL_AXES.get(node.op)
-                restored[value] = body.converted(_in_int8(value, axis, body), None)
+                restored[value] = body.converted(in_int8(value, axis), None)
             node.inputs = [restored.get(value, value) for value in node.inputs]
             has_weights = node in stored and _has_many_weights(node)
             if has_weights and node in int4 and fits_blocks(node):
                 restored[node.output] = with_blocks(node, body)
                 continue
+            if has_weights and node in tied:
+                restored[node.output] = with_matrix(node, in_int8(tied[node], 0), body)
+                continue
             if has_weights:
-                _store_as_int8(node, body, is_hybrid=node in hybrid)
+                is_hybrid = node in hybrid and _has_fast_hybrid_kernel(node, runtime)
+                _store_as_int8(node, body, in_int8, is_hybrid=is_hybrid)
             body.nodes.append(node)
             if has_weights and node.op == "tfl.gather":  # Only the picked rows become floats.
                 node.output.type = node.inputs[0].type.with_shape(node.output.type.shape)
@@ -146,12 +163,51 @@ def quantize_weights(
         body.finish([restored.get(value, value) for value in function.body.results])
 
 
-def _store_as_int8(node: Node, body: NewBody, *, is_hybrid: bool) -> None:
-    takes_integers = node.op in LOOKUPS or (is_hybrid and node.op not in _WITHOUT_HYBRID_KERNEL)
-    is_per_channel = node.op in _PER_CHANNEL and ONE_SCALE not in node.attrs
+def _tied_lookups(nodes: Collection[Node]) -> dict[Node, Value]:
+    """For each GATHER whose table is also a dense layer's, that layer's weights."""
+    by_row = [node for node in nodes if ONE_SCALE not in node.attrs and _has_matrix(node)]
+    dense: dict[Shape, list[Value]] = {}
+    for weights in (node.inputs[1] for node in by_row if node.op == "tfl.fully_connected"):
+        dense.setdefault(weights.type.shape, []).append(weights)
+    return {
+        node: weights
+        for node in by_row
+        if node.op == "tfl.gather"
+        for weights in dense.get(node.inputs[0].type.shape, ())
+        if _are_equal(node.inputs[0], weights)
+    }
+
+
+def _has_matrix(node: Node) -> bool:
+    return node.op == "tfl.fully_connected" or (node.op == "tfl.gather" and picks_rows(node))
+
+
+def _are_equal(first: Value, second: Value) -> bool:
+    a, b = tensors.float_array(first), tensors.float_array(second)
+    if a is None or b is None:
+        return False
+    return first is second or (np.array_equal(a[:1], b[:1]) and np.array_equal(a, b))
+
+
+def _has_fast_hybrid_kernel(node: Node, runtime: RuntimeTable) -> bool:
+    """XNNPACK takes TRANSPOSE_CONV only with a constant shape for its result.
+
+    The plain hybrid kernel is slower than the float one, and misreads a single scale.
+    """
+    if node.op == "tfl.transpose_conv":
+        is_taken = runtime.has_xnnpack and tensors.is_constant(node.inputs[0])
+        return is_taken and ONE_SCALE not in node.attrs
+    return node.op != "tfl.batch_matmul"
+
+
+def _store_as_int8(
+    node: Node, body: NewBody, in_int8: Callable[[Value, int | None], Value], *, is_hybrid: bool
+) -> None:
+    takes_integers = node.op in LOOKUPS or is_hybrid
+    is_per_channel = node.op in WEIGHTED and ONE_SCALE not in node.attrs
     axis = WEIGHTED[node.op].channel_axis if is_per_channel else None
     for position in _WEIGHT_POSITIONS[node.op]:
-        stored = _in_int8(node.inputs[position], axis, body)
+        stored = in_int8(node.inputs[position], axis)
         node.inputs[position] = stored if takes_integers else body.converted(stored, None)
     if takes_integers and node.op in _WITH_ASYMMETRIC_INPUTS:
         node.attrs["asymmetric_quantize_inputs"] = True
@@ -174,6 +230,7 @@ def _rounded_to_float16(array: Array, readers: Sequence[Node]) -> Value | None:
 def restore_float_weights(module: Module) -> None:
     """Turn float16 weights back into float32 constants, so that they can be quantized further."""
     for function in module.functions:
+        _widen_whole_tables(function)
         for node in function.body.nodes:
             is_halved = (
                 node.op == opcodes.DEQUANTIZE and str(node.inputs[0].type.dtype) == "float16"
@@ -184,3 +241,17 @@ def restore_float_weights(module: Module) -> None:
                 node.output.type = Type(FLOAT32, array.shape)
         tensors.set_results(function, function.body.results)
         tensors.drop_unused_tensors(function)
+
+
+def _widen_whole_tables(function: Function) -> None:
+    """A GATHER from a float16 constant and its DEQUANTIZE change places."""
+    uses = Uses(function)
+    for node in (each for each in function.body.nodes if each.op == opcodes.DEQUANTIZE):
+        rows = node.inputs[0]
+        if rows.node.op != "tfl.gather" or str(rows.type.dtype) != "float16":
+            continue
+        (table, indices), is_shared = rows.node.inputs, len(uses.readers(rows)) > 1
+        if tensors.is_constant(table) and not (is_shared or uses.is_returned(rows)):
+            node.op, node.inputs = rows.node.op, [rows, indices]
+            node.attrs.update({key: rows.node.attrs.get(key, 0) for key in ("axis", "batch_dims")})
+            rows.node.op, rows.node.inputs = opcodes.DEQUANTIZE, [table]

@@ -1,5 +1,6 @@
 """LiteRT's interpreter, with XNNPACK."""
 
+from prelite_passes.ir import Node
 from prelite_passes.ir.tfl import opcodes
 from prelite_passes.ops.tfl import named
 from prelite_passes.targets.conditions import has_int32_bias, is_hybrid
@@ -55,11 +56,24 @@ _CUSTOM_OPS = """
     AudioSpectrogram Convolution2DTransposeBias Mfcc NumericVerify TFLite_Detection_PostProcess
 """
 _SLOWER_THAN_A_LOOP = "runs a quantized loop faster than {ops}"
+_ONLY_FLOATS_IN_XNNPACK = named(
+    "abs average_pool_2d exp gelu hard_swish log maximum minimum prelu relu relu6 relu_n1_to_1 "
+    "rsqrt softmax sqrt squared_difference"
+)
+_SLOWER_THAN_FLOATS = (
+    "leaves this form of {ops} to a plain kernel, and gives the float one to XNNPACK"
+)
+_INT8 = frozenset({"quantized int8"})
 
 
 def _has_kernel(op: str) -> bool:
     is_stablehlo = op.startswith("tfl.stablehlo_")
     return op in _STABLEHLO_KERNELS if is_stablehlo else op not in _WITHOUT_KERNEL
+
+
+def _has_right_zero_point(node: Node) -> bool:
+    quantization = node.inputs[1].type.quantization
+    return bool(quantization and quantization.zero_points.any())
 
 
 INTERPRETER = RuntimeTable(
@@ -80,12 +94,10 @@ INTERPRETER = RuntimeTable(
             frozenset({"quantized int16"}),
             has_int32_bias,
         ),
-        Row(
-            Support.SLOW,
-            frozenset({opcodes.FUSED_LSTM}),
-            _SLOWER_THAN_A_LOOP,
-            frozenset({"quantized int8"}),
-        ),
+        Row(Support.SLOW, _ONLY_FLOATS_IN_XNNPACK, _SLOWER_THAN_FLOATS, _INT8),
+        Row(Support.SLOW, named("batch_matmul"), _SLOWER_THAN_FLOATS, _INT8, _has_right_zero_point),
+        Row(Support.SLOW, named("depthwise_conv_2d"), _SLOWER_THAN_FLOATS, when=is_hybrid),
+        Row(Support.SLOW, frozenset({opcodes.FUSED_LSTM}), _SLOWER_THAN_A_LOOP, _INT8),
         Row(Support.SLOW, frozenset({opcodes.FUSED_LSTM}), _SLOWER_THAN_A_LOOP, when=is_hybrid),
     ),
     modes=("dynamic", "float16", "int4", "int8", "int16x8"),

@@ -394,6 +394,7 @@ _LATER_KERNELS: list[tuple[str, str, Condition]] = [
     ("2.16", "split", _takes("int64", 1)),
     ("2.17", "transpose_conv", _hybrid()),
     ("2.20", "div", _INT8),
+    ("2.20", "gather", _FLOAT16),
     ("2.20", "gelu", _INT16),
     ("2.20", "neg", _SMALL_INTEGERS),
     ("2.21", "div greater less_equal prelu", _INT16),

@@ -26,6 +26,8 @@ _GUARDED = op(
     _X,
 )
 
+GUARDED_SEARCH = op(("tfl.arg_max", "tfl.arg_min"), _GUARDED, capture("axis"))
+
 _SCORES = fixed(3, 4, shared=True)
 _BITS = example(_SCORES, op="tfl.bitcast", to=Type(INT32, _SCORES.shape))
 _IS_NEGATIVE_ZERO = example(
@@ -39,7 +41,7 @@ def _guarded(replacement: float) -> Example:
 
 
 @legalizes(
-    op(("tfl.arg_max", "tfl.arg_min"), _GUARDED, capture("axis")),
+    GUARDED_SEARCH,
     because="the guard reads a float's sign bit with ops that the runtime lacks",
     only_if=lambda target, _: target.lacks("tfl.bitwise_xor"),
     examples=[_guarded(_BELOW_ZERO)],
