@@ -74,8 +74,8 @@ def measure(folder: Path, rounds: int) -> list[Figure]:
         specs = [tf.TensorSpec(x.shape, x.dtype, f"x{n}") for n, x in enumerate(inputs)]
         concrete = tf.function(function, autograph=False).get_concrete_function(*specs)
         content, tensors = prelite.convert(concrete).content, list(map(tf.constant, inputs))
-        invoke = _ready(content, inputs)
-        pairs = [(_seconds(invoke), _seconds(concrete, *tensors)) for _ in range(3 * rounds)]
+        invoke = ready(content, inputs)
+        pairs = [(seconds(invoke), seconds(concrete, *tensors)) for _ in range(3 * rounds)]
         times.append(
             Figure(name, "ms", *(1e3 * min(side) for side in zip(*pairs, strict=True)), 10)
         )
@@ -89,17 +89,18 @@ def measure(folder: Path, rounds: int) -> list[Figure]:
     return [Figure("geometric mean of ten", "ms", *means, 3, headline=True), *times, *memory]
 
 
-def _ready(content: bytes, inputs: list):
+def ready(content: bytes, inputs: list):
     from ai_edge_litert.interpreter import Interpreter
 
     interpreter = Interpreter(model_content=content, num_threads=1)
     interpreter.allocate_tensors()
-    for port, values in zip(interpreter.get_input_details(), inputs, strict=True):
+    ports = sorted(interpreter.get_input_details(), key=lambda port: port["name"])
+    for port, values in zip(ports, inputs, strict=True):
         interpreter.set_tensor(port["index"], values)
     return interpreter.invoke
 
 
-def _seconds(function, *arguments) -> float:
+def seconds(function, *arguments) -> float:
     start = time.process_time()
     function(*arguments)
     return time.process_time() - start
@@ -111,9 +112,9 @@ def _resident() -> int:
 
 def _memory(content: bytes, inputs: list) -> int:
     """What a second interpreter adds, once the first has loaded the code."""
-    (first := _ready(content, inputs))()
+    (first := ready(content, inputs))()
     before = _resident()
-    (second := _ready(content, inputs))()
+    (second := ready(content, inputs))()
     used = _resident() - before
     del first, second
     return max(used, 1)

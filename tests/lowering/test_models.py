@@ -7,7 +7,7 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
 import prelite
-from fixtures import modules, oracle
+from fixtures import modules, oracle, small_files
 from fixtures.modules import weights
 from prelite.common.calls import Call
 from prelite.runtimes import litert
@@ -64,12 +64,14 @@ def test_gelu_by_erf_is_the_builtin(tmp_path, gelu):
 def test_gelu_in_16_bits_is_the_builtin_although_its_constant_is_rounded():
     def gelus(x):
         halves = [tf.cast(tf.nn.gelu(tf.cast(x, t)), x.dtype) for t in ("float16", "bfloat16")]
-        return halves[0] + 2 * halves[1], x * (1 + tf.math.erf(x * 0.70703125))
+        return {"y": halves[0] + 2 * halves[1], "z": x * (1 + tf.math.erf(x * 0.70703125))}
 
     function = tf.function(gelus).get_concrete_function(tf.TensorSpec(X.shape, name="x"))
-    result = prelite.convert(function)
-    assert oracle.ops(result.content)["TANH"] == 1  # In float32 that constant is not GELU's.
-    assert oracle.ops(result.content)["GELU"] and result.report.verification.status == "passed"
+    content = prelite.convert(function, verify=False).content
+    ops = oracle.ops(content)
+    assert ops["GELU"] and ops["TANH"] == 1  # In float32, that constant is not GELU's.
+    found = small_files.runner(content)(x=X)["y"]
+    np.testing.assert_allclose(found, 3 * tf.nn.gelu(X), rtol=2**-7, atol=1e-4)
 
 
 def test_a_grouped_transposed_convolution_is_verified_against_onednn(tmp_path):
