@@ -66,6 +66,7 @@ matrix: install
 docs: install
 	$(BIN)/python -m fixtures.pass_reference > docs/passes.md
 	$(BIN)/python -m fixtures.op_reference > docs/ops.md
+	$(BIN)/python -m fixtures.rewrite_reference > docs/rewrites.md
 
 fuzz: install
 	$(BIN)/python -m fixtures.fuzz --count 100000

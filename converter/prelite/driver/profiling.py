@@ -4,14 +4,13 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import TYPE_CHECKING
 
 from prelite.common.calls import Call, Refusal
 from prelite.driver.context import new_context
 from prelite.driver.file_attempt import aliases_among
 from prelite.driver.workspace import Workspace
 from prelite.quantization.layers import layers_of, merged_layers
-from prelite.runtimes.litert import LITERT, delegation
+from prelite.runtimes import delegation, litert
 from prelite.samples import fit_samples
 from prelite.verification import inputs
 from prelite.verification.deadlines import endless_loop, first_deadline
@@ -23,11 +22,6 @@ from prelite_passes.ir.tfl import opcodes
 from prelite_passes.ir.tfl.signatures import entry_points
 from prelite_passes.tflite import summary
 from prelite_passes.tflite.excerpts import called_functions, is_source, with_sources
-
-if TYPE_CHECKING:
-    from prelite.runtimes import profiling as worker
-else:
-    worker = LITERT.jobs("prelite.runtimes.profiling")
 
 
 @dataclass(frozen=True)
@@ -126,14 +120,14 @@ class _Profiler:
 
     def _time(
         self, signature: str, parts: list[list[int]], layers: Mapping[str, Sequence[Node]]
-    ) -> "tuple[Call, worker.Times]":
+    ) -> "tuple[Call, litert.profiling.Times]":
         """Time the first of the possible calls that the file takes."""
         loops = [name for name, own in layers.items() if any(n.op == opcodes.WHILE for n in own)]
         limit, refusals = first_deadline(self._content, may_not_end=bool(loops)), []
         hint = "give samples that it takes with --inputs"
         for call in self._calls(signature):
             try:
-                outcome = worker.time_parts(self._content, call, parts, limit)
+                outcome = litert.profiling.time_parts(self._content, call, parts, limit)
             except WorkerTimeoutError:
                 raise PreliteError(endless_loop(loops, limit), hint=hint) from None
             if not isinstance(outcome, Refusal):

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from prelite.runtimes import interpreter as interpreter
     from prelite.runtimes import jobs as jobs
     from prelite.runtimes import micro as micro
+    from prelite.runtimes import profiling as profiling
     from prelite.runtimes import statistics as statistics
     from prelite.runtimes import timing as timing
 else:
@@ -23,6 +24,7 @@ else:
     interpreter = LITERT.jobs("prelite.runtimes.interpreter")
     jobs = LITERT.jobs("prelite.runtimes.jobs")
     micro = LITERT.jobs("prelite.runtimes.micro")
+    profiling = LITERT.jobs("prelite.runtimes.profiling")
     statistics = LITERT.jobs("prelite.runtimes.statistics")
     timing = LITERT.jobs("prelite.runtimes.timing")
 
