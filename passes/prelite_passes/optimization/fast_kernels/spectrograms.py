@@ -53,7 +53,7 @@ def _part(name: str) -> Pattern:
 
 _SUM_OF_SQUARES = (_squared(_part("real")) + _squared(_part("imag"))).unshared()
 _MAGNITUDE = one_of(op("tfl.complex_abs", _SPECTRUM), op("tfl.sqrt", _SUM_OF_SQUARES))
-_POWER = one_of(_SUM_OF_SQUARES, _squared(_MAGNITUDE.named("squared")))
+_POWER = one_of(_SUM_OF_SQUARES, _squared(_MAGNITUDE))
 
 
 def _spectrum(held: int = 100, length: int = 128, rows: int = 4) -> Example:
@@ -80,7 +80,7 @@ def _bands(spectrogram: Example, bins: int = 65, **options: Any) -> Example:
 @lowers(
     op(
         "tfl.fully_connected",
-        one_of(_POWER.named("power"), _MAGNITUDE).named("spectrogram"),
+        one_of(_POWER.named("power"), _MAGNITUDE),
         *(constant().named("weights"), capture("bias")),
     ),
     because="XNNPACK has no RFFT2D, and the mel matrix can take the bins in any order",
@@ -94,7 +94,7 @@ def mel_spectrogram_by_products(
     b: TfliteBuilder,
     frames: Expr,
     lengths: Expr,
-    spectrogram: Expr,
+    spectrum: Expr,
     weights: Expr,
     bias: Expr | None,
     power: Expr | None = None,
@@ -102,9 +102,9 @@ def mel_spectrogram_by_products(
     fused_activation_function: str,
 ) -> list[Expr] | None:
     matrix = tensors.float_array(weights.value)
-    if matrix is None or matrix.shape[1] != spectrogram.shape[-1]:
+    if matrix is None or matrix.shape[1] != spectrum.shape[-1]:
         return None
-    found = _spectrogram(b, frames, lengths, spectrogram, is_power=power is not None)
+    found = _spectrogram(b, frames, lengths, spectrum, is_power=power is not None)
     reordered = np.zeros((len(matrix), found.values.need_size(-1, "the bins")), np.float32)
     reordered[:, found.places] = matrix
     return b.same_op(found.values, reordered, bias)
@@ -118,9 +118,9 @@ def mel_spectrogram_by_products(
     examples=[_magnitude(256, 256), _power(_spectrum())],
     counter_examples=[_magnitude(20, 32)],
 )
-def spectrogram_by_products(b: TfliteBuilder, frames: Expr, lengths: Expr) -> Expr:
+def spectrogram_by_products(b: TfliteBuilder, frames: Expr, lengths: Expr, spectrum: Expr) -> Expr:
     is_power = b.node.op == "tfl.add"
-    found = _spectrogram(b, frames, lengths, b.wrap(b.node.output), is_power=is_power)
+    found = _spectrogram(b, frames, lengths, spectrum, is_power=is_power)
     return b.gather(found.values, found.places, found.values.rank - 1)
 
 
@@ -131,13 +131,12 @@ class _Spectrogram(NamedTuple):
 
 
 def _spectrogram(
-    b: TfliteBuilder, frames: Expr, lengths: Expr, like: Expr, *, is_power: bool
+    b: TfliteBuilder, frames: Expr, lengths: Expr, spectrum: Expr, *, is_power: bool
 ) -> _Spectrogram:
-    """Its first axes are those of `like`."""
     height, length = lengths.need_constant("its size").tolist()
     require(height == frames.shape[-2] == 1, "it transforms two axes")
     is_usual = _SHORTEST <= length <= _LONGEST and length.bit_count() == 1
-    require(is_usual and like.shape[-1] == length // 2 + 1, "it has an unusual length")
+    require(is_usual and spectrum.shape[-1] == length // 2 + 1, "it has an unusual length")
     count = np.prod([size or _LEAST_FRAMES for size in frames.shape[:-1]])
     require(count >= _LEAST_FRAMES, "it has few frames")
     columns = min(_MOST_COLUMNS, length // 16)
@@ -145,8 +144,9 @@ def _spectrogram(
     samples = _samples(b, frames, length, columns)
     first = dft_matrix(rows // 2 + 1, samples.need_size(1, "the rows"), rows)
     first = np.stack([first.real, first.imag], 1).reshape(-1, first.shape[1])
-    spare = int(samples.shape[0] is None)  # XNNPACK's convolution fails if there are no frames.
-    by_column = b.transpose(b.pad(samples, 0, 0, spare), [0, 2, 1])
+    # XNNPACK's convolution fails if there are no frames, so an open count gets a spare one.
+    spare = [np.zeros((1, first.shape[1], columns))] if samples.shape[0] is None else []
+    by_column = b.transpose(b.concat([samples, *spare], 0), [0, 2, 1])
     partial = b.op("tfl.fully_connected", by_column, first, None, keep_num_dims=True)
     by_bin = b.reshape(b.transpose(partial, [0, 2, 1]), [-1, 1, 1, len(first) * columns])
     bins = (np.arange(rows // 2 + 1)[:, None] + rows * np.arange(columns)).ravel()
@@ -159,7 +159,7 @@ def _spectrogram(
     power = squared_part(second.real, -second.imag) + squared_part(second.imag, second.real)
     values = power if is_power else b.sqrt(power)
     values = values[:-1, :, :, :] if spare else values
-    values = b.reshape(values, [*_first_sizes(like, frames), len(bins)])
+    values = b.reshape(values, [*_first_sizes(spectrum, frames), len(bins)])
     _keep_float(values, samples)
     _, places = np.unique(np.minimum(bins, length - bins), return_index=True)
     return _Spectrogram(values, places)
@@ -176,17 +176,23 @@ def _samples(b: TfliteBuilder, frames: Expr, length: int, columns: int) -> Expr:
     amounts = padded[1].constant if padded and x.shape[-1] == held else None
     if amounts is not None and not amounts.ravel()[:-1].any():
         frames, held = padded[0], held - int(amounts[-1, 1])
-    filled = b.pad(frames, -1, 0, -held % columns)
-    return b.reshape(filled, [-1, -(-held // columns), columns])
+    if missing := -held % columns:  # The GPU shifts the result of a PAD at rank 3.
+        frames = b.pad(b.reshape(frames, [-1, 1, 1, held]), -1, 0, missing)
+    return b.reshape(frames, [-1, -(-held // columns), columns])
 
 
-def _first_sizes(like: Expr, frames: Expr) -> list[Any]:
-    """Those of `like` but the last. Of several open ones, each must be one of the frames'."""
-    if like.shape.count(None) <= 1:
-        return [size or -1 for size in like.shape[:-1]]
-    dims = (frames.fact.dims or ())[:-2]
-    require(dims == (like.fact.dims or ())[:-1], "its open sizes are unknown")
-    return [frames.size(axis) for axis in range(len(dims))]
+def _first_sizes(spectrum: Expr, frames: Expr) -> list[Any]:
+    """Those of the spectrum but the last. Several open ones must be those of the frames."""
+    if spectrum.shape.count(None) <= 1:
+        return [size or -1 for size in spectrum.shape[:-1]]
+    squeezed = spectrum.value.node.attrs.get("squeeze_dims", ())
+    require([axis % frames.rank for axis in squeezed] == [frames.rank - 2], "its sizes are unknown")
+    x, count = frames, frames.rank - 2
+    while (sources := x.operands_of("tfl.expand_dims", "tfl.pad")) and (
+        (sources[0].fact.dims or ())[:count] == (x.fact.dims or ())[:count]
+    ):
+        x = sources[0]  # So these copies are not made for their shape alone.
+    return [x.size(axis) for axis in range(count)]
 
 
 def _keep_float(result: Expr, start: Expr) -> None:
