@@ -154,6 +154,19 @@ def test_random_programs_keep_their_results_when_a_slice_moves_up():
     assert sum("unread_rows" in each.rewrites for each in found) > 30
 
 
+def test_shared_weights_are_not_cut_if_the_file_would_grow_too_much():
+    weights = normal(1024, 64), normal(1024)
+
+    def body(units):
+        def both(b, x):
+            shared = [b.expr(each) for each in weights]
+            return [dense(b, x, 0, weights=shared), dense(b, -x, 0, weights=shared)[..., :units]]
+
+        return both
+
+    assert [len(Rewritten((1, 8, 64), body(n)).rewrites) for n in (100, 600)] == [1, 0]
+
+
 def test_a_dense_layer_between_computed_shapes_keeps_its_rank():
     def body(b, x):
         rows = dense(b, b.reshape(x, [-1, 32]), 8, keep=False)

@@ -45,6 +45,7 @@ class Editor:
         self.count = 0
         self._budget = budget
         self._removed: set[Node] = set()
+        self._replaced: list[Value] = []
 
     @cached_property
     def uses(self) -> Uses:
@@ -96,7 +97,8 @@ class Editor:
         return node if node.op in ops and is_unshared and self.is_movable(node) else None
 
     def freed_with(self, node: Node, still_read: Iterable[Value]) -> list[Node]:
-        return self._counts.freed_with(node, still_read)
+        """What led to a value that was replaced earlier in the sweep is not counted again."""
+        return self._counts.freed_with(node, [*still_read, *self._replaced])
 
     def attempt(self, build: Callable[["Edit"], object]) -> bool:
         """Makes the edit, unless it declines, the runtime lacks an op, or the file has no room."""
@@ -116,6 +118,7 @@ class Editor:
         if not self._budget.allows(list(removed), added):
             return False
         self._removed.update(removed)
+        self._replaced += edit.results
         for node, made in edit.made.items():
             self.rewriter.before(node).nodes += made.nodes
         new_nodes = set(added)

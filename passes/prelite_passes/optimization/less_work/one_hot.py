@@ -5,6 +5,7 @@ import numpy as np
 from prelite_passes.ir import Array
 from prelite_passes.ir.quantization import Quantization
 from prelite_passes.ir.tfl import opcodes, tensors
+from prelite_passes.ir.types import INT32, INT64
 from prelite_passes.rewrite.rules import (
     ANY,
     Expr,
@@ -42,7 +43,8 @@ _RANDOM = np.random.default_rng(0)
 _WEIGHTS, _BIAS = _RANDOM.normal(size=(32, 40)), _RANDOM.normal(size=32)
 _INDICES = integers(4, 16, low=-3, high=44)
 _HOT = example(_INDICES, 40, 1.0, 0.0, op="tfl.one_hot", axis=-1)
-_SMOOTH = example(_INDICES, 40, 0.9, 0.01, op="tfl.one_hot", axis=2)
+_WIDE = example(_INDICES, op="tfl.cast", out_data_type=INT64)
+_SMOOTH = example(_WIDE, 40, 0.9, 0.01, op="tfl.one_hot", axis=2)
 
 
 @lowers(
@@ -81,6 +83,8 @@ def one_hot_as_lookup(
     real = _real(weights).T
     table = np.pad(real * (high - low), [(1, 1), (0, 0)]) + low * real.sum(0)
     require(np.isfinite(table).all(), "zero times a weight is NaN")
+    narrow = [each for each in indices.operands_of("tfl.cast") if each.dtype == INT32]
+    indices = narrow[0] if narrow else indices  # Keras widens them, and Micro has no int64.
     positions = b.clip(indices, -1, classes) + 1
     keeps_rank = b.node.attrs.get("keep_num_dims") and b.node.inputs[0].type.shape == rows.shape
     if not keeps_rank:
