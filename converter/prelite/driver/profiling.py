@@ -10,7 +10,7 @@ from prelite.driver.context import new_context
 from prelite.driver.file_attempt import aliases_among
 from prelite.driver.workspace import Workspace
 from prelite.quantization.layers import layers_of, merged_layers
-from prelite.runtimes import delegation, litert
+from prelite.runtimes import litert
 from prelite.samples import fit_samples
 from prelite.verification import inputs
 from prelite.verification.deadlines import endless_loop, first_deadline
@@ -197,7 +197,7 @@ def _layer_names(module: Module) -> dict[Node, str]:
 
 def _in_xnnpack(content: bytes, module: Module) -> Collection[Node] | None:
     try:
-        verdicts = delegation.taken_by_xnnpack(content)
+        verdicts = litert.delegation.taken_by_xnnpack(content)
     except PreliteError:
         return None
     pairs = zip(opcodes.all_operators(module), verdicts, strict=True)
