@@ -5,6 +5,7 @@ import numpy as np
 from prelite_passes.ir import Type
 from prelite_passes.ir.types import INT32
 from prelite_passes.rewrite.examples import Example
+from prelite_passes.rewrite.pattern import Pattern
 from prelite_passes.rewrite.rules import (
     ANY,
     Expr,
@@ -13,6 +14,7 @@ from prelite_passes.rewrite.rules import (
     constant,
     example,
     fixed,
+    one_of,
     op,
 )
 from prelite_passes.tflite.lacking import legalizes
@@ -26,7 +28,14 @@ _GUARDED = op(
     _X,
 )
 
-GUARDED_SEARCH = op(("tfl.arg_max", "tfl.arg_min"), _GUARDED, capture("axis"))
+
+def search_of(scores: Pattern, *ops: str) -> Pattern:
+    """A RESHAPE comes between for a search of all axes, and to keep the GPU right."""
+    reshaped = op("tfl.reshape", scores, capture("shape"))
+    return op(ops, one_of(scores, reshaped).named("searched"), capture("axis"))
+
+
+GUARDED_SEARCH = search_of(_GUARDED, "tfl.arg_max", "tfl.arg_min")
 
 _SCORES = fixed(3, 4, shared=True)
 _BITS = example(_SCORES, op="tfl.bitcast", to=Type(INT32, _SCORES.shape))
@@ -35,8 +44,9 @@ _IS_NEGATIVE_ZERO = example(
 )
 
 
-def _guarded(replacement: float) -> Example:
+def _guarded(replacement: float, *shape: int) -> Example:
     chosen = example(_IS_NEGATIVE_ZERO, replacement, _SCORES, op="tfl.select_v2")
+    chosen = example(chosen, list(shape), op="tfl.reshape") if shape else chosen
     return example(chosen, 1, op="tfl.arg_max", output_type=INT32)
 
 
@@ -44,10 +54,10 @@ def _guarded(replacement: float) -> Example:
     GUARDED_SEARCH,
     because="the guard reads a float's sign bit with ops that the runtime lacks",
     only_if=lambda target, _: target.lacks("tfl.bitwise_xor"),
-    examples=[_guarded(_BELOW_ZERO)],
+    examples=[_guarded(_BELOW_ZERO), _guarded(_BELOW_ZERO, 3, 4, 1)],
     counter_examples=[_guarded(-1.0)],
     quantized=False,
 )
-def without_guard(b: TfliteBuilder, x: Expr, axis: Expr) -> list[Expr]:
+def without_guard(b: TfliteBuilder, x: Expr, axis: Expr, shape: Expr | None = None) -> list[Expr]:
     """The guard only makes -0.0 lose a tie with 0.0. Without it, the first of the two wins."""
-    return b.same_op(x, axis)
+    return b.same_op(x if shape is None else b.op("tfl.reshape", x, shape), axis)
