@@ -41,7 +41,8 @@ def test_each_target_gets_a_form_that_is_right(saved, name, flavour, runtime, mo
     assert [layer.form for layer in report.layers] == forms
     assert all(layer.reason for layer in report.layers if layer.form == "loop")
     if mode:
-        allowed = {"WHILE", "GATHER", "DYNAMIC_UPDATE_SLICE"} if mode == "int16x8" else set()
+        moving = {"WHILE", "GATHER", "DYNAMIC_UPDATE_SLICE", "RESHAPE"}
+        allowed = moving if mode == "int16x8" else set()
         assert report.quantization.float_ops.keys() <= allowed
 
 

@@ -32,6 +32,8 @@ _LEEWAY = 1.25
 """The true weights are not spread quite evenly around the stored ones, as the draws are."""
 _NEGLIGIBLE = 0.01
 """This fraction of the signal is always allowed: equal weights round alike, not at random."""
+_KERNEL_ERROR = 0.05
+"""Integer kernels approximate. In int16, softmax gives each masked score a weight of e⁻¹⁰."""
 _FLOAT_ERROR = 1e-4
 """A channel's signal counts as at least this fraction of its value, which floats may be off by."""
 _LEAST_PROBABILITY = 1e-20
@@ -74,7 +76,8 @@ class Fidelity:
         results = partial(self._results, output, own)
         plain = _Comparer(expected, by_median=self._has_jumps)
         if self._source_rounds:
-            return plain.fault(actual, expected, lambda: self._draws(results, rounds=True))
+            allowed = _KERNEL_ERROR if has_quantized_activations(self._module) else _NEGLIGIBLE
+            return plain.fault(actual, expected, lambda: self._draws(results, rounds=True), allowed)
         # Probabilities hide errors where they are near 0 or 1, and their logarithms do not.
         sharp = _Comparer(expected, by_median=self._has_jumps, takes_logarithms=True)
         exact = results(0, False)
@@ -82,7 +85,7 @@ class Fidelity:
             return found
         if not has_quantized_activations(self._module):
             return None
-        return plain.fault(actual, exact, lambda: self._draws(results, rounds=True))
+        return plain.fault(actual, exact, lambda: self._draws(results, rounds=True), _KERNEL_ERROR)
 
     @staticmethod
     def _draws(
@@ -153,17 +156,18 @@ class _Comparer:
         actual: _Results,
         expected: _Results,
         draws: Callable[[], Iterator[tuple[_Results, _Results]]],
+        allowed: float = _NEGLIGIBLE,
     ) -> str | None:
         """Draws are made only until they explain the error, which for most files takes one."""
         found, drawn = self._figures(actual, expected), [np.zeros(len(_FAULTS))]
         remaining = draws()
-        while (found > _NEGLIGIBLE + _LEEWAY * np.max(drawn, 0)).any():
+        while (found > allowed + _LEEWAY * np.max(drawn, 0)).any():
             if not (pair := next(remaining, None)):
                 break
             drawn.append(self._figures(*pair))
         else:
             return None
-        limits = _NEGLIGIBLE + _LEEWAY * np.mean(drawn[1:], 0) + _DEVIATIONS * np.std(drawn[1:], 0)
+        limits = allowed + _LEEWAY * np.mean(drawn[1:], 0) + _DEVIATIONS * np.std(drawn[1:], 0)
         if not (found > limits).any():
             return None
         worst = int(np.argmax(found / limits))

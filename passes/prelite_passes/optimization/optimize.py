@@ -9,6 +9,7 @@ from prelite_passes.ir.tfl import metadata, opcodes
 from prelite_passes.optimization import arithmetic, fast_kernels, less_work
 from prelite_passes.optimization.budget import SizeBudget
 from prelite_passes.optimization.graph_rewrites import GraphRewrite, graph_rewrites_in
+from prelite_passes.optimization.less_work.scales import folded_scales
 from prelite_passes.pipeline import Context, option
 from prelite_passes.rewrite.driver import Replacement, apply_rules
 from prelite_passes.rewrite.rule import Rule, rule_families
@@ -66,6 +67,12 @@ class Optimize(TflitePass):
                 applied[each] += each.function(module, context, target, budget)
             rules = [rule for rule in rules_of(package) if rule.name not in skipped]
             apply_rules(module, context, rules, target, accepts=accepts)
+        if (
+            any(each in rules_of(fast_kernels) for each in +applied)
+            and folded_scales.name not in skipped
+        ):
+            # A convolution that has lost the ops around it can now take the scales behind them.
+            applied[folded_scales] += folded_scales.function(module, context, target, budget)
         context.remarks.rewrites.update({each.name: count for each, count in (+applied).items()})
         if +applied:  # A rewrite may have removed the op that gave a result a tensor of its own.
             SeparateResults().rewrite(module, context)

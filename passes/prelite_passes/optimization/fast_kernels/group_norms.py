@@ -13,13 +13,13 @@ from prelite_passes.ir import Module, Node, Value
 from prelite_passes.ir.tfl import tensors
 from prelite_passes.ops.tfl import is_quantized, named
 from prelite_passes.optimization.budget import SizeBudget
+from prelite_passes.optimization.editing import Edit, Editor, edit_functions
 from prelite_passes.optimization.fast_kernels.regions import (
     axes_of,
     regions,
 )
 from prelite_passes.optimization.graph_rewrites import rewrites_graph
 from prelite_passes.optimization.less_work.axes import ELEMENTWISE
-from prelite_passes.optimization.less_work.editing import Edit, Editor, edit_functions
 from prelite_passes.pipeline import Context
 from prelite_passes.rewrite.rules import Expr, TfliteBuilder
 from prelite_passes.rewrite.views import reshape_keeps, view

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from prelite_passes.ir import Node, Value
 from prelite_passes.ir.tfl import tensors
 from prelite_passes.ops.tfl import named
-from prelite_passes.optimization.less_work.editing import Editor
+from prelite_passes.optimization.editing import Editor
 
 REDUCTIONS = named("mean reduce_max reduce_min sum")
 

@@ -10,6 +10,7 @@ from prelite_passes.ir import Module, Node, Value
 from prelite_passes.ir.tfl import opcodes, tensors
 from prelite_passes.ops.tfl import named
 from prelite_passes.optimization.budget import SizeBudget
+from prelite_passes.optimization.editing import Edit, Editor, edit_functions, elements
 from prelite_passes.optimization.fast_kernels.regions import (
     REDUCTIONS,
     axes_of,
@@ -18,7 +19,6 @@ from prelite_passes.optimization.fast_kernels.regions import (
 )
 from prelite_passes.optimization.graph_rewrites import rewrites_graph
 from prelite_passes.optimization.less_work.axes import ELEMENTWISE
-from prelite_passes.optimization.less_work.editing import Edit, Editor, edit_functions, elements
 from prelite_passes.pipeline import Context
 from prelite_passes.rewrite.rules import Expr, TfliteBuilder
 from prelite_passes.rewrite.views import stored_like, stored_operand, with_rank

@@ -9,7 +9,7 @@ from prelite_passes.ir.tfl import tensors
 from prelite_passes.ops.facts import Dim, Symbol
 from prelite_passes.ops.families import BROADCASTING_IN_BOTH_DIALECTS, REDUCTIONS, UNARY
 from prelite_passes.ops.tfl import counterparts_of, named
-from prelite_passes.optimization.less_work.editing import Editor
+from prelite_passes.optimization.editing import Editor
 
 Axes = dict[int, int]
 """By the position of an operand, its axis. An operand that is not listed is read whole."""

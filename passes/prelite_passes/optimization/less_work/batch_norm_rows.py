@@ -4,9 +4,9 @@ from prelite_passes.ir import Module, Node, Value
 from prelite_passes.ir.tfl import tensors
 from prelite_passes.ops.tfl import is_plain
 from prelite_passes.optimization.budget import SizeBudget
+from prelite_passes.optimization.editing import Edit, each_node, edit_functions
 from prelite_passes.optimization.graph_rewrites import rewrites_graph
 from prelite_passes.optimization.less_work.axes import numbers_in
-from prelite_passes.optimization.less_work.editing import Edit, each_node, edit_functions
 from prelite_passes.pipeline import Context
 from prelite_passes.rewrite.rules import require
 from prelite_passes.targets import Target

@@ -2,8 +2,8 @@
 
 from prelite_passes.ir import Module, Node
 from prelite_passes.optimization.budget import SizeBudget
+from prelite_passes.optimization.editing import Edit, copy_of, each_node, edit_functions
 from prelite_passes.optimization.graph_rewrites import rewrites_graph
-from prelite_passes.optimization.less_work.editing import Edit, copy_of, each_node, edit_functions
 from prelite_passes.optimization.less_work.picks import reshaped
 from prelite_passes.pipeline import Context
 from prelite_passes.targets import Target

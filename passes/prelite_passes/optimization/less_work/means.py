@@ -6,9 +6,7 @@ from prelite_passes.ir import Module, Node
 from prelite_passes.ir.tfl import tensors
 from prelite_passes.ops.tfl import ACTIVATIONS, named
 from prelite_passes.optimization.budget import SizeBudget
-from prelite_passes.optimization.graph_rewrites import rewrites_graph
-from prelite_passes.optimization.less_work.axes import RESHAPES, is_pointwise, operand_axes
-from prelite_passes.optimization.less_work.editing import (
+from prelite_passes.optimization.editing import (
     Edit,
     activation_of,
     copy_of,
@@ -16,6 +14,8 @@ from prelite_passes.optimization.less_work.editing import (
     edit_functions,
     elements,
 )
+from prelite_passes.optimization.graph_rewrites import rewrites_graph
+from prelite_passes.optimization.less_work.axes import RESHAPES, is_pointwise, operand_axes
 from prelite_passes.optimization.less_work.picks import reshaped
 from prelite_passes.pipeline import Context
 from prelite_passes.rewrite.emitter import Operand

@@ -12,7 +12,7 @@ from prelite_passes.ops.dimensions import UnknownError
 from prelite_passes.ops.facts import Dim, Symbol, shape_of
 from prelite_passes.ops.shapes import expanded_slice_key
 from prelite_passes.ops.tfl import named
-from prelite_passes.optimization.less_work.editing import Editor, with_dims
+from prelite_passes.optimization.editing import Editor, with_dims
 from prelite_passes.rewrite.rules import Expr, Size, TfliteBuilder, require
 from prelite_passes.rewrite.views import stored_operand
 

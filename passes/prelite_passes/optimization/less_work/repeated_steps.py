@@ -14,9 +14,7 @@ from prelite_passes.ir import Module, Node, Value
 from prelite_passes.ir.tfl import tensors
 from prelite_passes.ops.facts import Dim, Symbol
 from prelite_passes.optimization.budget import SizeBudget
-from prelite_passes.optimization.graph_rewrites import rewrites_graph
-from prelite_passes.optimization.less_work.axes import ELEMENTWISE, RESHAPES, operand_axes
-from prelite_passes.optimization.less_work.editing import (
+from prelite_passes.optimization.editing import (
     Edit,
     Editor,
     copy_of,
@@ -24,6 +22,8 @@ from prelite_passes.optimization.less_work.editing import (
     edit_functions,
     with_dims,
 )
+from prelite_passes.optimization.graph_rewrites import rewrites_graph
+from prelite_passes.optimization.less_work.axes import ELEMENTWISE, RESHAPES, operand_axes
 from prelite_passes.optimization.less_work.picks import Pick, cut_of, picked, reshaped
 from prelite_passes.pipeline import Context
 from prelite_passes.rewrite.rules import DeclinedError, Expr, TfliteBuilder, require

@@ -5,9 +5,7 @@ from prelite_passes.ir.tfl import tensors
 from prelite_passes.ops.facts import Dim
 from prelite_passes.ops.tfl import named
 from prelite_passes.optimization.budget import SizeBudget
-from prelite_passes.optimization.graph_rewrites import rewrites_graph
-from prelite_passes.optimization.less_work.axes import LAYERS, RESIZES, is_pointwise, operand_axes
-from prelite_passes.optimization.less_work.editing import (
+from prelite_passes.optimization.editing import (
     Edit,
     Editor,
     activation_of,
@@ -17,6 +15,8 @@ from prelite_passes.optimization.less_work.editing import (
     elements,
     with_dims,
 )
+from prelite_passes.optimization.graph_rewrites import rewrites_graph
+from prelite_passes.optimization.less_work.axes import LAYERS, RESIZES, is_pointwise, operand_axes
 from prelite_passes.optimization.less_work.picks import reshaped
 from prelite_passes.pipeline import Context
 from prelite_passes.rewrite.rules import require

@@ -11,9 +11,7 @@ from prelite_passes.ir.tfl import tensors
 from prelite_passes.ir.tfl.signatures import entry_functions
 from prelite_passes.ops.tfl import ACTIVATIONS, is_quantized, named
 from prelite_passes.optimization.budget import SizeBudget
-from prelite_passes.optimization.graph_rewrites import rewrites_graph
-from prelite_passes.optimization.less_work.axes import LAYERS, RESHAPES
-from prelite_passes.optimization.less_work.editing import (
+from prelite_passes.optimization.editing import (
     Edit,
     Editor,
     activation_of,
@@ -23,6 +21,8 @@ from prelite_passes.optimization.less_work.editing import (
     elements,
     with_dims,
 )
+from prelite_passes.optimization.graph_rewrites import rewrites_graph
+from prelite_passes.optimization.less_work.axes import LAYERS, RESHAPES
 from prelite_passes.pipeline import Context
 from prelite_passes.rewrite.rules import Expr, TfliteBuilder, require
 from prelite_passes.targets import Target

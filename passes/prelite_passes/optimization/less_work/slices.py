@@ -14,14 +14,7 @@ from prelite_passes.ir.tfl import tensors
 from prelite_passes.ir.traversal import ancestors
 from prelite_passes.ops.facts import Dim, Symbol
 from prelite_passes.optimization.budget import SizeBudget
-from prelite_passes.optimization.graph_rewrites import rewrites_graph
-from prelite_passes.optimization.less_work.axes import (
-    CONVOLUTIONS,
-    RESHAPES,
-    operand_axes,
-    stride_option,
-)
-from prelite_passes.optimization.less_work.editing import (
+from prelite_passes.optimization.editing import (
     LEAST_GAIN,
     Edit,
     Editor,
@@ -29,6 +22,13 @@ from prelite_passes.optimization.less_work.editing import (
     edit_functions,
     elements,
     with_dims,
+)
+from prelite_passes.optimization.graph_rewrites import rewrites_graph
+from prelite_passes.optimization.less_work.axes import (
+    CONVOLUTIONS,
+    RESHAPES,
+    operand_axes,
+    stride_option,
 )
 from prelite_passes.optimization.less_work.picks import (
     PICKING,

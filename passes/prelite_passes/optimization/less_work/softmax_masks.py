@@ -19,14 +19,14 @@ from prelite_passes.ir.types import FLOAT32
 from prelite_passes.ops.dimensions import broadcast
 from prelite_passes.ops.tfl import is_plain, named
 from prelite_passes.optimization.budget import SizeBudget
-from prelite_passes.optimization.graph_rewrites import rewrites_graph
-from prelite_passes.optimization.less_work.editing import (
+from prelite_passes.optimization.editing import (
     Edit,
     Editor,
     copy_of,
     edit_functions,
     elements,
 )
+from prelite_passes.optimization.graph_rewrites import rewrites_graph
 from prelite_passes.optimization.less_work.picks import Pick, picked
 from prelite_passes.pipeline import Context
 from prelite_passes.rewrite.rules import Expr, TfliteBuilder, require
