@@ -141,9 +141,7 @@ class Attempt(ABC):
         check_labels(self.workspace)
         check_inputs(options, self.prepared.distinct_signatures)
         module = self.converted()
-        # A rewrite could drop a tensor whose rounding the model was trained with.
-        if not (self.has_trained_ranges and options.is_calibrated):
-            optimize(module, options, new_context(self.remarks))
+        self._optimize(module)
         if options.quantize and not self.keeps_own_quantization:
             legalize_floats(module, options, new_context(self.remarks))
         self._mark_ports(module)
@@ -156,6 +154,11 @@ class Attempt(ABC):
             context, progress = new_context(self.remarks), self.workspace.progress
             return quantize(module, options, self._tuning(), self.chunker, context, progress)
         return Quantized(module)
+
+    def _optimize(self, module: Module) -> None:
+        """A rewrite could drop a rounding that the model was trained with, and so change it."""
+        if not (self.has_trained_ranges and self.options.is_calibrated):
+            optimize(module, self.options, new_context(self.remarks))
 
     def _tuning(self) -> Tuning:
         """Samples that have to serve both to quantize and to verify are split between the two."""
@@ -193,7 +196,7 @@ class Attempt(ABC):
         """The finished file. It still has its names, also with `--strip`."""
         module, options = self.quantized.module, self.options
         if options.quantize and not self.keeps_own_quantization:
-            optimize(module, options, new_context(self.remarks))
+            self._optimize(module)
         add_pixel_ports(module, self.options, self.pixel_ports)
         legalize(module, self.options, new_context(self.remarks))
         self._arrange_ports(module)
