@@ -8,10 +8,11 @@ Each row of the inputs is one call. An input that is also an output is a state, 
 import sys
 
 import numpy as np
-from tflite_runtime.interpreter import Interpreter
 
 
 def main(model, inputs, outputs):
+    from tflite_runtime.interpreter import Interpreter
+
     interpreter = Interpreter(model)
     ports = interpreter.get_signature_list()["serving_default"]
     run = interpreter.get_signature_runner("serving_default")

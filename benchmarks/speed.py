@@ -100,6 +100,7 @@ def _runner(path: Path, x: np.ndarray) -> _Run:
 def _write_onnx(model: Path, target: Path) -> None:
     import tensorflow as tf
     import tf2onnx
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
     from tf2onnx.handler import tf_op
 
     @tf_op("Erfc")
@@ -116,6 +117,7 @@ def _write_onnx(model: Path, target: Path) -> None:
             )
 
     loaded = tf.saved_model.load(str(model))
-    (spec,) = loaded.signatures["serving_default"].structured_input_signature[1].values()
-    function = tf.function(lambda x: loaded.serve(x))
-    tf2onnx.convert.from_function(function, [spec], opset=18, output_path=str(target))
+    frozen = convert_variables_to_constants_v2(loaded.signatures["serving_default"])
+    ports = [frozen.inputs[0].name], [frozen.outputs[0].name]
+    graph = frozen.graph.as_graph_def()
+    tf2onnx.convert.from_graph_def(graph, None, *ports, opset=18, output_path=str(target))

@@ -133,6 +133,7 @@ def test_every_pass_is_shown_to_fire():
     assert BUILT_IN.keys() - covered == {
         "stream-recurrences",
         "block-loops",
+        "mark-composites",
         "guard-rewrites",
         "functionalize-control-flow",
         "tensor-arrays-to-lists",

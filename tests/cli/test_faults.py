@@ -1,5 +1,6 @@
 """Whatever stops a command, it leaves no partial output, no process and no temporary file."""
 
+import contextlib
 import os
 import resource
 import shutil
@@ -114,8 +115,13 @@ def test_a_signal(start, number, outcome):
 def test_a_killed_worker(start):
     before = snapshot()
     workers = workers_of(process := start("prelite", *CONVERT))
-    time.sleep(0.5)  # For its first job to be sent: a worker that dies idle is just replaced.
-    os.kill(workers[0], signal.SIGKILL)
+    while process.poll() is None:  # A worker that dies before its first job is just replaced.
+        time.sleep(0.5)
+        for task in Path(f"/proc/{process.pid}/task").glob("*/children"):
+            with contextlib.suppress(OSError):  # It may just have ended.
+                for pid in task.read_text().split():
+                    if b"prelite.tensorflow" in Path(f"/proc/{pid}/cmdline").read_bytes():
+                        os.kill(int(pid), signal.SIGKILL)
     status, err = finish(process)
     assert status == 1 and "TensorFlow crashed (Killed)" in err
     assert snapshot() == before and not any(map(is_running, workers))

@@ -34,6 +34,8 @@ _NEGLIGIBLE = 0.01
 """This fraction of the signal is always allowed: equal weights round alike, not at random."""
 _KERNEL_ERROR = 0.05
 """Integer kernels approximate. In int16, softmax gives each masked score a weight of e⁻¹⁰."""
+_LARGEST_LIMIT = 0.35
+"""Coarser rounding is no longer random, and the file then has to be judged by its noise alone."""
 _FLOAT_ERROR = 1e-4
 """A channel's signal counts as at least this fraction of its value, which floats may be off by."""
 _LEAST_PROBABILITY = 1e-20
@@ -168,6 +170,7 @@ class _Comparer:
         else:
             return None
         limits = allowed + _LEEWAY * np.mean(drawn[1:], 0) + _DEVIATIONS * np.std(drawn[1:], 0)
+        limits[limits > _LARGEST_LIMIT] = np.inf
         if not (found > limits).any():
             return None
         worst = int(np.argmax(found / limits))

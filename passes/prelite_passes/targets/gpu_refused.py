@@ -117,5 +117,4 @@ ROWS = (
     _miscomputes(
         "embedding_lookup", "with one scale for all rows", forms.has_one_scale_for_all_rows
     ),
-    _miscomputes("select_v2", "with a condition of a lower rank", forms.misaligns_condition),
 )

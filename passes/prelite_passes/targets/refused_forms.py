@@ -99,12 +99,6 @@ def broadcasts_branch(node: Node) -> bool:
     return any(_shape(value) not in ((), (1,), _shape(node.output)) for value in node.inputs[1:])
 
 
-def misaligns_condition(node: Node) -> bool:
-    """The back end takes the first axis of a condition for the batch, whatever its rank."""
-    flags = _shape(node.inputs[0])
-    return 0 < len(flags) < len(_shape(node.output)) and flags[0] != 1
-
-
 def broadcasts_batch(node: Node) -> bool:
     """A constant matrix on the right serves any batch."""
     left, right = (_shape(value) for value in node.inputs)

@@ -172,7 +172,15 @@ def dense_of_rows(
 
 @corrects(
     forms.multiplies_a_tensor_by_itself,
-    examples=[example(*[fixed(1, 4, 4, shared=True)] * 2, op="tfl.batch_matmul", absolute=1e-4)],
+    examples=[
+        example(*[fixed(1, 4, 4, shared=True)] * 2, op="tfl.batch_matmul", absolute=1e-4),
+        example(
+            *[fixed(1, 4, 4, shared=True)] * 2,
+            op="tfl.batch_matmul",
+            quantize="int8",
+            absolute=1e-5,
+        ),
+    ],
 )
 def product_with_a_copy(b: TfliteBuilder, x: Expr, _: Expr, *bias: Expr | None) -> list[Expr]:
     return b.same_op(x, b.op("tfl.reshape", x, sizes_of(x)), *bias)

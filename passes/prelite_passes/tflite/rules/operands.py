@@ -78,10 +78,9 @@ def by_truth_table(b: TfliteBuilder, x: Expr, y: Expr) -> Expr | None:
     "tfl.select",
     "tfl.select_v2",
     because="the runtime broadcasts only a condition of full rank, and has SELECT for fewer types",
-    only_if=lacked(None, forms.broadcasts_branch, forms.misaligns_condition),
+    only_if=lacked(None, forms.broadcasts_branch),
     examples=[
         example(fixed(3, dtype="bool"), fixed(2, 1), _X, op="tfl.select_v2"),
-        example(fixed(3, dtype="bool"), _X, 1.5, op="tfl.select_v2"),
         example(fixed(2, dtype="bool"), _X, _X, op="tfl.select", **INT8),
     ],
 )
