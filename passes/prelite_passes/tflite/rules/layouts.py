@@ -178,7 +178,7 @@ def dense_of_rows(
             *[fixed(1, 4, 4, shared=True)] * 2,
             op="tfl.batch_matmul",
             quantize="int8",
-            absolute=1e-5,
+            absolute=0.05,  # This is one step, as the GPU does not round the operands.
         ),
     ],
 )
