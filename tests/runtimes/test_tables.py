@@ -25,6 +25,8 @@ from prelite_passes.targets.table import Support
 
 LSTM = "unidirectional_sequence_lstm"
 WEIGHTED = ["conv_2d", "depthwise_conv_2d", "fully_connected", "transpose_conv"]
+WITH_SIZES = ["broadcast_to", "expand_dims", "fill", "pad", "padv2", "transpose"]
+WITH_SIZES += ["resize_bilinear", "resize_nearest_neighbor"]
 RUNNABLE_HERE = ["interpreter", "compiled", "micro"]
 SHARED_WITH_THE_INTERPRETER = ("float32", "int64")
 """CompiledModel is slow to start and has the interpreter's kernels, so it gets only these types."""
@@ -90,6 +92,21 @@ def slice_with_computed_bounds():
     content = graph.finish(y=graph.op("SUM", part, [0], options=schema.ReducerOptionsT()))
     inputs = {"x": np.ones(4, np.float32), "begin": np.ones(1, np.int32)}
     return case_of("strided_slice", "float32", "with computed bounds", content, inputs)
+
+
+def with_computed_sizes(op):
+    """A MAXIMUM of the sizes with themselves hides that they are constant."""
+    content, inputs = single_op(op, "float32")
+    model = parse(content)
+    graph, position, code = model.subgraphs[0], int(op != "fill"), schema.BuiltinOperator.MAXIMUM
+    stored = graph.operators[0].inputs[position]
+    graph.tensors.append(schema.TensorT(graph.tensors[stored].shape, schema.TensorType.INT32))
+    graph.operators[0].inputs[position] = computed = len(graph.tensors) - 1
+    model.operatorCodes.append(schema.OperatorCodeT(code, None, 1, code))
+    graph.operators.insert(
+        0, schema.OperatorT(len(model.operatorCodes) - 1, [stored] * 2, [computed])
+    )
+    return case_of(op, "float32", "with computed sizes", serialize(model), inputs)
 
 
 def product_with_zero_points():
@@ -178,6 +195,7 @@ def all_cases():
 def cases_for(runtime):
     types = SHARED_WITH_THE_INTERPRETER if runtime == "compiled" else None
     listed = [*all_cases(), *(beyond_micros_limits() if runtime == "micro" else ())]
+    listed += map(with_computed_sizes, WITH_SIZES if runtime == "micro" else ())
     cases = (each for each in listed if types is None or each.type in types)
     return [each for each in cases if RUNTIMES[runtime].has_kernel(each.node.op)]
 

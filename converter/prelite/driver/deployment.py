@@ -10,6 +10,7 @@ from prelite.runtimes import litert
 from prelite.workers.process import JobError, WorkerCrashError
 from prelite_passes.ir import Module, Node
 from prelite_passes.ir.tfl import lstm, opcodes
+from prelite_passes.ir.tfl.signatures import entry_functions
 from prelite_passes.lowering import lower_ops
 from prelite_passes.ops.tfl import BY_COUNTERPART
 from prelite_passes.pipeline import Remark
@@ -55,6 +56,10 @@ def _flags_for(table: RuntimeTable, module: Module, *, is_tflite: bool) -> str:
     others = list(table.flags_for_ports(module))
     if (mode := quantization_mode(module)) and mode not in table.modes:
         others.append("--quantize int8")
+    inputs = (value for function in entry_functions(module) for value in function.arguments)
+    has_open_batch = any((value.type.shape or (1,))[0] is None for value in inputs)
+    if has_open_batch and not (table.takes_open_shapes or table.fixes_open_batch):
+        others.append("--batch-size 1")
     if others and is_tflite:  # These need the TensorFlow model.
         return ""
     # Ops that the runtime has in some form often get that form from fixed shapes or other types.

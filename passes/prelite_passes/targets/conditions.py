@@ -9,6 +9,11 @@ def has_computed_bounds(node: Node) -> bool:
     return not all(map(tensors.is_constant, node.inputs[1:]))
 
 
+def has_computed_sizes(node: Node) -> bool:
+    """Whether the operand that sets the result's shape is computed."""
+    return not tensors.is_constant(node.inputs[0 if node.op == "tfl.fill" else 1])
+
+
 def has_diagonal_weights(node: Node) -> bool:
     return bool(node.attrs.get("diagonal_recurrent_tensors"))
 

@@ -126,6 +126,15 @@ MICRO = RuntimeTable(
         ),
         Row(
             Support.REFUSED,
+            named(
+                "broadcast_to expand_dims fill pad padv2 resize_bilinear resize_nearest_neighbor "
+                "transpose"
+            ),
+            "needs constant sizes in {ops}",
+            when=conditions.has_computed_sizes,
+        ),
+        Row(
+            Support.REFUSED,
             _LSTM,
             "has no kernel for {ops} with diagonal recurrent weights",
             when=conditions.has_diagonal_weights,
