@@ -2,7 +2,6 @@
 
 import os
 import re
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,9 +11,14 @@ from ai_edge_litert.compiled_model import CompiledModel, GpuOptions, HardwareAcc
 from ai_edge_litert.environment import Environment, EnvironmentOptions
 
 from prelite.common.calls import Tensors
+from prelite.formats.tflite.writer import write_tflite
 from prelite.runtimes import compiled
 from prelite.runtimes.native_log import native_log
 from prelite.runtimes.session import Invoke
+from prelite_passes.ir import Block, Function, Module, Node, Type
+from prelite_passes.ir.graph import ARGUMENT
+from prelite_passes.ir.tfl import tensors
+from prelite_passes.ir.types import FLOAT32
 
 _REFUSALS = re.compile(r"not supported by GPU delegate:\n(.*?)\n[^\n]*operations will run", re.S)
 _FAULTS = re.compile(
@@ -46,17 +50,32 @@ def start(content: bytes, *, in_float16: bool = False) -> Invoke:
 
 def refusals(content: bytes) -> list[str] | None:
     """The back end's reasons for leaving ops to the CPU, or None if the machine has no adapter."""
-    with native_log() as log, suppress(RuntimeError):
-        try:
-            _compile(content, HardwareAccelerator.GPU, in_float16=False)
-        finally:
-            said = log()
-    if "No adapters found" in said or (
-        "Create WebGPU environment" in said and "Selected" not in said
-    ):
+    if not _has_adapter():
         return None
+    with native_log() as log:
+        _is_wholly_taken(content)
+        said = log()
     lines = (line for listed in _REFUSALS.findall(said) for line in listed.splitlines())
     return list(dict.fromkeys(line.strip() for line in lines if line.strip()))
+
+
+@cache
+def _has_adapter() -> bool:
+    """Whether the back end takes a file of one op that every GPU has."""
+    x = Node(ARGUMENT, "x", (), [Type(FLOAT32, (1, 4))]).output
+    y = tensors.new_operator("tfl.tanh", "y", [x], x.type)
+    function = Function("main", [Block([x], [y.node], ordered=True)], public=True)
+    tensors.set_results(function, [y])
+    (module := Module()).functions.add(function)
+    return _is_wholly_taken(write_tflite(module))
+
+
+def _is_wholly_taken(content: bytes) -> bool:
+    try:
+        _compile(content, HardwareAccelerator.GPU, in_float16=False)
+    except RuntimeError:
+        return False
+    return True
 
 
 def _compile(content: bytes, hardware: Any, in_float16: bool) -> Any:
