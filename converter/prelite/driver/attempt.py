@@ -152,13 +152,30 @@ class Attempt(ABC):
             QuantizeWeights("float16").rewrite(module, new_context(self.remarks))
         elif options.quantize:
             context, progress = new_context(self.remarks), self.workspace.progress
-            return quantize(module, options, self._tuning(), self.chunker, context, progress)
+            return quantize(
+                module,
+                options,
+                self._tuning(),
+                self.chunker,
+                context,
+                progress,
+                self._choose_arithmetic,
+            )
         return Quantized(module)
 
-    def _optimize(self, module: Module) -> None:
+    @property
+    def _may_optimize(self) -> bool:
         """A rewrite could drop a rounding that the model was trained with, and so change it."""
-        if not (self.has_trained_ranges and self.options.is_calibrated):
+        return not (self.has_trained_ranges and self.options.is_calibrated)
+
+    def _optimize(self, module: Module) -> None:
+        if self._may_optimize:
             optimize(module, self.options, new_context(self.remarks))
+
+    def _choose_arithmetic(self, trial: Module) -> None:
+        """Of the rewrites, only these change the error of a quantized file."""
+        if self._may_optimize:
+            optimize(trial, self.options, new_context(), only_arithmetic=True)
 
     def _tuning(self) -> Tuning:
         """Samples that have to serve both to quantize and to verify are split between the two."""

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 from prelite.driver.options import Options
 from prelite.verification.result import MismatchError
 from prelite_passes.ir import Module
-from prelite_passes.optimization.optimize import Optimize
+from prelite_passes.optimization import arithmetic
+from prelite_passes.optimization.optimize import PACKAGES, Optimize
 from prelite_passes.pipeline import Context
 from prelite_passes.tflite.summary import quantization_mode
 
@@ -14,7 +15,9 @@ if TYPE_CHECKING:
     from prelite.driver.attempt import Attempt
 
 
-def optimize(module: Module, options: Options, context: Context) -> None:
+def optimize(
+    module: Module, options: Options, context: Context, *, only_arithmetic: bool = False
+) -> None:
     """It runs before the quantize stage, and again after it."""
     if not options.optimize:
         return
@@ -29,7 +32,9 @@ def optimize(module: Module, options: Options, context: Context) -> None:
     is_asked = options.keep_float == ("none",) or (mode == "int8" and has_integer_ports)
     skip = ";".join(options.skipped_rewrites)
     stage = Optimize(options.runtime, options.is_calibrated, is_asked or mode == "int16x8", skip)
-    stage.apply(module, context, options.oldest_release)
+    stage.apply(
+        module, context, options.oldest_release, (arithmetic,) if only_arithmetic else PACKAGES
+    )
 
 
 class RewriteSearch:

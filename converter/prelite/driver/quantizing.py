@@ -1,7 +1,7 @@
 """The quantize stage."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from prelite.common.calls import Call, SampleKey
@@ -56,12 +56,15 @@ def quantize(
     chunker: Chunker,
     context: Context,
     progress: Progress,
+    optimize: Callable[[Module], object],
 ) -> Quantized:
     recipes = _Recipes(module, options, context)
     content, has_loop = write_tflite(module), bool(loops_among(all_operators(module)))
     seconds = first_deadline(content, may_not_end=has_loop)
     file = Candidate(content, chunker=chunker, seconds=seconds, held_out=tuning.held_out)
-    search = Search(file, tuning.calls, Limits(options.tolerance, options.quantize), progress)
+    search = Search(
+        file, tuning.calls, Limits(options.tolerance, options.quantize), progress, optimize
+    )
     is_calibrated = options.is_calibrated and tuning.sets_ranges
     if search.refusal and (is_calibrated or not search.refusal.lacks_kernel):
         hint = "--quantize dynamic needs no run" if search.refusal.lacks_kernel else ""

@@ -78,8 +78,13 @@ class Search:
         samples: Mapping[str, Sequence[Call]],
         limits: Limits,
         progress: Callable[[str], object],
+        optimize: Callable[[Module], object] | None = None,
     ) -> None:
-        """The samples in `float_file.held_out` are left out, for as long as the file suits them."""
+        """The samples in `float_file.held_out` are left out, for as long as the file suits them.
+
+        `optimize` is what will be done to the result. It computes some ops in floats after all.
+        """
+        self._optimize = optimize
         self._file = replace(float_file, runtime="interpreter")
         self._samples = samples
         self._limits = limits
@@ -248,7 +253,10 @@ class Search:
         return max(_excess(trial.judges(file, self._limits)) for trial in trials)
 
     def _build(self, recipe: Recipe, in_float: Collection[str]) -> Candidate:
-        return replace(self._file, content=write_tflite(recipe.build(in_float)))
+        module = recipe.build(in_float)
+        if self._optimize:
+            self._optimize(module)
+        return replace(self._file, content=write_tflite(module))
 
 
 def _excess(judges: Sequence[Judge]) -> float:

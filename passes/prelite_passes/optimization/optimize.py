@@ -1,6 +1,7 @@
 """The pass that makes a TFLite file faster."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import ModuleType
 
@@ -44,7 +45,13 @@ class Optimize(TflitePass):
     def rewrite(self, module: Module, context: Context) -> None:
         self.apply(module, context)
 
-    def apply(self, module: Module, context: Context, release: RuntimeTable | None = None) -> None:
+    def apply(
+        self,
+        module: Module,
+        context: Context,
+        release: RuntimeTable | None = None,
+        packages: Sequence[ModuleType] = PACKAGES,
+    ) -> None:
         """A rule's new ops must also be ones that this older release has."""
         entries = module.graph.attrs.get(metadata.METADATA, ())
         if any(entry["name"] == metadata.MEMORY_PLAN for entry in entries):
@@ -62,7 +69,7 @@ class Optimize(TflitePass):
             return False
 
         is_free = target.table.has_xnnpack and not self.keep_integers
-        for package in PACKAGES if is_free else (less_work,):
+        for package in (each for each in packages if is_free or each is less_work):
             for each in (each for each in graph_rewrites_in(package) if each.name not in skipped):
                 applied[each] += each.function(module, context, target, budget)
             rules = [rule for rule in rules_of(package) if rule.name not in skipped]
