@@ -120,4 +120,7 @@ def _write_onnx(model: Path, target: Path) -> None:
     frozen = convert_variables_to_constants_v2(loaded.signatures["serving_default"])
     ports = [frozen.inputs[0].name], [frozen.outputs[0].name]
     graph = frozen.graph.as_graph_def()
+    for each in *graph.node, *graph.library.function:  # Keras marks grouped convolutions so.
+        for key in {"_XlaMustCompile", "_noinline"}.intersection(each.attr):
+            del each.attr[key]
     tf2onnx.convert.from_graph_def(graph, None, *ports, opset=18, output_path=str(target))
