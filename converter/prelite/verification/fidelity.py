@@ -32,6 +32,8 @@ _LEEWAY = 1.25
 """The true weights are not spread quite evenly around the stored ones, as the draws are."""
 _NEGLIGIBLE = 0.01
 """This fraction of the signal is always allowed: equal weights round alike, not at random."""
+_SHARE_OF_ACTIVATION_NOISE = 1 / 3
+"""An op that was moved to floats keeps its range's clipping, which no scale shows any more."""
 _KERNEL_ERROR = 0.05
 """Integer kernels approximate. In int16, softmax gives each masked score a weight of e⁻¹⁰."""
 _LARGEST_LIMIT = 0.35
@@ -83,7 +85,10 @@ class Fidelity:
         # Probabilities hide errors where they are near 0 or 1, and their logarithms do not.
         sharp = _Comparer(expected, by_median=self._has_jumps, takes_logarithms=True)
         exact = results(0, False)
-        if found := sharp.fault(exact, expected, lambda: self._draws(results, rounds=False)):
+        allowed = _NEGLIGIBLE + _SHARE_OF_ACTIVATION_NOISE * plain.size_of_error(actual, exact)
+        if found := sharp.fault(
+            exact, expected, lambda: self._draws(results, rounds=False), allowed
+        ):
             return found
         if not has_quantized_activations(self._module):
             return None
@@ -175,6 +180,9 @@ class _Comparer:
             return None
         worst = int(np.argmax(found / limits))
         return f"{_FAULTS[worst].format(found[worst])}, and rounding explains {limits[worst]:.0%}"
+
+    def size_of_error(self, actual: _Results, expected: _Results) -> float:
+        return float(self._figures(actual, expected)[0])
 
     def _transformed(self, result: Array) -> Array:
         if not self._takes_logarithms:
