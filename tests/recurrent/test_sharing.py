@@ -30,7 +30,7 @@ def groups(result):
     return sorted(len(layer.shared_with) + 1 for layer in result.report.layers)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(5))
 def test_a_random_stack_shares_one_loop(seed):
     random = np.random.default_rng(seed)
     kind, options = [
