@@ -70,6 +70,7 @@ NEIGHBOURS = [
     of("prelu", IMAGE, W[:2, :4].reshape(2, 1, 4)),
     of("prelu", X, fixed(4)),
     of("one_hot", IDS, 4, 1.0, 0.0, axis=-1),
+    of("one_hot", IDS, 4, 1.0, 0.0, axis=0),
     of("space_to_depth", IMAGE, block_size=1, to=Type(FLOAT32, IMAGE.shape)),
     of("split", integers(high=1, batched=False), X, num_splits=2),
     of("dynamic_update_slice", IMAGE, fixed(1, 1, 2, 4), integers(4, high=1, batched=False)),
@@ -104,7 +105,7 @@ def examples(*, crashing):
         file_of_example(f"{rule.name} {number}", each.op or rule.ops[0], each)
         for rule in rules
         for number, each in enumerate(rule.examples)
-        if rule.name != "quantized_parts"  # No row can state its form.
+        if rule.name != "parts_as_slices"  # No row can state its form.
         if rule.runtime == GPU.name and (rule.name in CRASHING) == crashing
     ]
 
