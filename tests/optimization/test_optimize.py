@@ -58,6 +58,18 @@ def test_two_wrong_rewrites_turn_optimizing_off(convert):
     assert ops == ["COS", "TANH", "ABS"] and "--no-optimize" in report.verification.notes[0]
 
 
+def test_a_retry_without_a_rewrite_does_not_run_the_converter_again(monkeypatch):
+    import tensorflow as tf
+
+    rules = rule("tfl.cos", cosine_as_sine), rule("tfl.tanh", tanh_as_sigmoid)
+    monkeypatch.setattr(optimize, "rules_of", lambda each: rules * (each is less_work))
+    model = tf.function(lambda x: tf.tanh(tf.cos(x)), input_signature=[tf.TensorSpec((1, 8))])
+    stages = []
+    report = prelite.convert(model, progress=stages.append).report
+    assert report.rewrites == {"cosine_as_sine": 1} and report.verification.status == "passed"
+    assert [stages.count(each) for each in ("preparing", "converting", "verifying")] == [1, 1, 4]
+
+
 def test_a_rewrite_that_would_grow_the_file_too_much_is_declined(convert):
     ops, report = convert(rule("tfl.abs", padded_with_zeros))
     assert ops == ["COS", "TANH", "ABS"] and not report.rewrites

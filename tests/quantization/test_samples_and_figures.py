@@ -10,8 +10,15 @@ from fixtures import modules, small_files
 from fixtures.small_files import Graph, read_ops, rms, run, samples_of
 from prelite.common import calls as common_calls
 from prelite.common.calls import Call, numbered
+from prelite.driver.context import new_context
+from prelite.formats.tflite.reader import read_tflite
 from prelite.runtimes import litert
+from prelite.verification.candidate import Candidate
+from prelite.verification.file_source import FileSource
 from prelite.verification.held_out import hold_out
+from prelite.verification.source_properties import properties_of_file
+from prelite.verification.specs import file_input_specs
+from prelite.verification.verify import Verifier
 
 ROWS = np.random.default_rng(0).normal(size=(200, 16)).astype(np.float32)
 
@@ -141,3 +148,26 @@ def test_a_held_out_sample_that_is_visibly_clipped_widens_the_ranges():
     content = prelite.convert(network(), quantize="int16x8", calibration=rows).content
     errors = rms(answers(content, rows) - answers(network(), rows), (1, 2))
     assert errors[clipped] < 4 * np.median(errors)
+
+
+def test_calibration_samples_that_lose_their_answer_are_named():
+    def classifier(weights):
+        graph = Graph()
+        logits = graph.dense(graph.input("x", (1, 4)), 10 * weights, name="head")
+        return graph.finish(y=graph.op("SOFTMAX", logits, options=schema.SoftmaxOptionsT(1.0)))
+
+    def calls(classes):
+        rows = np.eye(4, dtype=np.float32)[classes, None]
+        return {key: numbered(key, [Call(key, {"x": row}) for row in rows])}
+
+    key, classes = "serving_default", np.arange(200) % 3
+    module = read_tflite(content := classifier(np.eye(4)))
+    source = FileSource(content, module, properties_of_file(module), "interpreter")
+    specs, usual = file_input_specs(module, new_context()), calls(classes)
+    classes[[5, 50]] = 3
+    spoiled = Candidate(classifier(np.eye(4)[:, [0, 1, 2, 0]]), mode="dynamic")
+    found = Verifier(source, specs, samples=calls(classes)).verify(spoiled)
+    assert [(each.output, each.samples) for each in found.lost] == [("y", [5, 50])]
+    found = Verifier(source, specs, samples=usual, calibration=calls(classes)).verify(spoiled)
+    assert found.status == "partial"
+    assert found.notes[-1].startswith(f"in the calibration data, {key}: y: sample 5 gets another")

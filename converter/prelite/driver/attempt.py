@@ -232,10 +232,14 @@ class Attempt(ABC):
     @cached_property
     def candidate(self) -> Candidate:
         chunker = replace(self.chunker, holds_state=self.options.state == "variables")
-        runtime = self.options.table.on_the_cpu.name
-        file = PixelCandidate(self.content, runtime, self.verification_mode, chunker)
-        file = replace(file, is_for_the_gpu=bool(self.options.table.fallback))
-        return replace(file, held_out=self.quantized.held_out, float_file=self.quantized.float_file)
+        return PixelCandidate.for_runtime(
+            self.options.table,
+            self.content,
+            self.verification_mode,
+            chunker,
+            self.quantized.held_out,
+            self.quantized.float_file,
+        )
 
     @cached_property
     def verifier(self) -> Verifier:

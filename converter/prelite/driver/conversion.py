@@ -37,7 +37,7 @@ def run_conversion(workspace: Workspace) -> Conversion:
     attempts, rewrites = Attempts(FileAttempt(workspace, workspace.options)), RewriteSearch()
     with _attach_report_to_errors(lambda: attempts.latest):
         report = final_report(attempt := attempts.first_accepted([rewrites.propose]))
-    return Conversion(attempt.content, _with_note(report, rewrites.note_on(attempt)))
+    return Conversion(attempt.content, _with_note(report, rewrites.note))
 
 
 def _with_note(report: Report, note: str) -> Report:
@@ -56,7 +56,7 @@ def _convert_tensorflow(workspace: Workspace) -> Conversion:
         (form,) = attempt.options.forms.entries()
         note = f"converted with --recurrent {form}, since with the default form {failure.message}"
         report = _with_note(report, note)
-    report = _with_note(report, rewrites.note_on(attempt))
+    report = _with_note(report, rewrites.note)
     if FASTEST in workspace.options.forms:
         flags = [word for each in attempt.options.forms.entries() for word in ("--recurrent", each)]
         report = replace(report, timings=benchmark.timings, reproduce=flags)

@@ -1,5 +1,6 @@
 """The optimize stage, and leaving out a rewrite with which the file fails its check."""
 
+from collections.abc import Generator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -37,36 +38,43 @@ def optimize(
     )
 
 
+def differ_only_in_rewrites(first: Options, second: Options) -> bool:
+    return second == replace(
+        first, optimize=second.optimize, skipped_rewrites=second.skipped_rewrites
+    )
+
+
 class RewriteSearch:
     """If an optimized file fails its check, this proposes to leave out all rewrites, then each."""
 
     def __init__(self) -> None:
-        self._failed: Attempt | None = None
-        self._suspects: list[str] | None = None
-        self._is_to_blame = False
+        self.note = ""
+        """What was left out and why, if anything was."""
+        self._proposals = self._search()
+        next(self._proposals)
 
     def propose(self, attempt: "Attempt") -> Options | None:
-        has_failed = attempt.options.verify and isinstance(attempt.outcome, MismatchError)
-        if self._failed is None:
-            if not (has_failed and attempt.remarks.rewrites):
-                return None
-            self._failed = attempt
-            return replace(attempt.options, optimize=False)
-        options = self._failed.options
-        if self._suspects is None:  # This is the attempt with no rewrites.
-            self._is_to_blame = not has_failed
-            self._suspects = [] if has_failed else list(self._failed.remarks.rewrites)
-        elif not (has_failed and attempt.options.skipped_rewrites):
-            return None
-        if self._suspects:
-            return replace(options, skipped_rewrites=(self._suspects.pop(0),))
-        return replace(options, optimize=False) if attempt.options.skipped_rewrites else None
+        return self._proposals.send(attempt)
 
-    def note_on(self, accepted: "Attempt") -> str:
-        """Say what was left out and why, if anything was."""
-        failure = self._failed.outcome if self._failed and self._is_to_blame else None
-        if not isinstance(failure, MismatchError):
-            return ""
-        skipped = accepted.options.skipped_rewrites
-        what = f"without the rewrite {skipped[0]}" if skipped else "with --no-optimize"
-        return f"converted {what}, since otherwise {failure.message}"
+    def _search(self) -> Generator[Options | None, "Attempt", None]:
+        """Each `yield` answers an attempt, and receives the next one."""
+        first = yield None
+        while not ((failure := _failure_of(first)) and first.remarks.rewrites):
+            first = yield None
+        plain = replace(first.options, optimize=False)
+        if not _failure_of((yield plain)):
+            for name in first.remarks.rewrites:
+                if not _failure_of((yield replace(first.options, skipped_rewrites=(name,)))):
+                    how = f"without the rewrite {name}"
+                    break
+            else:
+                how = "with --no-optimize"
+                yield plain
+            self.note = f"converted {how}, since otherwise {failure.message}"
+        while True:
+            yield None
+
+
+def _failure_of(attempt: "Attempt") -> MismatchError | None:
+    outcome = attempt.outcome if attempt.options.verify else None
+    return outcome if isinstance(outcome, MismatchError) else None

@@ -1,13 +1,17 @@
 """An attempt at a TensorFlow model: it is rewritten and converted, and the file is repaired."""
 
 import gc
+from copy import deepcopy
 from functools import cached_property
+from typing import Self
 
 from prelite.common.errors import MissingOpsError
 from prelite.driver import missing_ops
 from prelite.driver.attempt import Attempt
 from prelite.driver.context import new_context
 from prelite.driver.front_end import with_front_end
+from prelite.driver.optimizing import differ_only_in_rewrites
+from prelite.driver.options import Options
 from prelite.driver.preparation import PreparedSavedModel, prepare_for_converter
 from prelite.driver.trained_ranges import use_trained_ranges
 from prelite.formats.tflite.reader import read_tflite
@@ -18,6 +22,7 @@ from prelite_passes.constants.exact_storage import store_exactly
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Module
 from prelite_passes.ir.tfl.signatures import signatures_of
+from prelite_passes.pipeline import Remarks
 from prelite_passes.quantization.trained import round_in_int8
 from prelite_passes.tflite.gpu_layouts import align_gpu_layouts
 from prelite_passes.tflite.ports import add_aliases, order_ports
@@ -26,10 +31,22 @@ from prelite_passes.tflite.state_variables import hold_states
 
 _BYTES_WORTH_COLLECTING = 16 << 20
 _ROUNDING_OPS = "FakeQuant", "QuantizeAndDequantize"
+_STAGES_BEFORE_REWRITES = (
+    *("prepared", "_fitted", "pixel_ports", "calibration_samples", "verification_samples"),
+    "_converter_result",
+)
 
 
 class TensorFlowAttempt(Attempt):
     _advice_on_refusal = "fix the inputs' shapes with --input-shape, if the file only runs at some"
+
+    def with_options(self, options: Options) -> Self:
+        """An attempt with other rewrites for speed starts from this one's converted file."""
+        other = super().with_options(options)
+        if self.has("_converter_result") and differ_only_in_rewrites(self.options, options):
+            vars(other).update({stage: getattr(self, stage) for stage in _STAGES_BEFORE_REWRITES})
+            other.remarks = deepcopy(self._converter_result[1])
+        return other
 
     @cached_property
     def prepared(self) -> PreparedSavedModel:
@@ -53,7 +70,7 @@ class TensorFlowAttempt(Attempt):
 
     def converted(self) -> Module:
         prepared = self.prepared
-        module = read_tflite(self._run_converter())
+        module = read_tflite(self._converter_result[0])
         remove_folding_barriers(module)
         repair(module, new_context(self.remarks), prepared.manifest)
         if lost := prepared.distinct_signatures.keys() - signatures_of(module).keys():
@@ -72,6 +89,11 @@ class TensorFlowAttempt(Attempt):
         if self.options.quantize in (None, "float16") and not self.options.table.has_arena:
             store_exactly(module, prepared.narrow_types)
         return module
+
+    @cached_property
+    def _converter_result(self) -> tuple[bytes, Remarks]:
+        """The converter's file, and the remarks up to then."""
+        return self._run_converter(), deepcopy(self.remarks)
 
     def _run_converter(self) -> bytes:
         prepared, options = self.prepared, self.options

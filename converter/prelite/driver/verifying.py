@@ -62,8 +62,7 @@ def verify_file(workspace: Workspace, content: bytes, module: Module) -> Verific
         sample_calls(samples, chunker) if samples else None,
         aliases,
     )
-    candidate = PixelCandidate(content, options.table.on_the_cpu.name, mode, chunker)
-    candidate = replace(candidate, is_for_the_gpu=bool(options.table.fallback))
+    candidate = PixelCandidate.for_runtime(options.table, content, mode, chunker)
     try:
         outcome = verifier.verify(candidate)
     except MismatchError as error:

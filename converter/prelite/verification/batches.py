@@ -79,7 +79,8 @@ def combined(results: Sequence[Verification], *, needs_all: bool) -> Verificatio
     """
     wanted = "partial" if needs_all else "passed"
     deciding = next((each for each in results if each.status == wanted), results[0])
-    return replace(deciding, calls=[call for each in results for call in each.calls])
+    calls = [call for each in results for call in each.calls]
+    return replace(deciding, calls=calls, lost=[lost for each in results for lost in each.lost])
 
 
 def _plan(samples: _Samples, start: int, size: int) -> list[Series]:

@@ -4,13 +4,14 @@ Calls hold the source's values, and only those that bytes give. NumPy turns them
 so the file's own normalization is checked against the numbers that the user gave.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 
-from prelite.common.calls import Call, LazyInputs, Outcome
+from prelite.common.calls import Call, LazyInputs, Outcome, SampleKey
 from prelite.formats.tflite.reader import read_ports
 from prelite.verification.candidate import Candidate
 from prelite.verification.specs import InputSpec
@@ -19,6 +20,7 @@ from prelite_passes.analysis.input_domains import PIXELS, Scale
 from prelite_passes.ir.tfl.signatures import entry_points
 from prelite_passes.ir.tfl.tensors import numpy_type
 from prelite_passes.quantization.pixels import Normalization
+from prelite_passes.targets import RuntimeTable
 
 PixelPorts = Mapping[str, Mapping[str, Normalization]]
 """For each signature, the inputs whose bytes are pixels."""
@@ -41,6 +43,26 @@ def _of_pixels(spec: InputSpec, normalization: Normalization) -> InputSpec:
 
 class PixelCandidate(Candidate):
     """A finished file. It gets bytes for each input whose spec has `pixels`."""
+
+    @classmethod
+    def for_runtime(
+        cls,
+        table: RuntimeTable,
+        content: bytes,
+        mode: str | None,
+        chunker: Chunker,
+        held_out: Collection[SampleKey] | None = None,
+        float_file: Candidate | None = None,
+    ) -> Self:
+        return cls(
+            content,
+            table.on_the_cpu.name,
+            mode,
+            chunker,
+            held_out=held_out,
+            float_file=float_file,
+            is_for_the_gpu=bool(table.fallback),
+        )
 
     def run(self, calls: Sequence[Call]) -> list[Outcome]:
         signatures = self.chunker.signatures if self.chunker else {}

@@ -19,6 +19,22 @@ class CheckedCall:
 
 
 @dataclass(frozen=True)
+class LostSamples:
+    """The samples on which an output of a quantized file gives another answer altogether."""
+
+    signature: str
+    output: str
+    samples: Sequence[int | None]
+    """Their positions in the user's data. A generated call has none."""
+
+    def __str__(self) -> str:
+        first, *others = self.samples
+        subject = "a call" if first is None else f"sample {first}"
+        more = f", as do {len(others)} more" if others else ""
+        return f"{subject} gets another answer altogether{more}"
+
+
+@dataclass(frozen=True)
 class Verification:
     """The result of verifying one file.
 
@@ -29,6 +45,7 @@ class Verification:
     reference: Literal["original", "prepared"] | None = None
     calls: Sequence[CheckedCall] = ()
     notes: Sequence[str] = ()
+    lost: Sequence[LostSamples] = ()
 
     @property
     def worst(self) -> Comparison | None:

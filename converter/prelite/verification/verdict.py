@@ -17,11 +17,10 @@ from prelite.verification.file_source import Reference
 from prelite.verification.intermediates import compare_intermediates
 from prelite.verification.judge import Judge, Limits, Sample
 from prelite.verification.plan import Series, is_free_of_nan
-from prelite.verification.result import CheckedCall, MismatchError, Verification
+from prelite.verification.result import CheckedCall, LostSamples, MismatchError, Verification
 from prelite_passes.errors import PreliteError
 from prelite_passes.targets import RUNTIMES
 
-LOST_ANSWER = "another answer altogether"
 _MAX_SUGGESTED_TOLERANCE = 0.01
 """A float file that needs a larger tolerance is wrong, so no hint suggests one."""
 
@@ -60,6 +59,7 @@ class Verdict:
         self._is_generated = is_generated
         self._judges: dict[tuple[str, str], Judge] = {}
         self._notes: list[str] = []
+        self._lost: list[LostSamples] = []
         self._is_partial = False
         self._is_another_model = False
 
@@ -96,7 +96,7 @@ class Verdict:
         if not calls and any(isinstance(run.actual, Refusal) for run in self._runs):
             return Verification("skipped", notes=self._notes)
         return Verification(
-            "partial" if self._is_partial else "passed", reference, calls, self._notes
+            "partial" if self._is_partial else "passed", reference, calls, self._notes, self._lost
         )
 
     @property
@@ -242,10 +242,9 @@ class Verdict:
             self._notes.append(f"{label}: {judge.summary}, but {lost}")
         elif judge.lost_calls:
             self._is_partial = True
-            first, *others = (self._runs[number].call.sample for number in judge.lost_calls)
-            lost = "a call gets" if first is None else f"sample {first} gets"
-            more = f", as do {len(others)} more" if others else ""
-            self._notes.append(f"{label}: {judge.summary}, but {lost} {LOST_ANSWER}{more}")
+            samples = [self._runs[number].call.sample for number in judge.lost_calls]
+            self._lost.append(LostSamples(key[0], judge.output, samples))
+            self._notes.append(f"{label}: {judge.summary}, but {self._lost[-1]}")
         elif judge.summary:
             self._notes.append(f"{label}: {judge.summary}")
 

@@ -27,7 +27,7 @@ from prelite.verification.running import (
     with_results_of,
 )
 from prelite.verification.specs import InputSpec
-from prelite.verification.verdict import LOST_ANSWER, Run, Verdict
+from prelite.verification.verdict import Run, Verdict
 
 _CALLS_WHEN_QUANTIZED, _CALLS_WHEN_SLOW = 20, 3
 _Result = TypeVar("_Result")
@@ -109,7 +109,8 @@ class Verifier:
             except MismatchError as error:
                 error.where = f"the calibration data, {error.where}"
                 raise
-            yield from (f"in the calibration data, {n}" for n in found.notes if LOST_ANSWER in n)
+            for lost in found.lost:
+                yield f"in the calibration data, {lost.signature}: {lost.output}: {lost}"
 
     def _verify_batch(
         self,
