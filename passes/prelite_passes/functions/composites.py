@@ -31,6 +31,7 @@ from prelite_passes.pipeline import Context, Pass, option
 from prelite_passes.rewrite.unshare import unshare_functions
 
 _INLINE = InlineFunctions(level="aggressive", xla="inline")
+_VALUE_READS = VARIABLE_READS - {"VariableShape", "VarIsInitializedOp"}
 _INTERFACE = "_prelite_interface"
 """On a function while this pass runs. Copies of the function have it too."""
 
@@ -119,8 +120,8 @@ class _Call:
 
     def _stored_type(self, position: int) -> DType | None:
         readers = filter(None, self._handle_readers[position])
-        reads = (node for node in readers if node.op in VARIABLE_READS and "dtype" in node.attrs)
-        dtype = next((node.attrs["dtype"] for node in reads), None)
+        reads = (node for node in readers if node.op in _VALUE_READS)
+        dtype = next((node.output.type.dtype for node in reads), None)
         return dtype if isinstance(dtype, DType) else None
 
     def _can_take_value(self, position: int) -> bool:
