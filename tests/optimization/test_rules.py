@@ -3,7 +3,8 @@
 import pytest
 
 from fixtures.tflite_examples import check_rule
-from prelite_passes.optimization.optimize import PACKAGES, rules_of
+from prelite_passes.optimization.optimize import PACKAGES
+from prelite_passes.rewrite.rule import rules_of
 
 RULES = [rule for package in PACKAGES for rule in rules_of(package)]
 

@@ -21,13 +21,13 @@ from prelite_passes.ir import DType, Type
 from prelite_passes.ir.types import FLOAT32
 from prelite_passes.quantization.formulas import ELEMENTWISE, Formulas
 from prelite_passes.quantization.simulation import simulated
-from prelite_passes.rewrite.rule import rule_families
+from prelite_passes.rewrite.rule import rules_of
 from prelite_passes.targets import RUNTIMES
 from prelite_passes.tflite import decompositions
 
 LIMITS = {"int8": 0.035, "int16x8": 0.005}
 """Rounding a normal input to 8 bits costs 1% of its spread. int16x8 still has 8-bit weights."""
-RULES = [rule for family in rule_families(decompositions).values() for rule in family]
+RULES = rules_of(decompositions)
 RANDOM = np.random.default_rng(0)
 ROWS = RANDOM.normal(size=(24, 1, 6, 16)).astype(np.float32)
 GAINS, OFFSETS = RANDOM.uniform(0.5, 2, (2, 16))

@@ -9,10 +9,10 @@ from prelite.formats.tflite.writer import write_tflite
 from prelite_passes.errors import UsageError
 from prelite_passes.ir import Type
 from prelite_passes.ir.types import FLOAT32, INT32
-from prelite_passes.rewrite.rule import rule_families
+from prelite_passes.rewrite.rule import rules_of
 from prelite_passes.tflite import older_forms
 
-RULES = [rule for family in rule_families(older_forms).values() for rule in family]
+RULES = rules_of(older_forms)
 
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)

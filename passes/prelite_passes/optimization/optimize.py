@@ -13,7 +13,7 @@ from prelite_passes.optimization.graph_rewrites import GraphRewrite, graph_rewri
 from prelite_passes.optimization.less_work.scales import folded_scales
 from prelite_passes.pipeline import Context, option
 from prelite_passes.rewrite.driver import Replacement, apply_rules
-from prelite_passes.rewrite.rule import Rule, rule_families
+from prelite_passes.rewrite.rule import Rule, rules_of
 from prelite_passes.targets import Runtime, RuntimeTable, Target
 from prelite_passes.tflite.base import TflitePass
 from prelite_passes.tflite.shared_results import SeparateResults
@@ -21,10 +21,6 @@ from prelite_passes.tflite.shrinking_outputs import CopyShrinkingOutputs
 
 PACKAGES = less_work, arithmetic, fast_kernels
 """In this order, as a rewrite for a kernel may hide what the others look for."""
-
-
-def rules_of(package: ModuleType) -> list[Rule]:
-    return [rule for family in rule_families(package).values() for rule in family]
 
 
 @dataclass(frozen=True)

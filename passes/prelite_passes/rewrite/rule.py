@@ -110,9 +110,18 @@ def rules_in(module: ModuleType) -> list[Rule]:
     return [rule for rule in rules if rule.function.__module__ == module.__name__]
 
 
+def modules_in(package: ModuleType) -> dict[str, ModuleType]:
+    """Imports each file of a package, in the order of their names."""
+    names = sorted(each.name for each in pkgutil.iter_modules(package.__path__))
+    return {name: importlib.import_module(f"{package.__name__}.{name}") for name in names}
+
+
 @cache
 def rule_families(package: ModuleType) -> dict[str, list[Rule]]:
     """Finds the rules of each file in a package, so that a new rule needs no entry elsewhere."""
-    names = sorted(each.name for each in pkgutil.iter_modules(package.__path__))
-    modules = {name: importlib.import_module(f"{package.__name__}.{name}") for name in names}
+    modules = modules_in(package)
     return {name: rules for name, module in modules.items() if (rules := rules_in(module))}
+
+
+def rules_of(package: ModuleType) -> list[Rule]:
+    return [rule for family in rule_families(package).values() for rule in family]
