@@ -20,7 +20,7 @@ from fixtures.pass_reference import reference
 from fixtures.shell import run_program, run_script
 from prelite_passes.lowering import lower_ops
 from prelite_passes.rewrite.rule import rule_families, rules_in
-from prelite_passes.tflite import legalize, rules
+from prelite_passes.tflite import rules
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
@@ -104,8 +104,9 @@ def test_the_guides_rule_gives_tensorflows_results(name, new_op, tmp_path, monke
 def test_the_guides_rule_on_tflite_ops_needs_only_its_file(tmp_path, monkeypatch):
     (tmp_path / "from_the_guide.py").write_text(file_in_the_guide("scaled_dense.py"))
     monkeypatch.setattr(rules, "__path__", [*rules.__path__, str(tmp_path)])
-    monkeypatch.setattr(legalize, "rule_families", rule_families.__wrapped__)  # It has no cache.
-    (rule,) = legalize.families()["from_the_guide"]
+    uncached = rule_families.__wrapped__
+    monkeypatch.setattr("prelite_passes.rewrite.rule.rule_families", uncached)
+    (rule,) = uncached(rules)["from_the_guide"]
     for content in tflite_examples.check_rule(rule):
         assert "MUL" not in oracle.ops(content)
 

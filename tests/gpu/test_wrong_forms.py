@@ -11,6 +11,7 @@ from prelite.formats.tflite.writer import write_tflite
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Type
 from prelite_passes.ir.types import FLOAT32
+from prelite_passes.targets.gpu import GPU
 from prelite_passes.targets.gpu_wrong import ROWS
 from prelite_passes.targets.table import Support
 from prelite_passes.tflite import legalize
@@ -68,7 +69,9 @@ def thorough(*values):
     [
         (range(100), None, None),
         thorough(range(100, 1000), None, None),
+        (range(30), ["conv_2d"], "int8"),
         thorough(range(5000, 5500), None, "int8"),
+        thorough(range(30, 300), ["conv_2d"], "int8"),
         thorough(range(100), ["add", "reduce_max"], None),
         thorough(range(100), ["pad", "max_pool_2d"], None),
         thorough(range(100), ["padv2", "conv_2d"], None),
@@ -80,6 +83,53 @@ def test_what_no_row_covers_is_right(seeds, ops, mode):
     found = dict(random_gpu_ops.faults(seeds, ops, mode))
     assert len(found) > len(seeds) / 3
     assert {name: fault for name, fault in found.items() if fault} == {}
+
+
+@pytest.mark.parametrize(
+    ("seeds", "mode"),
+    [(range(50, 80), None), thorough(range(80, 400), None), thorough(range(200), "int8")],
+)
+def test_outputs_that_ops_read_too_are_right(seeds, mode):
+    found = dict(random_gpu_ops.faults(seeds, mode=mode, returns_all=True))
+    assert len(found) > len(seeds) / 3
+    assert {name: fault for name, fault in found.items() if fault} == {}
+
+
+def convolved(b, x):
+    weights = np.random.default_rng(0).normal(size=(3, 2, 2, 3))
+    return b.op("tfl.conv_2d", x, weights, np.ones(3), padding="VALID")
+
+
+STEPS = {
+    "convolve": convolved,
+    "scale": lambda b, x: x * np.float32([1, 2, 3]),
+    "shift": lambda b, x: x + 0.5,
+    "pad": lambda b, x: b.pad(x, 1, 1, 1),
+    "take all": lambda b, x: b.op("tfl.slice", x, [0] * 4, x.shape),
+    "tanh": lambda b, x: b.tanh(x),
+}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_lost"),
+    [
+        ("convolve", "scale", True),
+        ("shift", "convolve", True),
+        ("pad", "convolve", True),
+        ("tanh", "take all", True),
+        ("convolve", "tanh", False),
+        ("scale", "shift", False),
+    ],
+)
+def test_an_output_between_merged_ops_is_lost_until_it_is_copied(first, second, is_lost):
+    def body(b, x):
+        return [inner := STEPS[first](b, x), STEPS[second](b, inner)]
+
+    module = tflite_examples.module_of([Type(FLOAT32, (1, 4, 4, 3))], body)
+    x = np.random.default_rng(0).normal(size=(1, 4, 4, 3)).astype("float32")
+    before = random_gpu_ops.with_answers(write_tflite(module), [{"x0": x}])
+    assert bool(before.fault()) == bool(GPU.objection_to(module)) == is_lost
+    assert before.legalized().fault() is None
 
 
 _GAINS = np.linspace(-1, 2, 8)

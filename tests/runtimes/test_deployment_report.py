@@ -1,11 +1,15 @@
 """What a conversion says about the runtimes, by their tables alone."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 import prelite
 from fixtures.small_files import Graph
+from prelite.cli.display import show_summary
 from prelite.runtimes.litert import LITERT
 
 
@@ -34,11 +38,16 @@ def test_without_an_adapter_the_file_is_written_and_partial(no_adapter):
     assert "REVERSE_SEQUENCE, so about 25% of the work stays on the CPU" in warning
 
 
-def test_a_flag_is_named_only_if_it_can_help():
+def test_a_flag_is_named_only_if_it_can_help(capsys):
     graph = Graph()
     x = graph.input("x", (1, 3))
     selection = graph.finish(y=graph.op("SELECT", graph.op("GREATER", x, 0.0), x, np.ones((1, 3))))
-    found = prelite.convert(selection, verify=False).report.deployment.runtimes
+    report = prelite.convert(selection, verify=False).report
+    show_summary(report, Path("model.tflite"))
+    assert "; for micro, try --runtime micro" in capsys.readouterr().out
+    stored = json.loads(report.to_json())["deployment"]
+    assert list(stored) == ["min_runtime_version", "outside_xnnpack", "runtimes", "cpu_share"]
+    found = stored["runtimes"]
     assert found["micro"].endswith("; try --runtime micro") and found["interpreter"] is None
     found = prelite.convert(reversed_rows(depth=3), verify=False).report.deployment.runtimes
     assert found["gpu"] == "the GPU has no kernel for REVERSE_SEQUENCE"
@@ -53,6 +62,19 @@ def test_a_default_file_warns_of_what_the_gpu_gets_wrong():
     ).report
     (warning,) = (each.message for each in report.remarks if each.severity == "warning")
     assert "CUMSUM" in warning and warning.endswith("--runtime gpu")
+
+
+def test_an_output_that_the_gpu_would_lose_gets_a_warning_or_a_copy(no_adapter):
+    graph = Graph()
+    inner = graph.op("TANH", graph.input("x", (1, 4)))
+    inner = graph.op("MUL", inner, np.arange(4.0), options=schema.MulOptionsT())
+    content = graph.finish(inner=inner, y=graph.dense(inner, np.eye(4) + 1))
+    report = prelite.convert(content, verify=False, optimize=False).report
+    (warning,) = (each.message for each in report.remarks if each.severity == "warning")
+    assert "zeros for the output 'inner'" in warning
+    assert report.deployment.runtimes["gpu"].endswith("; try --runtime gpu")
+    report = prelite.convert(content, runtime="gpu").report
+    assert report.deployment.runtimes["gpu"] is None and report.builtin_ops["MAXIMUM"] == 1
 
 
 def test_a_lasting_state_that_cmsis_nn_would_lose_gets_a_warning():

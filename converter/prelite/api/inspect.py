@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 
 from prelite.driver.conversion import run_conversion
-from prelite.driver.deployment import objections_by_runtime
+from prelite.driver.deployment import in_words, objections_by_runtime
 from prelite.driver.file_attempt import aliases_among
 from prelite.driver.options import CustomObjects, Options, PerChannel
 from prelite.driver.profiling import LayerProfile, TimedCall, profile_file
@@ -219,7 +219,7 @@ def _inspect_file(content: bytes, module: Module, blockers: list[Blocker]) -> In
         [entry["name"] for entry in module.graph.attrs.get(metadata.METADATA, ())],
         packed_file_names(module),
         min_runtime_version(module),
-        objections_by_runtime(module),
+        in_words(objections_by_runtime(module)),
         _port_descriptions(module),
     )
     return Inspection(signatures, {}, sorted(composites), [], blockers, contents)

@@ -154,8 +154,8 @@ def _runtimes(deployment: Deployment) -> str:
     parts = [", ".join(name for name, objection in found.items() if objection is None)]
     for name, objection in found.items():
         if objection:
-            _, has_flags, flags = objection.rpartition("; try ")
-            parts.append(f"for {name}, try {flags}" if has_flags else f"not wholly on {name}")
+            flags = deployment.helpful_flags.get(name)
+            parts.append(f"for {name}, try {flags}" if flags else f"not wholly on {name}")
     return "; ".join(filter(None, parts))
 
 

@@ -1,6 +1,7 @@
 """Which runtimes take a finished file, and what would help for the others."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache
 
 from prelite.driver.attempt import Attempt
@@ -23,32 +24,46 @@ from prelite_passes.tflite.summary import quantization_mode
 from prelite_passes.tflite.work import share_left_to_the_cpu
 
 
+@dataclass(frozen=True)
+class Objection:
+    reason: str
+    flags: str
+    """Those that may help, if there are any."""
+
+    def __str__(self) -> str:
+        return f"{self.reason}; try {self.flags}" if self.flags else self.reason
+
+
 def deployment_of(attempt: Attempt) -> Deployment:
     module, options = attempt.module, attempt.options
     try:
         outside = litert.delegation.outside_xnnpack(attempt.content)
     except (JobError, WorkerCrashError):  # With --no-verify, the file is written all the same.
         outside = None
-    runtimes = objections_by_runtime(module, options.table, is_tflite=attempt.workspace.is_tflite)
+    found = objections_by_runtime(module, options.table, is_tflite=attempt.workspace.is_tflite)
+    runtimes = in_words(found)
+    flags = {name: each.flags for name, each in found.items() if each and each.flags}
     share = None
     if options.table.fallback:
         share = share_left_to_the_cpu(module, options.table)
-        if options.verify and not share and (found := litert.gpu.refusals(attempt.content)):
-            runtimes[options.runtime], share = f"{GPU.label} refuses {'; '.join(found)}", None
-    return Deployment(min_runtime_version(module), outside, runtimes, share)
+        if options.verify and not share and (refusals := litert.gpu.refusals(attempt.content)):
+            runtimes[options.runtime], share = f"{GPU.label} refuses {'; '.join(refusals)}", None
+    return Deployment(min_runtime_version(module), outside, runtimes, share, flags)
 
 
 def objections_by_runtime(
     module: Module, chosen: RuntimeTable | None = None, *, is_tflite: bool = True
-) -> dict[str, str | None]:
-    """Each ends with the flags that may help, if there are any."""
-    found = {}
+) -> dict[str, Objection | None]:
+    found: dict[str, Objection | None] = dict.fromkeys(RUNTIMES)
     for name, table in RUNTIMES.items():
-        objection = table.objection_to(module)
-        may_help = objection and table is not chosen
-        flags = _flags_for(table, module, is_tflite=is_tflite) if may_help else ""
-        found[name] = f"{objection}; try {flags}" if flags else objection
+        if reason := table.objection_to(module):
+            flags = "" if table is chosen else _flags_for(table, module, is_tflite=is_tflite)
+            found[name] = Objection(reason, flags)
     return found
+
+
+def in_words(objections: dict[str, Objection | None]) -> dict[str, str | None]:
+    return {name: str(each) if each else None for name, each in objections.items()}
 
 
 def _flags_for(table: RuntimeTable, module: Module, *, is_tflite: bool) -> str:
@@ -90,9 +105,8 @@ def warnings_on(attempt: Attempt, deployment: Deployment) -> Iterator[Remark]:
             yield Remark("warning", "convert", f"{cause}, so on a Cortex-M it will not last")
     else:  # Apps turn the GPU on for files that were not made for it.
         nodes = opcodes.all_operators(attempt.module)
-        for objection in GPU.objections(
-            n for n in nodes if GPU.verdict(n).support == Support.WRONG
-        ):
+        wrong = (node for node in nodes if GPU.verdict(node).support == Support.WRONG)
+        for objection in *GPU.objections(wrong), *GPU.output_objections(attempt.module):
             advice = f"keep the GPU off in the app, or convert with --runtime {GPU.name}"
             yield Remark("warning", "convert", f"{objection}; {advice}")
 

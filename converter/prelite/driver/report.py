@@ -52,6 +52,8 @@ class Deployment:
     """For each runtime, None if it takes the whole file, and otherwise why it does not."""
     cpu_share: float | None = None
     """With `--runtime gpu`, an estimate of the fraction of the work that stays on the CPU."""
+    helpful_flags: dict[str, str] = field(default_factory=dict)
+    """For some of the other runtimes, the flags with which each one's reason ends."""
 
 
 @dataclass(frozen=True)
@@ -91,8 +93,13 @@ class Report:
 
 
 def as_json(result: Report | Verification) -> str:
-    fields = asdict(result, dict_factory=lambda pairs: {k: _finite(v) for k, v in pairs})
+    fields = asdict(result, dict_factory=_as_object)
     return json.dumps({"format_version": FORMAT_VERSION, **fields}, indent=2) + "\n"
+
+
+def _as_object(fields: Sequence[tuple[str, object]]) -> dict[str, object]:
+    """JSON has the helpful flags only within the reasons."""
+    return {name: _finite(value) for name, value in fields if name != "helpful_flags"}
 
 
 def _finite(value: object) -> object:

@@ -1,10 +1,13 @@
 """The positions that a `tfl` op picks from a tensor of fixed sizes, and plain ops that do so."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from prelite_passes.ir import Tensor, Type
+from prelite_passes.ir.tfl import tensors
 from prelite_passes.ops.evaluation import slice_key
 from prelite_passes.rewrite.expr import Expr
 from prelite_passes.rewrite.rule import require
@@ -38,6 +41,20 @@ def sliced(b: TfliteBuilder, x: Expr, ranges: Sequence[range]) -> Expr:
     ends = (each[-1] + np.sign(each.step).item() for each in ranges)
     pairs = zip(ranges, ends, strict=True)
     return x[tuple(slice(each[0], None if end < 0 else end, each.step) for each, end in pairs)]
+
+
+def taken_from_constant(b: TfliteBuilder, x: Expr, positions: Mapping[int, Sequence[int]]) -> Expr:
+    """A constant of these positions along these axes. Each channel keeps its scale."""
+    array, scale = tensors.stored_array(x.value), x.value.type.quantization
+    require(array is not None and not (scale and scale.block_shape), "it is sparse or in blocks")
+    rows = np.asarray(array)
+    for axis, own in positions.items():
+        rows = rows.take(at := list(own), axis)
+        if scale and scale.axis == axis:
+            scale = replace(scale, scales=scale.scales[at], zero_points=scale.zero_points[at])
+    type = Type(x.dtype, rows.shape, quantization=scale)
+    tensor = Tensor(x.dtype, rows.shape, lambda: rows)
+    return b.unchecked(x.value.node.op, (), [type], value=tensor)[0]
 
 
 def split_by_slices(b: TfliteBuilder, *operands: Expr) -> list[Expr]:

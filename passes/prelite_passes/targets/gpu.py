@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from prelite_passes.targets import gpu_refused, gpu_wrong
+from prelite_passes.targets import gpu_outputs, gpu_refused, gpu_wrong
 from prelite_passes.targets.compiled import COMPILED
 
 GPU = replace(
@@ -17,5 +17,6 @@ GPU = replace(
     takes_open_shapes=False,
     fixes_open_batch=True,
     computes_in_float16=True,
+    lost_outputs=gpu_outputs.lost_outputs,
     fallback=COMPILED,
 )

@@ -145,6 +145,16 @@ ROWS = (
         forms.has_computed_groups,
     ),
     _wrong(
+        "conv_2d",
+        "ignores the strides of {ops} with quantized weights and a window of 1 by 1",
+        forms.strides_quantized_pointwise,
+    ),
+    _wrong(
+        "conv_2d",
+        "ignores the groups of {ops} with quantized weights and a window of 1 by 1",
+        forms.groups_quantized_pointwise,
+    ),
+    _wrong(
         "depthwise_conv_2d",
         "mixes up the channels of {ops} with a depth multiplier, if the window is 1 by 1 or the "
         "weights are computed",

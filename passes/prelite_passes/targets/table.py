@@ -6,7 +6,7 @@ from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
 
-from prelite_passes.ir import DType, Module, Node
+from prelite_passes.ir import DType, Function, Module, Node, Value
 from prelite_passes.ir.tfl import opcodes
 from prelite_passes.ir.tfl.signatures import entry_functions, entry_points
 from prelite_passes.ir.types import is_static
@@ -86,6 +86,8 @@ class RuntimeTable:
     """The Python module that runs it, if that is not always installed, and how to get it."""
     returns_inputs: bool = True
     """Whether an input of the file may also be one of its outputs."""
+    lost_outputs: Callable[[Function], list[Value]] | None = None
+    """If it may not write an output that an op reads too, this finds the known cases."""
     fixes_open_batch: bool = False
     """Whether an open batch becomes 1, where the runtime takes no open shapes."""
     computes_in_float16: bool = False
@@ -151,8 +153,19 @@ class RuntimeTable:
     def objection_to(self, module: Module) -> str | None:
         """Why the runtime does not take the whole file, or None if it does."""
         of_ports = (reason for reason, _ in self._port_objections(module))
-        reasons = [*of_ports, *self.objections(opcodes.all_operators(module))]
-        return "; ".join(reasons) or None
+        of_ops = self.objections(opcodes.all_operators(module))
+        return "; ".join([*of_ports, *of_ops, *self.output_objections(module)]) or None
+
+    def output_objections(self, module: Module) -> list[str]:
+        """One sentence about the outputs that it leaves unwritten, if there are any."""
+        if not self.lost_outputs:
+            return []
+        lost = {value for each in entry_functions(module) for value in self.lost_outputs(each)}
+        ports = (port for entry in entry_points(module).values() for port in entry.outputs.items())
+        names = sorted({f"'{name}'" for name, value in ports if value in lost})
+        cause = "as it merges the op that gives it with the op that reads it"
+        sentence = f"{self.label} may give zeros for the output {_listed(names)}, {cause}"
+        return [sentence] if names else []
 
     def flags_for_ports(self, module: Module) -> list[str]:
         """The flags with which a model gets ports that the runtime takes."""

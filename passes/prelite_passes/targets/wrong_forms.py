@@ -255,6 +255,19 @@ def has_computed_groups(node: Node) -> bool:
     return not is_fixed(weights) and channels(x) != channels(weights)
 
 
+def strides_quantized_pointwise(node: Node) -> bool:
+    return _is_run_as_dense_layer(node) and _shape(node.inputs[0])[1:3] != _shape(node.output)[1:3]
+
+
+def groups_quantized_pointwise(node: Node) -> bool:
+    return _is_run_as_dense_layer(node) and channels(node.inputs[0]) != channels(node.inputs[1])
+
+
+def _is_run_as_dense_layer(convolution: Node) -> bool:
+    weights = convolution.inputs[1]
+    return bool(weights.type.quantization) and _shape(weights)[1:3] == (1, 1)
+
+
 def misreads_multiplier(node: Node) -> bool:
     x, weights = node.inputs[:2]
     is_pointwise = _shape(weights)[1:3] == (1, 1) and channels(x) > 1

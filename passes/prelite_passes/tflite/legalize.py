@@ -5,14 +5,15 @@ from functools import cache
 from itertools import takewhile
 
 from prelite_passes.errors import PreliteError
-from prelite_passes.ir import Module, Node
+from prelite_passes.ir import Module, Node, Uses
 from prelite_passes.ir.tfl import opcodes
 from prelite_passes.ir.tfl.signatures import entry_functions
 from prelite_passes.pipeline import Context, option
 from prelite_passes.rewrite.driver import apply_rules
-from prelite_passes.rewrite.rule import Rule, rule_families
+from prelite_passes.rewrite.rule import Rule, rule_families, rules_of
 from prelite_passes.targets import Runtime, Target
-from prelite_passes.targets.table import Support
+from prelite_passes.targets.table import RuntimeTable, Support
+from prelite_passes.targets.wrong_forms import is_real
 from prelite_passes.tflite import decompositions, rules
 from prelite_passes.tflite.base import TflitePass
 from prelite_passes.tflite.copies import copy_results
@@ -76,8 +77,7 @@ class Legalize(TflitePass):
 
     def apply(self, module: Module, context: Context) -> None:
         """Rewrite what can be rewritten, and leave the rest."""
-        own = (rule for family in families().values() for rule in family)
-        listed, target = [*decompositions_where_lacked(), *own], Target(self.runtime)
+        listed, target = [*decompositions_where_lacked(), *rules_of(rules)], Target(self.runtime)
         if target.table.fixes_open_batch:
             fix_open_batch(module, context)
         count = apply_rules(module, context, listed, target)
@@ -87,7 +87,7 @@ class Legalize(TflitePass):
             SeparateResults().rewrite(module, context)
             CopyShrinkingOutputs().rewrite(module, context)
         if not target.table.returns_inputs:
-            _copy_returned_inputs(module)
+            _copy_outputs(module, target.table)
             count += _in_rounds(module, context, needed, target)
         context.remarks.count("ops legalized", count)
 
@@ -97,8 +97,16 @@ def _in_rounds(module: Module, context: Context, listed: list[Rule], target: Tar
     return sum(takewhile(bool, counts))
 
 
-def _copy_returned_inputs(module: Module) -> None:
-    """CompiledModel gives an output its own buffer, and so loses an input that is also one."""
+def _copy_outputs(module: Module, table: RuntimeTable) -> None:
+    """CompiledModel gives an output its own buffer, and so loses an input that is also one.
+
+    The GPU's known cases of lost outputs may not be all, so it gets a copy of each that is read.
+    Nor does it run a file in which one tensor is two outputs.
+    """
     for function in entry_functions(module):
-        results = enumerate(function.body.results)
-        copy_results(function, [at for at, value in results if value in function.arguments])
+        results, shared = function.body.results, set(function.arguments)
+        if table.lost_outputs:
+            shared.update(filter(Uses(function).readers, filter(is_real, results)))
+            shared.update(table.lost_outputs(function))
+            shared.update(value for value in results if results.count(value) > 1)
+        copy_results(function, [at for at, value in enumerate(results) if value in shared])

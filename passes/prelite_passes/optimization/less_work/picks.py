@@ -1,12 +1,10 @@
 """The positions that a slice or a gather picks, also along open axes, and ops that pick them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from prelite_passes.ir import Node, Tensor, Type, Value
+from prelite_passes.ir import Node, Value
 from prelite_passes.ir.tfl import opcodes, tensors
 from prelite_passes.ops.dimensions import UnknownError
 from prelite_passes.ops.facts import Dim, Symbol, shape_of
@@ -14,6 +12,7 @@ from prelite_passes.ops.shapes import expanded_slice_key
 from prelite_passes.ops.tfl import named
 from prelite_passes.optimization.editing import Editor, with_dims
 from prelite_passes.rewrite.rules import Expr, Size, TfliteBuilder, require
+from prelite_passes.rewrite.slicing import taken_from_constant
 from prelite_passes.rewrite.views import stored_operand
 
 PICKING = named("gather slice strided_slice")
@@ -117,7 +116,7 @@ def picked(b: TfliteBuilder, x: Expr, picks: Picks) -> Expr:
     if stored := stored_operand(x):
         return b.op(opcodes.DEQUANTIZE, picked(b, stored[0], picks))
     if tensors.is_constant(x.value):
-        return _picked_constant(b, x, picks)
+        return taken_from_constant(b, x, {axis: each.rows for axis, each in picks.items()})
     dims = x.fact.dims or ()
     ranges = {axis: each.rows for axis, each in picks.items() if isinstance(each.rows, range)}
     for axis in picks.keys() - ranges.keys():
@@ -130,20 +129,6 @@ def picked(b: TfliteBuilder, x: Expr, picks: Picks) -> Expr:
         sizes = [len(ranges[at]) if at in ranges else size or -1 for at, size in enumerate(x.shape)]
         x = b.op("tfl.slice", x, starts, sizes)
     return with_dims(x, picked_dims(dims, picks))
-
-
-def _picked_constant(b: TfliteBuilder, x: Expr, picks: Picks) -> Expr:
-    array, scale = tensors.stored_array(x.value), x.value.type.quantization
-    require(array is not None and not (scale and scale.block_shape), "it is sparse or in blocks")
-    rows = np.asarray(array)
-    for axis, pick in picks.items():
-        rows = rows.take(pick.rows, axis)
-        if scale and scale.axis == axis:
-            at = list(pick.rows)
-            scale = replace(scale, scales=scale.scales[at], zero_points=scale.zero_points[at])
-    type = Type(x.dtype, rows.shape, quantization=scale)
-    tensor = Tensor(x.dtype, rows.shape, lambda: rows)
-    return b.unchecked(x.value.node.op, (), [type], value=tensor)[0]
 
 
 def sizes_for(editor: Editor, b: TfliteBuilder, dims: Sequence[Dim]) -> list[Size]:

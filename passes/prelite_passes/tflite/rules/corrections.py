@@ -1,13 +1,16 @@
 """Ops that the GPU gets wrong in any shape, as other ops that compute the same."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from prelite_passes.ir import Type
 from prelite_passes.ir.tfl import tensors
 from prelite_passes.ir.types import FLOAT32, INT32
+from prelite_passes.rewrite.examples import Example
 from prelite_passes.rewrite.rules import Expr, TfliteBuilder, example, fixed, integers, require
+from prelite_passes.rewrite.slicing import sliced, taken_from_constant
 from prelite_passes.rewrite.views import (
     around,
     as_results,
@@ -242,18 +245,55 @@ def bias_on_its_own(
     return b.activation(product + bias, fused_activation_function)
 
 
+def _pointwise(depth: int, mode: str, **options: Any) -> Example:
+    """It has enough weights for `dynamic` to quantize them."""
+    weights, bias = _RANDOM.normal(0, 0.05, (66, 1, 1, depth)), _RANDOM.normal(size=66)
+    return example(fixed(2, 5, 4, 48), weights, bias, quantize=mode, absolute=0.05, **options)
+
+
+@corrects(
+    forms.strides_quantized_pointwise,
+    examples=[
+        _pointwise(48, "int8", stride_h=2, stride_w=3, fused_activation_function="RELU"),
+        _pointwise(48, "dynamic", stride_w=2, dilation_w_factor=2, padding="VALID"),
+        _pointwise(24, "int8", stride_h=5),
+    ],
+)
+def strides_as_slice(
+    b: TfliteBuilder, x: Expr, *others: Expr | None, fused_activation_function: str
+) -> list[Expr]:
+    """A window of 1 by 1 is never padded, so it reads the same positions with either padding."""
+    steps = 1, b.node.attrs["stride_h"], b.node.attrs["stride_w"], 1
+    ranges = [range(0, size, step) for size, step in zip(sizes_of(x), steps, strict=True)]
+    return b.same_op(sliced(b, x, ranges), *others, stride_h=1, stride_w=1)
+
+
 @corrects(
     forms.has_computed_groups,
-    examples=[example(fixed(1, 3, 3, 4), fixed(6, 2, 2, 2), np.arange(6.0), absolute=1e-5)],
-    quantized=False,
+    forms.groups_quantized_pointwise,
+    examples=[
+        example(fixed(1, 3, 3, 4), fixed(6, 2, 2, 2), np.arange(6.0), absolute=1e-5),
+        _pointwise(16, "int8", fused_activation_function="RELU"),
+        _pointwise(24, "dynamic"),
+    ],
 )
 def group_by_group(
     b: TfliteBuilder, x: Expr, weights: Expr, bias: Expr | None, *, fused_activation_function: str
 ) -> Expr:
-    count = sizes_of(x)[3] // sizes_of(weights)[3]
-    biases = np.split(bias.need_constant("its bias"), count) if bias is not None else [None] * count
-    groups = zip(b.split(x, count, 3), b.split(weights, count, 0), biases, strict=True)
-    return b.concat([b.same_op(*group)[0] for group in groups], 3)
+    filters, *_, depth = sizes_of(weights)
+    count = sizes_of(x)[3] // depth
+    size = filters // count
+
+    def share(whole: Expr | None, group: int) -> Expr | None:
+        if whole is not None and tensors.is_constant(whole.value):
+            return taken_from_constant(b, whole, {0: range(group * size, (group + 1) * size)})
+        return None if whole is None else b.slice(whole, 0, group * size, size)
+
+    parts = (
+        b.same_op(b.slice(x, 3, group * depth, depth), share(weights, group), share(bias, group))[0]
+        for group in range(count)
+    )
+    return b.concat(list(parts), 3)
 
 
 @corrects(
