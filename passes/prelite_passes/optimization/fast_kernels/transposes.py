@@ -24,9 +24,10 @@ from prelite_passes.rewrite.rules import Expr, TfliteBuilder
 from prelite_passes.rewrite.views import stored_like, stored_operand, with_rank
 from prelite_passes.targets import Target
 
-_Order = tuple[int, ...]
+Order = tuple[int, ...]
 
 _TRANSPOSE, _CONCATENATION = "tfl.transpose", "tfl.concatenation"
+_UPDATE = "tfl.dynamic_update_slice"
 _SPLITS = {"tfl.split": 0, "tfl.split_v": 2}
 """With the position of the operand that gives the axis."""
 _LISTS_OF_AXES = {
@@ -42,7 +43,7 @@ _ROUNDS = 4
 
 @rewrites_graph(
     because="each TRANSPOSE copies its tensor, and elementwise ops, padding, slices, "
-    "concatenation and reductions work in any layout"
+    "updates, concatenation and reductions work in any layout"
 )
 def cancelled_transposes(
     module: Module, context: Context, target: Target, budget: SizeBudget
@@ -60,10 +61,10 @@ def _is_transpose(node: Node) -> bool:
 
 
 def _sweep(editor: Editor) -> None:
-    links = {node: data for node in editor.nodes if (data := _data_operands(node))}
+    links = {node: data for node in editor.nodes if (data := data_operands(node))}
     changed: set[Node] = set()
     for members in regions(editor, links):
-        region = _Region(editor, {node: links[node] for node in members})
+        region = Region(editor, {node: links[node] for node in members})
         orders = [order for order in region.orders() if region.allows(order)]
         best = max(orders, key=region.gain, default=())
         if best and region.gain(best) > 0 and changed.isdisjoint(region.transposes):
@@ -71,13 +72,13 @@ def _sweep(editor: Editor) -> None:
             changed.update(region.transposes)
 
 
-def _order_of(node: Node) -> _Order:
+def order_of(node: Node) -> Order:
     """It is empty unless the node is a TRANSPOSE with a constant order."""
     order = tensors.stored_array(node.inputs[1]) if node.op == _TRANSPOSE else None
     return () if order is None else tuple(int(axis) % len(order) for axis in order)
 
 
-def _inverse(order: _Order) -> _Order:
+def inverse(order: Order) -> Order:
     return tuple(np.argsort(order).tolist())
 
 
@@ -91,10 +92,13 @@ def _stored(value: Value) -> Value | None:
     return stored if tensors.stored_array(stored) is not None else None
 
 
-def _data_operands(node: Node) -> list[Value]:
+def data_operands(node: Node) -> list[Value]:
     """The computed operands that would change their layout. None if the op cannot follow."""
     if node.op in ELEMENTWISE or node.op == _CONCATENATION:
-        data, settings = [each for each in node.inputs if _rank(each) and not _stored(each)], []
+        data = [each for each in node.inputs if _rank(each) and not _stored(each)]
+        settings: list[Value] = []
+    elif node.op == _UPDATE:
+        data, settings = node.inputs[:2], []
     elif node.op in _SPLITS:
         data, settings = [node.inputs[node.op == "tfl.split"]], [node.inputs[_SPLITS[node.op]]]
     elif node.op in _LISTS_OF_AXES or node.op in REDUCTIONS:
@@ -116,7 +120,7 @@ def _data_operands(node: Node) -> list[Value]:
     return data if drops_axes(node) or all(_rank(v) == rank for v in node.outputs) else []
 
 
-class _Region:
+class Region:
     """With an `order`, each of its tensors is replaced by the transpose with that order."""
 
     def __init__(self, editor: Editor, links: dict[Node, list[Value]]) -> None:
@@ -126,24 +130,24 @@ class _Region:
         self._given = [value for value in read if value.node not in links]
         readers = (node for value in (*self._given, *self._made) for node in self._outside(value))
         beside = (*(value.node for value in self._given), *readers)
-        self.transposes = [node for node in beside if _order_of(node)]
+        self.transposes = [node for node in beside if order_of(node)]
 
-    def orders(self) -> list[_Order]:
-        undoing = (_inverse(_order_of(value.node)) for value in self._given)
-        following = (_order_of(node) for value in self._made for node in self._outside(value))
+    def orders(self) -> list[Order]:
+        undoing = (inverse(order_of(value.node)) for value in self._given)
+        following = (order_of(node) for value in self._made for node in self._outside(value))
         return list(filter(None, dict.fromkeys((*undoing, *following))))
 
-    def allows(self, order: _Order) -> bool:
+    def allows(self, order: Order) -> bool:
         """A reduction that drops axes must leave the others in their order."""
         dropped = (axes_of(node) or set() for node in self._links if drops_axes(node))
         left = ([axis for axis in order if axis not in axes] for axes in dropped)
         return all(axes == sorted(axes) for axes in left)
 
-    def gain(self, order: _Order) -> int:
+    def gain(self, order: Order) -> int:
         """By how many fewer elements are transposed."""
         gain = 0
         for value in self._given:
-            if _order_of(value.node) == _inverse(order):
+            if order_of(value.node) == inverse(order):
                 gain += elements(self._editor.dims(value)) * (not self._is_needed(value))
             elif not self._transposes_of(value, order):
                 gain -= elements(self._editor.dims(value))
@@ -154,7 +158,7 @@ class _Region:
             )
         return gain
 
-    def replace(self, order: _Order, edit: Edit) -> None:
+    def replace(self, order: Order, edit: Edit) -> None:
         moved, edit.removed = dict[Value, Value](), set(self._links)
         for node, data in self._links.items():
             b = edit.before(node)
@@ -169,11 +173,11 @@ class _Region:
                 for each in following:
                     edit.replace(each.output, new)
                 if self._is_needed(old, following):
-                    edit.replace(old, b.transpose(new, list(_inverse(order))))
+                    edit.replace(old, b.transpose(new, list(inverse(order))))
 
-    def _enter(self, edit: Edit, b: TfliteBuilder, value: Value, order: _Order) -> Value:
+    def _enter(self, edit: Edit, b: TfliteBuilder, value: Value, order: Order) -> Value:
         """A tensor from outside in the new layout. It is not transposed twice in the same way."""
-        if _order_of(value.node) == _inverse(order):
+        if order_of(value.node) == inverse(order):
             return value.node.inputs[0]
         others, positions = self._transposes_of(value, order), self._editor.positions
         if others and positions[others[0]] < positions[b.node]:
@@ -187,17 +191,17 @@ class _Region:
         readers = self._editor.uses.readers(value)
         return [node for node in readers if value not in self._links.get(node, ())]
 
-    def _transposes_of(self, value: Value, order: _Order) -> list[Node]:
-        return [node for node in self._outside(value) if _order_of(node) == order]
+    def _transposes_of(self, value: Value, order: Order) -> list[Node]:
+        return [node for node in self._outside(value) if order_of(node) == order]
 
     def _is_needed(self, value: Value, but_by: Sequence[Node] = ()) -> bool:
         """Whether something outside wants the tensor in its old layout."""
         return self._editor.uses.is_returned(value) or len(self._outside(value)) > len(but_by)
 
 
-def _in_order(b: TfliteBuilder, moved: dict[Value, Value], order: _Order) -> list[Expr]:
+def _in_order(b: TfliteBuilder, moved: dict[Value, Value], order: Order) -> list[Expr]:
     """The builder's op on the moved operands."""
-    node, places, options = b.node, _inverse(order), dict[str, Any]()
+    node, places, options = b.node, inverse(order), dict[str, Any]()
     operands: list[Any] = [moved.get(value, value) for value in node.inputs]
 
     def setting(position: int) -> Any:
@@ -207,6 +211,8 @@ def _in_order(b: TfliteBuilder, moved: dict[Value, Value], order: _Order) -> lis
         operands[1] = sorted(places[axis] for axis in axes_of(node) or ())
     elif node.op in _SPLITS:
         operands[_SPLITS[node.op]] = places[setting(_SPLITS[node.op]).item()]
+    elif node.op == _UPDATE:
+        operands[2] = _start_in_order(b, b.wrap(node.inputs[2]), order)
     elif count := _LISTS_OF_AXES.get(node.op):
         operands[1 : 1 + count] = (setting(1 + at)[list(order)] for at in range(count))
         for key in node.attrs.keys() & {"begin_mask", "end_mask"}:
@@ -218,7 +224,14 @@ def _in_order(b: TfliteBuilder, moved: dict[Value, Value], order: _Order) -> lis
     return b.same_op(*operands, to=[each.type.with_shape(None) for each in node.outputs], **options)
 
 
-def _constant_in_order(b: TfliteBuilder, x: Expr, order: _Order) -> Expr:
+def _start_in_order(b: TfliteBuilder, start: Expr, order: Order) -> Expr:
+    if start.constant is not None:
+        return stored_like(b, start, start.constant[list(order)])
+    parts = start.operands_of("tfl.pack")
+    return b.stack([parts[axis] for axis in order]) if parts else b.gather(start, list(order))
+
+
+def _constant_in_order(b: TfliteBuilder, x: Expr, order: Order) -> Expr:
     if not x.rank:
         return x
     if stored := stored_operand(x):

@@ -2,15 +2,34 @@
 
 from prelite_passes.ir import Module, Node
 from prelite_passes.optimization.budget import SizeBudget
-from prelite_passes.optimization.editing import Edit, copy_of, each_node, edit_functions
+from prelite_passes.optimization.editing import (
+    Edit,
+    Editor,
+    copy_of,
+    each_node,
+    edit_functions,
+    elements,
+)
 from prelite_passes.optimization.graph_rewrites import rewrites_graph
 from prelite_passes.optimization.less_work.axes import numbers_in
 from prelite_passes.pipeline import Context
 from prelite_passes.targets import Target
 
+ADJOINTS = "adj_x", "adj_y"
+_FEW_ROWS = 32
+
+
+def is_product(node: Node) -> bool:
+    return node.op == "tfl.batch_matmul"
+
+
+def has_few_rows(editor: Editor, product: Node) -> bool:
+    """If so, reading the right operand takes about as long as the multiplications."""
+    return elements(editor.dims(product.output)[-2:-1]) <= _FEW_ROWS
+
 
 def _transposes_a_product(node: Node) -> bool:
-    return node.op == "tfl.transpose" and node.inputs[0].node.op == "tfl.batch_matmul"
+    return node.op == "tfl.transpose" and is_product(node.inputs[0].node)
 
 
 @rewrites_graph(
@@ -31,7 +50,7 @@ def _swap(edit: Edit, node: Node) -> None:
     if product is None or numbers_in(node.inputs[1]) != _swapped(axes):
         return
     operands = []
-    for value, option in zip(product.inputs, ("adj_x", "adj_y"), strict=True):
+    for value, option in zip(product.inputs, ADJOINTS, strict=True):
         if product.attrs.get(option):
             operands.append(value)
             continue
