@@ -5,6 +5,7 @@ import pytest
 
 from fixtures.quantizing import quantized, searched
 from fixtures.small_files import Graph, exact_weights, read_ops, run, samples_of
+from prelite.quantization.sparing import cheapest_to_spare
 
 
 def branches(exact=True, **layers):
@@ -46,6 +47,43 @@ def test_only_the_layers_that_break_the_limit_are_spared():
     assert sum(result.error_shares.values()) == pytest.approx(1)
     assert result.float_layers == {"bad", "worse"}
     assert max(worst_errors(content, samples, result.content).values()) <= 0.005
+
+
+@pytest.mark.parametrize("heavy", ["first", "second"])
+def test_of_two_layers_that_would_each_do_the_one_with_less_work_is_spared(heavy):
+    """The layers have the same weights. One runs on 32 rows, and errs a little more."""
+    graph, stacks, results = Graph(), {}, []
+    weights = exact_weights(graph.random, (16, 64)) / 40
+    weights[:, -1] = 0
+    row = graph.random.uniform(-1, 1, (8, 1, 64))
+    row[..., -1] = 30
+    for name in "first", "second":
+        rows, gain = (32, 1.1) if name == heavy else (1, 1)
+        stacks[name] = row.repeat(rows, 1)
+        results.append(graph.dense(graph.input(name, (rows, 64)), gain * weights, name=name))
+    content, samples = graph.finish(y=graph.op("ADD", *results)), samples_of(**stacks)
+    error = worst_errors(content, samples, quantized(content, samples, "dynamic"))["y"]
+    result = searched(content, samples, "dynamic", tolerance=0.9 * error)
+    assert next(iter(result.error_shares)) == heavy
+    assert result.float_layers == {"first", "second"} - {heavy}
+
+
+def test_the_spared_layers_are_enough_and_cost_no_more_than_the_worst_ones():
+    random, savings = np.random.default_rng(0), []
+    for _ in range(300):
+        count = random.integers(1, 40)
+        errors, costs = random.lognormal(0, 2, count), random.integers(1, 1000, count)
+        needed = random.uniform(0.05, 0.95) * errors.sum()
+
+        def is_enough(layers, errors=errors, needed=needed):
+            return errors[list(layers)].sum() >= needed
+
+        found = cheapest_to_spare(dict(enumerate(errors)), dict(enumerate(costs)), is_enough)
+        order = np.argsort(-errors)
+        worst = order[: np.searchsorted(errors[order].cumsum(), needed) + 1]
+        assert is_enough(found) and costs[found].sum() <= costs[worst].sum()
+        savings.append(costs[found].sum() / costs[worst].sum())
+    assert min(savings) < 0.5
 
 
 @pytest.mark.parametrize("exact", [True, False])

@@ -1,5 +1,6 @@
 """One way to quantize a float file. It gives a file for any choice of layers to keep in float."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,7 +19,7 @@ from prelite_passes.quantization.ranges import drop_ranges, trained_range
 from prelite_passes.quantization.weights import quantize_weights, weighted_ops
 from prelite_passes.targets import RuntimeTable
 from prelite_passes.targets.interpreter import INTERPRETER
-from prelite_passes.tflite.summary import constant_bytes
+from prelite_passes.tflite.work import PRODUCTS_PER_COPY, work_of
 
 _WORTH_CONVERTING_FOR = {
     *WEIGHTED,
@@ -80,9 +81,18 @@ class Recipe:
         drop_ranges(module)
         return module
 
-    def weight_bytes(self, layers: Collection[str]) -> int:
-        nodes = (node for name in layers for node in self.layers[name])
-        return constant_bytes(value for node in nodes for value in node.inputs).total()
+    def cost_of_sparing(self, layers: Collection[str]) -> int:
+        """About what these layers gain from quantization, in the time of one multiplication.
+
+        Each weight counts as a copy, so of two layers with equal work the smaller is cheaper.
+        """
+        nodes = [node for name in layers for node in self.layers[name]]
+        moved = {v for node in nodes for v in node.inputs if tensors.is_constant(v)}
+        if self.activation_type:
+            moved.update(value for node in nodes for value in (*node.inputs, *node.outputs))
+        elements = sum(math.prod(tensors.default_shape(value)) for value in moved)
+        products = 0 if self.weight_type == "int4" else sum(map(work_of, nodes))
+        return max(1, products + PRODUCTS_PER_COPY * elements)
 
 
 def _connected_to_weights(module: Module, quantizable: set[Node]) -> set[Node]:

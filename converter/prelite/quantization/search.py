@@ -1,4 +1,4 @@
-"""Finding the layers that quantization hurts, and keeping the fewest of them in float."""
+"""Finding the layers that quantization hurts, and keeping in float those that cost least."""
 
 import math
 import time
@@ -14,6 +14,7 @@ from prelite.formats.tflite.writer import write_tflite
 from prelite.quantization.calibration import observe
 from prelite.quantization.recipe import Recipe
 from prelite.quantization.remedies import REMEDIES
+from prelite.quantization.sparing import cheapest_to_spare
 from prelite.verification.batches import batch_size, split
 from prelite.verification.candidate import Candidate
 from prelite.verification.comparison import is_inexact
@@ -34,8 +35,6 @@ _MARGIN_ON_ALL_SAMPLES = 0.9
 """Here only the differences between runtimes, and from the source, need room."""
 _CALLS_TO_SEARCH, _CALLS_TO_RANK = 64, 8
 _MOST_RESTARTS = 3
-_MOST_RETRIED = 8
-"""At most so many of the float layers are tried in integers again, the largest first."""
 _MOST_GROUPS, _MOST_GROUPS_WHEN_GOOD = 64, 12
 """Each group is a file to build and run, so beyond this, neighbouring layers share a group."""
 _ERROR_OF_A_FAILED_RUN = 1e12
@@ -153,7 +152,7 @@ class Search:
             if recipe.activation_type is None:
                 small = replace(recipe, quantizes_all_weights=True)
                 recipe = small if self._excess(small, small.layers) <= _MARGIN else recipe
-            in_float = self._fewest_in_float(recipe, in_float, ranking)
+            in_float = self._cheapest_in_float(recipe, in_float, errors)
             is_all_float = in_float >= recipe.layers.keys() and not recipe.quantizes_all_weights
             if is_all_float and self._limits.tolerance:
                 in_float = set(asked)  # Verification then fails, and names a tolerance that works.
@@ -227,25 +226,15 @@ class Search:
             errors[group] = min(_ERROR_OF_A_FAILED_RUN, error)
         return errors
 
-    def _fewest_in_float(
-        self, recipe: Recipe, asked: set[str], ranking: Sequence[_Group]
+    def _cheapest_in_float(
+        self, recipe: Recipe, asked: set[str], errors: Mapping[_Group, float]
     ) -> set[str]:
-        """The shortest start of the ranking that is enough, less the groups it does not need."""
-
         def is_enough(groups: Sequence[_Group]) -> bool:
             self._progress(f"trying {len(groups)} layers in float")
             return self._excess(recipe, asked.union(*groups)) <= _MARGIN
 
-        low, high = 0, 1
-        while high < len(ranking) and not is_enough(ranking[:high]):
-            low, high = high, min(2 * high, len(ranking))
-        while high - low > 1:
-            middle = (low + high) // 2
-            low, high = (low, middle) if is_enough(ranking[:middle]) else (middle, high)
-        kept = list(ranking[:high])
-        for group in sorted(kept[:-1], key=recipe.weight_bytes, reverse=True)[:_MOST_RETRIED]:
-            kept = rest if is_enough(rest := [each for each in kept if each != group]) else kept
-        return asked.union(*kept)
+        costs = {group: recipe.cost_of_sparing(set(group) - asked) for group in errors}
+        return asked.union(*cheapest_to_spare(errors, costs, is_enough))
 
     def _excess(self, recipe: Recipe, in_float: Collection[str]) -> float:
         file = self._build(recipe, in_float)

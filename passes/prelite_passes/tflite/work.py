@@ -7,6 +7,9 @@ from prelite_passes.ir import Module, Node
 from prelite_passes.ir.tfl import lstm, opcodes, tensors
 from prelite_passes.targets.table import RuntimeTable, Support
 
+PRODUCTS_PER_COPY = 16
+"""About how many multiplications of a matrix product take as long as copying one element."""
+
 _OUTPUT_CHANNEL_AXES = {
     "tfl.conv_2d": 0,
     "tfl.conv_3d": 4,

@@ -43,10 +43,7 @@ from prelite_passes.optimization.less_work.picks import (
 from prelite_passes.pipeline import Context
 from prelite_passes.rewrite.rules import Expr, TfliteBuilder, require
 from prelite_passes.targets import Target
-from prelite_passes.tflite.work import work_of
-
-_PRODUCTS_PER_COPY = 16
-"""About how many multiplications of a matrix product take as long as copying one element."""
+from prelite_passes.tflite.work import PRODUCTS_PER_COPY, work_of
 
 
 @dataclass
@@ -180,7 +177,7 @@ def _gain(editor: Editor, region: list[Node], plans: dict[Node, _Plan]) -> float
         whole, part = (_elements(editor, node.output, each) for each in ({}, plan.result))
         if node.op not in RESHAPES:
             each = work_of(node) / max(1, math.prod(tensors.default_shape(node.output)))
-            gain += (whole - part) * max(1, each / _PRODUCTS_PER_COPY)
+            gain += (whole - part) * max(1, each / PRODUCTS_PER_COPY)
         for position, picks in plan.operands.items():
             value = node.inputs[position]
             made = plans[value.node].result if value.node in plans else {}
