@@ -173,7 +173,7 @@ def test_a_branchs_results_stay_separate_after_a_rule(monkeypatch):
     )
     module = read_tflite(main.finish(y=main.op("ADD", *results)))
     needless = rule(op("tfl.relu", op("tfl.abs", x).named("y")), lambda b, y: y, [])
-    monkeypatch.setattr(legalize, "families", lambda: {"test": [needless]})
+    monkeypatch.setattr(legalize, "rules_of", lambda _: [needless])
     legalize.Legalize().run(module, new_context())
     content, values = write_tflite(module), np.float32([1, -2, 3, -4])
     assert not small_files.read_ops(content, "RELU")
