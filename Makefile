@@ -57,6 +57,7 @@ gpu-quick: install $(GPU_DRIVER)
 	$(ON_THE_GPU) $(BIN)/pytest -n 2 -m 'not thorough' tests/gpu
 
 gpu: install $(GPU_DRIVER)
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[bench,pretrained]'
 	$(ON_THE_GPU) $(BIN)/pytest -n 2 tests/gpu tests/rewrite/test_tflite_rules.py
 	$(ON_THE_GPU) $(BIN)/python -m benchmarks.gpu
 

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.gpu`: four networks and random programs on the GPU back end.
+"""`python -m benchmarks.gpu`: five networks and random programs on the GPU back end.
 
 Each file is compared with its model here, apart from prelite's own verification.
 """
@@ -15,6 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 import prelite
+from benchmarks.efficientnet import trained_efficientnet
 from fixtures import gpu, modules
 from fixtures.static_programs import StaticProgram
 from prelite.common.calls import Call, Outcome, Refusal
@@ -26,6 +27,9 @@ _LIMITS = {"gpu": 1e-3, "gpu_float16": 3e-2}
 _SIDE, _TOKENS, _VOCABULARY = 64, 16, 500
 _LEAST_SHARE = 0.95
 RIGHT, PASSED_WHILE_WRONG = "wholly on the GPU and right", "passed, but wrong"
+_ONLY_FLOAT32 = "wholly on the GPU, right in float32, and not passed in float16"
+_AMPLIFIES_ROUNDING = "EfficientNetB0"
+"""With random weights it does, so float16 is asked of the trained one; see docs/gpu.md."""
 
 
 def outcome(source: object, model: Callable, inputs: list[np.ndarray]) -> tuple[str, str]:
@@ -37,19 +41,32 @@ def outcome(source: object, model: Callable, inputs: list[np.ndarray]) -> tuple[
     (name,) = result.report.signatures["serving_default"].inputs
     calls = [Call("serving_default", {name: each}) for each in inputs]
     wanted = [np.asarray(tf.nest.flatten(model(tf.constant(each)))[0]) for each in inputs]
-    for runtime, limit in _LIMITS.items():
-        for want, got in zip(wanted, _run(runtime, result.content, calls), strict=True):
-            error = (
-                np.inf
-                if isinstance(got, Refusal)
-                else np.abs(next(iter(got.values())) - want).max()
-            )
-            if not error <= limit * np.abs(want).max(initial=1):
-                is_passed = result.report.verification.status == "passed"
-                return PASSED_WHILE_WRONG if is_passed else "wrong", f"{runtime}: {error:.2g}"
+    errors = {
+        runtime: np.max(list(map(_error, _run(runtime, result.content, calls), wanted)))
+        for runtime in _LIMITS
+    }
+    status = result.report.verification.status
+    figures = ", ".join([status, *(f"{runtime}: {error:.2g}" for runtime, error in errors.items())])
+    wrong = [runtime for runtime, limit in _LIMITS.items() if not errors[runtime] <= limit]
+    if wrong and status == "passed":
+        return PASSED_WHILE_WRONG, figures
+    if "gpu" in wrong:
+        return "wrong", figures
     if refusals := litert.gpu.refusals(result.content):
         return "partly on the CPU", "; ".join(refusals)
-    return RIGHT, result.report.verification.status
+    return _ONLY_FLOAT32 if wrong else RIGHT, figures
+
+
+def _error(got: Outcome, want: np.ndarray) -> float:
+    if isinstance(got, Refusal):
+        return np.inf
+    return np.abs(next(iter(got.values())) - want).max() / np.abs(want).max(initial=1)
+
+
+def _effect_of_rounded_pixels(model: keras.Model, inputs: list[np.ndarray]) -> float:
+    """The model computes in float32, so no file for float16 can avoid this error."""
+    pairs = ((model(np.float32(np.float16(each))), model(each)) for each in inputs)
+    return max(_error({"y": np.asarray(got)}, np.asarray(want)) for got, want in pairs)
 
 
 def _run(runtime: str, content: bytes, calls: list[Call]) -> list[Outcome]:
@@ -60,7 +77,9 @@ def _run(runtime: str, content: bytes, calls: list[Call]) -> list[Outcome]:
 
 
 def _networks() -> Iterator[tuple[str, keras.Model, list[np.ndarray]]]:
-    """The weights are random, and the batch statistics come from random pictures."""
+    """Where the weights are random, the batch statistics come from random pictures."""
+    from sklearn.datasets import load_sample_images
+
     random = np.random.default_rng(0)
     pictures = np.float32(random.uniform(0, 255, (16, 4, 4, 3)).repeat(16, 1).repeat(16, 2))
     for name in "MobileNetV3Small", "EfficientNetB0", "ConvNeXtTiny":
@@ -74,6 +93,9 @@ def _networks() -> Iterator[tuple[str, keras.Model, list[np.ndarray]]]:
             scale.assign(np.full(scale.shape, 0.3))  # They start near 0, which hides each block.
         model(pictures, training=True)
         yield name, model, [pictures[:1], pictures[1:2]]
+    photos = tf.image.resize(load_sample_images().images, (_SIDE, _SIDE), antialias=True).numpy()
+    both = np.concatenate([pictures[:2], photos])[:, None]
+    yield "EfficientNetB0, trained", trained_efficientnet(_SIDE), list(both)
     tokens = random.integers(1, _VOCABULARY, (2, 1, _TOKENS), np.int32)
     tokens[0, :, 9:] = 0
     yield "BERT", _bert(), list(tokens)
@@ -114,7 +136,9 @@ def main() -> int:
     has_failed, tally = False, Counter()
     for name, model, inputs in () if arguments.no_networks else _networks():
         kind, why = outcome(model, model, inputs)
-        has_failed |= kind != RIGHT
+        has_failed |= kind != RIGHT and (name, kind) != (_AMPLIFIES_ROUNDING, _ONLY_FLOAT32)
+        if name != "BERT":
+            why += f", from rounded pixels alone: {_effect_of_rounded_pixels(model, inputs):.2g}"
         print(f"{name}: {kind} ({why})", flush=True)
     for seed in range(arguments.first, arguments.first + arguments.count):
         kind, why = _program_outcome(seed)
