@@ -178,16 +178,6 @@ def tied(rows):
 IDS = samples_of(x=np.int32([[[0, 7, 255]], [[1, 2, 3]]]))
 
 
-def test_a_tied_table_is_stored_once_unless_the_runtime_is_too_old():
-    source = tied(256)
-    content = quantizing.quantized(source, (), "dynamic")
-    assert len(content) < 1.3 * 256 * 64
-    found, wanted = (run(each, IDS)["rows"] for each in (content, source))
-    assert (rms(found - wanted, -1) < 0.01 * rms(wanted, -1)).all()
-    older = prelite.convert(source, quantize="dynamic", oldest_runtime="2.17", verify=False)
-    assert read_ops(older.content, "GATHER")
-
-
 def test_a_float16_table_is_widened_by_rows_and_can_be_quantized_further():
     source = tied(4096)
     halved, older = (

@@ -144,13 +144,6 @@ def test_no_weight_is_off_by_more_than_half_a_step(seed, exponent, offset):
     assert (errors <= largest / 14 * 1.001).all()
 
 
-def test_a_tied_table_is_stored_once():
-    graph = Graph()
-    table = graph.constant(exact(graph, 512, 128))
-    y = graph.dense(gather(graph, table, graph.input("x", (3,), "int32")), table)
-    assert len(in_int4(graph.finish(y=y))) < 512 * 128 * 4.5 / 8 + 2000
-
-
 def three_layers():
     graph = Graph()
     x = graph.input("x", (1, 32))

@@ -21,6 +21,8 @@ from prelite_passes.quantization.quantizable import integer_ops
 from prelite_passes.quantization.ranges import range_of, trained_range
 from prelite_passes.quantization.round_trips import remove_round_trips
 from prelite_passes.quantization.stored_integers import PLAIN_BYTES, StoredIntegers
+from prelite_passes.quantization.stored_tables import float_lookups, share_integer_tables
+from prelite_passes.quantization.tables import tables_in
 from prelite_passes.quantization.weighted import quantize_gates, quantize_weights_and_bias
 from prelite_passes.targets import RUNTIMES, Runtime
 from prelite_passes.tflite.base import TflitePass
@@ -60,6 +62,8 @@ class QuantizeActivations(TflitePass):
 
 def quantize_activations(module: Module, dtype: str, chosen: Collection[Node]) -> None:
     """`chosen` must be among the `integer_ops`. Every other op stays float, and so do the ports."""
+    tables = tables_in(module)
+    chosen = set(chosen) - float_lookups(tables, chosen)
     inputs: dict[str, _LoopEncodings] = {}
     results: dict[str, _LoopEncodings] = {}
     floats = condition_floats(module).carried
@@ -72,6 +76,7 @@ def quantize_activations(module: Module, dtype: str, chosen: Collection[Node]) -
     for function in module.functions:
         quantizer = _FunctionQuantizer(function, dtype, chosen, results)
         quantizer.run(inputs.get(function.name, {}), results.get(function.name, {}))
+    share_integer_tables(module, tables)
     remove_round_trips(module)
 
 

@@ -11,6 +11,7 @@ from prelite_passes.ir.tfl import opcodes, tensors
 from prelite_passes.ir.types import FLOAT32, INT32
 from prelite_passes.pipeline import Context
 from prelite_passes.quantization.kernels import KERNELS, WEIGHTED
+from prelite_passes.quantization.matrix_ops import LOOKUPS
 from prelite_passes.quantization.ranges import KEEP_FLOAT, ONE_SCALE
 from prelite_passes.rewrite.driver import apply_rules
 from prelite_passes.rewrite.rule import Rule, rule_families
@@ -57,7 +58,7 @@ def fit_to_release(
             # The hybrid kernel of DEPTHWISE_CONV_2D misreads a single scale.
             may_share = node.op != "tfl.depthwise_conv_2d" and takes_quantized(node, _ONE_SCALE)
             node.attrs[ONE_SCALE if may_share else KEEP_FLOAT] = True
-        elif node.op == "tfl.gather" and mode in ("dynamic", "int4") and not takes_scales_by_row:
+        elif node.op in LOOKUPS and mode in ("dynamic", "int4") and not takes_scales_by_row:
             node.attrs[ONE_SCALE] = True
 
 

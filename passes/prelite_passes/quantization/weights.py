@@ -7,24 +7,21 @@ from typing import Literal
 
 import numpy as np
 
-from prelite_passes.ir import Array, Function, Module, Node, Shape, Type, Uses, Value
+from prelite_passes.ir import Array, Function, Module, Node, Type, Uses, Value
 from prelite_passes.ir.tfl import lstm, opcodes, tensors
 from prelite_passes.ir.types import FLOAT32
 from prelite_passes.ops.tfl import named
 from prelite_passes.pipeline import Context, option
-from prelite_passes.quantization.blocks import (
-    LOOKUPS,
-    fits_blocks,
-    picks_rows,
-    with_blocks,
-    with_matrix,
-)
+from prelite_passes.quantization.blocks import fits_blocks, in_blocks
 from prelite_passes.quantization.conversions import NewBody, store_narrower
 from prelite_passes.quantization.encoding import stored_weights, weight_scales
 from prelite_passes.quantization.kernels import WEIGHTED
 from prelite_passes.quantization.loop_conditions import keep_conditions_in_float
+from prelite_passes.quantization.matrix_ops import LOOKUPS, MatrixOps, matrix_of
 from prelite_passes.quantization.quantizable import quantizable_functions
 from prelite_passes.quantization.ranges import KEEP_FLOAT, ONE_SCALE
+from prelite_passes.quantization.stored_tables import StoredTable, float_lookups
+from prelite_passes.quantization.tables import Table, tables_in
 from prelite_passes.targets import RuntimeTable
 from prelite_passes.targets.interpreter import INTERPRETER
 from prelite_passes.tflite.base import TflitePass
@@ -134,9 +131,12 @@ def quantize_weights(
 ) -> None:
     """The ops in `stored` get int8 weights, or those in `int4` blocks of 4 bits where they fit.
 
-    An op with int8 weights that is not in `hybrid` still computes in floats.
+    An op with int8 weights that is not in `hybrid` still computes in floats. The lookups in a tied
+    table read whatever form its head has.
     """
-    tied = _tied_lookups([node for node in opcodes.all_operators(module) if node in stored])
+    found = tables_in(module)
+    stored = set(stored) - float_lookups(found, stored)
+    tables = _stored_tables(module, found, stored, int4)
     for function in module.functions:
         body, restored = NewBody(function), dict[Value, Value]()
         in_int8 = cache(partial(_in_int8, body=body))
@@ -146,12 +146,17 @@ def quantize_weights(
                 axis = _VOLUME_CHANNEL_AXES.get(node.op)
                 restored[value] = body.converted(in_int8(value, axis), None)
             node.inputs = [restored.get(value, value) for value in node.inputs]
-            has_weights = node in stored and _has_many_weights(node)
-            if has_weights and node in int4 and fits_blocks(node):
-                restored[node.output] = with_blocks(node, body)
+            if node in tables:
+                takes_integers = node in hybrid or node.op in LOOKUPS
+                restored[node.output] = tables[node].result(
+                    node, body, takes_integers=takes_integers
+                )
                 continue
-            if has_weights and node in tied:
-                restored[node.output] = with_matrix(node, in_int8(tied[node], 0), body)
+            has_weights = node in stored and _has_many_weights(node)
+            matrix = matrix_of(node) if has_weights and node in int4 else None
+            if matrix is not None and fits_blocks(matrix):
+                blocks = body.add(in_blocks(matrix))
+                restored[node.output] = MatrixOps(node, body).with_matrix(blocks)
                 continue
             if has_weights:
                 is_hybrid = node in hybrid and _has_fast_hybrid_kernel(node, runtime)
@@ -163,30 +168,20 @@ def quantize_weights(
         body.finish([restored.get(value, value) for value in function.body.results])
 
 
-def _tied_lookups(nodes: Collection[Node]) -> dict[Node, Value]:
-    """For each GATHER whose table is also a dense layer's, that layer's weights."""
-    by_row = [node for node in nodes if ONE_SCALE not in node.attrs and _has_matrix(node)]
-    dense: dict[Shape, list[Value]] = {}
-    for weights in (node.inputs[1] for node in by_row if node.op == "tfl.fully_connected"):
-        dense.setdefault(weights.type.shape, []).append(weights)
-    return {
-        node: weights
-        for node in by_row
-        if node.op == "tfl.gather"
-        for weights in dense.get(node.inputs[0].type.shape, ())
-        if _are_equal(node.inputs[0], weights)
-    }
-
-
-def _has_matrix(node: Node) -> bool:
-    return node.op == "tfl.fully_connected" or (node.op == "tfl.gather" and picks_rows(node))
-
-
-def _are_equal(first: Value, second: Value) -> bool:
-    a, b = tensors.float_array(first), tensors.float_array(second)
-    if a is None or b is None:
-        return False
-    return first is second or (np.array_equal(a[:1], b[:1]) and np.array_equal(a, b))
+def _stored_tables(
+    module: Module, tables: Sequence[Table], stored: Collection[Node], int4: Collection[Node]
+) -> dict[Node, StoredTable]:
+    """By each of its readers that is to be quantized."""
+    found = dict[Node, StoredTable]()
+    for table in tables:
+        heads, lookups = (
+            [node for node in nodes if node in stored and _has_many_weights(node)]
+            for nodes in (table.heads, table.lookups)
+        )
+        if heads:
+            own, in_int4 = Table(table.matrix, lookups, heads), all(each in int4 for each in heads)
+            found |= dict.fromkeys((*heads, *lookups), StoredTable(module, own, in_int4=in_int4))
+    return found
 
 
 def _has_fast_hybrid_kernel(node: Node, runtime: RuntimeTable) -> bool:
