@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from fixtures.array_source import ArraySource
+from fixtures.small_files import Graph
 from prelite.common.calls import Call, Refusal
 from prelite.verification import replays, verdict
 from prelite.verification.candidate import Candidate
@@ -21,6 +22,9 @@ X = np.arange(1.0, 21).reshape(5, 4)
 """Five calls. Whole numbers are not perturbed, so only the source's weights are."""
 FIRST = X == 1
 IDENTITY = ArraySource(lambda x, _: x)
+_GRAPH = Graph()
+FILE = _GRAPH.finish(y=_GRAPH.op("ABS", _GRAPH.input("x", (4,))))
+"""The results are given, so this file never runs."""
 INPUT, OUTPUT = frozenset([("main", "x")]), frozenset([("main", "y")])
 
 
@@ -31,7 +35,7 @@ def decide(source, actual, *, mode=None, tolerance=None, is_generated=True, extr
     rows = enumerate(zip(calls, source.run(calls), outcomes, strict=True))
     runs = [Run(series, call, n in extreme, want, got) for n, (call, want, got) in rows]
     limits = Limits(tolerance, mode, source.properties.precision)
-    found = Verdict(Candidate(b"", mode=mode), source, runs, limits, is_generated=is_generated)
+    found = Verdict(Candidate(FILE, mode=mode), source, runs, limits, is_generated=is_generated)
     return found.decide(["main"], "original", [])
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 from prelite.common.calls import Call, Outcome, SampleKey
 from prelite.formats.tflite.reader import read_tflite
@@ -10,6 +10,7 @@ from prelite.runtimes import litert
 from prelite.verification.dataflow import loops_among
 from prelite.verification.deadlines import endless_loop, first_deadline
 from prelite.verification.streams import Chunker, Runner
+from prelite.verification.vocabularies import Vocabularies, vocabularies_of
 from prelite.workers.process import WorkerTimeoutError
 from prelite_passes.ir.tfl.opcodes import all_operators
 
@@ -36,6 +37,10 @@ class Candidate:
     @property
     def is_stream(self) -> bool:
         return bool(self.chunker and self.chunker.streams)
+
+    @cached_property
+    def vocabularies(self) -> Vocabularies:
+        return vocabularies_of(read_tflite(self.content))
 
     def run(self, calls: Sequence[Call]) -> list[Outcome]:
         """Run the calls from a fresh state. Raises `WorkerTimeoutError` if one does not end."""

@@ -23,7 +23,7 @@ class Channels:
 
     def __init__(self, expected: Sequence[Array]) -> None:
         values = list(map(real, expected))
-        self.are_classes = _are_probabilities(values)
+        self.are_classes = are_probabilities(values)
         self._axis = -1 if self.are_classes else _channel_axis(values)
         if not self.are_classes and sum(len(self.rows(each)) for each in values) < _FEWEST_ROWS:
             self._axis = None
@@ -116,7 +116,7 @@ def _channel_axis(values: Sequence[Array]) -> int | None:
     return 1 if is_static and len(shape) == 3 and 1 < shape[1] < _MANY_ANCHORS < shape[2] else -1
 
 
-def _are_probabilities(values: Sequence[Array]) -> bool:
+def are_probabilities(values: Sequence[Array]) -> bool:
     sizes = {each.shape[-1] if each.ndim else 0 for each in values}
     is_distribution = (each.size and each.min() >= 0 and _sums_to_one(each) for each in values)
     return len(sizes) == 1 and min(sizes) > 1 and all(is_distribution)

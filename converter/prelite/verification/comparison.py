@@ -27,6 +27,8 @@ class Comparison:
     """`error` and `limit` are those of the element or channel with the largest ratio of the two."""
     problem: str | None
     """This describes the mismatch. It is None if the output matches."""
+    kl_divergence: float | None = None
+    """For a quantized language model, the mean over all the tokens of these calls, in nats."""
 
     @property
     def excess(self) -> float:

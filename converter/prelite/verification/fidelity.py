@@ -17,7 +17,8 @@ from prelite.formats.tflite.reader import read_tflite
 from prelite.formats.tflite.writer import write_tflite
 from prelite.verification.candidate import Candidate
 from prelite.verification.channels import Channels, Moments, rms
-from prelite.verification.judge import Sample
+from prelite.verification.judge import Judge, Sample
+from prelite.verification.next_tokens import log_softmax
 from prelite.verification.variation import Array
 from prelite.workers.process import WorkerCrashError
 from prelite_passes.ir.tfl import opcodes, tensors
@@ -70,8 +71,9 @@ class Fidelity:
         self._module = read_tflite(file.content)
         self._run = cache(self._run_simulation)
 
-    def fault(self, output: str, samples: Sequence[Sample]) -> str | None:
+    def fault(self, judge: Judge) -> str | None:
         """Describe what rounding does not explain in this output, if there is anything."""
+        output, samples = judge.output, judge.samples
         own = [each for each in samples if each.number in self._numbers and each.expected.size]
         if not own:
             return None
@@ -82,14 +84,18 @@ class Fidelity:
         if self._source_rounds:
             allowed = _KERNEL_ERROR if has_quantized_activations(self._module) else _NEGLIGIBLE
             return plain.fault(actual, expected, lambda: self._draws(results, rounds=True), allowed)
-        # Probabilities hide errors where they are near 0 or 1, and their logarithms do not.
-        sharp = _Comparer(expected, by_median=self._has_jumps, takes_logarithms=True)
         exact = results(0, False)
-        allowed = _NEGLIGIBLE + _SHARE_OF_ACTIVATION_NOISE * plain.size_of_error(actual, exact)
-        if found := sharp.fault(
-            exact, expected, lambda: self._draws(results, rounds=False), allowed
-        ):
-            return found
+        comparer = partial(_Comparer, expected, by_median=self._has_jumps)
+        # Probabilities hide errors where they are near 0 or 1, and their logarithms do not.
+        checks = [(comparer(view=_logarithms) if plain.is_of_classes else plain, plain)]
+        if judge.scores_tokens and not plain.is_of_classes:
+            # What all logits have in common may vary far more than they differ, and hide errors.
+            checks.append((relative := comparer(view=_relative_logits), relative))
+        for sharp, scale in checks:
+            allowed = _NEGLIGIBLE + _SHARE_OF_ACTIVATION_NOISE * scale.size_of_error(actual, exact)
+            draws = partial(self._draws, results, rounds=False)
+            if found := sharp.fault(exact, expected, draws, allowed):
+                return found
         if not has_quantized_activations(self._module):
             return None
         return plain.fault(actual, exact, lambda: self._draws(results, rounds=True), _KERNEL_ERROR)
@@ -141,20 +147,31 @@ class Fidelity:
         return results
 
 
+def _logarithms(probabilities: Array) -> Array:
+    logarithms = np.log(np.maximum(probabilities, _LEAST_PROBABILITY, dtype=float))
+    return np.asarray(logarithms - logarithms.mean(-1, keepdims=True))
+
+
+def _relative_logits(logits: Array) -> Array:
+    return _logarithms(np.exp(log_softmax(logits)))
+
+
 class _Comparer:
     """Measures the size, the gain and the offset of an error, as fractions of the signal."""
 
     def __init__(
-        self, expected: _Results, *, by_median: bool, takes_logarithms: bool = False
+        self, expected: _Results, *, by_median: bool, view: Callable[[Array], Array] | None = None
     ) -> None:
+        """`view` turns the scores of classes into the numbers to compare."""
         self._channels = Channels(expected)
         self._by_median = by_median
-        self._takes_logarithms = takes_logarithms and self._channels.are_classes
+        self._transformed = view or np.asarray
+        self.is_of_classes = self._channels.are_classes or view is not None
         values = list(map(self._transformed, expected))
         moments = Moments.of(self._channels, values, values)
         centre = moments.origin + moments.means.mean(0)
         self._units = moments.raised_signal + _FLOAT_ERROR * np.abs(centre)
-        if self._channels.are_classes:
+        if self.is_of_classes:
             self._units = rms(self._units)
         self._deviations = [(self._channels.rows(each) - centre) / self._units for each in values]
 
@@ -183,12 +200,6 @@ class _Comparer:
 
     def size_of_error(self, actual: _Results, expected: _Results) -> float:
         return float(self._figures(actual, expected)[0])
-
-    def _transformed(self, result: Array) -> Array:
-        if not self._takes_logarithms:
-            return result
-        logarithms = np.log(np.maximum(result, _LEAST_PROBABILITY, dtype=float))
-        return np.asarray(logarithms - logarithms.mean(-1, keepdims=True))
 
     def _figures(self, actual: _Results, expected: _Results) -> Array:
         by_call = []

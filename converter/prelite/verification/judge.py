@@ -20,6 +20,7 @@ from prelite.verification.comparison import (
     structural_mismatch,
     tolerance_limit,
 )
+from prelite.verification.next_tokens import measure_divergence
 from prelite.verification.plan import is_informative
 from prelite.verification.variation import Array, Variation, real
 
@@ -54,6 +55,8 @@ class Limits:
     """Whether the output is computed from an angle, so that π and -π are the same."""
     has_few_samples: bool = False
     """Whether the user gave too few samples for a reliable figure of a quantized file's noise."""
+    vocabularies: Collection[int] = ()
+    """The output holds a language model's next-token scores if its last axis has such a size."""
 
 
 @dataclass(eq=False)
@@ -98,6 +101,15 @@ class Judge:
     @property
     def fails(self) -> bool:
         return any(each.problem for each in self.comparisons)
+
+    @property
+    def scores_tokens(self) -> bool:
+        """Whether the output is a distribution over a vocabulary, or its logits."""
+        shapes = {each.expected.shape[-1:] for each in self.samples if each.expected.size}
+        is_real = self.samples[0].expected.dtype.kind == "f"
+        return is_real and any(
+            shapes == {(size,)} for size in self._limits.vocabularies if size > 1
+        )
 
     @property
     def mostly_mismatched(self) -> bool:
@@ -324,10 +336,11 @@ class Judge:
             return incomparable(self.output, "differs in where it is NaN or infinite")
         expected = [each.expected for each in samples]
         actual = [each.actual for each in samples if each.actual is not None]
-        measurement = quantized.measure_noise(
+        has_tokens = self.scores_tokens and any(each.size for each in expected)
+        measurement = (measure_divergence if has_tokens else quantized.measure_noise)(
             expected,
             actual,
-            quantized.NOISE_LIMITS[self._limits.mode or ""],
+            self._limits.mode or "",
             [each.is_held_out for each in samples],
             has_few_samples=self._limits.has_few_samples,
         )
@@ -337,7 +350,8 @@ class Judge:
         self.summary, self.low_snr_channels = measurement.summary, measurement.low_snr_channels
         self.is_of_classes = measurement.is_of_classes
         problem = None if measurement.passes else f"is too noisy: {measurement.summary}"
-        return Comparison(self.output, 0, 0.0, measurement.error, measurement.limit, problem)
+        figures = measurement.error, measurement.limit
+        return Comparison(self.output, 0, 0.0, *figures, problem, measurement.divergence)
 
 
 def _series(sample: Sample) -> int:

@@ -48,6 +48,8 @@ class NoiseMeasurement:
     """The positions of the calls on which the file gives another answer altogether."""
     outlying_calls: Sequence[int] = ()
     """The positions of the calls whose error stands out, as it does where a range clips."""
+    divergence: float | None = None
+    """For a language model, the mean KL divergence that `summary` gives."""
 
     @property
     def excess(self) -> float:
@@ -57,7 +59,7 @@ class NoiseMeasurement:
 def measure_noise(
     expected: Sequence[Array],
     actual: Sequence[Array],
-    noise_limit: float,
+    mode: str,
     is_held_out: Sequence[bool],
     *,
     has_few_samples: bool = False,
@@ -71,7 +73,7 @@ def measure_noise(
         return NoiseMeasurement(0, 1, "no values", passes=True)
     channels = Channels(expected)
     want, got = ([side[at] for at in positions] for side in (expected, actual))
-    output = _Output(channels, want, got, noise_limit)
+    output = _Output(channels, want, got, NOISE_LIMITS[mode])
     every, ordinary = np.ones(len(want), bool), ~output.is_rare
     found = [output.measure(every, every, allows_for_chance=has_few_samples)]
     if rare_count := int(output.is_rare.sum()):
@@ -89,7 +91,7 @@ def measure_noise(
         low_snr_channels=low_snr_channels,
         is_of_classes=channels.are_classes,
         worst_calls=[positions[at] for at in np.argsort(-output.errors)],
-        outlying_calls=[positions[at] for at in np.flatnonzero(_stands_out(output.errors))],
+        outlying_calls=[positions[at] for at in np.flatnonzero(stands_out(output.errors))],
         lost_calls=[positions[at] for at in np.flatnonzero(output.is_lost())],
     )
 
@@ -113,7 +115,7 @@ class _Output:
         self._distances = rms(np.sqrt(moments.variances + offsets**2) / self._units, 1)
         """How far each call's result is from the usual one."""
         self.errors = rms(np.sqrt(moments.squared_errors) / self._units, 1)
-        self.is_rare = _stands_out(self._distances)
+        self.is_rare = stands_out(self._distances)
 
     def measure(
         self, calls: Array, signal_calls: Array, *, allows_for_chance: bool = False
@@ -166,7 +168,7 @@ class _Output:
         rare = rms(self._distances[self.is_rare]) if self.is_rare.any() else 0
         limits = self._noise_limit * np.maximum(self._distances, rare)
         least = max(_ordinary(self._distances), self._least_error)
-        return np.asarray(_stands_out(self.errors) & (self.errors > np.maximum(limits, least)))
+        return np.asarray(stands_out(self.errors) & (self.errors > np.maximum(limits, least)))
 
     @property
     def _least_error(self) -> float:
@@ -177,7 +179,7 @@ def _ordinary(figures: Array) -> float:
     return float(np.quantile(figures, _ORDINARY_FRACTION, method="lower"))
 
 
-def _stands_out(figures: Array) -> Array:
+def stands_out(figures: Array) -> Array:
     return np.asarray(
         (figures > _RARE_FACTOR * _ordinary(figures)) & (len(figures) >= ENOUGH_SAMPLES)
     )

@@ -1,7 +1,7 @@
 """This module compares quantized files with the float file that they are made from."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from prelite.common.calls import Call, Outcome, Refusal, SampleKey
 from prelite.verification.candidate import Candidate
 from prelite.verification.judge import Judge, Limits, Sample
+from prelite.verification.vocabularies import Vocabularies
 from prelite.workers.process import WorkerCrashError
 
 LONG_RUN_FACTOR = 30
@@ -26,9 +27,10 @@ class Trial:
     held_out: Collection[SampleKey] = ()
     long_call: Call | None = None
     """A stream's samples, joined in time. Its late results follow those of `calls`."""
+    vocabularies: Vocabularies = field(default_factory=dict)
 
     def with_results_of(self, file: Candidate) -> Self:
-        return replace(self, expected=self._run(file))
+        return replace(self, expected=self._run(file), vocabularies=file.vocabularies)
 
     def first(self, count: int) -> Self:
         """The trial of the first calls alone."""
@@ -56,7 +58,10 @@ class Trial:
                 sample = Sample(number, 0, False, want[name], got.get(name))
                 sample.is_held_out = is_late or call.key in self.held_out
                 samples.setdefault((call.signature, name), []).append(sample)
-        return [Judge(name, own, limits) for (_, name), own in samples.items()]
+        return [
+            Judge(port[1], own, replace(limits, vocabularies=self.vocabularies.get(port, ())))
+            for port, own in samples.items()
+        ]
 
     def _run(self, file: Candidate) -> list[Outcome]:
         outcomes = file.run(self.calls)

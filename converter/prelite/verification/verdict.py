@@ -138,7 +138,9 @@ class Verdict:
                     Sample(*place, want[output], got.get(output), is_held_out=is_held_out)
                 )
             is_angle = (signature, output) in self._source.properties.dataflow.angles
-            yield Judge(output, samples, replace(self._limits, is_angle=is_angle))
+            sizes = self._file.vocabularies.get((signature, output), ()) if self._file.mode else ()
+            limits = replace(self._limits, is_angle=is_angle, vocabularies=sizes)
+            yield Judge(output, samples, limits)
 
     def _check_stub_inputs(self) -> Iterator[tuple[tuple[str, str], Judge]]:
         """Compare a stub's inputs if its outputs differ, and yield the judges that fail."""
@@ -259,7 +261,7 @@ class Verdict:
             if not (is_measured and is_inexact(judge.samples[0].expected)):
                 continue
             try:
-                if fault := fidelity.fault(judge.output, judge.samples):
+                if fault := fidelity.fault(judge):
                     judge.reject(f"is not the model's: {fault}")
                     self._judges[key], self._is_another_model = judge, True
             except CannotSimulateError as error:
