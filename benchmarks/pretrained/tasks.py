@@ -1,7 +1,7 @@
-"""`make pretrained`: trained models from Hugging Face, in `dynamic` and `int4`."""
+"""A trained classifier of sentences and a speech recognizer, in `dynamic` and `int4`."""
 
-import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -104,9 +104,9 @@ def _decisions(content: bytes, inputs: Inputs) -> np.ndarray:
     return np.concatenate(logits).argmax(1)
 
 
-def _holds(
+def _check(
     name: str, folder: str, mode: str, floats: bytes, inputs: Inputs, unseen: Inputs | None
-) -> bool:
+) -> tuple[str, bool]:
     result = prelite.convert(folder, quantize=mode, inputs=inputs)
     status, share = result.report.verification.status, len(result.content) / len(floats)
     line = f"{name}, {mode}: {status}, {share:.3f} of float's size"
@@ -115,12 +115,11 @@ def _holds(
         same = _decisions(result.content, unseen) == _decisions(floats, unseen)
         line += f", {same.sum()} of its {same.size} decisions"
         holds &= same.mean() >= _LEAST_AGREEMENT
-    print(line, flush=True)
-    return holds
+    return line, holds
 
 
-def main() -> None:
-    os.environ["TF_USE_LEGACY_KERAS"] = "1"
+def checks() -> Iterator[tuple[str, bool]]:
+    """For each file a line of figures, and whether they meet their targets."""
     models = (
         (SENTIMENT, _export_sentiment, ("dynamic", "int4")),
         (SPEECH, _export_speech, ("dynamic",)),
@@ -129,9 +128,4 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             samples = in_new_process(export, Path(folder))
             floats = prelite.convert(folder, verify=False).content
-            if not all(_holds(name, folder, mode, floats, *samples) for mode in modes):
-                raise SystemExit(1)
-
-
-if __name__ == "__main__":
-    main()
+            yield from (_check(name, folder, mode, floats, *samples) for mode in modes)

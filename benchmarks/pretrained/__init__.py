@@ -1,0 +1,1 @@
+"""`make pretrained`: trained models from Hugging Face, converted as a user would."""
