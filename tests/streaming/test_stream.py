@@ -71,7 +71,6 @@ def by_hand(tmp_path_factory):
         "summary": summary,
         "mean": lambda x: tf.reduce_mean(loops.plain(x), 0),
         "by_length": lambda x: loops.plain(x / tf.cast(tf.shape(x)[1], tf.float32)),
-        "positions": lambda x: loops.plain(x + weights(12, 3)),
         "flat": lambda x: x + 1,
     }
     open_time = {"x": tf.TensorSpec([None, None, 3])}
@@ -93,7 +92,6 @@ def test_a_stream_starts_from_zeros_whatever_the_initial_state(by_hand):
     [
         ("mean", "the output 'output_0': Mean .* takes all the steps at once"),
         ("by_length", "uses the length of the whole sequence"),
-        ("positions", "cannot stream the layer .*AddV2"),
         ("flat", "no LSTM, GRU or simple RNN"),
     ],
 )

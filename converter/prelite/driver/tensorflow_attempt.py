@@ -119,5 +119,7 @@ class TensorFlowAttempt(Attempt):
             order_ports(module, name, ports.inputs, ports.outputs)
         if self.options.state == "variables":
             states = {name: prepared.streams[name].states for name in prepared.distinct_signatures}
-            hold_states(module, states, with_reset=self.options.table.takes_several_signatures)
+            growing = {k: at for s in prepared.streams.values() for k, at in s.growing_axes.items()}
+            has_reset = self.options.table.takes_several_signatures
+            hold_states(module, states, with_reset=has_reset, growing_axes=growing)
         add_aliases(module, prepared.aliases)

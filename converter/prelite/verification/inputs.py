@@ -147,7 +147,7 @@ def extremes(specs: _Specs, sizes: Sizes) -> list[Tensors]:
         calls.append(usual | {name: _scaled_to(usual[name], magnitude) for name in small})
     if real:
         calls.append(usual | {name: np.zeros_like(usual[name]) for name in real})
-        calls.append(usual | {name: large[name] for name in real})
+        calls.append(usual | {name: large[name] for name in real if specs[name].may_be_large})
     return calls
 
 
@@ -377,6 +377,8 @@ def _padding(shape: _Shape) -> NDArray[np.bool_]:
 
 def _pad(tensor: NDArray[Any], spec: InputSpec, padding: NDArray[np.bool_]) -> None:
     """Write the mask value or zeros, unless the input's readers would reject those."""
+    if spec.fixed_value is not None:
+        return
     if spec.mask_value is not None and discrete.holds(spec.dtype, spec.mask_value):
         tensor[padding] = spec.mask_value
     elif not any(each.low for each in _bounds(spec)):

@@ -29,6 +29,8 @@ def check_long_runs(
     notes = []
     for trial in long_runs(file.chunker, samples):
         name, length = trial.calls[0].signature, f"{LONG_RUN_FACTOR} times as long as a sample"
+        if file.chunker and file.chunker.streams[name].capacity:
+            length += ", or up to its capacity"
         judges = trial.with_results_of(_in_floats(file)).judges(file, limits)
         found = [each for judge in judges for each in judge.comparisons if each.problem]
         if found or not judges:
@@ -55,8 +57,15 @@ def long_runs(chunker: Chunker | None, samples: Mapping[str, Sequence[Call]]) ->
         own = samples.get(name)
         if own and stream.input_axes and not stream.slides:
             joined = _joined(spread(own, LONG_RUN_FACTOR), stream.input_axes)
+            if stream.capacity:
+                joined = _first_steps(joined, stream.input_axes, stream.capacity)
             trials.append(Trial(list(spread(own, LATE_PARTS)), long_call=joined))
     return trials
+
+
+def _first_steps(call: Call, axes: dict[str, int], count: int) -> Call:
+    cut = {key: call.inputs[key][(*[slice(None)] * at, slice(count))] for key, at in axes.items()}
+    return Call(call.signature, dict(call.inputs) | cut)
 
 
 def _joined(calls: Sequence[Call], axes: dict[str, int]) -> Call:

@@ -8,7 +8,7 @@ from prelite.common.calls import Call, Outcome, Refusal, SavedGraph, in_messages
 from prelite.verification.dataflow import Dataflow
 from prelite.verification.deadlines import endless_loop
 from prelite.verification.narrowing import Narrowing
-from prelite.verification.streams import without_delayed_steps
+from prelite.verification.streams import without_delayed_steps, without_padded_steps
 from prelite.workers import tensorflow as workers
 from prelite_passes.ir import Module
 from prelite_passes.ir.module import Stream
@@ -70,11 +70,12 @@ class Source:
         outcomes: list[Outcome] = []
         for part in in_messages(calls):
             outcomes += _JOBS[self.worker].run(self.graph, part, fresh and not outcomes, also)
-        pairs = zip(calls, outcomes, strict=True)
-        return [
-            without_delayed_steps(self._with_loop_named(each), self.streams.get(call.signature))
-            for call, each in pairs
-        ]
+        return list(map(self._as_streamed, calls, outcomes))
+
+    def _as_streamed(self, call: Call, outcome: Outcome) -> Outcome:
+        stream = self.streams.get(call.signature)
+        timely = without_delayed_steps(self._with_loop_named(outcome), stream)
+        return without_padded_steps(timely, call, stream)
 
     def _with_loop_named(self, outcome: Outcome) -> Outcome:
         if isinstance(outcome, Refusal) and outcome.is_timeout:

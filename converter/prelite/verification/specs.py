@@ -53,7 +53,9 @@ class InputSpec:
     """Values that the graph tests for, and that padding with `mask_value` does not cover."""
     vocabulary: Vocabulary | None = None
     fixed_value: float | None = None
-    """If it is set, the input controls dropout, and this value turns that off."""
+    """If it is set, the input always has this value, such as one that turns dropout off."""
+    may_be_large: bool = field(default=True, kw_only=True)
+    """Whether the file has to follow the source on values far above their usual size."""
     small_magnitudes: tuple[float, ...] = ()
     """With values of these magnitudes, an epsilon of the graph matters."""
     needed_shape: tuple[int | None, ...] | None = None

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import count, cycle
+from itertools import chain, count, cycle, repeat
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from prelite.common.calls import Call, Outcome, Refusal
 from prelite.verification.result import CannotVerifyError
@@ -19,6 +21,12 @@ _OPEN_CHUNK_LENGTHS = (1, 1, 3, 2)
 """If the file takes any chunk length, chunks cycle through these multiples of the smallest one."""
 _CHUNKS_PER_SEQUENCE = 6
 """A generated sequence of open length has more chunks than this, plus twice the history."""
+_ATTENDED_STEPS = 256
+"""Attention is fed at most this many steps one by one, behind a prompt."""
+_SHORTER_SEQUENCES = 13, 1, 23, 7, 2, 17, 5
+"""One generated sequence for attention is long, and the following ones have this many chunks."""
+_FILL_ABOVE_LARGE_SCORES = -1e8
+"""With a mask that adds more than this, large inputs make the source see later steps."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +65,9 @@ class Chunker:
             steps = inputs[key].shape[axis]
             if (stream.whole_shapes[key] or ())[axis] is None and steps > unit:
                 inputs[key] = inputs[key].take(range(steps - steps % unit), axis)
+        for key in stream.dropped_masks:  # The stream has no padding.
+            shape = inputs[next(iter(stream.input_axes))].shape[:2]
+            inputs[key] = np.ones(shape, inputs[key].dtype)
         return replace(call, inputs=inputs)
 
     def split(self, calls: Sequence[Call]) -> list[Call]:
@@ -69,7 +80,11 @@ class Chunker:
             runs = groups  # Each run reloads the file, which is the only way to reset it on Micro.
         outcomes = (outcome for chunks in runs for outcome in runner(chunks))
         return [
-            self.join(call.signature, [next(outcomes) for _ in chunks])
+            without_padded_steps(
+                self.join(call.signature, [next(outcomes) for _ in chunks]),
+                call,
+                self.streams.get(call.signature),
+            )
             for call, chunks in zip(calls, groups, strict=True)
         ]
 
@@ -89,7 +104,13 @@ class Chunker:
         # A prime number of chunks is not a multiple of any stride, block or period in the model.
         chunks = _prime_after(_CHUNKS_PER_SEQUENCE + 2 * stream.history // unit)
         is_free = not (length or stream.history or unit > 1)
-        dropped = 0, 1, 0 if is_free else chunks // 2, 0, 2
+        dropped: Sequence[int] = 0, 1, 0 if is_free else chunks // 2, 0, 2
+        if stream.has_attention or stream.capacity:
+            steps = max(_ATTENDED_STEPS, unit * chunks)
+            chunks, is_free = max(1, min(steps, stream.capacity or steps) // unit), False
+            # Each later sequence is short, and long enough for the windows in front of attention.
+            lengths = (n + 2 * stream.history // unit for n in _SHORTER_SEQUENCES)
+            dropped = [0, *(max(0, chunks - n) for n in lengths)]
         for key, axis in stream.input_axes.items():
             whole, own = stream.whole_shapes[key] or (), specs[key].shape or ()
             # The source gives the shape. The file can only fix what the source leaves open.
@@ -99,6 +120,12 @@ class Chunker:
                 shape[axis] = None if is_free else unit * chunks
                 trims = [(*[slice(None)] * axis, slice(-unit * n or None)) for n in dropped]
             specs[key] = replace(specs[key], shape=tuple(shape), trims=tuple(trims))
+            if stream.mask_fill is not None and stream.mask_fill > _FILL_ABOVE_LARGE_SCORES:
+                specs[key] = replace(specs[key], may_be_large=False)
+        for key, dtype in stream.dropped_masks.items():
+            like = specs[next(iter(stream.input_axes))]
+            shape_and_trims = {"shape": (like.shape or ())[:2], "trims": like.trims}
+            specs[key] = InputSpec(np.dtype(dtype), fixed_value=1, **shape_and_trims)  # type: ignore[arg-type]
         return specs
 
     def _split_each(self, calls: Sequence[Call]) -> Iterator[list[Call]]:
@@ -117,7 +144,8 @@ class Chunker:
             for k, a in stream.input_axes.items()
         ]
         steps, batch = sizes[0] if sizes else (1, 1)
-        unit, inputs = length or stream.step_multiple, dict(call.inputs)
+        unit = length or stream.step_multiple
+        inputs = {key: v for key, v in call.inputs.items() if key not in stream.dropped_masks}
         if stream.slides:  # Extra steps come first, to check that they do not affect the window.
             lead_in = unit + -steps % unit
             order = np.arange(-lead_in, steps) % steps
@@ -130,12 +158,9 @@ class Chunker:
             message = f"the model's {steps} steps cannot be cut into chunks of {unit}"
             raise CannotVerifyError(message, hint=hint)
         states = () if self.holds_state else stream.states
-        zeros = {
-            key: np.zeros([size or batch for size in specs[key].shape or ()], specs[key].dtype)
-            for key in states
-        }
+        zeros = {key: _zeros(specs[key], batch, stream.growing_axes.get(key)) for key in states}
         carried = [key for key in states if stream.states[key] and continues]
-        start, lengths = 0, cycle([length] if length else [unit * n for n in _OPEN_CHUNK_LENGTHS])
+        start, lengths = 0, repeat(length) if length else _open_lengths(stream, steps // unit)
         while start < steps:
             span = range(start, start := min(steps, start + next(lengths)))
             cut = {key: inputs[key].take(span, axis) for key, axis in stream.input_axes.items()}
@@ -154,6 +179,20 @@ class Chunker:
         return joined
 
 
+def _zeros(spec: InputSpec, batch: int, growing_axis: int | None) -> NDArray[Any]:
+    sizes = enumerate(spec.shape or ())
+    return np.zeros([1 if at == growing_axis else n or batch for at, n in sizes], spec.dtype)
+
+
+def _open_lengths(stream: Stream, chunks: int) -> Iterator[int]:
+    """Yield each chunk's length. Attention takes a prompt, single steps, and once two of them."""
+    multiples: Iterator[int] = cycle(_OPEN_CHUNK_LENGTHS)
+    if stream.has_attention:
+        prompt = max(1 + min(chunks // 3, _SHORTER_SEQUENCES[0]), chunks - _ATTENDED_STEPS)
+        multiples = chain([prompt, 1, 2], repeat(1))
+    return (stream.step_multiple * each for each in multiples)
+
+
 def _prime_after(number: int) -> int:
     return next(n for n in count(number + 1) if all(n % d for d in range(2, math.isqrt(n) + 1)))
 
@@ -167,3 +206,17 @@ def without_delayed_steps(outcome: Outcome, stream: Stream | None) -> Outcome:
         for key, axis in stream.output_axes.items()
         if stream.delay[key]
     }
+
+
+def without_padded_steps(outputs: Outcome, call: Call, stream: Stream | None) -> Outcome:
+    """Zero the outputs for padding, where the source averages over all steps for want of a key."""
+    if not (stream and stream.differs_at_padding) or isinstance(outputs, Refusal):
+        return outputs
+    inputs = [np.moveaxis(call.inputs[key], axis, 1) for key, axis in stream.input_axes.items()]
+    is_real = np.all([each.reshape(*each.shape[:2], -1).any(-1) for each in inputs], axis=0)
+    found = dict(outputs)
+    for key, axis in stream.output_axes.items():
+        if axis == 1 and outputs[key].shape[:2] == is_real.shape:
+            found[key] = outputs[key].copy()
+            found[key][~is_real] = 0
+    return found

@@ -114,6 +114,17 @@ class Stream:
     """The past input steps that the windows look back on."""
     slides: bool = False
     """Whether every output is the model's answer for the latest window."""
+    capacity: int | None = None
+    """The most steps that the stream can take, if a position table or a fixed length limits it."""
+    has_attention: bool = False
+    growing_axes: dict[str, int] = field(default_factory=dict)
+    """The states that get longer from call to call, each with the axis along which it does."""
+    dropped_masks: dict[str, str] = field(default_factory=dict)
+    """The model's inputs that the stream takes to be all ones, each with its element type."""
+    mask_fill: float | None = None
+    """The model hides later steps by adding this, or less, to their scores."""
+    differs_at_padding: bool = False
+    """Whether the outputs for padded steps, which may see no key, are other than the model's."""
 
 
 @dataclass(eq=False, slots=True)

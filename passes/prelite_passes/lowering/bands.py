@@ -26,9 +26,14 @@ def band(b: Builder, x: Expr, lower: Expr, upper: Expr) -> Expr | None:
         return None
     if height * width * 4 < LARGE_BYTES or x.dtype not in (BOOL, FLOAT32, INT32):
         return None
+    return keep_band(b, x, below, above)
+
+
+def keep_band(b: Builder, x: Expr, below: int, above: int) -> Expr:
+    """Zero what lies further from the diagonal than this. A negative bound keeps everything."""
     if below < 0 and above < 0:
         return x
-    rows, columns = b.expand(b.range(height), 1), b.range(width)
+    rows, columns = b.expand(b.range(x.size(-2)), 1), b.range(x.size(-1))
     bounds = [columns >= rows - below] if below >= 0 else []
     bounds += [columns <= rows + above] if above >= 0 else []
     is_inside = bounds[0] & bounds[1] if len(bounds) > 1 else bounds[0]

@@ -99,7 +99,17 @@ def _count(start: Exact, stop: Exact, stride: Exact) -> Exact | None:
 
 
 def _strided_slice(node: Node, x: Fact, begin: Fact, end: Fact, strides: Fact) -> _Dims:
-    return shapes.strided_slice(node, x, begin, end, strides, _slice_length)
+    length = _slice_length if x.constant is None else _table_slice_length
+    return shapes.strided_slice(node, x, begin, end, strides, length)
+
+
+def _table_slice_length(item: slice, dim: Dim) -> Dim:
+    """A table that is cut to the signal's length is taken to be long enough, as it limits that."""
+    start = item.start or 0
+    is_forward = isinstance(start, int) and start >= 0 and item.step == 1
+    if is_forward and isinstance(item.stop, Formula) and is_never_negative(item.stop):
+        return item.stop - start
+    return _slice_length(item, dim)
 
 
 def _slice(node: Node, x: Fact, begin: Fact, size: Fact) -> _Dims:
@@ -222,7 +232,8 @@ def _batch_normalization(node: Node, x: Fact, *_: Fact) -> list[Any]:
 
 RULES: dict[str, shapes.Rule] = {
     **dict.fromkeys(
-        (*MORE_UNARY, "Cumprod", "FFT", "IFFT", "LRN", "Roll"), lambda node, x, *_: x.dims
+        (*MORE_UNARY, "Cumprod", "FFT", "IFFT", "LRN", "MatrixBandPart", "Roll"),
+        lambda node, x, *_: x.dims,
     ),
     **dict.fromkeys(MORE_BROADCASTING, lambda node, *xs: broadcast(*map(dims_of, xs))),
     **dict.fromkeys(("Conv2D", "Conv3D", "DepthwiseConv2dNative"), _convolution),

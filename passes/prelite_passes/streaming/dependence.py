@@ -54,6 +54,19 @@ class PerStep:
     """If this is set, a reshape of that value merged its batch and time axes into one."""
     timing: Timing = field(default=Timing(), compare=False)
 
+    @property
+    def axes(self) -> tuple[int]:
+        return (self.axis,)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """The value has an entry for each pair of steps, as attention's scores do."""
+
+    axes: tuple[int, int]
+    """These are its two time axes, the lower one first."""
+    timing: Timing = field(compare=False)
+
 
 @dataclass(frozen=True)
 class Summary:
@@ -75,7 +88,7 @@ class NotStreamable:
     """If this is true, it depends on the first step alone, so any chunk can supply its shape."""
 
 
-Dependence = PerStep | Summary | NotStreamable
+Dependence = PerStep | Pairs | Summary | NotStreamable
 
 
 class NotStreamableError(Exception):

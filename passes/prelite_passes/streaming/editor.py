@@ -1,7 +1,9 @@
 """This module holds the graph edits that the streaming rules share, such as adding a state."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +15,9 @@ from prelite_passes.rewrite.builder import Builder
 from prelite_passes.rewrite.emitter import Operand
 from prelite_passes.rewrite.expr import Expr, Size
 from prelite_passes.streaming.sizes import batch_factor
+
+if TYPE_CHECKING:
+    from prelite_passes.streaming.attention.cache import Windows
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,8 @@ class State:
     output: Value
     was_variable: bool = False
     """This says whether the source model already kept the state in a variable between calls."""
+    growing_axis: int | None = None
+    """If this is set, the state gets longer along it from call to call."""
 
 
 class NodeEditor:
@@ -41,12 +48,14 @@ class NodeEditor:
         facts: Analysis,
         states: list[State],
         batch_axis: tuple[Value, int],
+        windows: "Windows",
     ) -> None:
         """New states are added to `states`. `batch_axis` is a model input and its batch axis."""
         self.builder = Builder.before(node, rewriter, facts)
+        self.windows = windows
         self._node, self._rewriter = node, rewriter
         self._states, self._batch_axis = states, batch_axis
-        self._awaiting_update: dict[Expr, tuple[str, Value]] = {}
+        self._awaiting_update: dict[Expr, tuple[str, Value, int | None]] = {}
 
     def input(self, position: int) -> Expr:
         """Return an operand of the node, as the edits so far have left it."""
@@ -87,32 +96,41 @@ class NodeEditor:
         """Reshape a vector so that it lies along `axis` of a tensor of this rank."""
         return self.builder.reshape(vector, [-1 if at == axis else 1 for at in range(rank)])
 
-    def new_state(self, dtype: DType, shape: tuple[int | None, ...], role: str) -> Expr:
+    def new_state(
+        self,
+        dtype: DType,
+        shape: tuple[int | None, ...],
+        role: str,
+        growing_axis: int | None = None,
+        *,
+        is_shared: bool = False,
+    ) -> Expr:
         """Add a state input, which is zeros in the first call. `update_state` must follow.
 
-        A boolean state is stored as floats.
+        A boolean state is stored as floats. A state that all layers share is named for its role.
         """
         scopes = [part for part in self._node.name.split("/") if not _NON_LAYER_SCOPE.match(part)]
-        name = f"{(scopes[-2:] or ['steps'])[0]}_{role}"
+        name = role if is_shared else f"{(scopes[-2:] or ['steps'])[0]}_{role}"
         stored = Type(FLOAT32 if dtype == BOOL else dtype, shape)
         given = self.builder.wrap(placeholder(self._rewriter.names.fresh(name), stored))
         state = given > 0.5 if dtype == BOOL else given
-        self._awaiting_update[state] = name, given.value
+        self._awaiting_update[state] = name, given.value, growing_axis
         return state
 
     def update_state(self, state: Expr, value: Expr) -> None:
         """Output `value` as what `state` will be in the next call."""
-        b, (name, given) = self.builder, self._awaiting_update.pop(state)
+        b, (name, given, growing_axis) = self.builder, self._awaiting_update.pop(state)
         stored = b.cast(value, FLOAT32) if value.dtype == BOOL else value
-        self._states.append(State(name, self._node, given, b.op("Identity", stored).value))
+        output = b.op("Identity", stored).value
+        self._states.append(State(name, self._node, given, output, growing_axis=growing_axis))
 
-    def sizes(self, shape: tuple[Exact, ...], axis: int) -> list[Size]:
-        """Build a sequence's shape, whose other axes than time are fixed or batch multiples."""
+    def sizes(self, shape: tuple[Exact, ...], steps: Mapping[int, Size]) -> list[Size]:
+        """Build a shape with `steps` on its time axes. The others are fixed or batch multiples."""
         source, batch_axis = self._batch_axis
         sizes: list[Size] = []
         for at, size in enumerate(shape):
-            if at == axis:
-                sizes.append(-1)
+            if at in steps:
+                sizes.append(steps[at])
             elif isinstance(size, int):
                 sizes.append(size)
             else:
@@ -131,7 +149,7 @@ class NodeEditor:
         return joined > 0.5 if is_boolean else joined
 
 
-_NON_LAYER_SCOPE = re.compile(r"(Stateful)?PartitionedCall|Conv2D$|Pad$")
+_NON_LAYER_SCOPE = re.compile(r"(Stateful)?PartitionedCall|Conv2D$|Pad$|einsum(_\d+)?$")
 """A state is named after its layer, so these parts of a node's name are skipped."""
 
 

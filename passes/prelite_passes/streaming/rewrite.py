@@ -10,47 +10,39 @@ import re
 from collections.abc import Mapping
 
 from prelite_passes.analysis.inference import analyze
-from prelite_passes.cleanup.simplify import Simplify
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Module, Node, Rewriter, ShapeAttr, Type, Uses, Value
 from prelite_passes.ir.module import Signature, Stream
 from prelite_passes.ir.names import Names
-from prelite_passes.ir.opcodes import HELD_LAYER, WHILES
+from prelite_passes.ir.opcodes import HELD_LAYER
 from prelite_passes.ir.traversal import ancestors
 from prelite_passes.ir.types import FLOAT32, VARIANT
 from prelite_passes.ops.facts import Fact, as_dims
 from prelite_passes.pipeline import Context
 from prelite_passes.recurrent.held_layers import layer_of, state_slots
 from prelite_passes.rewrite.builder import Builder
-from prelite_passes.streaming.dependence import NotStreamable, PerStep, Summary
-from prelite_passes.streaming.dilations import restore_dilations
+from prelite_passes.streaming.attention.cache import Windows
+from prelite_passes.streaming.dependence import NotStreamable, Pairs, PerStep, Summary
 from prelite_passes.streaming.editor import NodeEditor, State, placeholder
-from prelite_passes.streaming.overlap_add import restore_overlaps
-from prelite_passes.streaming.paddings import restore_paddings
-from prelite_passes.streaming.sizes import Sizes, batch_factor, depends_on_length, set_shape
-from prelite_passes.streaming.step_loops import normalize_loops
+from prelite_passes.streaming.sizes import batch_factor, depends_on_length, set_shape
 from prelite_passes.streaming.time_analysis import TimeAnalysis
-from prelite_passes.streaming.time_distributed import merge_time_distributed
+from prelite_passes.streaming.time_axes import drop_masks, find_time
 
 _HINT = "convert it without --streaming"
-_CANONICALIZATIONS = (
-    restore_dilations,
-    merge_time_distributed,
-    restore_overlaps,
-    restore_paddings,
-    normalize_loops,
-)
-"""These rewrites bring patterns of several ops into forms that the streaming rules know."""
 
 
 class Streamer:
     """A streamer analyzes the time axis when it is created, and changes the graph in `rewrite`."""
 
-    def __init__(self, module: Module, context: Context) -> None:
-        self._module, self._context = module, context
+    def __init__(self, module: Module, context: Context, *, states_may_grow: bool) -> None:
+        self._module, self._context, self._states_may_grow = module, context, states_may_grow
         self._layers = [node for node in module.graph.body.nodes if node.op == HELD_LAYER]
         self._uses = Uses(module.graph)
-        self._axes, self._time = self._find_time()
+        is_stateful = all(self._assignment(n.inputs[1], n.outputs[2]) for n in self._layers)
+        self._inputs = {name: each.inputs for name, each in module.signatures.items()}
+        self._time = find_time(module, context, is_stateful=is_stateful)
+        self._time, self._dropped_masks = drop_masks(module, context, self._time)
+        self._axes = self._time.axes
         self._uses, self._analysis = Uses(module.graph), analyze(module, context)
         self._states: list[State] = []
         self._multiple = self._step_multiple()
@@ -65,12 +57,12 @@ class Streamer:
         """Make the graph stream and add the states to its signatures, or raise `PreliteError`."""
         module = self._module
         self._check_streamable()
-        for signature in module.signatures.values():
-            signature.stream = self._describe(signature)
+        needed_by = {name: _needed(each) for name, each in module.signatures.items()}
+        for name, signature in module.signatures.items():
+            signature.stream = self._describe(name, needed_by[name])
         original = set(module.graph.body.nodes)
         with_batch_multiple = set(filter(self._has_multiple_of_open_batch, original))
         lengths = {n: self._length_axes(n.inputs[0]) for n in original if n.op == "Shape"}
-        needed_by = {name: _needed(each) for name, each in module.signatures.items()}
         with Rewriter(module, module.graph) as rewriter:
             for node in self._layers:
                 for suffix, position, final in state_slots(node):
@@ -78,16 +70,16 @@ class Streamer:
                         node, position, final, f"{layer_of(node).name}_{suffix}", rewriter
                     )
             self._open_time_axis()
-            self._apply_edits(set().union(*needed_by.values()), rewriter)
+            self._apply_edits(needed_by, rewriter)
             module.graph.body.nodes += [state.input.node for state in self._states]
         self._check_lengths_unused(original, lengths)
-        if name := next((s.name for s in self._states if s.owner in with_batch_multiple), None):
-            cause = f"the size of the state '{name}' is a multiple of the batch, which is open"
+        if found := next((s.name for s in self._states if s.owner in with_batch_multiple), None):
+            cause = f"the size of the state '{found}' is a multiple of the batch, which is open"
             raise PreliteError(f"cannot stream the model: {cause}", hint="give --batch-size")
         if not self._states and self._multiple == 1:
             message = (
                 "the model has nothing to stream: no LSTM, GRU or simple RNN, "
-                "and no window over time"
+                "no window over time and no attention"
             )
             raise PreliteError(message, hint=_HINT)
         names = Names(k for s in module.signatures.values() for k in (*s.inputs, *s.outputs))
@@ -99,8 +91,14 @@ class Streamer:
                 if signature.stream and state.owner in needed_by[name]:
                     signature.inputs[key], signature.outputs[key] = state.input, state.output
                     signature.stream.states[key] = state.was_variable
+                    if state.growing_axis is not None:
+                        signature.stream.growing_axes[key] = state.growing_axis
 
-    def _describe(self, signature: Signature) -> Stream:
+    def _describe(self, name: str, needed: set[Node]) -> Stream:
+        signature = self._module.signatures[name]
+        attentions = [each for node, each in self._time.attentions.items() if node in needed]
+        fills = (each.weakest_fill for each in attentions if each.weakest_fill is not None)
+        dropped = (pair for pair in self._inputs[name].items() if pair[1] in self._dropped_masks)
         inputs = {key: v for key, v in signature.inputs.items() if v in self._axes}
         dependences = {
             key: self._dependences.get(value) for key, value in signature.outputs.items()
@@ -117,7 +115,16 @@ class Streamer:
             step_multiple=self._multiple,
             history=math.ceil(max(histories, default=0)),
             slides=self._slides(signature),
+            capacity=self._capacity(needed),
+            has_attention=bool(attentions),
+            dropped_masks={key: str(value.type.dtype) for key, value in dropped},
+            mask_fill=max(fills, default=None),
+            differs_at_padding=any(each.may_hide_all_keys for each in attentions),
         )
+
+    def _capacity(self, needed: set[Node]) -> int | None:
+        limits = [steps for node, steps in self._time.capacities.items() if node in needed]
+        return min(limits) // self._multiple * self._multiple if limits else None
 
     def _slides(self, signature: Signature) -> bool:
         """Return whether every output is the model's answer for the latest window."""
@@ -130,74 +137,6 @@ class Streamer:
         rates = (each.timing.rate for each in dependences if isinstance(each, PerStep))
         return math.lcm(self._time.sizes.multiple, *(rate.denominator for rate in rates))
 
-    def _find_time(self) -> tuple[dict[Value, int], TimeAnalysis]:
-        """Return the time axis of each streamed input, and the analysis for those axes.
-
-        The inputs that feed a recurrent layer's sequence are streamed. Axis 1 is tried before axis
-        0.
-        """
-
-        def data_sources(node: Node) -> list[Node]:
-            return [] if node.op in ("Shape", HELD_LAYER) else [value.node for value in node.inputs]
-
-        inputs = [value for value in self._module.feeds if len(value.type.shape or ()) > 1]
-        if not self._layers:
-            return self._find_time_without_layers(inputs)
-        reached = ancestors(
-            [v.node for node in self._layers for v in _sequence_operands(node)], data_sources
-        )
-        found = []
-        for axis in 1, 0:
-            found.append(
-                self._analyze_time({value: axis for value in inputs if value.node in reached})
-            )
-            if any(
-                found[-1][1].dependences.get(node.inputs[0]) == PerStep(0) for node in self._layers
-            ):
-                return found[-1]
-        # A stateful model may already take one chunk per call, and then needs no time axis.
-        is_stateful = all(self._assignment(n.inputs[1], n.outputs[2]) for n in self._layers)
-        return self._analyze_time({}) if is_stateful else found[0]
-
-    def _find_time_without_layers(
-        self, inputs: list[Value]
-    ) -> tuple[dict[Value, int], TimeAnalysis]:
-        """Stream the inputs that have as many steps as the input of the highest rank.
-
-        Time is axis 1, unless only axis 0 lets a loop stream.
-        """
-        shapes = {value: value.type.shape or () for value in inputs}
-        reference = max(shapes.values(), key=len, default=(0, 0))
-
-        def along(axis: int) -> dict[Value, int]:
-            return {
-                value: axis for value, shape in shapes.items() if shape[axis] == reference[axis]
-            }
-
-        def streams_a_loop(time_analysis: TimeAnalysis) -> bool:
-            return any(node.op in WHILES for node in time_analysis.edits)
-
-        found = self._analyze_time(along(1))
-        if streams_a_loop(found[1]) or not any(
-            n.op in WHILES for n in self._module.graph.body.nodes
-        ):
-            return found
-        time_major = self._analyze_time(along(0))
-        return time_major if streams_a_loop(time_major[1]) else self._analyze_time(along(1))
-
-    def _analyze_time(self, axes: dict[Value, int]) -> tuple[dict[Value, int], TimeAnalysis]:
-        """Canonicalize the graph, and analyze it with these time axes."""
-        module, context = self._module, self._context
-        sizes = Sizes(module, context, axes)
-        for canonicalize in _CANONICALIZATIONS:
-            if canonicalize(module, sizes):
-                Simplify().run(module, context)
-                sizes = Sizes(module, context, axes)
-        # A stream takes whole strides only, so the rules may rely on a length that they divide.
-        while (factor := sizes.missing_multiple()) > 1:
-            sizes = Sizes(module, context, axes, sizes.multiple * factor)
-        return axes, TimeAnalysis(module, sizes, axes)
-
     def _check_streamable(self) -> None:
         """Raise an error that names the first layer or output that cannot stream."""
         subjects = [(f"the layer '{layer_of(n).name}'", n.output) for n in self._layers]
@@ -207,21 +146,34 @@ class Streamer:
             if isinstance(dependence := self._dependences.get(value), NotStreamable):
                 cause = f"{dependence.node.op} '{dependence.node.name}' {dependence.reason}"
                 raise PreliteError(f"cannot stream {subject}: {cause}", hint=_HINT)
+            if isinstance(dependence, Pairs):
+                cause = "it has an entry for each pair of steps, as attention's weights do"
+                raise PreliteError(f"cannot stream {subject}: {cause}", hint=_HINT)
             if isinstance(dependence, PerStep) and dependence.timing.lag < 0:
                 raise PreliteError(f"cannot stream {subject}: it starts with padding", hint=_HINT)
         dependences = (self._dependences.get(node.output) for node in self._layers)
         if self._axes and self._layers and not any(isinstance(t, PerStep) for t in dependences):
             raise PreliteError("no layer runs along the time axis of an input", hint=_HINT)
 
-    def _apply_edits(self, needed: set[Node], rewriter: Rewriter) -> None:
-        """Run the edits that the rules listed, for the nodes that some output needs."""
+    def _apply_edits(self, needed_by: Mapping[str, set[Node]], rewriter: Rewriter) -> None:
+        """Run the edits that the rules listed, for the nodes that some output needs.
+
+        Nodes share a step counter if the same signatures need them.
+        """
+        windows: dict[tuple[str, ...], Windows] = {}
         for node, edits in self._time.edits.items():
-            if edits and node in needed:
-                source, axis = next(iter(self._axes.items()))
-                facts, batch_axis = self._time.sizes.general_facts, (source, 1 - axis)
-                editor = NodeEditor(node, rewriter, facts, self._states, batch_axis)
-                for edit in edits:
-                    edit(editor)
+            users = tuple(name for name, needed in needed_by.items() if node in needed)
+            if not (edits and users):
+                continue
+            if users not in windows:
+                capacity = self._capacity(set.intersection(*(needed_by[name] for name in users)))
+                windows[users] = Windows(capacity, self._states_may_grow)
+            own = self._module.signatures[users[0]].inputs.values()
+            source = next(value for value in self._axes if value in own)
+            facts, batch_axis = self._time.sizes.general_facts, (source, 1 - self._axes[source])
+            editor = NodeEditor(node, rewriter, facts, self._states, batch_axis, windows[users])
+            for edit in edits:
+                edit(editor)
 
     def _has_multiple_of_open_batch(self, node: Node) -> bool:
         """Return whether a sequence operand has an axis that is several times an open batch."""
@@ -304,16 +256,19 @@ class Streamer:
                 )
             batches.add(shape[1 - axis])
             set_shape(value, tuple(shape))
-        for value in (state.input for state in self._states if len(batches) == 1):
-            batch = next(iter(batches))
-            sizes = (None, None) if value.type.shape is None else value.type.shape
-            set_shape(value, tuple(size or batch for size in sizes))
+        for state in self._states if len(batches) == 1 else ():
+            batch, known = next(iter(batches)), state.input.type.shape
+            sizes = enumerate((None, None) if known is None else known)
+            filled = (None if at == state.growing_axis else size or batch for at, size in sizes)
+            set_shape(state.input, tuple(filled))
 
     def _length_axes(self, value: Value) -> list[int]:
         """Return the axes of a value whose size may be another for a chunk than for the signal."""
         dependence, dims = self._dependences.get(value), self._time.sizes.facts[value].dims
         if isinstance(dependence, PerStep):
             return [dependence.axis]
+        if isinstance(dependence, Pairs):  # The stream does not compute it as the model does.
+            return [*range(len(dims or ()))]
         if not isinstance(dependence, NotStreamable):
             return []
         if dims is None:
@@ -348,9 +303,3 @@ class Streamer:
 def _needed(signature: Signature) -> set[Node]:
     """Return the nodes that the signature's outputs depend on."""
     return set(ancestors(value.node for value in signature.outputs.values()))
-
-
-def _sequence_operands(layer: Node) -> list[Value]:
-    """Return the layer's input sequence, and its mask if it has one."""
-    count = len(layer_of(layer).states)
-    return [layer.inputs[0], *layer.inputs[count + 1 : count + 2]]

@@ -7,7 +7,9 @@ from fractions import Fraction
 from prelite_passes.ir import Node, Value
 from prelite_passes.ops.formulas import Exact
 from prelite_passes.rewrite.expr import Size
+from prelite_passes.streaming.attention.subgraph import View
 from prelite_passes.streaming.dependence import (
+    Dependence,
     NotStreamable,
     NotStreamableError,
     PerStep,
@@ -18,6 +20,17 @@ from prelite_passes.streaming.editor import NodeEditor
 from prelite_passes.streaming.sizes import Sizes
 
 Edit = Callable[[NodeEditor], object]
+
+
+@dataclass(frozen=True)
+class Attention:
+    """This describes an op that sums over the keys of causal attention."""
+
+    weights: View
+    weakest_fill: float | None
+    """The model's mask adds at most this to the score of a later step."""
+    may_hide_all_keys: bool
+    """This says whether the signal can mask a step from itself, as padding does."""
 
 
 @dataclass
@@ -34,8 +47,13 @@ class Site:
     sizes: Sizes
     merged_axes: Mapping[Value, int]
     """This gives the time axis of each value that `PerStep.merged_from` may refer to."""
+    dependences: Mapping[Value, Dependence]
+    """This says how each earlier value depends on time."""
     edits: list[Edit] = field(default_factory=list)
     """These changes, applied in order, make the op stream."""
+    capacity: int | None = None
+    """The op is defined for at most this many input steps."""
+    attention: Attention | None = None
 
     @property
     def position(self) -> int:
@@ -60,6 +78,12 @@ class Site:
     def with_timing(self, timing: Timing, axis: int | None = None) -> PerStep:
         """Describe a result that is like the first sequence, but has this timing and axis."""
         return replace(self.first, timing=timing, axis=self.first.axis if axis is None else axis)
+
+    def limit_length(self, length: int | None, timing: Timing) -> None:
+        """Record that the op's sequences, which have this timing, cannot be longer."""
+        if length is not None:
+            steps = int((length + timing.shortfall) / timing.rate)
+            self.capacity = min(steps, self.capacity or steps)
 
     def require_separate_time_axis(self) -> None:
         """Refuse the op if a sequence has its batch and time merged into one axis."""
@@ -86,7 +110,7 @@ class Site:
         """Return a function that builds the result's shape, with -1 for its time axis."""
         self.sizes.require_fixed_or_batch(self.node.output, axis)
         shape = self.sizes.shape(self.node.output)
-        return lambda editor: editor.sizes(shape, axis)
+        return lambda editor: editor.sizes(shape, {axis: -1})
 
     def align(self) -> None:
         """Delay the sequences until they have the same lag, and none omits any padding."""

@@ -1,10 +1,9 @@
 """This is the streaming rule for slices."""
 
 from dataclasses import replace
-from typing import Any
 
-from prelite_passes.ops.evaluation import slice_key
 from prelite_passes.ops.formula_rules import slice_bounds
+from prelite_passes.streaming.axis_links import full_slice_key
 from prelite_passes.streaming.dependence import (
     BACKWARDS,
     Dependence,
@@ -19,7 +18,7 @@ from prelite_passes.streaming.windows import MAX_STATE_STEPS, sliding_window
 def cut(site: Site) -> Dependence:
     """Stream a slice that takes the last step, crops or subsamples, or cuts other axes."""
     sequence = site.first
-    key = _full_key(site)
+    key = full_slice_key(site.node, site.sizes)
     places = [i for i, item in enumerate(key) if item is not None]
     place = places[sequence.axis]
     site.align()
@@ -69,15 +68,3 @@ def _crop(site: Site, steps: slice) -> int:
     timing = replace(timing, lag=timing.lag + start, shortfall=timing.shortfall + start + end)
     site.sequences[0] = site.with_timing(timing)
     return stride
-
-
-def _full_key(site: Site) -> list[Any]:
-    """Return the slice as a numpy index with an entry for each axis. A bound may be a formula."""
-    bounds = [site.sizes.listed(value) for value in site.node.inputs[1:]]
-    if site.node.op == "Slice":
-        return [slice(at, None if n == -1 else at + n, 1) for at, n in zip(*bounds, strict=True)]
-    key = list(slice_key(site.node, *bounds))
-    at = key.index(...) if ... in key else len(key)
-    taken = sum(each not in (None, ...) for each in key)
-    key[at : at + 1] = [slice(None, None, 1)] * (site.rank - taken)
-    return key

@@ -31,14 +31,17 @@ class StreamRecurrences(LowerRecurrences):
     input_shape: InputShapes = option(
         NO_SHAPES, "as for pin-shapes, but the time axis may differ from the model's"
     )
-    steps: int | None = option(None, "the steps in a chunk, where input-shape leaves them open")
+    steps: int | None = option(
+        None,
+        "the steps in a chunk, where input-shape leaves them open; states then have fixed sizes",
+    )
 
     def run(self, module: Module, context: Context) -> None:
         chunk_shapes = self._pin_shapeless_inputs(module, context)
         self.find_layers(module, context, self.writer(module, context, _DeferringWriter))
         if any(node.op == HELD_LAYER for each in module.functions for node in walk(each)):
             raise PreliteError("cannot stream a layer inside a function, a branch or a loop")
-        streamer = Streamer(module, context)
+        streamer = Streamer(module, context, states_may_grow=self.steps is None)
         streamer.rewrite()
         Simplify().run(module, context)
         PinShapes(input_shape=chunk_shapes).pin_inputs(module, context)

@@ -15,17 +15,20 @@ from prelite_passes.streaming import (
     slicing,
     windows,
 )
+from prelite_passes.streaming.attention.rules import on_pairs
+from prelite_passes.streaming.axis_links import POINTWISE, REDUCING, axis_links
 from prelite_passes.streaming.dependence import (
     BACKWARDS,
     Dependence,
     FirstStepError,
     NotStreamable,
     NotStreamableError,
+    Pairs,
     PerStep,
     Summary,
     Timing,
 )
-from prelite_passes.streaming.site import Edit, Site
+from prelite_passes.streaming.site import Attention, Edit, Site
 from prelite_passes.streaming.sizes import Sizes
 
 _WINDOW_RULES = {
@@ -49,12 +52,15 @@ class TimeAnalysis:
     def __init__(
         self, module: Module, sizes: Sizes, axes: Mapping[Value, int], offset: int = 0
     ) -> None:
-        self.sizes, self._uses = sizes, Uses(module.graph)
+        self.sizes, self.axes, self._uses = sizes, axes, Uses(module.graph)
         start = Timing(lag=offset, shortfall=offset)
         self.dependences: dict[Value, Dependence] = {
             v: PerStep(a, timing=start) for v, a in axes.items()
         }
         self.edits: dict[Node, list[Edit]] = {}
+        self.capacities: dict[Node, int] = {}
+        """These nodes are defined only for so many input steps."""
+        self.attentions: dict[Node, Attention] = {}
         self._merged_axes: dict[Value, int] = {}
         for node in in_execution_order(module.graph.body):
             operands = [self.dependences.get(value) for value in node.inputs]
@@ -81,16 +87,22 @@ class TimeAnalysis:
             return [None]
         sequences = {at: each for at, each in enumerate(operands) if isinstance(each, PerStep)}
         summaries = [each for each in operands if isinstance(each, Summary)]
-        if not sequences:
+        pairs = {at: each for at, each in enumerate(operands) if isinstance(each, Pairs)}
+        if not (sequences or pairs):
             history = max(each.history for each in summaries)
             return [Summary(all(each.slides for each in summaries), history)] * count
         if summaries:
             return [NotStreamable(node, "mixes each step with a summary of all steps")] * count
         self._merged_axes |= {node.inputs[at]: each.axis for at, each in sequences.items()}
-        site = Site(node, sequences, self.sizes, self._merged_axes)
+        site = Site(node, sequences, self.sizes, self._merged_axes, self.dependences)
+        found: Sequence[Dependence | None]
         try:
-            rule = _STATEFUL_RULES.get(node.op)
-            found = rule(site) if rule else [self._apply_rule(site)] * count
+            if pairs:
+                found = [on_pairs(site, axis_links(node, self.sizes), pairs)] * count
+            elif rule := _STATEFUL_RULES.get(node.op):
+                found = rule(site)
+            else:
+                found = [self._apply_rule(site)] * count
             if node.op.startswith("FusedBatchNorm"):
                 found = found[:1]  # The other results are statistics, which have no time axis.
             for value, dependence in zip(node.outputs, found, strict=False):
@@ -99,6 +111,10 @@ class TimeAnalysis:
         except NotStreamableError as error:
             return [NotStreamable(node, str(error), isinstance(error, FirstStepError))] * count
         self.edits[node] = site.edits
+        if site.capacity is not None:
+            self.capacities[node] = site.capacity
+        if site.attention:
+            self.attentions[node] = site.attention
         return found
 
     def _apply_rule(self, site: Site) -> Dependence:
@@ -116,11 +132,7 @@ class TimeAnalysis:
             and (dependence := self._apply_time_axis_rule(site))
         ):
             return dependence
-        if node.op not in pointwise.ZERO_PRESERVING:
-            site.align()
-        if dependence := pointwise.output_dependence(site):
-            return dependence
-        raise NotStreamableError
+        return pointwise.follow(site)
 
     def _apply_time_axis_rule(self, site: Site) -> Dependence | None:
         """Apply the rule for an op that may act on the time axis. Return None if it does not."""
@@ -138,7 +150,7 @@ class TimeAnalysis:
             dropped = node.attrs.get("squeeze_dims") or ()
             acts_on_time = axis in [each % site.rank for each in dropped]
         else:
-            has_axes = node.op in ("ReverseV2", "GatherV2", "Cumsum", *pointwise.REDUCING)
+            has_axes = node.op in ("ReverseV2", "GatherV2", "Cumsum", *REDUCING)
             acts_on_time = has_axes and axis in self.sizes.axes(node.inputs[-1], site.rank)
         if not acts_on_time:
             return None
@@ -168,6 +180,6 @@ class TimeAnalysis:
                 seen.add(reader)
                 if "MatMul" in reader.op:
                     return True
-                if reader.op in pointwise.POINTWISE or reader.op == "ConcatV2":
+                if reader.op in POINTWISE or reader.op == "ConcatV2":
                     pending += reader.outputs
         return False

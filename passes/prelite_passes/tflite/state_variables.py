@@ -15,7 +15,7 @@ from prelite_passes.ir.tfl.signatures import (
     set_signatures,
     signatures_of,
 )
-from prelite_passes.ir.types import RESOURCE, is_static
+from prelite_passes.ir.types import INT32, RESOURCE, is_static
 from prelite_passes.pipeline import Context, option
 from prelite_passes.tflite.base import TflitePass
 from prelite_passes.tflite.copies import copy_results
@@ -43,9 +43,19 @@ class HoldStates(TflitePass):
         hold_states(module, {key: own for key, own in states.items() if own}, with_reset=self.reset)
 
 
-def hold_states(module: Module, states: Mapping[str, Collection[str]], *, with_reset: bool) -> None:
-    """`states` has the names of the ports, for each signature."""
-    held = {name: _hold(module, key, name) for key, names in states.items() for name in names}
+def hold_states(
+    module: Module,
+    states: Mapping[str, Collection[str]],
+    *,
+    with_reset: bool,
+    growing_axes: Mapping[str, int] | None = None,
+) -> None:
+    """`states` has the names of the ports, for each signature. Some may grow along one axis."""
+    held = {
+        name: _hold(module, key, name, (growing_axes or {}).get(name))
+        for key, names in states.items()
+        for name in names
+    }
     for function in dict.fromkeys(signatures_of(module)[key].function for key in states):
         call = next((node for node in function.body.nodes if node.op == opcodes.CALL_ONCE), None)
         if call:  # A subgraph may have only one.
@@ -59,12 +69,16 @@ def hold_states(module: Module, states: Mapping[str, Collection[str]], *, with_r
         _add_reset(module, held)
 
 
-def _hold(module: Module, key: str, name: str) -> Value:
-    """Read the state at the function's start and write it at the end. Returns what is read."""
+def _hold(module: Module, key: str, name: str, growing_axis: int | None) -> Value:
+    """Read the state at the function's start and write it at the end.
+
+    Return a value whose type is that of the variable's first contents.
+    """
     signatures = signatures_of(module)
     entry = signatures[key]
     function, given, returned = entry.function, entry.inputs[name], entry.outputs[name]
-    if not is_static(given.type.shape or ()):
+    first_shape = [1 if at == growing_axis else n for at, n in enumerate(given.type.shape or ())]
+    if not is_static(tuple(first_shape)):
         raise PreliteError(
             f"a variable needs a fixed shape, and that of the state '{name}' is open",
             hint="give --batch-size 1",
@@ -75,11 +89,24 @@ def _hold(module: Module, key: str, name: str) -> Value:
     inputs = [at for at, value in enumerate(function.arguments) if value is not given]
     keep_ports(module, function, inputs, sorted({*range(len(function.results))} - dropped))
     handle, nodes = _handle(name), function.body.nodes
-    given.node.op, given.node.inputs = "tfl.read_variable", [handle]
     first = next((at + 1 for at, node in enumerate(nodes) if node.op == opcodes.CALL_ONCE), 0)
-    nodes[first:first] = handle.node, given.node
-    nodes.append(Node("tfl.assign_variable", inputs=[handle, returned]))
-    return given
+    if growing_axis is None:
+        given.node.op, given.node.inputs = "tfl.read_variable", [handle]
+        nodes[first:first] = handle.node, given.node
+        nodes.append(Node("tfl.assign_variable", inputs=[handle, returned]))
+        return given
+    # XNNPACK takes over variables of floats, and crashes if one changes its size. So the variable
+    # holds their bits as integers. LiteRT resizes what is read only if that has no rank.
+    bits = tensors.new_operator("tfl.read_variable", f"{name}/bits", [handle], Type(INT32))
+    floats = tensors.new_operator("tfl.bitcast", f"{name}/floats", [bits], Type(given.type.dtype))
+    sizes = [-1 if size is None else size for size in given.type.shape or ()]
+    shape = tensors.new_constant(f"{name}/shape", np.array(sizes, np.int32))
+    given.node.op, given.node.inputs = "tfl.reshape", [floats, shape]
+    nodes[first:first] = handle.node, bits.node, floats.node, shape.node, given.node
+    stored = Type(INT32, returned.type.shape)
+    new_bits = tensors.new_operator("tfl.bitcast", f"{name}/new_bits", [returned], stored)
+    nodes += [new_bits.node, Node("tfl.assign_variable", inputs=[handle, new_bits])]
+    return Node("tfl.read_variable", types=[Type(INT32, tuple(first_shape))]).output
 
 
 def _handle(name: str) -> Value:

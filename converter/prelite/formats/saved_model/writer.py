@@ -105,6 +105,8 @@ def _forget_lost_nodes(meta_graph: Any, read: Any) -> None:
 
 
 def _refine_infos(values: dict[str, Value], infos: Any) -> None:
+    for key in [key for key in infos if key not in values and infos[key].name]:
+        del infos[key]
     for key, value in values.items():
         info = infos[key]
         if not info.name:
