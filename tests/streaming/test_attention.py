@@ -78,18 +78,41 @@ NOT_CAUSAL = "attention that is not causal"
 REFUSED = {
     "unmasked": (masked(lambda s, x: s), NOT_CAUSAL),
     "one_ahead": (masked(lambda s, x: tf.where(distance(x) >= -1, s, -1e9)), NOT_CAUSAL),
-    "far_ahead": (masked(lambda s, x: tf.where((distance(x) >= 0) | (distance(x) < -5000), s, -1e9)), NOT_CAUSAL),
+    "far_ahead": (
+        masked(lambda s, x: tf.where((distance(x) >= 0) | (distance(x) < -5000), s, -1e9)),
+        NOT_CAUSAL,
+    ),
     "weak_fill": (masked(lambda s, x: s + (triangle(x) - 1) * 100), NOT_CAUSAL),
     "zero_scores": (masked(lambda s, x: s * triangle(x)), NOT_CAUSAL),
     "fill_undone": (masked(lambda s, x: tf.tanh(selected(s, x))), NOT_CAUSAL),
-    "masked_too_late": (lambda x: attend(x, lambda s, x: s, lambda s: tf.nn.softmax(s) * triangle(x)), NOT_CAUSAL),
-    "one_head_ahead": (masked(lambda s, x: tf.where(distance(x) >= np.int32([0, 0, -1, 0])[:, None, None], s, -1e9)), NOT_CAUSAL),
+    "masked_too_late": (
+        lambda x: attend(x, lambda s, x: s, lambda s: tf.nn.softmax(s) * triangle(x)),
+        NOT_CAUSAL,
+    ),
+    "one_head_ahead": (
+        masked(
+            lambda s, x: tf.where(distance(x) >= np.int32([0, 0, -1, 0])[:, None, None], s, -1e9)
+        ),
+        NOT_CAUSAL,
+    ),
     "backwards": (masked(lambda s, x: tf.where(distance(x) <= 0, s, -1e9)), NOT_CAUSAL),
-    "without_itself": (masked(lambda s, x: tf.where(distance(x) > 0, s, -1e9)), "hides each step from itself"),
-    "from_the_end": (lambda x: attend(x + tf.cast(steps(x) - tf.range(steps(x)), tf.float32)[:, None]), "length of the whole sequence"),
-    "scaled_by_length": (masked(lambda s, x: selected(s / tf.cast(steps(x), tf.float32), x)), "length of the whole sequence"),
-    "weights": (lambda x: tf.nn.softmax(selected(tf.matmul(x, x, transpose_b=True), x)), "each pair of steps"),
-}  # fmt: skip
+    "without_itself": (
+        masked(lambda s, x: tf.where(distance(x) > 0, s, -1e9)),
+        "hides each step from itself",
+    ),
+    "from_the_end": (
+        lambda x: attend(x + tf.cast(steps(x) - tf.range(steps(x)), tf.float32)[:, None]),
+        "length of the whole sequence",
+    ),
+    "scaled_by_length": (
+        masked(lambda s, x: selected(s / tf.cast(steps(x), tf.float32), x)),
+        "length of the whole sequence",
+    ),
+    "weights": (
+        lambda x: tf.nn.softmax(selected(tf.matmul(x, x, transpose_b=True), x)),
+        "each pair of steps",
+    ),
+}
 
 
 @pytest.fixture(scope="module")

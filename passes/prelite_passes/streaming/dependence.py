@@ -66,6 +66,8 @@ class Pairs:
     axes: tuple[int, int]
     """These are its two time axes, the lower one first."""
     timing: Timing = field(compare=False)
+    origin: Node = field(compare=False)
+    """This op was the first to pair the steps."""
 
 
 @dataclass(frozen=True)

@@ -53,4 +53,4 @@ def _pairs(site: Site, axes: list[int]) -> Pairs:
     if len(axes) > 2:
         raise NotStreamableError("combines more than two time axes")
     timings = [each.timing for each in site.sequences.values()]
-    return Pairs((axes[0], axes[1]), attention.common_timing(timings))
+    return Pairs((axes[0], axes[1]), attention.common_timing(timings), site.node)

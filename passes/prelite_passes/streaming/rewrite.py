@@ -147,7 +147,8 @@ class Streamer:
                 cause = f"{dependence.node.op} '{dependence.node.name}' {dependence.reason}"
                 raise PreliteError(f"cannot stream {subject}: {cause}", hint=_HINT)
             if isinstance(dependence, Pairs):
-                cause = "it has an entry for each pair of steps, as attention's weights do"
+                origin = f"{dependence.origin.op} '{dependence.origin.name}'"
+                cause = f"{origin} gives it an entry for each pair of steps"
                 raise PreliteError(f"cannot stream {subject}: {cause}", hint=_HINT)
             if isinstance(dependence, PerStep) and dependence.timing.lag < 0:
                 raise PreliteError(f"cannot stream {subject}: it starts with padding", hint=_HINT)

@@ -38,8 +38,12 @@ def on_pairs(site: Site, links: Links, pairs: dict[int, Pairs]) -> Pairs | PerSt
     """Follow an op on values of pairs. One that sums over the keys completes the attention."""
     node, (position, first) = site.node, next(iter(pairs.items()))
     operands: dict[int, Pairs | PerStep] = {**pairs, **site.sequences}
+    unknown = NotStreamableError(
+        f"has no streaming rule for what {first.origin.op} '{first.origin.name}' gives, which has "
+        "the signal's length on two axes"
+    )
     if not operands.keys() <= links.keys():
-        raise NotStreamableError
+        raise unknown
     timing = common_timing([each.timing for each in operands.values()])
     images = {links[at][axis] for at, each in operands.items() for axis in each.axes}
     axes = sorted(axis for axis in images if axis is not None)
@@ -48,12 +52,12 @@ def on_pairs(site: Site, links: Links, pairs: dict[int, Pairs]) -> Pairs | PerSt
         return first
     if len(axes) == len(images) == 2:
         if node.op != "Reshape" and not _keeps_lengths(site, position, first, axes):
-            raise NotStreamableError
-        return Pairs((axes[0], axes[1]), timing)
+            raise unknown
+        return Pairs((axes[0], axes[1]), timing, first.origin)
     is_reduction = node.op in ("Sum", "Max", *PRODUCTS) and len(pairs) == 1
     kept = [axis for axis in first.axes if links[position][axis] is not None]
     if not is_reduction or len(axes) != 1 or len(kept) != 1:
-        raise NotStreamableError("mixes the steps of attention's scores in an unknown way")
+        raise unknown
     (key_axis,) = {*first.axes} - {*kept}
     _attend(site, position, View(node.inputs[position], kept[0], key_axis), axes[0], timing)
     return PerStep(axes[0], timing=timing.with_boundary_op(node))
