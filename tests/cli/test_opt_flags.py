@@ -35,7 +35,7 @@ def test_every_pass_is_listed_with_its_options(capsys):
     [
         ("--mlir-timming", "did you mean '--mlir-timing'"),
         ("--mlir-timing=maybe", "true or false"),
-        ("--mlir-elide-elementsattrs-if-larger=-1", "no count"),
+        ("--mlir-elide-elementsattrs-if-larger=-1", "not a count"),
         ("-o", "expected one argument"),
     ],
 )

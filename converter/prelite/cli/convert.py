@@ -16,11 +16,25 @@ if TYPE_CHECKING:
     from prelite.api.inspect import Inspection
     from prelite.driver.report import Report
 
+USAGE = "MODEL -o OUT.tflite [flags]"
+EXAMPLES = {
+    "A float file, with a fixed batch": "model.keras -o model.tflite --batch-size 1",
+    "Weights in 8 bits, which needs no data": "saved_model -o model.tflite --quantize dynamic",
+    "An int8 classifier for MediaPipe, calibrated on a folder of pictures": (
+        "flowers.keras -o flowers.tflite --quantize int8 \\\n"
+        "--calibration photos --mean 127.5 --std 127.5 --labels labels.txt"
+    ),
+    "A stream for a microcontroller, as C++": (
+        "spotter.keras -o spotter.cc --batch-size 1 --runtime micro \\\n"
+        "--streaming --quantize int8 --calibration clips.npz"
+    ),
+    "A file from another converter, for the GPU": "other.tflite -o gpu.tflite --runtime gpu",
+}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    flags.add(parser, *flags.MODEL, "--signature", "--recurrent")
-    add(
+    flags.add_model(parser)
+    parser.add_argument(
         "-o",
         "--output",
         type=Path,
@@ -28,42 +42,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="OUT.tflite",
         help="the file to write; OUT.cc, OUT.c or OUT.h gets a C array and its header",
     )
-    flags.add(parser, *flags.QUANTIZING)
-    add("--quantize-io", action="store_true", help="make the inputs and outputs integers too")
-    add(
-        "--io-type",
-        metavar="TYPE",
-        help="float32, int8, uint8 or int16, for inputs and outputs; "
-        "a float file takes uint8 inputs",
-    )
     flags.add(
         parser,
+        *flags.MODEL,
+        *flags.QUANTIZING,
         *flags.DATA,
-        "--tolerance",
-        "--runtime",
-        "--trust",
-        "--allow-custom-ops",
-        "--allow-flex",
+        *("--signature", "--trust", "--recurrent", "--streaming", "--state"),
+        *("--runtime", "--oldest-runtime", "--keep-composites"),
+        *("--allow-flex", "--allow-custom-ops"),
+        *("--quantize-io", "--io-type", "--no-optimize", "--strip"),
+        *("--metadata", "--labels", "--vocabulary"),
+        *("--tolerance", "--no-verify", "--report", "--html"),
     )
-    add("--metadata", action="store_true", help="write TFLite Model Metadata, as MediaPipe needs")
-    add("--labels", type=Path, metavar="FILE", help="the classes' names, for the metadata")
-    add("--vocabulary", type=Path, metavar="FILE", help="a text model's words, for the metadata")
-    add("--oldest-runtime", metavar="2.14", help="use only ops and versions that this TFLite has")
-    flags.add(parser, "--keep-composites", "--streaming")
-    add(
-        "--state",
-        default="ports",
-        metavar="ports|variables",
-        help="who holds a stream's state: the caller (the default) or the file",
-    )
-    add(
-        "--strip",
-        action="store_true",
-        help="drop tensor names and the converter's notes; signatures stay",
-    )
-    flags.add(parser, "--no-optimize", "--no-verify")
-    add("--report", type=Path, metavar="OUT.json", help="also write the report, as JSON")
-    flags.add(parser, "--html")
 
 
 def run(arguments: argparse.Namespace) -> int:

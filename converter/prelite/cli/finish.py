@@ -1,4 +1,4 @@
-"""Make the fused LSTMs exact in a TFLite file that you converted yourself."""
+"""Repair a TFLite file that your own script converted from the output of prepare."""
 
 import argparse
 import sys
@@ -7,6 +7,13 @@ from pathlib import Path
 from prelite.cli.targets import check_apart
 from prelite.common.files import write_file
 from prelite.formats.c_names import refuse_c_name
+
+USAGE = "IN.tflite -o OUT.tflite [--source DIR]"
+EXAMPLES = {
+    "After your script has converted the folder `prepared` to raw.tflite": (
+        "raw.tflite -o model.tflite --source prepared"
+    ),
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

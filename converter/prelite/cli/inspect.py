@@ -11,15 +11,27 @@ from prelite.common.files import write_file
 if TYPE_CHECKING:
     from prelite.api.inspect import FileContents, Inspection
 
+USAGE = "MODEL [flags]"
+EXAMPLES = {
+    "List a model's inputs and outputs, and try to convert it": "saved_model",
+    "Find a file's slowest layers": "model.tflite --profile",
+    "See on one page what quantization does to each layer": (
+        "model.keras --quantize int8 --calibration data.npz --html model.html"
+    ),
+}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    flags.add(parser, *flags.MODEL, "--signature", "--recurrent", "--streaming")
-    flags.add(parser, *flags.DATA, "--runtime", "--trust", "--allow-custom-ops", "--allow-flex")
-    flags.add(parser, *flags.QUANTIZING, "--no-optimize", "--no-verify")
-    parser.add_argument(
-        "--profile", action="store_true", help="measure each layer's time and size in LiteRT"
+    flags.add_model(parser)
+    flags.add(
+        parser,
+        *flags.MODEL,
+        *flags.QUANTIZING,
+        *flags.DATA,
+        *("--signature", "--trust", "--recurrent", "--streaming"),
+        *("--runtime", "--allow-flex", "--allow-custom-ops", "--no-optimize", "--no-verify"),
+        *("--profile", "--json", "--html"),
     )
-    flags.add(parser, "--json", "--html")
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -6,8 +6,16 @@ from pathlib import Path
 from prelite.cli import flags
 from prelite.cli.targets import check_apart
 
+USAGE = "MODEL -o DIR [flags]"
+EXAMPLES = {
+    "Write the folder to convert; `prelite finish` then repairs the converted file": (
+        "model.keras -o prepared --batch-size 1"
+    ),
+}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    flags.add_model(parser)
     parser.add_argument(
         "-o", "--output", type=Path, required=True, metavar="DIR", help="the folder to write"
     )

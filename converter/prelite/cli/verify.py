@@ -11,13 +11,24 @@ from prelite.cli import flags
 if TYPE_CHECKING:
     from prelite.verification.result import Verification
 
+USAGE = "MODEL FILE.tflite [flags]"
+EXAMPLES = {
+    "Check a file from any converter, on generated inputs": "model.keras model.tflite",
+    "Check a quantized file against the float one, on real samples": (
+        "float.tflite int8.tflite --inputs data.npz"
+    ),
+}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    flags.add(
-        parser, *flags.MODEL, "--signature", "--tolerance", "--runtime", "--trust", *flags.DATA
-    )
-    flags.add(parser, "--streaming", "--json")
+    flags.add_model(parser)
     parser.add_argument("file", type=Path, metavar="FILE.tflite", help="the file to check")
+    flags.add(
+        parser,
+        *flags.MODEL,
+        *flags.DATA,
+        *("--signature", "--trust", "--runtime", "--streaming", "--tolerance", "--json"),
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -5,11 +5,23 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cache
 
+from prelite.cli.examples import examples_text
 from prelite.cli.version import add_version
 
 _FORMATS = ("graphdef", "pbtxt", "mlir", "tflite")
 _FLAG = re.compile(r"--?(?P<name>[A-Za-z][\w.-]*)(?:=(?P<value>.*))?", re.DOTALL)
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
+_EXAMPLES = {
+    "Keep each function's implementation for the CPU, and drop the others": (
+        "saved_model -o cpu_model --select-implementation=device=CPU --trim-library"
+    ),
+    "Run a pipeline, in mlir-opt's syntax": (
+        "model.mlir -p 'inline-functions,pin-shapes{batch-size=1},simplify'"
+    ),
+    "Print a .tflite file as MLIR, without its weights": (
+        "model.tflite --emit mlir --mlir-elide-elementsattrs-if-larger=8"
+    ),
+}
 
 
 def parse_arguments(words: Iterable[str]) -> argparse.Namespace:
@@ -20,18 +32,19 @@ class _Parser(argparse.ArgumentParser):
     def format_help(self) -> str:
         from prelite.cli.opt.listing import pass_listing
 
-        return f"{super().format_help()}\n{pass_listing()}\n"
+        examples = examples_text(self.prog, _EXAMPLES)
+        return f"{super().format_help()}\n{pass_listing()}\n\n{examples}\n"
 
 
 def nearest_flag(name: str) -> str:
-    """A hint, if `name` is much like that of a flag."""
+    """Return a hint that names the flag which `name` resembles, if there is one."""
     from prelite_passes.pipeline.base import nearest
 
     return nearest(f"--{name}", _parser()._option_string_actions, cutoff=0.8)
 
 
 def _respelled(words: Iterable[str]) -> Iterator[str]:
-    """LLVM's spellings as argparse's. A flag that is none of ours is a step of the pipeline."""
+    """Translate LLVM's spellings for argparse. Any unknown flag becomes a step of the pipeline."""
     parser, rest = _parser(), iter(words)
     for word in rest:
         if word == "--":
@@ -57,7 +70,7 @@ def _respelled(words: Iterable[str]) -> Iterator[str]:
 
 def _count(text: str) -> int:
     if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is no count of elements")
+        raise argparse.ArgumentTypeError(f"{text!r} is not a count of elements")
     return int(text)
 
 
@@ -86,15 +99,27 @@ def _parser() -> argparse.ArgumentParser:
         help="a .pb, .pbtxt, .mlir or .tflite file, a SavedModel, or -",
     )
     add("-o", dest="output", default="-", metavar="OUT", help="where to write (default: stdout)")
-    add("-p", "--pass-pipeline", dest="steps", action="append", default=[], help="'a,b{k=v}'")
-    add("--emit", choices=_FORMATS, help="the output's format")
-    add("--from", dest="source_format", choices=_FORMATS, help="the input's format")
-    add("--fetch", action="append", default=[], metavar="NODE", help="an output of the graph")
-    add("--feed", action="append", default=[], metavar="NODE", help="an input of the graph")
-    switch("--allow-unregistered-dialect", "accept ops of dialects that tf-opt does not have")
-    switch("--list-passes", "list the passes with their options, and exit")
     switch("--verbose", "show TensorFlow's log")
     add_version(parser)
+
+    add = parser.add_argument_group("choosing passes").add_argument
+    add(
+        "-p",
+        "--pass-pipeline",
+        dest="steps",
+        action="append",
+        default=[],
+        metavar="'a,b{k=v}'",
+        help="run these passes; each pass below is also a flag, and all run in the order given",
+    )
+    switch("--list-passes", "list the passes with their options, and exit")
+
+    add = parser.add_argument_group("reading and writing").add_argument
+    add("--from", dest="source_format", choices=_FORMATS, help="the input's format")
+    add("--emit", choices=_FORMATS, help="the output's format")
+    add("--feed", action="append", default=[], metavar="NODE", help="an input of the graph")
+    add("--fetch", action="append", default=[], metavar="NODE", help="an output of the graph")
+    switch("--allow-unregistered-dialect", "accept ops of dialects that tf-opt does not have")
 
     add = parser.add_argument_group("printing MLIR").add_argument
     switch("--mlir-print-op-generic", "print every op in the generic form")
@@ -126,6 +151,8 @@ def _parser() -> argparse.ArgumentParser:
     switch("--mlir-timing", "report the time of each pass")
     switch("--mlir-pass-statistics", "report what each pass did")
     switch("--dump-pass-pipeline", "print the pipeline before it runs")
+
+    add = parser.add_argument_group("reproducing a failure").add_argument
     add(
         "--mlir-pass-pipeline-crash-reproducer",
         dest="reproducer",
