@@ -3,9 +3,13 @@
 import numpy as np
 import pytest
 
+import prelite
 from fixtures.quantizing import quantized, searched
-from fixtures.small_files import Graph, exact_weights, read_ops, run, samples_of
+from fixtures.small_files import Graph, exact_weights, read_ops, rms, run, samples_of
+from prelite.formats.tflite.reader import read_tflite
+from prelite.formats.tflite.writer import write_tflite
 from prelite.quantization.sparing import cheapest_to_spare
+from prelite_passes.quantization.simulation import simulated
 
 
 def branches(exact=True, **layers):
@@ -119,3 +123,51 @@ def test_a_remedy_adds_no_float_op_to_a_file_that_must_have_none():
     result = searched(*offset_file(2000), "int8", keep_float="none")
     kinds = [op.kind for op in read_ops(result.content)]
     assert kinds == ["QUANTIZE", "FULLY_CONNECTED", "DEQUANTIZE"]
+
+
+def wide_layer_with_inputs_of_all_sizes(op):
+    """One scale for all samples drowns the small ones. A normalization makes them all count."""
+    graph = Graph()
+    sizes = np.geomspace(1, 300, 24)[:, None, None, None, None]
+    rows = np.float32(graph.random.uniform(-1, 1, (24, 1, 2, 2, 256)) * sizes)
+    x, weights = graph.input("x", (1, 2, 2, 256)), graph.random.normal(size=(256, 256)) / 16
+    if op == "CONV_2D":
+        x = graph.conv(x, weights[:, None, None], np.zeros(256))
+    else:
+        x = graph.dense(x, weights, name="wide")
+    x = graph.op("L2_NORMALIZATION", x, name="norm")
+    return graph.finish(y=graph.dense(x, graph.random.normal(size=(8, 256)), name="head")), rows
+
+
+@pytest.mark.parametrize("op", ["CONV_2D", "FULLY_CONNECTED"])
+def test_a_spared_layer_of_an_int8_file_is_hybrid_if_that_is_enough(op):
+    content, rows = wide_layer_with_inputs_of_all_sizes(op)
+    result = prelite.convert(content, quantize="int8", calibration=rows)
+    assert result.report.verification.status == "passed"
+    assert len(result.content) < 0.35 * len(content)
+    wide, head = read_ops(result.content, op)[0], read_ops(result.content, "FULLY_CONNECTED")[-1]
+    assert [each.dtype for each in (*wide.inputs[:2], head.inputs[0])] == [
+        "float32",
+        "int8",
+        "int8",
+    ]
+    expected, actual = (run(each, samples_of(x=rows))["y"] for each in (content, result.content))
+    assert rms(actual - expected) < 0.05 * rms(expected)
+
+
+@pytest.mark.parametrize("options", [{"runtime": "micro"}, {"oldest_runtime": "2.14"}])
+def test_a_spared_layer_is_not_hybrid_where_the_kernel_may_be_missing(options):
+    content, rows = wide_layer_with_inputs_of_all_sizes("CONV_2D")
+    result = prelite.convert(content, quantize="int8", calibration=rows, **options)
+    assert read_ops(result.content, "CONV_2D")[0].inputs[1].dtype == "float32"
+
+
+@pytest.mark.parametrize("op", ["CONV_2D", "FULLY_CONNECTED"])
+def test_the_simulation_rounds_a_hybrid_layers_input_as_coarsely_as_litert(op):
+    content, rows = wide_layer_with_inputs_of_all_sizes(op)
+    module = read_tflite(prelite.convert(content, quantize="int8", calibration=rows).content)
+    rows[..., 0] = 30 * np.abs(rows).max((1, 2, 3, 4))[:, None, None, None]
+    files = (simulated(module), simulated(module, rounds_activations=True), module)
+    exact, *rounded = (run(write_tflite(each), samples_of(x=rows))["y"] for each in files)
+    predicted, actual = (rms(each - exact) for each in rounded)
+    assert predicted == pytest.approx(actual, rel=0.25)

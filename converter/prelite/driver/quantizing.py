@@ -62,9 +62,8 @@ def quantize(
     content, has_loop = write_tflite(module), bool(loops_among(all_operators(module)))
     seconds = first_deadline(content, may_not_end=has_loop)
     file = Candidate(content, chunker=chunker, seconds=seconds, held_out=tuning.held_out)
-    search = Search(
-        file, tuning.calls, Limits(options.tolerance, options.quantize), progress, optimize
-    )
+    limits, hybrids = Limits(options.tolerance, options.quantize), _may_use_hybrids(options)
+    search = Search(file, tuning.calls, limits, progress, optimize, may_use_hybrids=hybrids)
     is_calibrated = options.is_calibrated and tuning.sets_ranges
     if search.refusal and (is_calibrated or not search.refusal.lacks_kernel):
         hint = "--quantize dynamic needs no run" if search.refusal.lacks_kernel else ""
@@ -94,6 +93,11 @@ def quantize(
     # Only a stream is compared with its float file again, and that of a large model fills memory.
     float_file = file if file.is_stream else None
     return Quantized(result, found.errors, found.remedies, held_out, float_file)
+
+
+def _may_use_hybrids(options: Options) -> bool:
+    """They are fast in XNNPACK alone, and an older release may lack their kernels."""
+    return options.quantize == "int8" and options.table.has_xnnpack and not options.oldest_release
 
 
 class _Recipes:

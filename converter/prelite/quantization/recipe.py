@@ -16,6 +16,7 @@ from prelite_passes.quantization.one_scale import prefer_one_scale
 from prelite_passes.quantization.ports import quantize_ports
 from prelite_passes.quantization.quantizable import integer_ops
 from prelite_passes.quantization.ranges import drop_ranges, trained_range
+from prelite_passes.quantization.simulation import HYBRID
 from prelite_passes.quantization.weights import quantize_weights, weighted_ops
 from prelite_passes.targets import RuntimeTable
 from prelite_passes.targets.interpreter import INTERPRETER
@@ -42,6 +43,8 @@ class Recipe:
     """How weights are stored if the activations stay float."""
     kept_float: frozenset[str] = frozenset()
     """The layers that the user has named. Their weights stay float, whatever `build` is given."""
+    hybrid_layers: frozenset[str] = frozenset()
+    """If one of these is spared, its products keep int8 weights and round their own input."""
 
     @cached_property
     def layers(self) -> dict[str, list[Node]]:
@@ -58,6 +61,12 @@ class Recipe:
             return weighted_ops(self.module)
         nodes = integer_ops(self.module, self.activation_type, self.runtime)
         return nodes if self.integers_only else _connected_to_weights(self.module, nodes) or nodes
+
+    @cached_property
+    def _hybrid_ops(self) -> set[Node]:
+        names = self.hybrid_layers - self.kept_float
+        nodes = {node for name in names for node in self.layers[name] if node.op in HYBRID}
+        return nodes and nodes & weighted_ops(self.module)
 
     def build(self, float_layers: Collection[str] = ()) -> Module:
         """With int4 weights, the spared layers in `float_layers` get 8 bits instead of floats."""
@@ -76,6 +85,8 @@ class Recipe:
             return module
         prefer_one_scale(chosen, self.activation_type, self.runtime)
         quantize_activations(module, self.activation_type, chosen)
+        if hybrid := {cloner.nodes[node] for node in self._hybrid_ops} - chosen:
+            quantize_weights(module, hybrid, hybrid, (), self.runtime)
         if self.io_type != "float32":
             quantize_ports(module, self.io_type)
         drop_ranges(module)
@@ -86,12 +97,14 @@ class Recipe:
 
         Each weight counts as a copy, so of two layers with equal work the smaller is cheaper.
         """
-        nodes = [node for name in layers for node in self.layers[name]]
-        moved = {v for node in nodes for v in node.inputs if tensors.is_constant(v)}
+        nodes = {node for name in set(layers) - self.kept_float for node in self.layers[name]}
+        widened = nodes - self._hybrid_ops
+        moved = {v for node in widened for v in node.inputs if tensors.is_constant(v)}
         if self.activation_type:
-            moved.update(value for node in nodes for value in (*node.inputs, *node.outputs))
+            values = (value for node in nodes for value in (*node.inputs, *node.outputs))
+            moved.update(value for value in values if not tensors.is_constant(value))
         elements = sum(math.prod(tensors.default_shape(value)) for value in moved)
-        products = 0 if self.weight_type == "int4" else sum(map(work_of, nodes))
+        products = 0 if self.weight_type == "int4" else sum(map(work_of, widened))
         return max(1, products + PRODUCTS_PER_COPY * elements)
 
 

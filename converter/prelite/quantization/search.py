@@ -31,6 +31,10 @@ _MARGIN = 0.8
 """Use at most 80% of the error limit, to leave room for unseen samples."""
 _WORTHWHILE_GAIN = 0.95
 """A remedy is kept if it leaves less than this fraction of the error."""
+_CLEARLY_CHEAPER = 0.8
+"""Hybrid layers are used if they cost less than this fraction of what float ones do."""
+_MARGIN_WITH_HYBRIDS = 0.7
+"""The hybrid layers' share of the limit. The rest is left for the layers in integers."""
 _MARGIN_ON_ALL_SAMPLES = 0.9
 """Here only the differences between runtimes, and from the source, need room."""
 _CALLS_TO_SEARCH, _CALLS_TO_RANK = 64, 8
@@ -78,11 +82,15 @@ class Search:
         limits: Limits,
         progress: Callable[[str], object],
         optimize: Callable[[Module], object] | None = None,
+        *,
+        may_use_hybrids: bool = False,
     ) -> None:
         """The samples in `float_file.held_out` are left out, for as long as the file suits them.
 
         `optimize` is what will be done to the result. It computes some ops in floats after all.
+        `may_use_hybrids` lets the spared layers of an int8 file compute as they do in `dynamic`.
         """
+        self._may_use_hybrids = may_use_hybrids
         self._optimize = optimize
         self._file = replace(float_file, runtime="interpreter")
         self._samples = samples
@@ -125,10 +133,11 @@ class Search:
             self._held_out -= {call.key for call in taken}
             recipe = with_wider_ranges(taken) if with_wider_ranges and taken else recipe
             self._add_trials(worst, drifting)
-            if drifting or worst or self._excess(recipe, choice.float_layers) > _MARGIN:
+            widened = replace(recipe, hybrid_layers=choice.recipe.hybrid_layers)
+            if drifting or worst or self._excess(widened, choice.float_layers) > _MARGIN:
                 choice = self._choose(recipe, may_keep_more=may_keep_more)
             else:
-                choice = replace(choice, recipe=recipe, held_out=self._held_out)
+                choice = replace(choice, recipe=widened, held_out=self._held_out)
         return choice
 
     def _add_trials(self, calls: Sequence[Call], long_runs: Sequence[Trial]) -> None:
@@ -153,6 +162,8 @@ class Search:
                 small = replace(recipe, quantizes_all_weights=True)
                 recipe = small if self._excess(small, small.layers) <= _MARGIN else recipe
             in_float = self._cheapest_in_float(recipe, in_float, errors)
+            if self._may_use_hybrids:
+                recipe, in_float = self._with_hybrids(recipe, in_float, errors)
             is_all_float = in_float >= recipe.layers.keys() and not recipe.quantizes_all_weights
             if is_all_float and self._limits.tolerance:
                 in_float = set(asked)  # Verification then fails, and names a tolerance that works.
@@ -233,8 +244,35 @@ class Search:
             self._progress(f"trying {len(groups)} layers in float")
             return self._excess(recipe, asked.union(*groups)) <= _MARGIN
 
-        costs = {group: recipe.cost_of_sparing(set(group) - asked) for group in errors}
+        costs = {group: recipe.cost_of_sparing(group) for group in errors}
         return asked.union(*cheapest_to_spare(errors, costs, is_enough))
+
+    def _with_hybrids(
+        self, recipe: Recipe, in_float: set[str], errors: Mapping[_Group, float]
+    ) -> tuple[Recipe, set[str]]:
+        """Keep only the worst layers in floats and spare others as hybrids, if that is cheaper."""
+        every = frozenset(recipe.layers)
+        budget = _CLEARLY_CHEAPER * recipe.cost_of_sparing(in_float)
+
+        def hybrid_but_for(groups: Sequence[_Group]) -> Recipe:
+            return replace(recipe, hybrid_layers=every.difference(*groups))
+
+        def is_enough(groups: Sequence[_Group]) -> bool:
+            self._progress(f"trying hybrid layers, with {len(groups)} in float")
+            return self._excess(hybrid_but_for(groups), every) <= _MARGIN_WITH_HYBRIDS
+
+        hybrid = hybrid_but_for(())
+        if (room := budget - hybrid.cost_of_sparing(in_float)) <= 0:
+            return recipe, in_float
+        costs = {g: max(1, recipe.cost_of_sparing(g) - hybrid.cost_of_sparing(g)) for g in errors}
+        worst: list[_Group] = []
+        if not is_enough(()) and not (worst := cheapest_to_spare(errors, costs, is_enough, room)):
+            return recipe, in_float
+        mixed, floats = hybrid_but_for(worst), set(recipe.kept_float).union(*worst)
+        others = {group: error for group, error in errors.items() if group not in worst}
+        spared = self._cheapest_in_float(mixed, floats, others)
+        is_better = spared < every and mixed.cost_of_sparing(spared) < budget
+        return (mixed, spared) if is_better else (recipe, in_float)
 
     def _excess(self, recipe: Recipe, in_float: Collection[str]) -> float:
         file = self._build(recipe, in_float)

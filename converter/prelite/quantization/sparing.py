@@ -1,5 +1,6 @@
 """Choosing the layers to spare, so that they remove enough error for the least cost."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -16,9 +17,11 @@ def cheapest_to_spare(
     errors: Mapping[_Layer, float],
     costs: Mapping[_Layer, int],
     is_enough: Callable[[Sequence[_Layer]], bool],
+    budget: float = math.inf,
 ) -> list[_Layer]:
-    """Return layers whose sparing is enough, or else all. Sparing none is known not to be.
+    """Return layers whose sparing is enough and costs less than `budget`, or else none.
 
+    Sparing no layer counts as too little, and with no budget, sparing all counts as enough.
     Layers are taken by the error that they remove for their cost. Many cheap layers may then come
     before a costly one that would do alone, so the order by error is tried too, if it is cheaper.
     """
@@ -36,11 +39,14 @@ def cheapest_to_spare(
         ends = high // 2 + 1, min(high, len(ranking))
         return list(ranking[: bisect_left(range(len(ranking)), True, *ends, key=is_long_enough)])
 
-    kept = shortest_start(by_gain)
-    totals = list(accumulate(costs[each] for each in by_error))
-    cheaper = by_error[: bisect_left(totals, sum(costs[each] for each in kept))]
-    if cheaper and passes(frozenset(cheaper)):
-        kept = shortest_start(cheaper)
+    kept: list[_Layer] = []
+    for ranking in by_gain, by_error:
+        affordable = ranking[
+            : bisect_left(list(accumulate(map(costs.__getitem__, ranking))), budget)
+        ]
+        if affordable and (budget == math.inf or passes(frozenset(affordable))):
+            kept = shortest_start(affordable)
+            budget = sum(costs[each] for each in kept)
     for layer in sorted(kept[:-1], key=lambda each: -costs[each])[:_MOST_RETRIED]:
         if passes(frozenset(kept) - {layer}):
             kept.remove(layer)

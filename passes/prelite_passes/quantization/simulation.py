@@ -13,6 +13,9 @@ from prelite_passes.quantization.stored_integers import PLAIN_BYTES
 
 _IGNORING_SCALES = named("bitcast cast custom")
 """These ops work on the stored integers, so they keep their types."""
+HYBRID = {"tfl.conv_2d": (1, 2, 3), "tfl.fully_connected": (-1,)}
+"""The ops that an int8 file may give float inputs, with the axes that then share one scale."""
+_STEPS_IN_INT8, _LEAST_STEP = 255, 1e-30
 
 
 def has_quantized_activations(module: Module) -> bool:
@@ -27,11 +30,49 @@ def simulated(
 
     With `dither`, each stored number moves at random by as much as its rounding may have moved it.
     With `rounds_activations`, each computed tensor is still rounded and clipped as its scale says.
+    Among integer activations, so is the input of a hybrid op.
     """
     copy, _ = clone_module(module)
     for function in copy.functions:
+        if rounds_activations and has_quantized_activations(module):
+            _round_hybrid_inputs(function)
         _Simulation(function, dither, rounds_activations).run()
     return copy
+
+
+def _round_hybrid_inputs(function: Function) -> None:
+    body = NewBody(function)
+    for node in function.body.nodes:
+        if (
+            node.op in HYBRID
+            and tensors.is_float(node.inputs[0])
+            and node.inputs[1].type.quantization
+        ):
+            node.inputs[0] = _rounded_by_own_range(node.inputs[0], HYBRID[node.op], body)
+        body.nodes.append(node)
+    body.finish(function.body.results)
+
+
+def _rounded_by_own_range(x: Value, axes: tuple[int, ...], body: NewBody) -> Value:
+    shape = tensors.default_shape(x) or (1,)
+    shared = {axis % len(shape) for axis in axes}
+    sizes = enumerate(x.type.shape or shape)
+    of_steps = Type(FLOAT32, tuple(1 if axis in shared else size for axis, size in sizes))
+
+    def constant(values: object, dtype: str = "float32") -> Value:
+        return body.add(tensors.new_constant("constant", np.array(values, dtype)))
+
+    def op(name: str, *operands: Value, like: Value | None = None, **options: object) -> Value:
+        type = like.type if like else of_steps
+        return body.add(tensors.new_operator(f"tfl.{name}", name, operands, type, **options))
+
+    low, high = (
+        op(bound, op(reduction, x, constant(axes, "int32"), keep_dims=True), constant(0))
+        for bound, reduction in (("minimum", "reduce_min"), ("maximum", "reduce_max"))
+    )
+    step = op("div", op("sub", high, low), constant(_STEPS_IN_INT8))
+    step = op("maximum", step, constant(_LEAST_STEP))
+    return op("mul", op("round", op("div", x, step, like=x), like=x), step, like=x)
 
 
 class _Simulation:
