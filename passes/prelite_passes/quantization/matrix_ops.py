@@ -64,9 +64,10 @@ class MatrixOps:
         self.node, self.body = node, body
         self._type = node.output.type
         x = data_of(node)
-        self._keeps_axes = node.op != "tfl.fully_connected" or bool(node.attrs.get("keep_num_dims"))
+        keeps_axes = node.op != "tfl.fully_connected" or bool(node.attrs.get("keep_num_dims"))
         # TensorFlow 2.22's plain kernel resizes its result only if the count of rows changes.
-        self._is_flattened = self._keeps_axes and not _has_one_open_size_at_most(x.type.shape)
+        self._is_flattened = keeps_axes and not _has_one_open_size_at_most(x.type.shape)
+        self._keeps_rank = keeps_axes and not self._is_flattened
 
     def with_matrix(self, weights: Value) -> Value:
         """The node's result, from its matrix in another form."""
@@ -80,10 +81,8 @@ class MatrixOps:
 
     def vectors(self, depth: int) -> Value:
         """A product's left factor, with the leading axes that `dense` gives its result."""
-        x = data_of(self.node)
-        if self._keeps_axes and not self._is_flattened:
-            return x
-        if (type := self._with_width(depth)) == x.type:
+        x, type = data_of(self.node), self._with_width(depth)
+        if self._keeps_rank or type == x.type:
             return x
         return self._add("reshape", [x, self.constant([-1, depth], np.int32)], type)
 
@@ -92,7 +91,7 @@ class MatrixOps:
             "fully_connected",
             [x, weights, *bias],
             self._with_width(tensors.default_shape(weights)[0]),
-            keep_num_dims=self._keeps_axes and not self._is_flattened,
+            keep_num_dims=self._keeps_rank,
             asymmetric_quantize_inputs=bool(weights.type.quantization),
         )
 
@@ -149,8 +148,10 @@ class MatrixOps:
         return self.body.add(tensors.new_constant(name, np.asarray(values, dtype)))
 
     def _with_width(self, width: int) -> Type:
-        shape = (None, None) if self._is_flattened else self._type.shape
-        return Type(FLOAT32, shape and (*shape[:-1], width))
+        shape = None if self._is_flattened else self._type.shape
+        if not shape:
+            shape = data_of(self.node).type.shape if self._keeps_rank else None
+        return Type(FLOAT32, (*(shape or (None, None))[:-1], width))
 
     def _as_int32(self, indices: Value, count: int) -> Value:
         dtype = indices.type.dtype
