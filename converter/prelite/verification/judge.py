@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
 
 import numpy as np
@@ -85,8 +85,6 @@ class Judge:
         self.output = output
         self.samples = samples
         self._limits = limits
-        self._variation_of_series: dict[int, Variation] = {}
-        self._variations: list[tuple[Variation, list[Sample]]] = []
         self.summary = ""
         self.low_snr_channels = 0
         self.is_of_classes = False
@@ -95,7 +93,6 @@ class Judge:
         self.outlying_calls: list[int] = []
         """The calls on which its error is far larger than on the others."""
         self._noisiest_calls: list[int] = []
-        self._compute_limits()
         self.comparisons = self._compare()
 
     @property
@@ -131,7 +128,8 @@ class Judge:
             return bool(stable) and is_informative(stable)
         return any(
             variation.is_informative(partial(self._default_limit_at, samples))
-            for variation, samples in self._variations
+            for variation, samples in self._variations.values()
+            if samples
         )
 
     def mark_random_calls(self, outcomes: Sequence[Tensors | None]) -> None:
@@ -143,7 +141,7 @@ class Judge:
                 axes |= differing_axes(sample.expected, replayed[self.output])
         for sample in (each for each in self.samples if each.is_random):
             sample.free_axes |= axes
-        self._compute_limits()
+        vars(self).pop("_variations", None)
         self.comparisons = self._compare()
 
     def allow_for_rounding(self, factor: float, outcomes: Sequence[Tensors | None]) -> None:
@@ -194,7 +192,7 @@ class Judge:
             limit = self._base_limit(sample)
             if is_inexact(exact) and exact.size:
                 own = real(self._errors_of(exact, sample.expected))
-                by_channel = self._variation_of_series[sample.series].channel_maxima(own)
+                by_channel = self._variations[sample.series][0].channel_maxima(own)
                 typical = _TYPICAL_ERROR_FACTOR * np.median(own)
                 limit = limit + _SOURCE_ERROR_FACTOR * np.maximum(by_channel, typical)
             is_as_close = self._errors_of(exact, sample.actual) <= limit
@@ -224,21 +222,24 @@ class Judge:
         needed = max(fractions, default=0.0)
         return needed if np.isfinite(needed) else None
 
-    def _compute_limits(self) -> None:
-        self._variations = []
+    @cached_property
+    def _variations(self) -> dict[int, tuple[Variation, list[Sample]]]:
+        """For each series, with its usual samples. A quantized file's noise does not need them."""
         if not is_inexact(self.samples[0].expected):
-            return
+            return {}
+        found = {}
         for series, group in groupby(sorted(self.samples, key=_series), _series):
             samples = list(group)
             usual = [each for each in samples if not each.is_extreme and not each.is_random]
             variation = Variation([s.expected for s in usual or samples], self._limits.precision)
-            self._variations += [(variation, usual)] if usual else []
-            self._variation_of_series[series] = variation
+            found[series] = variation, usual
+        return found
 
     def _base_limit(self, sample: Sample) -> Array:
         """These are computed each time, as they would take as much memory as the results."""
-        variation = self._variation_of_series.get(sample.series)
-        return variation.limits(sample.expected) if variation else np.zeros(())
+        if sample.series not in self._variations:
+            return np.zeros(())
+        return self._variations[sample.series][0].limits(sample.expected)
 
     def _default_limit_at(self, samples: Sequence[Sample], position: int) -> Array:
         return self._base_limit(samples[position]) + samples[position].rounding_allowance
@@ -288,21 +289,16 @@ class Judge:
 
     def _compare(self) -> list[Comparison]:
         """Compare each call. For a quantized file, all calls share one overall result."""
-        found = [self._compare_call(each) for each in self.samples]
         samples = self._comparable()
-        if not self._limits.mode or not samples:
-            return found
-        if not is_inexact(samples[0].expected):
-            overall = self._agreement(samples)
-        elif self._limits.tolerance:
-            return found
-        else:
-            overall = self._noise(samples)
+        is_float = bool(samples) and is_inexact(samples[0].expected)
+        if not (self._limits.mode and samples) or (is_float and self._limits.tolerance):
+            return [self._compare_call(each) for each in self.samples]
+        overall = self._noise(samples) if is_float else self._agreement(samples)
         return [
             replace(overall, values=each.expected.size, magnitude=magnitude(each.expected))
             if each in samples
-            else per_call
-            for each, per_call in zip(self.samples, found, strict=True)
+            else self._compare_call(each)
+            for each in self.samples
         ]
 
     def _compare_call(self, sample: Sample) -> Comparison:
