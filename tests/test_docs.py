@@ -2,7 +2,7 @@
 
 A block that opens with ```` ```mlir title=NAME ```` becomes the file NAME.
 On the line above a block, `<!-- not run: why -->` leaves it out, and `<!-- must fail -->` expects
-each of its lines to fail.
+each of its lines to fail. A block under `<!-- output -->` is what the command before it prints.
 """
 
 import re
@@ -18,6 +18,7 @@ import prelite
 from fixtures import demo, op_reference, oracle, rule_examples, tflite_examples
 from fixtures.pass_reference import reference
 from fixtures.shell import run_program, run_script
+from prelite.cli import flags
 from prelite_passes.lowering import lower_ops
 from prelite_passes.rewrite.rule import rule_families, rules_in
 from prelite_passes.tflite import rules
@@ -62,13 +63,16 @@ def pip(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_commands_succeed(page, python, pip, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    printed = b""
     for mark, language, title, body in BLOCK.findall(page.read_text()):
         if title:
             Path(title).parent.mkdir(exist_ok=True)
             Path(title).write_text(body)
         elif language == "sh" and "not run" not in mark:
             script = re.sub(r"(?m)^(?=\S)", "not ", body) if "must fail" in mark else body
-            run_script(script, {"python": python, "pip": pip})
+            printed = run_script(script, {"python": python, "pip": pip})
+        elif mark.startswith("<!-- output -->"):
+            assert printed.decode().strip() == body.strip()
 
 
 def test_the_pass_reference_is_up_to_date():
@@ -117,6 +121,12 @@ def test_each_message_under_troubleshooting_exists():
     quoted = re.findall(r"(?m)^\| `(.+?)` \|", (DOCS / "troubleshooting.md").read_text())
     assert quoted
     assert [message for message in quoted if message not in source] == []
+
+
+def test_each_flag_is_in_the_manual():
+    text = (DOCS / "converting.md").read_text() + (DOCS / "commands.md").read_text()
+    described = set(re.findall(r"`(--[\w-]+)", text))
+    assert {flag for topic in flags.TOPICS.values() for flag in topic} <= described
 
 
 def test_links_lead_somewhere():
