@@ -1,9 +1,11 @@
-"""Ten full-size networks of different kinds, with random weights, and inputs for them."""
+"""Ten full-size networks of different kinds, and inputs for them."""
 
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+
+from benchmarks import trained_networks
 
 _SAMPLES, _VOCABULARY = 12, 30522
 
@@ -109,9 +111,13 @@ def _audio(keras):
     return keras.Model(x, layers.Dense(521)(layers.GlobalAveragePooling2D()(y)))
 
 
-_APPLICATIONS = "MobileNetV2", "MobileNetV3Small", "EfficientNetB0", "ConvNeXtTiny", "ResNet50"
+_TRAINED = {
+    "EfficientNetB0": trained_networks.efficientnet_b0,
+    "ResNet50": trained_networks.resnet50,
+}
 NETWORKS = {
-    **{name: _application(name) for name in _APPLICATIONS},
+    **{name: _application(name) for name in ("MobileNetV2", "MobileNetV3Small", "ConvNeXtTiny")},
+    **_TRAINED,
     "ViT": _vit,
     "BERT": _bert,
     "U-Net": _unet,
@@ -142,16 +148,26 @@ def samples(name: str) -> np.ndarray:
         scenes = pictures(_SAMPLES, 120)
         return np.stack([scenes[:, n : n + 112, n : n + 112] for n in range(8)], 1)
     found = pictures(_SAMPLES, 256 if name == "U-Net" else 224)
-    return found / 127.5 - 1 if name in ("MobileNetV2", "ResNet50") else found
+    return found / 127.5 - 1 if name == "MobileNetV2" else found
 
 
 def export(name: str, folder: Path) -> Path:
-    """At a batch of 1. With the statistics that it starts with, a network's signal dies out."""
+    """At a batch of 1."""
     import keras
     import tensorflow as tf
 
     keras.utils.set_random_seed(0)
-    model, random = NETWORKS[name](keras), np.random.default_rng(0)
+    model = NETWORKS[name](keras)
+    if name not in _TRAINED:
+        _randomize(keras, model, samples(name))
+    spec = tf.TensorSpec([1, *model.input.shape[1:]], model.input.dtype, "x")
+    model.export(str(folder / name), verbose=False, input_signature=[spec])
+    return folder / name
+
+
+def _randomize(keras, model, rows: np.ndarray) -> None:
+    """With the statistics that it starts with, a network's signal dies out."""
+    random = np.random.default_rng(0)
     for weight in model.weights:
         if weight.name in ("bias", "beta"):
             weight.assign(random.normal(0, 0.05, weight.shape))
@@ -161,7 +177,4 @@ def export(name: str, folder: Path) -> Path:
     for layer in norms:
         layer.momentum = 0
     if norms:
-        model(samples(name), training=True)
-    spec = tf.TensorSpec([1, *model.input.shape[1:]], model.input.dtype, "x")
-    model.export(str(folder / name), verbose=False, input_signature=[spec])
-    return folder / name
+        model(rows, training=True)
