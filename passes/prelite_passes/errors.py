@@ -1,5 +1,6 @@
 """The errors that users see as a message, without a traceback."""
 
+from collections.abc import Sequence
 from typing import Any
 
 
@@ -10,7 +11,7 @@ class PreliteError(Exception):
     """Lines to show under the message, such as the faulty one and a caret."""
 
     report: Any = None
-    """From `convert`: its report, as far as it got."""
+    """For an error from `convert`, the report as far as the conversion got."""
 
     def __init__(self, message: str, where: str = "", hint: str = "") -> None:
         super().__init__(message, where, hint)
@@ -25,3 +26,9 @@ class PreliteError(Exception):
 
 class UsageError(PreliteError):
     """A flag, pass or option that makes no sense, whatever the model."""
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    """List names for a message. Those past `most` are only counted, as in "a, b and 3 more"."""
+    more = len(names) - most
+    return ", ".join(names[:most]) + (f" and {more} more" if more > 0 else "")

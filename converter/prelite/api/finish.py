@@ -1,4 +1,4 @@
-"""`prelite.finish`: make the fused LSTMs exact in a file that the user converted."""
+"""`prelite.finish`: repair a file that the user converted from the output of `prepare`."""
 
 import os
 from collections.abc import Sequence
@@ -31,7 +31,10 @@ class Finished:
 
 
 def finish(file: File, *, source: str | os.PathLike[str] | None = None) -> Finished:
-    """`file` is a path or bytes, and `source` the folder from `prepare` that it was made from."""
+    """Repair the fused LSTMs, branches and loops of a converted file, and remove its barriers.
+
+    `file` is a path or bytes. `source` is the folder from `prepare` that it was converted from.
+    """
     _, module = open_tflite(file)
     manifest = None if source is None else _manifest_for(module, Path(source))
     count = len(fused_lstms(module))
@@ -41,7 +44,7 @@ def finish(file: File, *, source: str | os.PathLike[str] | None = None) -> Finis
 
 
 def _manifest_for(module: Module, folder: Path) -> Manifest:
-    """The entries of the signatures that were converted."""
+    """Read the folder's manifest, and keep the entries of the signatures that were converted."""
     if not (folder / MANIFEST_FILE).is_file():
         raise PreliteError(
             f"not a prepared model: there is no {MANIFEST_FILE}",

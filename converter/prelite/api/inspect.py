@@ -57,7 +57,7 @@ class FileContents:
 
     size: int
     constant_bytes: dict[str, int]
-    """By element type. A buffer that several tensors share counts for each."""
+    """The bytes of constants for each element type. A shared buffer counts for each tensor."""
     builtin_ops: dict[str, int]
     custom_ops: dict[str, int]
     quantization: str | None
@@ -81,12 +81,12 @@ class Inspection:
     file: FileContents | None = None
     """None unless the model is a TFLite file."""
     profile: list[LayerProfile] | None = None
-    """The slowest layer comes first. None unless it was asked for, and there is a file."""
+    """The measured layers, slowest first. It is None without `profile=True`, or without a file."""
     timed_calls: list[TimedCall] = field(default_factory=list)
     report: Report = field(default_factory=Report, repr=False, compare=False)
-    """That of the trial conversion. It is no part of the JSON."""
+    """The report of the trial conversion. The JSON leaves it out."""
     profiled: "Inspection | None" = field(default=None, repr=False, compare=False)
-    """The inspection of the file that was profiled. It is no part of the JSON."""
+    """The inspection of the file that was profiled. The JSON leaves it out."""
 
     def to_json(self) -> str:
         fields = asdict(self)

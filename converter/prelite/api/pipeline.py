@@ -17,7 +17,7 @@ _TRANSPARENT_ANCHORS = ("builtin.module", "any")
 class Pipeline:
     def __init__(self, passes: Iterable[Pass] = ()) -> None:
         self.steps = tuple(passes)
-        """As given. In `passes`, neighbours that TensorFlow runs together are one."""
+        """The passes as they were given. `passes` merges neighbouring ones of TensorFlow's."""
         merged: list[Pass] = []
         for step in self.steps:
             if merged and (both := merged[-1].merged_with(step)):
@@ -37,7 +37,7 @@ class Pipeline:
     def run(
         self, module: Module, context: Context | None = None, observers: Sequence[Observer] = ()
     ) -> Remarks:
-        """Change `module` in place, and return what the passes had to say."""
+        """Change `module` in place, and return the passes' remarks."""
         context = context or new_context()
         PassManager(self.passes).run(module, context, observers)
         return context.remarks
@@ -47,7 +47,7 @@ class Pipeline:
 
 
 def _passes(steps: Iterable[Step], anchors: tuple[str, ...]) -> Iterator[Pass]:
-    """Our passes take the whole module, whatever they are nested under."""
+    """Yield the passes that the steps name. prelite's own ignore the ops they are nested under."""
     for step in steps:
         if step.nested is not None:
             inner = anchors if step.name in _TRANSPARENT_ANCHORS else (*anchors, step.name)

@@ -33,9 +33,9 @@ def verify(
     streaming: bool = False,
     progress: Progress = quiet,
 ) -> Verification:
-    """Run both on `inputs`, or on seeded ones. Raises `PreliteError` unless they agree.
+    """Run the model and the file on `inputs`, or on generated inputs, and compare their outputs.
 
-    `model` may be a TFLite file too.
+    `model` may be a TFLite file too. Raises `PreliteError` unless the two agree.
     """
     content, module = open_tflite(file)
     options = Options.of(

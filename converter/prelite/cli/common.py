@@ -18,7 +18,7 @@ _STOPPING = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP
 
 
 def plain(text: str) -> str:
-    """`text` with every character that a terminal would act on written as an escape."""
+    """Escape every character of `text` that a terminal would act on."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
@@ -45,7 +45,8 @@ def _unwinding_on_signals() -> Iterator[None]:
             signal.signal(each, signal.SIG_IGN)
         raise _Terminated(number)
 
-    is_main = threading.current_thread() is threading.main_thread()  # Only it may set a handler.
+    # Only the main thread may set a handler.
+    is_main = threading.current_thread() is threading.main_thread()
     # `nohup` asks for its signal to be ignored.
     heeded = [each for each in _STOPPING if is_main and signal.getsignal(each) != signal.SIG_IGN]
     previous = {each: signal.getsignal(each) for each in heeded}
@@ -59,7 +60,7 @@ def _unwinding_on_signals() -> Iterator[None]:
 
 
 def _settle_stdout() -> None:
-    """Python flushes stdout again on exit, and would complain if that failed again."""
+    """Flush stdout now. If that fails, silence it, or Python would complain again on exit."""
     try:
         sys.stdout.flush()
     except OSError:

@@ -60,7 +60,8 @@ def run(arguments: argparse.Namespace) -> int:
     from prelite.workers.tensorflow import TENSORFLOW
 
     if not is_tflite_file(arguments.model):
-        TENSORFLOW.start()  # Its import is most of a conversion's time, so ours run beside it.
+        # Importing TensorFlow is most of a conversion's time, so our imports run while it starts.
+        TENSORFLOW.start()
     # Imported here so that --help and usage errors do not wait for numpy, rich and LiteRT.
     from prelite.api.convert import convert
     from prelite.api.inspect import inspect_converted

@@ -137,7 +137,7 @@ def add(parser: argparse.ArgumentParser, *names: str) -> None:
 
 
 def model_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The keywords that the flags in `MODEL` stand for."""
+    """Return the keywords that the flags in `MODEL` stand for."""
     return {
         "batch_size": arguments.batch_size,
         "input_shapes": input_shapes(arguments.input_shape),
@@ -149,7 +149,7 @@ def model_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def data_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The keywords that the flags in `DATA` stand for."""
+    """Return the keywords that the flags in `DATA` stand for."""
     return {
         "inputs": arguments.inputs,
         "mean": None if arguments.mean is None else arguments.mean.split(","),
@@ -159,7 +159,7 @@ def data_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def quantizing_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The keywords that the flags in `QUANTIZING` stand for."""
+    """Return the keywords that the flags in `QUANTIZING` stand for."""
     return {
         "quantize": arguments.quantize,
         "calibration": arguments.calibration,

@@ -28,7 +28,10 @@ def check_apart(inputs: Iterable[str | Path | None], outputs: Iterable[str | Pat
 
 
 def check_writable(targets: Mapping[str, Path | None]) -> None:
-    """Each target stands under the name that a message gives it."""
+    """Refuse targets that cannot be written or are the same file.
+
+    The keys name them in messages.
+    """
     names: dict[Path, str] = {}
     for name, path in targets.items():
         if path is None or path.is_char_device() or path.is_fifo():

@@ -10,7 +10,7 @@ def add_version(parser: argparse.ArgumentParser) -> None:
 
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
-        from importlib.metadata import version  # It takes longer than all the rest of --help.
+        from importlib.metadata import version  # This import takes longer than all of --help.
 
         print(f"{parser.prog} {version('prelite')}")
         parser.exit()

@@ -20,7 +20,7 @@ class Call:
     signature: str
     inputs: Mapping[str, NDArray[Any]]
     feedback: Mapping[str, str] = field(default_factory=dict)
-    """Each of these inputs takes the named output of the call before, if there was one."""
+    """Each of these inputs takes the named output of the previous call, if there was one."""
     sample: int | None = None
     """Its number among its signature's calls, if it is made of the user's samples."""
 
@@ -98,13 +98,13 @@ class SavedGraph:
     folder: Path
     tags: tuple[str, ...]
     signatures: tuple[str, ...] = ()
-    """Empty for all. What only the others need is not loaded."""
+    """The signatures to load, or nothing for all. What only the others need is not loaded."""
     watched: tuple[str, ...] = ()
-    """The functions of which it is recorded whether they ran."""
+    """The functions for which it is recorded whether they ran."""
     perturbation: float = 0
     """Each weight is changed by this fraction of itself, up or down as `seed` decides."""
     seed: int = 0
-    """Unless 0, random ops lose the seeds that they were saved with."""
+    """If this is not 0, random ops lose the seeds that they were saved with."""
     is_float64: bool = False
     """Whether the ops of the top graph compute in float64 where they have a kernel for it."""
 

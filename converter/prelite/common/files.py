@@ -13,7 +13,7 @@ from prelite_passes.errors import PreliteError
 def _writing(target: Path) -> Iterator[None]:
     try:
         yield
-    except BrokenPipeError:  # The reader has what it wants, which is nothing to report.
+    except BrokenPipeError:  # The reader has closed the pipe, which is not an error.
         raise
     except OSError as error:
         raise PreliteError(f"cannot write: {error.strerror or error}", str(target)) from None
@@ -34,12 +34,13 @@ def write_file(target: Path, content: bytes | Iterable[bytes | memoryview]) -> N
 
 
 def write_files(files: Mapping[Path, bytes | Iterable[bytes | memoryview]]) -> None:
-    """No file is replaced until all are written."""
+    """Write all the files. None is replaced until all are written."""
     with ExitStack() as stack:
         staged = {}
         for target, content in files.items():
             path = target
-            if not (target.is_char_device() or target.is_fifo()):  # A rename would replace those.
+            # A rename would replace the device or the pipe itself.
+            if not (target.is_char_device() or target.is_fifo()):
                 target = real_path(target) if target.is_symlink() else target
                 path = staged[target] = stack.enter_context(staging(target)) / "new"
             with _writing(target), path.open("wb") as stream:

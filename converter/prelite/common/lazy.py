@@ -32,7 +32,7 @@ class _Mapped(Sequence[_Item]):
 
 
 def mapped(function: Callable[[_Key], _Item], items: Sequence[_Key]) -> Sequence[_Item]:
-    """`function` of each item. It is called at each access, and a slice is lazy too."""
+    """Apply `function` to each item at each access. A slice of the result is lazy too."""
     return _Mapped(function, items)
 
 
@@ -42,5 +42,5 @@ def subset(items: Sequence[_Item], indices: Sequence[int]) -> Sequence[_Item]:
 
 
 def spread(items: Sequence[_Item], count: int) -> Sequence[_Item]:
-    """Up to `count` evenly spaced items, which matters if the items are sorted."""
+    """Return up to `count` evenly spaced items, so that sorted items are covered evenly."""
     return subset(items, np.linspace(0, len(items) - 1, min(count, len(items)), dtype=int).tolist())

@@ -53,7 +53,7 @@ class Attempt(ABC):
         self.remarks = Remarks()
 
     def with_options(self, options: Options) -> Self:
-        """Another attempt at the same model."""
+        """Return another attempt at the same model."""
         return type(self)(self.workspace, options)
 
     def has(self, stage: str) -> bool:
@@ -71,12 +71,12 @@ class Attempt(ABC):
 
     @property
     def has_trained_ranges(self) -> bool:
-        """Whether the source says the ranges of some of its tensors, so that data is optional."""
+        """Whether the source has ranges from training, which make calibration data optional."""
         return False
 
     @abstractmethod
     def converted(self) -> Module:
-        """The model in the `tfl` dialect, for the later stages to change."""
+        """Return the model in the `tfl` dialect, for the later stages to change."""
 
     @property
     @abstractmethod
@@ -165,7 +165,10 @@ class Attempt(ABC):
 
     @property
     def _may_optimize(self) -> bool:
-        """A rewrite could drop a rounding that the model was trained with, and so change it."""
+        """Whether rewrites are allowed.
+
+        They could drop a rounding that the model was trained with.
+        """
         return not (self.has_trained_ranges and self.options.is_calibrated)
 
     def _optimize(self, module: Module) -> None:
@@ -173,12 +176,12 @@ class Attempt(ABC):
             optimize(module, self.options, new_context(self.remarks))
 
     def _choose_arithmetic(self, trial: Module) -> None:
-        """Of the rewrites, only these change the error of a quantized file."""
+        """Apply only those rewrites for speed that change the error of a quantized file."""
         if self._may_optimize:
             optimize(trial, self.options, new_context(), only_arithmetic=True)
 
     def _tuning(self) -> Tuning:
-        """Samples that have to serve both to quantize and to verify are split between the two."""
+        """Return the calls to quantize with. If they also have to verify, some are held out."""
         calibration, inputs = self.calibration_samples, self.verification_samples
         if not (samples := calibration or inputs):
             return Tuning(self.verifier.usual_calls(self.options.quantize))
@@ -195,7 +198,7 @@ class Attempt(ABC):
             set_states(module, {key: each.states for key, each in self.prepared.streams.items()})
 
     def _check_data(self) -> None:
-        """Bad data is refused now, before the converter has spent its time."""
+        """Refuse bad data now, before the converter has spent its time."""
         samples, *_ = self.calibration_samples, self.verification_samples, self.pixel_ports
         for warning in warnings_about_flags(self.options.normalization):
             self.remarks.warn(warning)
@@ -287,7 +290,7 @@ class Attempt(ABC):
         raise error
 
     def _advice(self, error: MismatchError) -> str:
-        """What may help against a failed verification."""
+        """Return a hint for a failed verification, or an empty string."""
         options = self.options
         if error.hint and not error.output:
             return ""
@@ -307,4 +310,4 @@ class Attempt(ABC):
         return "if the model is not made for random values, give real samples with --inputs"
 
     _advice_on_refusal = ""
-    """What may help if the runtime refused a call."""
+    """The hint to give if the runtime refused a call."""

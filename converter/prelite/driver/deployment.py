@@ -28,7 +28,7 @@ from prelite_passes.tflite.work import share_left_to_the_cpu
 class Objection:
     reason: str
     flags: str
-    """Those that may help, if there are any."""
+    """The flags that may help, or an empty string."""
 
     def __str__(self) -> str:
         return f"{self.reason}; try {self.flags}" if self.flags else self.reason
@@ -67,7 +67,10 @@ def in_words(objections: dict[str, Objection | None]) -> dict[str, str | None]:
 
 
 def _flags_for(table: RuntimeTable, module: Module, *, is_tflite: bool) -> str:
-    """There are none if the runtime lacks an op that nothing rewrites."""
+    """Return the flags that may fit the file to this runtime.
+
+    There are none if the runtime lacks an op that no rule rewrites.
+    """
     others = list(table.flags_for_ports(module))
     if (mode := quantization_mode(module)) and mode not in table.modes:
         others.append("--quantize int8")
@@ -77,7 +80,7 @@ def _flags_for(table: RuntimeTable, module: Module, *, is_tflite: bool) -> str:
         others.append("--batch-size 1")
     if others and is_tflite:  # These need the TensorFlow model.
         return ""
-    # Ops that the runtime has in some form often get that form from fixed shapes or other types.
+    # If the runtime has a kernel for an op, fixed shapes or other types often make the op fit it.
     ops = {node.op for node in opcodes.all_operators(module) if not table.takes_node(node)}
     lacking = {op for op in ops if not (table.has_kernel(op) and others)}
     is_rewritten = lacking <= _rewritable_ops(is_tflite=is_tflite)
@@ -86,7 +89,7 @@ def _flags_for(table: RuntimeTable, module: Module, *, is_tflite: bool) -> str:
 
 @cache
 def _rewritable_ops(*, is_tflite: bool) -> frozenset[str]:
-    """The ops that have a rule. In a TensorFlow model, recurrent layers have other forms too."""
+    """Return the ops that a rule can rewrite, or that another recurrent form avoids."""
     families = () if is_tflite else lower_ops.families().values()
     ops = {BY_COUNTERPART.get(op, op) for family in families for rule in family for op in rule.ops}
     ops |= legalize.rewritable_ops()

@@ -59,7 +59,10 @@ class FileAttempt(Attempt):
         return INTERPRETER.name
 
     def _as_run(self, specs: dict[str, InputSpec], entry: EntryPoint) -> dict[str, InputSpec]:
-        """A runtime that cannot resize an input runs it at the sizes that the file gives it."""
+        """Return the inputs as the runtime takes them.
+
+        A runtime that cannot resize an input runs it at the sizes that the file stores.
+        """
         if self.options.table.takes_open_shapes:
             return specs
         shapes = {name: tensors.default_shape(value) for name, value in entry.inputs.items()}
@@ -97,7 +100,11 @@ class FileAttempt(Attempt):
 
     @property
     def verification_mode(self) -> str | None:
-        """Where the same kernels run the same ops, even a quantized one has to match closely."""
+        """The mode whose error limits apply.
+
+        If the same kernels run the same ops on both sides, even a quantized file has to meet the
+        limits of floats.
+        """
         has_same_kernels = self.options.runtime == self._source_runtime
         is_as_it_was = has_same_kernels and not self.remarks.rewrites
         return self.options.quantize if is_as_it_was else self.reported_mode
@@ -114,10 +121,10 @@ class FileAttempt(Attempt):
         return module
 
     def _arrange_ports(self, module: Module) -> None:
-        """They stay as the file has them."""
+        """Leave the ports as the source file has them."""
 
 
 def aliases_among(entries: dict[str, EntryPoint]) -> dict[str, str]:
-    """For each signature that has the subgraph and the ports of an earlier one, that one."""
+    """Map each signature that repeats an earlier one's subgraph and ports to that earlier one."""
     first = {name: next(k for k in entries if entries[k] == entries[name]) for name in entries}
     return {name: original for name, original in first.items() if original != name}

@@ -2,7 +2,7 @@
 
 from prelite.driver.options import Options
 from prelite.quantization.layers import layers_of
-from prelite_passes.errors import PreliteError
+from prelite_passes.errors import PreliteError, first_few
 from prelite_passes.ir import Module
 from prelite_passes.ir.tfl import opcodes
 from prelite_passes.pipeline import Context
@@ -14,7 +14,10 @@ _MOST_LAYERS_NAMED = 3
 
 
 def legalize_floats(module: Module, options: Options, context: Context) -> None:
-    """New tensors are easier to add before they need scales. What is left may still get a form."""
+    """Legalize before quantizing, because new tensors are easier to add before they need scales.
+
+    An op that is left is no error yet, since `legalize` may still rewrite it.
+    """
     Legalize(options.runtime).apply(module, context)
     if release := options.oldest_release:
         fit_to_release(module, context, release, options.quantize)
@@ -40,7 +43,6 @@ def _objections(module: Module, release: RuntimeTable) -> list[str]:
         for objection in release.objections(node for node in nodes if node.op != opcodes.CUSTOM):
             layers.setdefault(objection, {})[f"'{name}'"] = None
     return [
-        f"{objection}, in {', '.join(list(names)[:_MOST_LAYERS_NAMED])}"
-        + (f" and {more} more" if (more := len(names) - _MOST_LAYERS_NAMED) > 0 else "")
+        f"{objection}, in {first_few(list(names), _MOST_LAYERS_NAMED)}"
         for objection, names in layers.items()
     ]

@@ -15,7 +15,10 @@ _PIXEL_PORT = "use --io-type uint8, with --mean and --std"
 
 
 def objections(module: Module, entry: EntryPoint, graph: Table) -> Iterator[str]:
-    """`graph` is the metadata of the entry point's subgraph."""
+    """Yield each reason why MediaPipe would refuse the file.
+
+    `graph` is the metadata of the entry point's subgraph.
+    """
     found = list(_to_the_file(module))
     is_bert = bool(graph.get("input_process_units"))
     for name, port in entry.inputs.items():

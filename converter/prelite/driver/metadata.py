@@ -1,4 +1,4 @@
-"""Saying in a file's Model Metadata what its ports mean, from their shapes and the flags."""
+"""Describing a file's ports in its Model Metadata, from their shapes and the flags."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -27,7 +27,7 @@ from prelite_passes.quantization.pixels import Normalization
 
 _LABELS, _VOCABULARY = "labels.txt", "vocab.txt"
 _PARSER_VERSION = "1.3.0"
-"""The release of the format that brought the last of the fields which are written here."""
+"""The oldest version of the metadata format that has all the fields which are written here."""
 _SPECIAL_WORDS = {
     PAD: ("", "[PAD]", "<pad>"),
     UNKNOWN: ("[UNK]", "<UNK>", "<unk>", "<OOV>", "<oov>"),
@@ -50,7 +50,7 @@ def check_labels(workspace: Workspace) -> None:
 
 
 def _labelled(outputs: Mapping[str, Value], labels: Sequence[str]) -> dict[str, int]:
-    """The outputs that the labels are for, and whether they name an axis or the values."""
+    """Map each output that the labels fit to their kind: names along an axis, or of values."""
     ids = [name for name, value in outputs.items() if _holds_ids(value)]
     sizes = {k: v.type.shape[-1] if v.type.shape else None for k, v in outputs.items()}
     scores = {name: size for name, size in sizes.items() if name not in ids}
@@ -76,7 +76,7 @@ def add_metadata(
     signatures: Mapping[str, Mapping[str, InputSpec]],
     remarks: Remarks,
 ) -> None:
-    """Describe the first subgraph. Of a file's own metadata, what no flag speaks of stays."""
+    """Describe the first subgraph. A file's own metadata stays, except what a flag replaces."""
     options = workspace.options
     tokenizer = options.vocabulary or workspace.cut_tokenizer
     is_asked_for = options.metadata or (tokenizer and not options.table.has_arena)
@@ -123,7 +123,10 @@ class _Description:
         self.outputs = self._ports("output", entry.output_positions, len(function.results))
 
     def _ports(self, side: str, positions: Mapping[str, int], count: int) -> dict[str, Table]:
-        """Apps find a port's table by its position."""
+        """Return each port's table by name.
+
+        Apps find a table by its position, so each port gets one.
+        """
         listed = self.graph.get(key := f"{side}_tensor_metadata", [])
         names = {at: name for name, at in positions.items()}
         if len(listed) != count:
@@ -209,7 +212,10 @@ class _Description:
             )
 
     def _words(self, tokenizer: Tokenizer) -> list[str]:
-        """A line is a word and its id. The tokenizer never finds a word that has a space."""
+        """Return a line with each word and its id.
+
+        Words with a space are left out, since the tokenizer never finds them.
+        """
         ids = dict(reversed(tokenizer.ids))
         for special, names in _SPECIAL_WORDS.items():
             if special not in ids and (name := next((n for n in names if n in ids), None)) in ids:
@@ -220,7 +226,10 @@ class _Description:
         return [f"{word} {ids[word]}" for word in ordered if word and not {*word} & {*" \r\n"}]
 
     def _word_pieces(self, tokenizer: Tokenizer) -> list[str]:
-        """A word's id is the number of its line, and apps do not count an empty line."""
+        """Return BERT's vocabulary, in which a word's id is the number of its line.
+
+        An empty word gets a placeholder, since apps do not count an empty line.
+        """
         words = {number: word for word, number in tokenizer.ids}
         if missing := sorted({"[CLS]", "[SEP]", "[UNK]"} - set(words.values())):
             raise PreliteError(
@@ -248,7 +257,7 @@ class _Description:
                 continue
             table["associated_files"].append(self._file(_LABELS, labelled[name], labels))
             shape = self.entry.outputs[name].type.shape or ()
-            if len(shape) == 4 and shape[1:3] != (1, 1):  # A mask for each label.
+            if len(shape) == 4 and shape[1:3] != (1, 1):  # The output holds a mask for each label.
                 table["content"] = _content("Image", color_space=model_metadata.GRAYSCALE)
                 table["content"]["range"] = {"min": 1, "max": 2}
 
@@ -263,7 +272,7 @@ def _looks_like_picture(spec: InputSpec) -> bool:
 
 
 def _bert_roles(names: Collection[str]) -> dict[str, str]:
-    """By the names under which apps look for them, BERT's three inputs. Empty for other inputs."""
+    """Map the names that apps expect to BERT's three inputs. For other inputs the map is empty."""
 
     def role(name: str) -> str:
         is_segments = "type" in name or "segment" in name

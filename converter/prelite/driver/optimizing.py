@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def optimize(
     module: Module, options: Options, context: Context, *, only_arithmetic: bool = False
 ) -> None:
-    """It runs before the quantize stage, and again after it."""
+    """Apply the rewrites for speed. This runs before the quantize stage, and again after it."""
     if not options.optimize:
         return
     mode = options.quantize or quantization_mode(module)

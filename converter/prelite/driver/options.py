@@ -200,7 +200,7 @@ class Options:
 
     @property
     def is_for_mediapipe(self) -> bool:
-        """MediaPipe runs neither on a microcontroller nor a stream, whose states are ports."""
+        """Whether the file has to suit MediaPipe, which runs no streams and no files for Micro."""
         return self.metadata and not (self.table.has_arena or self.streaming)
 
     @property
@@ -209,7 +209,7 @@ class Options:
 
     @property
     def tables(self) -> list[RuntimeTable]:
-        """All that have to take the file."""
+        """The tables of the runtime and of the oldest release. The file has to satisfy each."""
         return [table for table in (self.table, self.oldest_release) if table]
 
     @property
@@ -218,7 +218,7 @@ class Options:
 
     @property
     def normalization(self) -> Normalization | None:
-        """None unless `--mean` or `--std` is given."""
+        """The model's mean and std, or None if neither flag is given."""
         is_given = self.mean or self.std
         return Normalization(self.mean or (0.0,), self.std or (1.0,)) if is_given else None
 

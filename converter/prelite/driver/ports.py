@@ -24,7 +24,7 @@ _Specs = Mapping[str, InputSpec]
 def choose_pixel_ports(
     options: Options, signatures: Mapping[str, _Specs], data: Sequence[Samples]
 ) -> PixelPorts:
-    """The inputs that `--io-type uint8` makes pixels. `data` is all that the user has given."""
+    """Return the inputs that take pixels under `--io-type uint8`, judging by the user's `data`."""
     ports: dict[str, dict[str, Normalization]] = {name: {} for name in signatures}
     for signature, specs in signatures.items():
         for name, spec in specs.items():
@@ -48,7 +48,7 @@ def choose_pixel_ports(
 def pixel_ports_in(
     entries: Mapping[str, EntryPoint], options: Options, signatures: Mapping[str, _Specs]
 ) -> PixelPorts:
-    """The inputs that a file takes as plain bytes, where its source takes floats."""
+    """Return the inputs that a file takes as plain bytes, where its source takes floats."""
     return {
         signature: {
             name: normalization_for(name, spec, _given_for(name, specs, options))
@@ -70,8 +70,8 @@ def _given_for(name: str, specs: _Specs, options: Options) -> Normalization | No
 
 
 def _takes_pixels(spec: InputSpec, surveys: Sequence[Survey]) -> bool:
-    """The data is bytes, or the model scales pixels and the data does not speak against that."""
-    if spec.encoding and spec.encoding.dtype == "uint8":  # A byte already has its meaning.
+    """Whether the data is bytes, or the model scales pixels and the data could be pixels."""
+    if spec.encoding and spec.encoding.dtype == "uint8":  # The port's scale defines its bytes.
         return False
     if any(each.is_bytes for each in surveys):
         return True
@@ -91,7 +91,7 @@ def _check_within(name: str, normalization: Normalization, surveys: Sequence[Sur
 
 
 def prepare_ports(module: Module, options: Options, ports: PixelPorts, remarks: Remarks) -> None:
-    """Mark the float file, so that the quantizer keeps all pixels and spares indices."""
+    """Mark the float file's inputs, so that the quantizer clips no pixel and rounds no index."""
     for signature, entry in entry_points(module).items():
         pixels, indices = ports.get(signature, {}), keep_indices_float(entry.function)
         for name, value in entry.inputs.items():

@@ -29,9 +29,9 @@ class LayerProfile:
     name: str
     signature: str
     microseconds: float | None
-    """None if the signature could not be timed."""
+    """The layer's time, or None if the signature could not be timed."""
     bytes: int
-    """Of its constants. One that several layers read counts for each."""
+    """The size of the layer's constants. One that several layers read counts for each."""
     kernel: str | None
     """`XNNPACK`, `plain`, or `mixed` if it has ops of both. None if LiteRT cannot load the file."""
     ops: dict[str, int]
@@ -44,27 +44,30 @@ class LayerProfile:
 
 @dataclass(frozen=True)
 class TimedCall:
-    """The call of one signature that its layers were timed in."""
+    """The call of one signature in which its layers were timed."""
 
     signature: str
     input_shapes: dict[str, tuple[int, ...]]
     microseconds: float | None = None
-    """Of the whole call. The sum of the layers' times comes close to it."""
+    """The time of the whole call."""
     plain_share: float | None = None
-    """The fraction of that sum in plain kernels. None if there is a loop or a branch."""
+    """The plain kernels' fraction of the layers' time, or None if there is a loop or a branch."""
     problem: str | None = None
-    """Why there is no time."""
+    """The reason why the call could not be timed."""
 
 
 @dataclass(frozen=True)
 class Profile:
     layers: list[LayerProfile]
-    """The slowest comes first."""
+    """The layers, with the slowest first."""
     calls: list[TimedCall]
 
 
 def profile_file(content: bytes, module: Module, workspace: Workspace) -> Profile:
-    """`content` is the workspace's model, or the file that it was converted to, as `module`."""
+    """Measure the layers of the file that has the bytes `content` and was read as `module`.
+
+    It is the workspace's model, or the file that this model was converted to.
+    """
     workspace.progress("profiling")
     profiler = _Profiler(content, module, workspace)
     found = [profiler.profile(signature) for signature in profiler.signatures]
@@ -139,7 +142,7 @@ class _Profiler:
         raise PreliteError(f"LiteRT refuses the call ({refusals[0]})", hint=hint)
 
     def _calls(self, signature: str) -> Iterator[Call]:
-        """The user's first sample, or else the verifier's first call at each size that it tries."""
+        """Yield the user's first sample, or else the verifier's first call at each of its sizes."""
         specs = file_input_specs(self._module, new_context())
         if sample := self._sample(signature, {key: specs[key] for key in self._entries}):
             yield sample
@@ -158,7 +161,7 @@ class _Profiler:
             samples = fit_samples(
                 data, specs, self._aliases, options.normalization, options.sample_rate
             )
-        except PreliteError:  # They are for the model, and a stream has other inputs than that.
+        except PreliteError:  # The samples fit the model, and a stream has other inputs.
             return None
         calls = samples.calls().get(signature)
         return calls[0] if calls else None
@@ -182,7 +185,11 @@ class _Profiler:
 
 
 def _layer_names(module: Module) -> dict[Node, str]:
-    """Ops that only change a type have no layer, and join their first reader's or their input's."""
+    """Name each op's layer.
+
+    An op that only changes a type belongs to the layer of its first reader, or else to that of its
+    input.
+    """
     layers = layers_of(module)
     names = {node: name for name, nodes in layers.items() for node in nodes}
     casts = opcodes.QUANTIZE, opcodes.DEQUANTIZE

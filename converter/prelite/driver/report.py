@@ -37,7 +37,7 @@ class Quantization:
     ports: dict[str, dict[str, tuple[float, int]]]
     """For each signature, the scale and zero point of each quantized input and output."""
     layers: Sequence[LayerError] = ()
-    """They are sorted by quantization error, with the largest first."""
+    """The layers, sorted by quantization error with the largest first."""
     remedies: Sequence[str] = ()
     weight_share: float | None = None
     """The fraction of the weights that are quantized, or None if the file has no weights."""
@@ -53,7 +53,7 @@ class Deployment:
     cpu_share: float | None = None
     """With `--runtime gpu`, an estimate of the fraction of the work that stays on the CPU."""
     helpful_flags: dict[str, str] = field(default_factory=dict)
-    """For some of the other runtimes, the flags with which each one's reason ends."""
+    """For each other runtime, the flags that may help. Its reason in `runtimes` names them too."""
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ def as_json(result: Report | Verification) -> str:
 
 
 def _as_object(fields: Sequence[tuple[str, object]]) -> dict[str, object]:
-    """JSON has the helpful flags only within the reasons."""
+    """Make a JSON object, without `helpful_flags`, which the reasons already contain."""
     return {name: _finite(value) for name, value in fields if name != "helpful_flags"}
 
 

@@ -1,4 +1,4 @@
-"""The calls that the user's samples make of a model."""
+"""Turning the user's samples into calls of a model."""
 
 from prelite.common.calls import Call, numbered
 from prelite.common.lazy import mapped
@@ -7,6 +7,6 @@ from prelite.verification.streams import Chunker
 
 
 def sample_calls(samples: Samples, chunker: Chunker) -> dict[str, list[Call]]:
-    """By signature. A stream's calls are cropped to whole chunks."""
+    """Return each signature's calls. A stream's calls are cropped to whole chunks."""
     calls = samples.calls().items()
     return {name: numbered(name, mapped(chunker.cropped, own)) for name, own in calls}

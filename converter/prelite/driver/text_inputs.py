@@ -8,7 +8,10 @@ from prelite_passes.presets.for_tflite import PrepareForTflite
 
 
 def table_rows(spec: InputSpec) -> int | None:
-    """The size of the table that the input indexes. Keras 3 also takes negative ids."""
+    """Return the number of rows in the table that the input indexes, if it indexes one.
+
+    Only the upper bound counts, since Keras 3 also takes negative ids.
+    """
     ends = (each.high + 1 for each in spec.bounds if each.is_strict and not each.plus)
     return spec.index_limit or max(ends, default=None)
 
@@ -20,7 +23,10 @@ def takes_ids(spec: InputSpec) -> bool:
 
 
 def ids_of_other_types(module: Module) -> list[tuple[str, str]]:
-    """The signature and the name of each input whose ids are not int32. It inlines the module."""
+    """Return the signature and name of each input whose ids are not int32.
+
+    This inlines the module's functions in place.
+    """
     PassManager(PrepareForTflite.flattening()).run(module, context := new_context())
     return [
         (signature, name)

@@ -2,7 +2,7 @@
 
 from prelite.driver.attempt import Attempt
 from prelite.quantization.layers import layers_of
-from prelite_passes.errors import UsageError
+from prelite_passes.errors import UsageError, first_few
 from prelite_passes.ir import Module
 from prelite_passes.quantization.trained import (
     adopt_trained_ranges,
@@ -26,8 +26,7 @@ def use_trained_ranges(attempt: Attempt, module: Module) -> None:
     if not (lacking := set(ops_without_ranges(module))):
         return
     names = [f"'{name}'" for name, nodes in layers_of(module).items() if lacking & {*nodes}]
-    more = f" and {len(names) - _LAYERS_SHOWN} more" if len(names) > _LAYERS_SHOWN else ""
-    layers = f"layer{'s' * (len(names) > 1)} {', '.join(names[:_LAYERS_SHOWN])}{more}"
+    layers = f"layer{'s' * (len(names) > 1)} {first_few(names, _LAYERS_SHOWN)}"
     cause = f"there is no calibration data, and no trained range for the {layers}"
     if options.keep_float == ("none",):
         raise UsageError(cause, hint="give --calibration, or leave out --keep-float none")

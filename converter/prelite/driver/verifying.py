@@ -32,7 +32,10 @@ _Entries = Mapping[str, EntryPoint]
 
 
 def verify_file(workspace: Workspace, content: bytes, module: Module) -> Verification:
-    """`module` is `content` as it was read. Raises `PreliteError` unless the two sides agree."""
+    """Compare the file, whose bytes `content` were read as `module`, with the workspace's model.
+
+    Raises `PreliteError` unless the two agree.
+    """
     options, entries = workspace.options, _compared_signatures(workspace, module)
     mode = quantization_mode(module)
     workspace.progress("reading")
@@ -120,7 +123,7 @@ def _file_source(workspace: Workspace, module: Module, entries: _Entries) -> Pre
 
 
 def _matched(ours: Mapping[str, int], theirs: Mapping[str, int], side: str) -> dict[str, str]:
-    """For each of our ports, the source's name for it."""
+    """Map each of the file's ports to the source's name for it."""
     if ours.keys() == theirs.keys():
         return {name: name for name in ours}
     if len(ours) != len(theirs):
@@ -129,7 +132,7 @@ def _matched(ours: Mapping[str, int], theirs: Mapping[str, int], side: str) -> d
 
 
 def _chunker(prepared: Prepared, entries: _Entries) -> Chunker:
-    """How the file takes its inputs. A stream's file that has no port for a state holds it."""
+    """Return how to feed the file. If a stream's file has no ports for states, it holds them."""
     streams = {name: prepared.streams[name] for name in entries if name in prepared.streams}
     states = {key for stream in streams.values() for key in stream.states}
     holds_state = bool(states) and all(states.isdisjoint(e.inputs) for e in entries.values())

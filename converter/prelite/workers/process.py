@@ -26,7 +26,7 @@ log = logging.getLogger("prelite")
 
 _ENVIRONMENT = {
     "CUDA_VISIBLE_DEVICES": "-1",
-    # Or glibc keeps the memory of freed weights, up to 32 MB each.
+    # Without these, glibc keeps the memory of freed weights, up to 32 MB each.
     "MALLOC_MMAP_THRESHOLD_": str(4 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(32 << 20),
     "KERAS_BACKEND": "tensorflow",
@@ -73,7 +73,10 @@ class Worker:
             self._process()
 
     def jobs(self, module: str) -> Any:
-        """Stands for `module`, which is not imported here: its functions run in the worker."""
+        """Return a stand-in for `module`, whose functions run in the worker.
+
+        It is not imported here.
+        """
         return _Jobs(self, module)
 
     def _call(self, job: str, /, *arguments: Any, **keywords: Any) -> Any:
@@ -84,7 +87,8 @@ class Worker:
             except (EOFError, OSError, pickle.UnpicklingError):
                 raise self._crash() from None
             except BaseException:
-                self.stop()  # Interrupted: the answer still to come would be taken for the next.
+                # After an interruption, the pending answer would be taken for that of the next job.
+                self.stop()
                 raise
         if outcome == "returned":
             return result

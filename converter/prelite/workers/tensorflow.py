@@ -10,9 +10,9 @@ from prelite.workers.process import Worker
 
 TENSORFLOW = Worker("TensorFlow", preload="prelite.tensorflow.startup")
 SECOND = Worker("TensorFlow", preload="prelite.tensorflow.startup")
-"""It runs a slow model while the first converts it."""
+"""A second worker, which runs a slow model while the first one converts it."""
 ONEDNN = Worker("TensorFlow", preload="prelite.tensorflow.startup", TF_ENABLE_ONEDNN_OPTS="1")
-"""Its kernels also take channels first. Only a model that needs them starts it."""
+"""A worker whose kernels also take channels first. Only a model that needs them starts it."""
 
 if TYPE_CHECKING:
     from prelite.tensorflow import checkpoints as checkpoints

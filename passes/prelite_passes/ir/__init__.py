@@ -1,4 +1,4 @@
-"""One IR for GraphDef, SavedModel and MLIR text."""
+"""One intermediate representation (IR) for GraphDef, SavedModel, MLIR text and TFLite files."""
 
 from prelite_passes.ir.attributes import (
     Array,

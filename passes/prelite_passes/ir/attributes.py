@@ -26,7 +26,7 @@ class Tensor:
 
     @cached_property
     def array(self) -> Array | None:
-        """None where numpy cannot hold the elements."""
+        """Return the elements, or None if numpy cannot hold them."""
         return self._load()
 
 
@@ -52,7 +52,7 @@ class Opaque:
 
 
 class AttributeSource(Protocol):
-    """A format's undecoded attributes. Never changed, so copies of a node can share one."""
+    """A format's undecoded attributes. They never change, so copies of a node can share them."""
 
     def keys(self) -> Iterable[str]: ...
 
@@ -82,7 +82,7 @@ class Attributes(MutableMapping[str, Any]):
         self._edits = {} if values is None else values
         self.source = source
         self.revision = 0
-        """Goes up with each edit, so that an analysis can tell what is still as it was."""
+        """This grows with each edit, so that an analysis can tell whether anything changed."""
 
     def __getitem__(self, key: str) -> Any:
         if (value := self.get(key, _REMOVED)) is _REMOVED:
@@ -113,7 +113,7 @@ class Attributes(MutableMapping[str, Any]):
         self.revision += 1
 
     def __iter__(self) -> Iterator[str]:
-        # Sorted, because protobuf maps have no stable order and output must.
+        # Protobuf maps have no stable order, so the keys are sorted to make the output repeatable.
         keys = {*self._edits, *(self.source.keys() if self.source is not None else ())}
         return iter(sorted(key for key in keys if self._edits.get(key) is not _REMOVED))
 

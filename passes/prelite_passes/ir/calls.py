@@ -14,19 +14,19 @@ from prelite_passes.ir.types import types_compatible
 
 
 def callee_name(node: Node) -> str | None:
-    """The function that `node` calls, or None if it is no call."""
+    """Return the name of the function that `node` calls, or None if it is not a call."""
     if node.op in CALLS and isinstance(target := node.attrs.get("f"), FunctionRef):
         return target.name
     return None
 
 
 def runs_functions(node: Node) -> bool:
-    """Whether it is a call, a branch or a loop."""
+    """Whether the node is a call, a branch or a loop."""
     return node.op in CALLS or node.op in CONTROL_FLOW
 
 
 def resolve(module: Module, caller: Function, node: Node, target: Any) -> Function:
-    """The function that an attribute of `node` names, for a pass that has to follow it."""
+    """Return the function that an attribute of `node` names, or raise if there is none."""
     if not isinstance(target, FunctionRef):
         raise PreliteError(f"this {node.op} names no function", caller.where(node))
     if (function := module.functions.get(target.name)) is None:
@@ -35,7 +35,7 @@ def resolve(module: Module, caller: Function, node: Node, target: Any) -> Functi
 
 
 def definition_of(module: Module, node: Node, ops: OpRegistry) -> OpDefinition | None:
-    """The op's definition. That of a direct call has its callee's results as outputs."""
+    """Return the op's definition. A direct call gets one whose outputs are its callee's results."""
     if node.op != DIRECT_CALL:
         return ops.get(node.op)
     if (callee := module.functions.get(node.attrs["f"].name)) is None:
@@ -49,13 +49,13 @@ def retarget(node: Node, name: str, key: str = "f") -> None:
 
 
 def bindings(call: Node) -> Mapping[str, Any]:
-    """What a call binds to its callee's placeholders."""
+    """Return the values that a call binds to its callee's placeholders."""
     own: Mapping[str, Any] = call.attrs["f"].attrs
     return {**call.attrs.without("f"), **own} if call.op == DIRECT_CALL else own
 
 
 def branches(node: Node) -> tuple[Any, ...]:
-    """The branches of an If, then before else, or of a Case."""
+    """Return the branches of a Case, or those of an If with the then branch first."""
     if node.op in IFS:
         return node.attrs.get("then_branch"), node.attrs.get("else_branch")
     return tuple(node.attrs.get("branches", ())) if node.op in CASES else ()
@@ -66,7 +66,7 @@ def named_functions(attrs: Attributes) -> list[str]:
 
 
 def references(function: Function) -> Iterator[tuple[Node, str]]:
-    """Each mention of a function in the attributes of this one's nodes."""
+    """Yield each node of this function that names a function, together with that name."""
     for node in walk(function):
         for name in named_functions(node.attrs):
             yield node, name
@@ -104,7 +104,7 @@ class CallGraph:
             for function in module.all_functions()
         }
         self.bottom_up: list[str] = []
-        """Every function's name, callees first wherever there is no recursion."""
+        """Every function's name. Callees come before their callers, unless they are recursive."""
         self.recursive: set[str] = set()
         self._find_components()
 

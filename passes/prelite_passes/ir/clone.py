@@ -1,4 +1,4 @@
-"""The one cloner, behind inlining and copying."""
+"""Copying nodes, functions and modules. Inlining uses it too."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -8,7 +8,7 @@ from prelite_passes.ir.module import Function, Library, Module
 
 
 class Cloner:
-    """Copies nodes. Whatever is in neither `values` nor the copied set stays the original."""
+    """Copies nodes. A copy still reads any original that is neither copied nor in `values`."""
 
     def __init__(self, values: dict[Value, Value] | None = None) -> None:
         self.values = values or {}
@@ -50,7 +50,7 @@ class Cloner:
         return copy
 
     def _link(self) -> None:
-        # A second step, because an operand may be listed after its reader.
+        # Linking is a second step, because an operand may be listed after its reader.
         values, nodes = self.values, self.nodes
         for node in self._unlinked:
             node.inputs = [values.get(value, value) for value in node.inputs]
@@ -63,7 +63,7 @@ class Cloner:
 
 
 def clone_function(function: Function, name: str, cloner: Cloner | None = None) -> Function:
-    """A private copy, not yet in any library."""
+    """Return a private copy, which is not yet in any library."""
     return replace(
         function,
         name=name,
@@ -75,7 +75,7 @@ def clone_function(function: Function, name: str, cloner: Cloner | None = None) 
 
 
 def clone_module(module: Module) -> tuple[Module, Cloner]:
-    """A copy of a module that has only functions, and what each of its nodes and values became."""
+    """Copy a module that has only functions. The cloner maps each node and value to its copy."""
     cloner = Cloner()
     functions = Library(
         replace(clone_function(each, each.name, cloner), public=each.public)

@@ -14,7 +14,7 @@ class Port(NamedTuple):
     type: Type
 
     def expand(self, attrs: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[Type] | None:
-        """The type of each value, or None if `attrs` leave their number open."""
+        """Return the type of each value, or None if `attrs` leave their number open."""
         dtype, _, _, number_attr, type_list_attr, *_ = self.type
         if type_list_attr:
             dtypes = attrs.get(type_list_attr, defaults.get(type_list_attr))
@@ -33,9 +33,9 @@ MAX_LIST_LENGTH = 1_000_000
 
 class AttributeDefinition(NamedTuple):
     kind: str
-    """As TensorFlow spells it: `int`, `type`, `list(shape)`."""
+    """The attribute's type as TensorFlow spells it, such as `int`, `type` or `list(shape)`."""
     allowed: tuple[Any, ...] = ()
-    """Empty if any value will do."""
+    """The allowed values. If it is empty, any value is allowed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +49,7 @@ class OpDefinition:
     """The attributes that a node may lack even though they have no default."""
 
     def output_types(self, attrs: Mapping[str, Any]) -> list[Type] | None:
-        """The type of each output, or None if `attrs` leave their number open."""
+        """Return the type of each output, or None if `attrs` leave their number open."""
         types: list[Type] = []
         for port in self.outputs:
             if (more := port.expand(attrs, self.defaults)) is None:
@@ -58,7 +58,7 @@ class OpDefinition:
         return types
 
     def output_range(self, name: str, attrs: Mapping[str, Any]) -> range | None:
-        """The indices of the outputs that go by `name`."""
+        """Return the indices of the outputs that are called `name`."""
         start = 0
         for port in self.outputs:
             count = len(port.expand(attrs, self.defaults) or ()) if port.type.is_list else 1

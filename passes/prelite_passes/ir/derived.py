@@ -36,7 +36,7 @@ def _derive(
 def port_lengths(
     ports: Sequence[Port], total: int, found: Mapping[str, Any], attrs: Mapping[str, Any]
 ) -> list[int]:
-    """How many of `total` values each port takes; empty if that cannot be told."""
+    """Return how many of `total` values each port takes, or nothing if that is ambiguous."""
     lengths: list[int | None] = []
     open_keys = []
     for port in ports:

@@ -30,7 +30,7 @@ class Function:
     defaults: dict[str, Any] = field(default_factory=dict)
     """The values of placeholders that a call need not bind."""
     public: bool = False
-    """Called from outside the module, so it stays and keeps its arguments and results."""
+    """Whether it is called from outside the module, so that it and its signature must stay."""
     is_declaration: bool = False
     origin: Any = None
     location: Location | None = None
@@ -44,7 +44,7 @@ class Function:
         return self.blocks[0].arguments
 
     def where(self, node: Node | None = None) -> str:
-        """The place of this function, or of one of its nodes, for a message."""
+        """Describe the location of this function, or of one of its nodes, for a message."""
         if location := (node and node.location) or self.location:
             return str(location)
         parts = [f"function '{self.name}'"] if self.name else []
@@ -95,21 +95,21 @@ class Library:
 
 @dataclass(frozen=True)
 class Stream:
-    """How a signature takes its sequence in pieces. Keys are those of the signature."""
+    """How a signature takes its sequence in chunks. The keys are the names of its ports."""
 
     input_axes: dict[str, int]
     output_axes: dict[str, int]
-    """The time axes. An output that has none is the model's own only after the last piece."""
+    """The time axes. An output that has none equals the model's only after the last chunk."""
     whole_shapes: dict[str, Shape]
     """The shapes of those inputs in the source model."""
     states: dict[str, bool] = field(default_factory=dict)
-    """Each is an input and an output. True if the source kept it from one call to the next."""
+    """Each state is an input and an output. It maps to True if the source itself was stateful."""
     warm_up: dict[str, int] = field(default_factory=dict)
-    """For each output with a time axis, the steps that come before the model's first."""
+    """For each output with a time axis, the number of steps before the model's first."""
     delay: dict[str, int] = field(default_factory=dict)
-    """And the model's last steps, which only come once more of the signal has been given."""
+    """For each such output, how many of the model's last steps are still waiting for more input."""
     step_multiple: int = 1
-    """Of the steps in one call."""
+    """The number of steps in one call must be a multiple of this."""
     history: int = 0
     """The past input steps that the windows look back on."""
     slides: bool = False
@@ -129,7 +129,7 @@ class Stream:
 
 @dataclass(eq=False, slots=True)
 class Signature:
-    """A SavedModel's named way into its graph."""
+    """A named entry point into a SavedModel's graph."""
 
     inputs: dict[str, Value]
     outputs: dict[str, Value]

@@ -15,7 +15,7 @@ class Names:
         self._taken.add(name)
 
     def fresh(self, base: str) -> str:
-        """`base` if it is free, else `base_1`, `base_2` and so on."""
+        """Return `base` if it is free, and otherwise `base_1`, `base_2` and so on."""
         name = base
         while name in self._taken:
             suffix = self._last_suffix[base] = self._last_suffix.get(base, 0) + 1

@@ -23,10 +23,10 @@ _KINDS: dict[str, Any] = {
 
 
 def find_fault(node: Node, definition: OpDefinition) -> str | None:
-    """What is wrong with the node's operands, results or attributes, if anything."""
+    """Describe what is wrong with the node's operands, results or attributes, or return None."""
     values = (*node.inputs, *node.outputs)
     if any(value.port is not None or not isinstance(value.type.dtype, DType) for value in values):
-        return None  # A template, or the neighbour of an unknown op.
+        return None  # The types are not known in a template, or next to an unknown op.
     attrs = {**definition.defaults, **missing_attributes(node, definition), **node.attrs}
     for key, declared in definition.attributes.items():
         if key in attrs and (fault := attribute_fault(attrs[key], declared)):

@@ -1,4 +1,4 @@
-"""What passes take for granted about the ops that they know. Checked once, when a file is read."""
+"""What passes assume about the ops that they know. It is checked once, when a file is read."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from prelite_passes.ir.types import AttrRef
 class _Kind(NamedTuple):
     description: str
     fits: Callable[[Any], bool]
-    """Gets None for an attribute that is missing."""
+    """Tests the attribute's value, which is None if the attribute is missing."""
 
 
 def _optional(kind: _Kind) -> _Kind:

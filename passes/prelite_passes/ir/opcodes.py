@@ -4,7 +4,7 @@ DIRECT_CALL = "LegacyCall"
 """A GraphDef node whose op is a function's name. Like every call, it has that function as `f`."""
 
 HELD_LAYER = "<recurrent layer>"
-"""Stands for a whole layer, within one pass."""
+"""A temporary op that stands for a whole recurrent layer, within one pass."""
 
 CALLS = frozenset({DIRECT_CALL, "PartitionedCall", "StatefulPartitionedCall", "func.call"})
 IFS = frozenset({"If", "StatelessIf"})

@@ -28,7 +28,7 @@ class Quantization:
 
     @classmethod
     def symmetric(cls, scales: Any, axis: int = 0) -> Self:
-        """One scale for each index along `axis`, or a single one, with zero points of 0."""
+        """Use zero points of 0, and one scale in all or one for each index along `axis`."""
         vector = np.ravel(scales).astype(np.float32)
         if len(vector) == 1:
             return cls.per_tensor(vector[0])

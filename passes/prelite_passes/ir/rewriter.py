@@ -16,7 +16,7 @@ from prelite_passes.ir.traversal import nested_blocks, sinks, walk
 
 
 class Rewriter:
-    """Edits one function. Leaving its `with` block applies them."""
+    """Edits one function. The edits are applied when its `with` block ends."""
 
     def __init__(self, module: Module, function: Function) -> None:
         self._function = function
@@ -45,7 +45,7 @@ class Rewriter:
         return any(node.op in FRAME_OPS for node in walk(self._function))
 
     def before(self, node: Node) -> NodeList:
-        """The nodes that go in just ahead of `node`."""
+        """Return the list of new nodes that will be inserted just before `node`."""
         if node not in self._inserted:
             # Released passes may call the methods of the untyped builder on it.
             self._inserted[node] = Builder(self.names, node.name, node.device, node.location)
@@ -66,7 +66,7 @@ class Rewriter:
         self.substitute(node, values, stand_ins)
 
     def gates(self, node: Node) -> list[Node]:
-        """What the nodes that replace `node` must wait for."""
+        """Return the nodes that the replacement of `node` must wait for."""
         if not self.has_frames:
             return list(node.controls)
         # An operand ties a node to a loop's frame, or to one side of a Switch.
@@ -76,7 +76,7 @@ class Rewriter:
         return [*node.controls, *(value.node for value in values if value.node.op != ARGUMENT)]
 
     def substitute(self, node: Node, values: Sequence[Value], stand_ins: Sequence[Node]) -> None:
-        """Remove `node`: its readers get `values`, and its waiters wait for `stand_ins`."""
+        """Remove `node`. Its readers get `values`, and what waited for it waits for `stand_ins`."""
         if node in self._anchors:
             self._forward(node, values, stand_ins)
             return
@@ -84,7 +84,7 @@ class Rewriter:
         self._stand_ins[node] = [each for each in stand_ins if each.op != ARGUMENT]
 
     def _forward(self, node: Node, values: Sequence[Value], stand_ins: Sequence[Node]) -> None:
-        """Keep a node that is known by name, as an identity."""
+        """Turn a node that is known by name into an identity, so that its name stays."""
         node.op = {0: "NoOp", 1: "Identity"}.get(len(values), "IdentityN")
         node.inputs = list(values)
         node.attrs, node.origin, node.regions = Attributes(), None, ()
@@ -116,7 +116,7 @@ class Rewriter:
         return [self.current(value) if value in replaced else value for value in values]
 
     def current(self, value: Value) -> Value:
-        """What stands for `value` after the edits so far."""
+        """Return the value that replaces `value` after the edits so far."""
         passed = []
         while value in self._values:
             passed.append(value)
@@ -137,7 +137,7 @@ class Rewriter:
 
 
 def gate(nodes: Sequence[Node], gates: Sequence[Node]) -> None:
-    """Make all of `nodes` wait for `gates`, with an edge to each that no other of them precedes."""
+    """Make all of `nodes` wait for `gates`. Only those that depend on no other one get an edge."""
     members = set(nodes)
     for node in nodes:
         inside = [value.node in members for value in node.inputs]

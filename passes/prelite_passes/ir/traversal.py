@@ -8,7 +8,7 @@ from prelite_passes.ir.module import Function
 
 
 def nested_blocks(blocks: Iterable[Block]) -> Iterator[Block]:
-    """These blocks, then those in the regions of their nodes, outermost first."""
+    """Yield these blocks, and then those in the regions of their nodes, outermost first."""
     pending = list(blocks)
     for block in pending:
         yield block
@@ -16,7 +16,7 @@ def nested_blocks(blocks: Iterable[Block]) -> Iterator[Block]:
 
 
 def walk(function: Function) -> list[Node]:
-    """Every node of a function, those in regions too."""
+    """Yield every node of a function, including those in regions."""
     return [node for block in nested_blocks(function.blocks) for node in block.nodes]
 
 
@@ -90,7 +90,7 @@ class Uses:
                     self._readers[value].append(node)
 
     def readers(self, value: Value) -> list[Node]:
-        """One entry for each operand that is `value`."""
+        """Return the nodes that read `value`, each once for every operand in which it does."""
         return self._readers.get(value, [])
 
     def is_returned(self, value: Value) -> bool:

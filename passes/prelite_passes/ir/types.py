@@ -70,7 +70,7 @@ class DType:
 
     @property
     def numpy(self) -> "np.dtype[Any] | None":
-        """None for the types that numpy lacks."""
+        """The equivalent numpy type, or None if numpy lacks one."""
         name = str(self.base)
         if name == "string":
             return np.dtype(object)
@@ -122,11 +122,11 @@ class Type(NamedTuple):
     """The text that it was read from, which can say more than the fields above."""
     number_attr: str = ""
     type_list_attr: str = ""
-    """With either, a function's argument or result is a list whose length the caller sets."""
+    """If either is set, this argument or result of a function is a list that the caller sizes."""
     is_ref: bool = False
-    """A function's argument or result that is passed by reference."""
+    """Whether this argument or result of a function is passed by reference."""
     quantization: Quantization | None = None
-    """For a quantized tensor, whose `dtype` is then the integer type that it is stored in."""
+    """The scales of a quantized tensor. `dtype` is then the integer type that it is stored in."""
 
     def with_shape(self, shape: Shape) -> "Type":
         return self if shape == self.shape else self._replace(shape=shape)

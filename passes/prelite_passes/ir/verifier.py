@@ -32,7 +32,7 @@ class NewNodes:
         self._seen = {node for _, node in unread}
 
     def _unread(self) -> list[tuple[Function, Node]]:
-        """The nodes that came from no file."""
+        """Return the nodes that were not read from a file."""
         return [
             (function, node)
             for function in self._module.all_functions()

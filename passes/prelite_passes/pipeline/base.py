@@ -25,7 +25,7 @@ def option(default: Any, help: str) -> Any:
 
 
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.6, *, or_begun: bool = False) -> str:
-    """A hint that names the closest of `known`, or else one that starts with `name`, or nothing."""
+    """Return a hint that names the closest of `known`, or one that starts with `name`, if any."""
     names = list(known)
     matches = difflib.get_close_matches(name, names, n=1, cutoff=cutoff)
     matches += [each for each in names if or_begun and each.startswith(name)]
@@ -45,7 +45,7 @@ class Pass(ABC):
         return [self]
 
     def merged_with(self, following: "Pass") -> "Pass | None":
-        """One pass that does the work of this and the next, where that is cheaper."""
+        """Return one pass that does the work of this one and the next, if that is cheaper."""
         return None
 
     @classmethod

@@ -22,7 +22,7 @@ class Remark:
 
 @dataclass(frozen=True)
 class Layer:
-    """The form in which a recurrent layer was written, and why it is no better one."""
+    """The form in which a recurrent layer was written, and why a better one was not possible."""
 
     name: str
     cell: str
@@ -40,7 +40,7 @@ class Remarks:
     counts: Counter[str] = field(default_factory=Counter)
     layers: list[Layer] = field(default_factory=list)
     declined: dict[str, str] = field(default_factory=dict)
-    """By op, why a rule left it as it was."""
+    """For each op that a rule declined to rewrite, the reason."""
     rewrites: Counter[str] = field(default_factory=Counter)
     """How often each rewrite for speed was applied."""
     source: str = ""

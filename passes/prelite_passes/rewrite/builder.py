@@ -76,11 +76,11 @@ class Builder(Emitter):
         self._node = node
         self.target = target
         self.warnings: list[str] = []
-        """What the user should know if the rule applies."""
+        """The warnings that the user gets if the rule applies."""
 
     @classmethod
     def before(cls, node: Node, rewriter: Rewriter, analysis: Analysis) -> Self:
-        """Its nodes go in just ahead of `node`, when the rewriter applies its edits."""
+        """Make a builder whose nodes go just before `node`, when the rewriter applies its edits."""
         return cls._for_pass(rewriter.before(node), analysis, node)
 
     @classmethod
@@ -88,7 +88,10 @@ class Builder(Emitter):
     def at_end(
         cls, function: Function, analysis: Analysis, names: Names | None = None
     ) -> Iterator[Self]:
-        """Its nodes go in at the end. While a rewriter edits the function, give its `names`."""
+        """Make a builder that appends nodes.
+
+        While a rewriter edits the function, give its `names`.
+        """
         made = NodeList(names or Rewriter(analysis.module, function).names)
         yield cls._for_pass(made, analysis)
         function.body.nodes += made.nodes
@@ -116,7 +119,7 @@ class Builder(Emitter):
 
     @classmethod
     def _for_pass(cls, made: NodeList, analysis: Analysis, node: Node | None = None) -> Self:
-        """A pass cannot decline as a rule can, so its new functions join the module at once."""
+        """Make a pass's builder. A pass cannot decline, so new functions are added at once."""
         builder = cls(node, DEFAULT_TARGET, made, analysis, analysis.ops)
         builder._add_function = analysis.module.functions.add
         return builder
@@ -129,18 +132,18 @@ class Builder(Emitter):
         return self._node
 
     def fresh_name(self, base: str) -> str:
-        """For a new node that is not to be named after its op."""
+        """Return an unused name, for a new node that should not be named after its op."""
         made = self._scope.made
         return made.names.fresh(made.prefix + base)
 
     def final(self, op: str, /, *operands: Operand, **attrs: Any) -> list[Expr]:
-        """As `results`, for a node that is just what the runtime needs. No rule will touch it."""
+        """Work like `results`, and make a node that no rule will rewrite."""
         results = self.results(op, *operands, **attrs)
         results[0].value.node.attrs[FINAL] = True
         return results
 
     def same_op(self, *operands: Operand, **changes: Any) -> list[Expr]:
-        """The node's own op and attributes, on other operands. Their types may differ."""
+        """Repeat the node's op and attributes on other operands, whose types may differ."""
         node, definition = self.node, self._ops.get(self.node.op)
         assert definition
         follow = {
@@ -198,7 +201,7 @@ class Builder(Emitter):
     all = _reduction("All")
 
     def with_type(self, x: Operand, type: Type) -> Expr:
-        """`x` with the type that the caller knows it to have, even if the analysis does not."""
+        """Return `x` with a type that the caller knows, even if the analysis does not."""
         value = self.expr(x)
         if (value.value.type.dtype, value.known_shape) != (type.dtype, type.shape):
             (value,) = self.unchecked("Identity", [value], [type])
@@ -210,7 +213,7 @@ class Builder(Emitter):
         return value if value.dtype == dtype else self.op("Cast", value, DstT=dtype)
 
     def reshape(self, x: Operand, sizes: Operand) -> Expr:
-        """One that changes nothing is left out."""
+        """Reshape `x`. No node is made if the shape would stay the same."""
         if isinstance(x, Expr) and isinstance(sizes, list) and x.known_shape is not None:
             target = tuple(size if isinstance(size, int) and size >= 0 else None for size in sizes)
             if target == x.known_shape and target.count(None) <= 1 and 0 not in target:
@@ -233,7 +236,7 @@ class Builder(Emitter):
         return self.results("Split", axis, x, num_split=count) if count > 1 else [x]
 
     def slice(self, x: Expr, axis: int, start: Size, length: Size) -> Expr:
-        """A Slice along one axis. Indexing makes a StridedSlice."""
+        """Make a Slice along one axis. Indexing an `Expr` makes a StridedSlice instead."""
         begin: list[Size] = [0] * x.rank
         sizes: list[Size] = [-1] * x.rank
         begin[axis], sizes[axis] = start, length
@@ -262,7 +265,7 @@ class Builder(Emitter):
         )
 
     def broadcast(self, *xs: Expr) -> list[Expr]:
-        """Each at the shape that they have together."""
+        """Broadcast the values to their common shape."""
         if all(x.has_shape_of(xs[0]) for x in xs):
             return list(xs)
         shape = reduce(partial(self.op, "BroadcastArgs"), (self.op("Shape", x) for x in xs))
@@ -280,11 +283,11 @@ class Builder(Emitter):
         return x if order == sorted(order) else self.op("Transpose", x, order)
 
     def indices(self, holds: Expr) -> Expr:
-        """The positions at which a vector is true."""
+        """Return the positions at which a vector is true."""
         return self.cast(self.op("Where", holds)[:, 0], INT32)
 
     def elements(self, vector: Expr, count: int) -> list[Size]:
-        """Of a short vector of sizes: numbers where they are known."""
+        """Return the elements of a short vector of sizes, as numbers where they are known."""
         known = vector.fact.listed() or [None] * count
         return [
             each if isinstance(each, int) else self.cast(vector[n], INT32)
@@ -301,7 +304,7 @@ class Builder(Emitter):
     def repeat(
         self, count: Size, body: Callable[..., Sequence[Operand]], *start: Operand, **more: Any
     ) -> list[Expr]:
-        """A loop of `count` steps. `body` takes the step's number, and then the values."""
+        """Make a loop of `count` steps. `body` takes the step's number, and then the values."""
         if "shapes" in more:
             more["shapes"] = [(), *more["shapes"]]
         return self.loop(

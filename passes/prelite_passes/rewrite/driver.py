@@ -105,7 +105,10 @@ def _operands_first(blocks: Sequence[Block]) -> Iterator[Node]:
 def _candidates(
     rules: Sequence[Rule], node: Node, ancestry: _Ancestry, matcher: Matcher
 ) -> Iterator[tuple[Rule, Match | None]]:
-    """The rules to try on a node. A rule with a pattern comes once for each way that it matches."""
+    """Yield the rules to try on a node.
+
+    A rule with a pattern comes once for each of its matches.
+    """
     for rule in rules:
         if rule not in ancestry:
             yield from ((rule, match) for match in matcher.matches(rule, node))

@@ -44,7 +44,7 @@ _FITS = {"b": "b", "i": "iufc", "u": "iufc", "f": "fc", "c": "c", "S": "O", "O":
 
 @dataclass(eq=False)
 class Scope:
-    """The block under construction. What it reads from an outer one becomes an argument."""
+    """The block under construction. A value that it reads from outside becomes an argument."""
 
     made: NodeList
     outer: "Scope | None" = None
@@ -57,17 +57,20 @@ class Emitter:
     def __init__(self, made: NodeList, analysis: Analysis, ops: OpRegistry) -> None:
         self.analysis = analysis
         self.functions: list[Function] = []
-        """The bodies of new loops and branches, which are in no library yet."""
+        """The bodies of new loops and branches, which are not in a library yet."""
         self._add_function: Callable[[Function], object] = self.functions.append
         self._ops = ops
         self._scope = self._outermost = Scope(made)
 
     def wrap(self, value: Value) -> Expr:
-        """A value of the function that is being edited. A new loop's body may read it too."""
+        """Make an `Expr` of a value of the edited function. A new loop's body may read it too."""
         return Expr(self, self._outermost, value)
 
     def op(self, op: str, /, *operands: Operand, **attrs: Any) -> Expr:
-        """A node's first result. A number takes the type that the other operands call for."""
+        """Make a node, and return its first result.
+
+        A number takes the type that the other operands call for.
+        """
         return self.results(op, *operands, **attrs)[0]
 
     def results(self, op: str, /, *operands: Operand, **attrs: Any) -> list[Expr]:
@@ -91,14 +94,14 @@ class Emitter:
     def unchecked(
         self, op: str, operands: Sequence[Operand], types: Sequence[Type], /, **attrs: Any
     ) -> list[Expr]:
-        """A node with given result types: one of prelite's own ops, or a copy of another node."""
+        """Make a node with given result types, for one of prelite's own ops or a copy of a node."""
         inputs = [self._local(self.expr(each)) for each in operands]
         node = self._scope.made.node(op, inputs, types, **attrs)
         self.analysis.add(node)
         return self._in_scope(node.outputs)
 
     def expr(self, operand: Operand, dtype: DType | None = None) -> Expr:
-        """`dtype` is for numbers and arrays; an `Expr` keeps its own."""
+        """Make an `Expr` of an operand. `dtype` applies to numbers and arrays, not to an `Expr`."""
         if isinstance(operand, Expr):
             return operand
         if isinstance(operand, Value):
@@ -125,7 +128,7 @@ class Emitter:
         shapes: Sequence[Shape] | None = None,
         name: str = "lowered",
     ) -> list[Expr]:
-        """A While. Its values keep the shapes that they start with, unless `shapes` opens them."""
+        """Make a While. Its values keep their initial shapes, unless `shapes` opens them."""
         first = [self.expr(each) for each in start]
         facts = [Fact(each.fact.dims) for each in first]
         facts = facts if shapes is None else [Fact(as_dims(shape)) for shape in shapes]
@@ -154,7 +157,7 @@ class Emitter:
         then: Callable[[], Sequence[Operand]],
         otherwise: Callable[[], Sequence[Operand]],
     ) -> list[Expr]:
-        """An If. Only the branch that is taken runs."""
+        """Make an If. Only the branch that is taken runs."""
         blocks = [self._block(make, (), ()) for make in (then, otherwise)]
         captured = self._share_captures(blocks)
         first, second = (block for _, block in blocks)
@@ -255,7 +258,7 @@ def _dtype_in(operand: Operand) -> DType | None:
 def _operand_types(
     definition: OpDefinition, operands: Sequence[Operand], attrs: dict[str, Any]
 ) -> list[DType | None]:
-    """The type that each operand must have, as far as the op and the `Expr`s among them say."""
+    """Return the type that each operand must have, as far as the op and the `Expr`s fix it."""
     lengths = port_lengths(definition.inputs, len(operands), {}, attrs)
     ports = [port for port, n in zip(definition.inputs, lengths, strict=False) for _ in range(n)]
     if len(ports) != len(operands):
@@ -269,7 +272,7 @@ def _operand_types(
 
 
 def _array(operand: Operand, dtype: DType | None) -> Array:
-    """With no type asked for, integers are int32 and other real numbers float32."""
+    """Make an array. If no type is given, integers are int32 and other real numbers float32."""
     array = np.asarray(operand)
     kind = "i" if not array.size and not isinstance(operand, np.ndarray) else array.dtype.kind
     target = (dtype or _NATURAL.get(kind) or DType.named("complex64")).numpy

@@ -23,7 +23,7 @@ def _operator(op: str, *, reflected: bool = False) -> _Operator:
 
 class Expr:
     __slots__ = ("emitter", "scope", "value")
-    __array_ufunc__ = None  # So that `array * expr` comes to `__rmul__`.
+    __array_ufunc__ = None  # This makes numpy leave `array * expr` to `__rmul__`.
 
     def __init__(self, emitter: "Emitter", scope: "Scope", value: Value) -> None:
         self.emitter = emitter
@@ -45,7 +45,7 @@ class Expr:
 
     @property
     def shape(self) -> tuple[int | None, ...]:
-        """Declines if even the rank is unknown."""
+        """The sizes, with None for an open one. The rule declines if even the rank is unknown."""
         if (shape := self.fact.shape) is None:
             raise DeclinedError("the rank of an operand is unknown; give it with --input-shape")
         return shape
@@ -76,7 +76,7 @@ class Expr:
         return size
 
     def size(self, axis: int) -> "int | Expr":
-        """A number where that is known, and else computed in the graph."""
+        """Return the size as a number if it is known, and otherwise compute it in the graph."""
         known = None if self.known_shape is None else self.shape[axis]
         return self.emitter.op("Shape", self)[axis] if known is None else known
 
@@ -85,14 +85,14 @@ class Expr:
         return [self.size(axis) for axis in range(self.rank)]
 
     def made_by(self, *ops: str) -> Node | None:
-        """The node that computes this, past plain copies, if its op is one of `ops`."""
+        """Return the node that computes this, past plain copies, if its op is one of `ops`."""
         value, feeds = self.value, self.emitter.analysis.module.feeds
         while value.node.op == "Identity" and not value.node.controls and value not in feeds:
             value = value.node.inputs[0]
         return value.node if value.node.op in ops and value not in feeds else None
 
     def operands_of(self, *ops: str) -> "list[Expr]":
-        """Those of `made_by`, or none."""
+        """Return the operands of the node that `made_by` finds, or an empty list."""
         node = self.made_by(*ops)
         return [Expr(self.emitter, self.scope, value) for value in node.inputs] if node else []
 

@@ -70,7 +70,7 @@ class Matcher:
         self._sources: dict[Value, Value] = {}
 
     def matches(self, rule: Rule, node: Node) -> Iterator[Match | None]:
-        """Each way in which the rule fits the node. A rule without a pattern fits once, as None."""
+        """Yield each way in which the rule matches the node, or one None if it has no pattern."""
         if is_quantized(node) and not rule.quantized:
             return
         # A rule that asks for an option, such as a fused activation, deals with all its values.
@@ -234,7 +234,10 @@ class Matcher:
 
 
 def _positions(pattern: Op, node: Node) -> list[int]:
-    """Of the operands to match. A pattern need not list the last ones if they are left out."""
+    """Return the positions of the operands to match.
+
+    A pattern need not list the last ones if they are left out.
+    """
     operands = full_operands(node)
     while len(operands) > len(pattern.operands) and operands[-1].node.op == NO_VALUE:
         operands.pop()
@@ -242,7 +245,11 @@ def _positions(pattern: Op, node: Node) -> list[int]:
 
 
 def _commutes(node: Node) -> bool:
-    """`Add` concatenates strings. With one value as both operands, a swap finds nothing new."""
+    """Whether to try the operands swapped too.
+
+    `Add` does not commute on strings, which it concatenates. With one value as both operands, a
+    swap finds nothing new.
+    """
     if node.op not in COMMUTATIVE or len(node.inputs) != 2:
         return False
     return node.inputs[0] is not node.inputs[1] and node.output.type.dtype != STRING

@@ -25,7 +25,7 @@ class OutlineRegions(Pass):
 def outline_regions(module: Module) -> int:
     count = 0
     for function in module.all_functions():
-        for node in reversed(walk(function)):  # Innermost first.
+        for node in reversed(walk(function)):  # The innermost regions go first.
             if node.op in REGION_CONTROL_FLOW:
                 _outline(module, function, node)
                 count += 1

@@ -6,7 +6,10 @@ from prelite_passes.ir.opcodes import CONTROL_FLOW
 
 
 def restate_shapes(node: Node, *, always: bool = False) -> None:
-    """`always` gives the node `_output_shapes` even if it had none."""
+    """Update the attributes that list the node's result shapes.
+
+    With `always`, the node gets `_output_shapes` even if it had none.
+    """
     shapes = tuple(ShapeAttr(value.type.shape) for value in node.outputs)
     if node.op != ARGUMENT and (always or "_output_shapes" in node.attrs):
         node.attrs["_output_shapes"] = shapes

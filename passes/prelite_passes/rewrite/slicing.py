@@ -16,7 +16,7 @@ from prelite_passes.rewrite.views import around, as_results, result_sizes, sizes
 
 
 def picked_ranges(b: TfliteBuilder, x: Expr, *bounds: Expr) -> list[range]:
-    """For each axis, the positions that the SLICE or STRIDED_SLICE picks."""
+    """Return, for each axis, the positions that the SLICE or STRIDED_SLICE picks."""
     listed = [each.need_constant("a bound").tolist() for each in bounds]
     key: list[Any]
     if b.node.op == "tfl.slice":
@@ -33,7 +33,7 @@ def picked_ranges(b: TfliteBuilder, x: Expr, *bounds: Expr) -> list[range]:
 
 
 def sliced(b: TfliteBuilder, x: Expr, ranges: Sequence[range]) -> Expr:
-    """One op that picks these positions, with a bound for every axis."""
+    """Make one op that picks these positions, with a bound for every axis."""
     if all(each == range(size) for each, size in zip(ranges, x.shape, strict=True) if size):
         return x
     if all(each.step == 1 for each in ranges):
@@ -44,7 +44,7 @@ def sliced(b: TfliteBuilder, x: Expr, ranges: Sequence[range]) -> Expr:
 
 
 def taken_from_constant(b: TfliteBuilder, x: Expr, positions: Mapping[int, Sequence[int]]) -> Expr:
-    """A constant of these positions along these axes. Each channel keeps its scale."""
+    """Make a constant of these positions along these axes. Each channel keeps its scale."""
     array, scale = tensors.stored_array(x.value), x.value.type.quantization
     require(array is not None and not (scale and scale.block_shape), "it is sparse or in blocks")
     rows = np.asarray(array)

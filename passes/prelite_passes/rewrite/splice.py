@@ -57,7 +57,7 @@ class Splicer:
         return copies
 
     def _joined(self, node: Node, nodes: list[Node]) -> list[Node]:
-        """One node that stands for many, so that edges are added and not multiplied."""
+        """Join many nodes in one NoOp, so that m waiters need m + n control edges and not m * n."""
         if len(nodes) < 2:
             return nodes
         join = self._rewriter.before(node).node("NoOp", (), ())

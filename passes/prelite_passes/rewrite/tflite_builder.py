@@ -46,7 +46,10 @@ _DATA_POSITIONS = {
     "tfl.dynamic_update_slice": slice(2),
     "tfl.padv2": slice(0, None, 2),
 }
-"""The operands that have one type, which a number among them takes. Elsewhere it is an index."""
+"""The operands that share one type, which a number among them takes.
+
+A number in any other position is an index.
+"""
 _STRIDES = "stride_d", "stride_h", "stride_w"
 
 
@@ -59,7 +62,8 @@ class TfliteBuilder(Builder):
         if (definition := self._ops.get(op)) is None:
             raise TypeError(f"TFLite has no op {op}")
         inputs = self._operands(op, operands)
-        strides = {key: 1 for key in _STRIDES if key in definition.attributes}  # The schema has 0.
+        # The schema's default stride is 0, so 1 takes its place.
+        strides = {key: 1 for key in _STRIDES if key in definition.attributes}
         attrs = {**definition.defaults, **strides, **_implied_options(op, inputs), **attrs}
         for key, value in attrs.items():
             attrs[key] = value = tuple(value) if isinstance(value, list) else value
@@ -72,7 +76,10 @@ class TfliteBuilder(Builder):
         return self.unchecked(op, inputs, [to] if isinstance(to, Type) else to, **attrs)
 
     def same_op(self, *operands: Operand, **changes: Any) -> list[Expr]:
-        """A quantized result keeps its scale, unless `to` gives another type."""
+        """Repeat the op on other operands.
+
+        A quantized result keeps its scale, unless `to` is given.
+        """
         node, definition = self.node, self._ops.get(self.node.op)
         assert definition
         options = {key: node.attrs[key] for key in definition.attributes if key in node.attrs}
@@ -81,7 +88,7 @@ class TfliteBuilder(Builder):
         return self.results(node.op, *operands, **{"to": to, **options, **changes})
 
     def activation(self, x: Expr, name: str) -> Expr:
-        """`x` after the fused activation with this name, which becomes an op of its own."""
+        """Apply the fused activation with this name to `x`, as an op of its own."""
         if name == "NONE":
             return x
         require(name in tfl.ACTIVATIONS, f"its fused activation {name} has no op of its own")
@@ -104,7 +111,7 @@ class TfliteBuilder(Builder):
         return values
 
     def _operand(self, operand: Operand, like: Expr | None) -> Expr:
-        """A number or an array gets the type of `like`, and also its scale."""
+        """Make an operand. A number or an array gets the type of `like`, and also its scale."""
         if operand is None:
             return self.unchecked(opcodes.NO_VALUE, (), [tensors.NONE])[0]
         if like is None or isinstance(operand, Expr | Value):

@@ -11,7 +11,7 @@ from prelite_passes.rewrite.growth import FUNCTION_WEIGHT, Growth
 
 
 def unshare_functions(module: Module) -> None:
-    """Recursive functions stay shared, as do all others once the growth limit is reached."""
+    """Copy the shared functions. Recursive ones stay shared, as do all past the growth limit."""
     graph = CallGraph(module)
     counts = Counter(name for callees in graph.callees.values() for name in callees)
     growth = Growth(module)

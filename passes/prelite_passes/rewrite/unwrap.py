@@ -9,7 +9,7 @@ _SINK = "tf_executor.NextIteration.Sink"
 
 
 def unwrap_executor(module: Module, function: Function, effects: Effects) -> None:
-    """Islands give up their nodes, and the two halves of each NextIteration become one."""
+    """Replace each island by its nodes, and merge the two halves of each NextIteration."""
     while wrappers := [node for node in function.body.nodes if node.op in WRAPPERS]:
         with Rewriter(module, function) as rewriter:
             splicer = Splicer(rewriter, effects)

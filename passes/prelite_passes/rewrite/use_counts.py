@@ -37,7 +37,7 @@ class UseCounts:
         return self._of_nodes[node]
 
     def freed_with(self, node: Node, still_read: Iterable[Value]) -> list[Node]:
-        """The node, and those that nothing would use if it made way for readers of these values."""
+        """Return the nodes that would die if `node` were replaced by ops that read `still_read`."""
         kept, left = {value.node for value in still_read}, dict[Node, int]()
         freed, pending = [node], list(self._counted_operands.get(node, ()))
         while pending:

@@ -19,7 +19,7 @@ from prelite_passes.targets.ranks import LOW_RANK
 
 
 def sizes_of(x: Expr) -> list[int]:
-    """Declines if one of them is open."""
+    """Return the sizes of `x`. The rule declines if one of them is open."""
     return [x.need_size(axis, "a size") for axis in range(x.rank)]
 
 
@@ -28,13 +28,16 @@ def result_sizes(b: TfliteBuilder, index: int = 0) -> list[int]:
 
 
 def reshape_keeps(dims: Sequence[Dim], others: Sequence[Dim]) -> bool:
-    """Whether two shapes with as many elements are equal. That count settles one size in doubt."""
+    """Whether two shapes with the same number of elements are equal.
+
+    If all sizes but one are equal, that number makes the last one equal too.
+    """
     differing = sum(own != other for own, other in zip(dims, others, strict=False))
     return len(dims) == len(others) and differing <= 1
 
 
 def view(b: TfliteBuilder, x: Expr, sizes: Sequence[int]) -> Expr:
-    """`x` in this shape. A constant is reshaped at once, however it is stored."""
+    """Return `x` in this shape. A constant is reshaped at once, however it is stored."""
     scale = x.value.type.quantization
     while x.known_shape != tuple(sizes):
         sources = x.operands_of("tfl.reshape")
@@ -50,17 +53,17 @@ def view(b: TfliteBuilder, x: Expr, sizes: Sequence[int]) -> Expr:
 
 
 def as_results(b: TfliteBuilder, *parts: Expr) -> list[Expr]:
-    """Each in the shape of the result that it replaces."""
+    """Reshape each part to the shape of the result that it replaces."""
     return [view(b, part, result_sizes(b, index)) for index, part in enumerate(parts)]
 
 
 def stored_operand(x: Expr) -> list[Expr]:
-    """The constant of which `x` is the DEQUANTIZE, in a list that is empty if there is none."""
+    """Return the constant that `x` dequantizes, in a list that is empty if there is none."""
     return [each for each in x.operands_of(opcodes.DEQUANTIZE) if tensors.is_constant(each.value)]
 
 
 def stored_like(b: TfliteBuilder, like: Expr, array: Array) -> Expr:
-    """A constant of these stored elements, with the type and the scale of `like`."""
+    """Make a constant of these stored elements, with the type and the scale of `like`."""
     type = like.value.type.with_shape(array.shape)
     require(not type.quantization or type.quantization.is_per_tensor, "it has several scales")
     op = opcodes.QUANTIZED_CONSTANT if type.quantization else opcodes.CONSTANT
@@ -68,12 +71,12 @@ def stored_like(b: TfliteBuilder, like: Expr, array: Array) -> Expr:
 
 
 def with_rank(sizes: Sequence[int], rank: int = LOW_RANK) -> list[int]:
-    """The sizes behind as many ones as the rank needs."""
+    """Pad the sizes with leading ones up to this rank."""
     return [*[1] * (rank - len(sizes)), *sizes]
 
 
 def axis_groups(sizes: Sequence[int], kinds: Sequence[object]) -> list[list[int]]:
-    """The runs of axes of one kind, each of which can become one axis. Axes of size 1 drop out."""
+    """Group neighbouring axes of one kind, which can merge into one. Axes of size 1 drop out."""
     axes = (axis for axis, size in enumerate(sizes) if size != 1)
     return [list(group) for _, group in groupby(axes, kinds.__getitem__)]
 
@@ -83,7 +86,7 @@ def merged(sizes: Sequence[int], groups: Sequence[Sequence[int]]) -> list[int]:
 
 
 def around(b: TfliteBuilder, x: Expr, axis: int) -> tuple[Expr, int]:
-    """A view of low rank that merges the axes on each side of one, and where that one is in it."""
+    """Merge the axes on each side of `axis`. Return that view, and the axis' position in it."""
     sizes, axis = sizes_of(x), axis % x.rank
     after = [math.prod(sizes[axis + 1 :])] if axis + 1 < x.rank else []
     low = with_rank([math.prod(sizes[:axis]), sizes[axis], *after])
@@ -91,7 +94,7 @@ def around(b: TfliteBuilder, x: Expr, axis: int) -> tuple[Expr, int]:
 
 
 def flat_positions(b: TfliteBuilder, indices: Expr, sizes: Sequence[int]) -> Expr:
-    """Each row of `indices` picks from axes of these sizes. This is where, once they are merged."""
+    """Turn each row of `indices`, which indexes axes of these sizes, into one flat position."""
     count, depth = math.prod(sizes_of(indices)[:-1]), len(sizes)
     flat = view(b, b.cast(indices, INT32), with_rank([count, depth]))
     if depth > 1:
@@ -101,5 +104,5 @@ def flat_positions(b: TfliteBuilder, indices: Expr, sizes: Sequence[int]) -> Exp
 
 
 def on_axis(axis: int, value: object, others: object) -> list[object]:
-    """An operand with one entry for each axis of a view of low rank."""
+    """Return an operand for a view of low rank, with `value` on one axis and `others` elsewhere."""
     return [value if each == axis else others for each in range(LOW_RANK)]

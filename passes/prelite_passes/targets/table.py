@@ -6,6 +6,7 @@ from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
 
+from prelite_passes.errors import first_few
 from prelite_passes.ir import DType, Function, Module, Node, Value
 from prelite_passes.ir.tfl import opcodes
 from prelite_passes.ir.tfl.signatures import entry_functions, entry_points
@@ -14,7 +15,7 @@ from prelite_passes.ops.tfl import data_operand
 
 Condition = Callable[[Node], bool]
 
-_MOST_OPS_NAMED = 12
+_MOST_NAMED = 12
 
 
 class Support(IntEnum):
@@ -146,7 +147,7 @@ class RuntimeTable:
             if (verdict := self.verdict(node)).support >= Support.WRONG:
                 by_reason.setdefault(verdict.reason, set()).add(opcodes.operator_name(node))
         return [
-            f"{self.label} {reason.replace('{ops}', _listed(sorted(names)))}"
+            f"{self.label} {reason.replace('{ops}', first_few(sorted(names), _MOST_NAMED))}"
             for reason, names in sorted(by_reason.items())
         ]
 
@@ -164,7 +165,8 @@ class RuntimeTable:
         ports = (port for entry in entry_points(module).values() for port in entry.outputs.items())
         names = sorted({f"'{name}'" for name, value in ports if value in lost})
         cause = "as it merges the op that gives it with the op that reads it"
-        sentence = f"{self.label} may give zeros for the output {_listed(names)}, {cause}"
+        outputs = first_few(names, _MOST_NAMED)
+        sentence = f"{self.label} may give zeros for the output {outputs}, {cause}"
         return [sentence] if names else []
 
     def flags_for_ports(self, module: Module) -> list[str]:
@@ -186,8 +188,3 @@ class RuntimeTable:
                 f"{self.label} needs static shapes, and that of the input '{names[0]}' is open",
                 "--input-shape NAME=SHAPE",
             )
-
-
-def _listed(names: list[str]) -> str:
-    more = len(names) - _MOST_OPS_NAMED
-    return ", ".join(names[:_MOST_OPS_NAMED]) + (f" and {more} more" if more > 0 else "")

@@ -13,7 +13,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         gc.disable()  # The IR is many small objects that all live to the end.
     arguments = parse_arguments(sys.argv[1:] if argv is None else argv)
-    from prelite.cli.common import run_command  # Here, so that --help does not load logging.
+    # Imported late, so that --help does not load logging.
+    from prelite.cli.common import run_command
 
     def command() -> int:
         if arguments.list_passes:
@@ -21,11 +22,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
             print(pass_listing())
             return 0
-        from prelite.cli.opt.driver import run  # Here, so that --help loads no format.
+        from prelite.cli.opt.driver import run  # Imported late, so that --help loads no format.
 
         return run(arguments)
 
     status = run_command(command, verbose=arguments.verbose)
     if argv is None:
-        gc.freeze()  # Or Python would walk and free them one by one as it exits.
+        gc.freeze()  # Otherwise Python would walk and free those objects one by one as it exits.
     return status

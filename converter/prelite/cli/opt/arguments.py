@@ -62,7 +62,8 @@ def _respelled(words: Iterable[str]) -> Iterator[str]:
                     parser.error(f"{flag} takes true or false, not {value!r}")
                 elif wanted:
                     yield flag
-            elif name.startswith("mlir-") or len(name) == 1:  # No need to ask TensorFlow.
+            # These cannot be passes, so TensorFlow need not be asked.
+            elif name.startswith("mlir-") or len(name) == 1:
                 parser.error(f"unknown flag {flag}; {nearest_flag(name) or 'see --help'}")
             else:
                 yield f"--pass-pipeline={name}{{{value}}}" if value else f"--pass-pipeline={name}"
@@ -160,7 +161,7 @@ def _parser() -> argparse.ArgumentParser:
         help="if a pass fails or TensorFlow crashes, save the input and the pipeline here",
     )
     switch("--run-reproducer", "run the pipeline that the input, a reproducer, holds")
-    # These ask for what always holds here. Scripts written for mlir-opt pass them.
+    # These flags change nothing. They are accepted for scripts that were written for mlir-opt.
     for flag in ("--mlir-disable-threading", "--mlir-print-ir-module-scope", "--verify-each"):
         switch(flag, argparse.SUPPRESS)
     return parser

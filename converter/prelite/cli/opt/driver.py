@@ -116,7 +116,7 @@ class _Run:
     def _transform(self, chunk: Source, module: Module, context: Context) -> Module:
         dumps = Dumps(self._arguments, self._output.render)
         observers: list[Observer] = [
-            dumps,  # Outermost, or it would be timed.
+            dumps,  # It comes first, so that printing is not timed.
             partial(self._statistics.observe, context.remarks),
             self._timing.observe,
         ]
@@ -129,13 +129,14 @@ class _Run:
         return module
 
     def _save_reproducer(self, chunk: Source) -> None:
-        path, self._reproducer_path = self._reproducer_path, None  # The first failure's stays.
+        # Only the first failure is saved.
+        path, self._reproducer_path = self._reproducer_path, None
         if path is None:
             return
         lenient = self._arguments.allow_unregistered_dialect
         try:
             Reproducer(chunk, str(self._pipeline), lenient).write(Path(path))
-        except PreliteError as error:  # The pass's own error is still to be told.
+        except PreliteError as error:  # The caller still has to report the pass's own error.
             print_error(error)
         else:
             _tell([f"{path}: note: reproducer written; replay it with --run-reproducer"])

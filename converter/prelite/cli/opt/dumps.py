@@ -13,7 +13,7 @@ from prelite_passes.pipeline import Pass
 
 
 class Dumps:
-    """An observer. `render` gives a module's text, and what starts a comment in it."""
+    """Prints the module around passes. `render` returns its text and that format's comment mark."""
 
     def __init__(
         self, arguments: argparse.Namespace, render: Callable[[Module], tuple[str, str]]

@@ -28,7 +28,7 @@ class _Expectation:
 def mismatches(
     source: Source, remarks: Iterable[Remark], error: PreliteError | None
 ) -> Iterator[PreliteError]:
-    """An error for each diagnostic that no comment expects, and for each comment left unmet."""
+    """Yield an error for each unexpected diagnostic, and for each expectation that is not met."""
     expectations = list(_expectations(source))
     met: set[_Expectation] = set()
     emitted: list[tuple[str, str, str]] = [(r.severity, r.message, r.where) for r in remarks]
@@ -67,7 +67,7 @@ def _expectations(source: Source) -> Iterator[_Expectation]:
 
 
 def _pattern(text: str, where: str) -> re.Pattern[str]:
-    """`text` is literal, except between `{{` and `}}`."""
+    """Compile `text` to a regular expression. It is literal, except between `{{` and `}}`."""
     parts = re.split(r"\{\{(.*?)\}\}(?!\})", text)
     if "{{" in parts[-1]:
         raise PreliteError("this regular expression has no closing '}}'", where)

@@ -29,7 +29,7 @@ class Output:
                 raise UsageError(
                     "a SavedModel cannot go to stdout", hint="give -o FOLDER or --emit"
                 )
-            if self._path.is_char_device():  # As in -o /dev/null, which is no place for a folder.
+            if self._path.is_char_device():  # A device, as in -o /dev/null, cannot hold a folder.
                 self._format = "graphdef"
         self._marker = b""
         if arguments.split_input_file:
@@ -48,7 +48,10 @@ class Output:
             _print(io.chunks(module, self._format, self._options))
 
     def finish(self, *, succeeded: bool) -> None:
-        """A split run's good chunks reach stdout in any case, but replace no file."""
+        """End the output.
+
+        If a part of a split input failed, the others still go to stdout, but no file is replaced.
+        """
         if self._marker and self._path is None:
             _print([self._marker.join(self._parts)])
         elif self._marker and self._path and succeeded:
@@ -57,7 +60,7 @@ class Output:
             write_file(self._path, b"")  # As mlir-opt does after an error that was expected.
 
     def render(self, module: Module) -> tuple[str, str]:
-        """The module as the text that needs no conversion, and what starts a comment in it."""
+        """Return the module's text in its own format, and the mark that starts a comment there."""
         format = "mlir" if io.is_mlir(module) else "pbtxt"
         return io.dumps(module, format, self._options).decode(errors="replace"), COMMENT[format]
 

@@ -58,7 +58,7 @@ class Reproducer:
 
     @classmethod
     def read(cls, source: Source) -> "Reproducer":
-        """Also reads those of mlir-opt. The content decides the format, whatever the extension."""
+        """Read a reproducer of prelite's or of mlir-opt's. Its content decides the format."""
         whole = decode_text(source.content, source.file)
         text, resources = _take_resources(whole)
         entries = {key: _unquote(value) for key, value in _ENTRY.findall(resources)}
@@ -81,7 +81,7 @@ class Reproducer:
 
 
 def _take_resources(text: str) -> tuple[str, str]:
-    """The text without a reproducer's resources, and those."""
+    """Split the text into the input and the reproducer's resources."""
     if match := _COMMENTED.search(text):
         return text[: match.start()] + text[match.end() :], match[0]
     if not (match := _RESOURCES.search(text)):

@@ -30,7 +30,7 @@ class _Row:
 def render_page(
     model: Path, report: Report, file: Inspection | None, *, is_source: bool = False
 ) -> bytes:
-    """`file` describes what the conversion gave, or with `is_source` what it was given."""
+    """Return the page. `file` describes the converted file, or with `is_source` the given one."""
     script = files(__package__).joinpath("sorting.js").read_text("utf-8")
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),

@@ -29,7 +29,7 @@ _BY_COUNT = {
 _LEAST_OPERANDS = {
     opcodes.PREFIX + name: count for count, names in _BY_COUNT.items() for name in names.split()
 }
-"""Every other op needs one operand."""
+"""The least number of operands that these ops take. Every other op needs one."""
 _WITHOUT_RESULTS = frozenset(
     {opcodes.CUSTOM, opcodes.CALL_ONCE, opcodes.IF, opcodes.WHILE, opcodes.COMPOSITE}
     | {"tfl.assign_variable", "tfl.hashtable_import", "tfl.call", "tfl.stablehlo_custom_call"}

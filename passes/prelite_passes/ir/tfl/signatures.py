@@ -37,7 +37,7 @@ class EntryPoint:
 
 
 def signatures_of(module: Module) -> dict[str, EntryPoint]:
-    """The signatures that the file has. Old files have none."""
+    """Return the file's signatures. Old files have none."""
     return {
         each["key"]: EntryPoint(
             module.functions[each["function"].name], dict(each["inputs"]), dict(each["outputs"])
@@ -68,7 +68,7 @@ def main_function(module: Module) -> Function:
 
 
 def entry_points(module: Module) -> dict[str, EntryPoint]:
-    """The signatures, or else the main function, with its ports named after their tensors."""
+    """Return the signatures, or else the main function with its ports named after their tensors."""
     if signatures := signatures_of(module):
         return signatures
     main = main_function(module)

@@ -85,7 +85,7 @@ def is_float(value: Value) -> bool:
 
 
 def operand(node: Node, position: int) -> Value | None:
-    """None for an optional operand that is left out."""
+    """Return an operand of the node, or None for an optional one that is left out."""
     is_given = position < len(node.inputs) and not is_absent(node.inputs[position])
     return node.inputs[position] if is_given else None
 
@@ -115,7 +115,7 @@ def float_array(value: Value | None) -> Array | None:
 
 
 def real_array(value: Value) -> Array | None:
-    """The real numbers in a constant, however it is stored. None if the value is computed."""
+    """Return the real numbers in a constant, however it is stored, or None for a computed value."""
     if value.node.op == opcodes.DEQUANTIZE:
         value = value.node.inputs[0]
     if (stored := stored_array(value)) is None:
@@ -127,7 +127,10 @@ def real_array(value: Value) -> Array | None:
 def new_constant(
     name: str, array: Array, quantization: Quantization | None = None, dtype: DType | None = None
 ) -> Value:
-    """`dtype` is for a type of under 8 bits. The caller puts the value's node into a function."""
+    """Make a constant, whose node the caller puts into a function.
+
+    Give `dtype` for a type of under 8 bits.
+    """
     tensor = Tensor(dtype or DType.of(array), array.shape, lambda: array)
     type = Type(tensor.dtype, array.shape, quantization=quantization)
     op = opcodes.QUANTIZED_CONSTANT if quantization else opcodes.CONSTANT
@@ -143,7 +146,7 @@ def constant_like(name: str, like: Value, values: Any) -> Value:
 
 
 def new_operator(op: str, name: str, inputs: Sequence[Value], type: Type, **options: Any) -> Value:
-    """An operator with one result. The caller puts the value's node into a function."""
+    """Make an operator with one result. The caller puts the value's node into a function."""
     return Node(op, name, inputs, [type], Attributes(options)).output
 
 
