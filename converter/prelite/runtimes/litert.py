@@ -32,7 +32,7 @@ else:
 def run(
     runtime: str, content: bytes, calls: Sequence[Call], seconds: float | None = None
 ) -> list[Outcome]:
-    """As `jobs.run`, but neither process holds the inputs of all the calls at once."""
+    """Work like `jobs.run`, but without holding the inputs of all the calls at once."""
     if len(messages := list(in_messages(calls))) == 1:
         return jobs.run(runtime, content, calls, seconds)
     jobs.begin(key := threading.get_ident(), runtime, content, seconds)

@@ -47,7 +47,7 @@ def start(content: bytes) -> Invoke:
 
 
 def arena_size(content: bytes) -> int:
-    """Bytes that hold the file on a Cortex-M, and on this machine too if that costs little more."""
+    """Return the bytes that the file needs on a Cortex-M, or here if that is only a little more."""
     module, on_host = read_tflite(content), host_arena_size(content)
     if not cortex_m.is_predictable(module):
         return round_up(on_host + cortex_m.kernel_bytes(module), _ARENA_STEP)
@@ -58,7 +58,10 @@ def arena_size(content: bytes) -> int:
 
 
 def host_arena_size(content: bytes) -> int:
-    """Bytes, in whole KiB. Planning needs scratch space beyond what Micro says that it uses."""
+    """Return the arena that the file needs on this machine, in bytes, rounded up to whole KiB.
+
+    Planning needs scratch space beyond what Micro says that it uses.
+    """
     with native_log() as log:
         _start(content, log).print_allocations()
         used = int(re.findall(r"Arena allocation total (\d+)", log())[-1])
@@ -69,7 +72,7 @@ def host_arena_size(content: bytes) -> int:
 
 
 def _fits(content: bytes, size: int) -> bool:
-    """In a process of its own, since some kernels crash when the arena runs out."""
+    """Try an arena in a process of its own, since some kernels crash when the arena runs out."""
     trial = multiprocessing.get_context("fork").Process(
         target=runtime.Interpreter.from_bytes, args=[content], kwargs={"arena_size": size}
     )

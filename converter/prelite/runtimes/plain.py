@@ -1,4 +1,4 @@
-"""The interpreter without XNNPACK. It tells the faults of a file from those of a backend."""
+"""The interpreter without XNNPACK, which tells a file's faults apart from a back end's."""
 
 from ai_edge_litert.interpreter import OpResolverType
 

@@ -92,7 +92,7 @@ def _started(excerpt: Excerpt, arrays: Mapping[Value, Array], seconds: float | N
 
 
 def _empty_file() -> Interpreter:
-    """It takes only the time that invoking an interpreter from Python costs."""
+    """Return a file that takes only the time that invoking an interpreter from Python costs."""
     function = (module := Module()).functions.add(Function("empty"))
     return _started(Cutter(module, function).excerpt([]), {}, None)
 

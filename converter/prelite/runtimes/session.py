@@ -1,4 +1,4 @@
-"""What every runtime does alike with a series of calls."""
+"""Running a series of calls, which is the same for every runtime."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -11,7 +11,7 @@ from prelite_passes.ir.tfl.signatures import EntryPoint, entry_points
 from prelite_passes.quantization.encoding import Encoding
 
 Invoke = Callable[[str, Tensors], Tensors]
-"""From a signature's name and its inputs, as the file stores them, to its outputs."""
+"""Takes a signature's name and its inputs, as the file stores them, and returns its outputs."""
 
 _LACKS_KERNEL = re.compile(r"unresolved custom op|Select TensorFlow op")
 
@@ -55,7 +55,7 @@ def refusal(error: Exception) -> Refusal:
 
 
 def stored_for(array: Array, port: Value | None) -> Array:
-    """The array as the port takes it."""
+    """Convert the array to the form in which the port takes it."""
     encoding = port and array.dtype.kind == "f" and Encoding.of_value(port)
     return encoding.store(array) if encoding else array
 

@@ -1,4 +1,4 @@
-"""Holding one sample's array against the input that it is for."""
+"""Checking one sample's array against the input that it is for."""
 
 from typing import Any
 

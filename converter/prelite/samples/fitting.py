@@ -66,7 +66,7 @@ class Fitted:
         return range(0, len(self.table.samples), step)
 
     def inputs(self, start: int) -> dict[str, NDArray[Any]]:
-        """The last batch is filled up with the first samples."""
+        """Return one call's inputs. The last batch is filled up with the first samples."""
         samples, inputs = self.table.samples, {}
         for name, values in samples[start].items():
             _, batch = self._shape(name, values)
@@ -123,7 +123,7 @@ class Samples:
 
     signatures: Mapping[str, Fitted]
     ignored: Sequence[str]
-    """Sentences on the parts of the data that were left out."""
+    """Warnings about the parts of the data that were left out."""
     pixels: PixelPorts = field(default_factory=dict)
 
     def __len__(self) -> int:

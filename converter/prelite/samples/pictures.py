@@ -38,7 +38,7 @@ class Layout:
 
 
 def layout_of(spec: InputSpec) -> Layout | None:
-    """None if the input's shape is no picture's."""
+    """Return how the input holds a picture, or None if its shape is not a picture's."""
     shape, step = spec.known_shape or (), spec.extent.multiple
     if len(shape) not in (3, 4) or spec.dtype.kind not in "fiu":
         return None

@@ -14,11 +14,11 @@ _LARGEST_NORMALIZED = 3
 _LEAST_WHITE = 64
 """Pictures from 0 to 255 have some pixel above this."""
 _MOST_DEVIATIONS = 30
-"""Pixels are wrong for a model whose first ops make more than this of them."""
+"""Raw pixels are wrong for a model whose first ops turn them into values larger than this."""
 
 
 def warnings_about(samples: Samples, kind: str) -> Iterator[str]:
-    """`kind` is what the messages call the data."""
+    """Warn of data that cannot be right. `kind` is what the messages call the data."""
     yield from samples.ignored
     wild = {(each.place, each.input, each.value): each for each in samples.wild_values()}
     for each in islice(wild.values(), _MOST_WILD_VALUES_SHOWN):
@@ -38,7 +38,7 @@ def warnings_about(samples: Samples, kind: str) -> Iterator[str]:
 
 
 def warnings_about_flags(given: Normalization | None) -> Iterator[str]:
-    """Such numbers are often published for pixels that have been divided by 255."""
+    """Warn of a small mean and std, which are often published for pixels divided by 255."""
     if given and max(given.std) < 1 and max(map(abs, given.mean)) < 1:
         yield (
             "--mean and --std are below 1, but pixels run from 0 to 255; "

@@ -19,7 +19,7 @@ class FileArray:
     """An `.npy` file whose rows are read one by one. A memory map would keep each page it read."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        """It takes over the file. Raises `ValueError` if that is no whole array."""
+        """Take over the file. Raises `ValueError` if it does not hold a whole array."""
         self._file, self._lock = file, threading.Lock()
         weakref.finalize(self, file.close)
         file.seek(0)

@@ -20,7 +20,7 @@ _ENDS_OF_TYPES = 2**15 - 1, 2**15, 2**16 - 1
 
 
 class Survey:
-    """It keeps four numbers for each sample: its two ends, and the next value inside each."""
+    """Keeps four numbers for each sample: its two extremes, and the next value inside each."""
 
     def __init__(self) -> None:
         self.is_constant = True
@@ -31,7 +31,7 @@ class Survey:
         self._sum_of_means = 0.0
 
     def add(self, values: NDArray[Any], *, is_bytes: bool) -> None:
-        """`values` are as the model gets them."""
+        """Add one sample, with its values as the model gets them."""
         self._first = values if self._first is None else self._first
         self.is_constant = self.is_constant and np.array_equal(values, self._first)
         self.is_bytes &= is_bytes

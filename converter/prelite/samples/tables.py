@@ -38,7 +38,7 @@ class Stored(ABC):
         """The samples for the signature that has these names and these inputs."""
 
     def ignored(self, signatures: Mapping[str, Specs]) -> list[str]:
-        """Sentences on the parts of the data that no signature takes."""
+        """Return warnings about the parts of the data that no signature takes."""
         return []
 
     def scalars(self) -> Collection[str]:
@@ -64,7 +64,7 @@ def keys_for(given: Collection[str], wanted: Sequence[str]) -> dict[str, str]:
 
 
 def unused(keys: Collection[str], signatures: Mapping[str, Specs]) -> list[str]:
-    """The sentence on the arrays that no input takes, if there are any."""
+    """Return the warning about the arrays that no input takes, if there are any."""
     taken = {
         key
         for signature, specs in signatures.items()

@@ -5,7 +5,7 @@ from prelite_passes.ir.opcodes import CONSTANTS, IDENTITIES
 
 
 def identity_chain(value: Value, module: Module) -> list[Value]:
-    """`value`, and each value that it is a copy of. A fed value is a copy of nothing."""
+    """Return `value`, and each value that it is a copy of. The chain stops at a fed value."""
     chain = {value: None}
     while (node := value.node).op in IDENTITIES and value not in module.feeds:
         if value.index >= len(node.inputs) or (value := node.inputs[value.index]) in chain:

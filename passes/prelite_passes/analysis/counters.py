@@ -9,7 +9,7 @@ from prelite_passes.ops.facts import Dim
 
 
 def counter_starts(loop: Node, body: Function, analysis: Analysis) -> dict[int, int]:
-    """By position, the first value of each loop value that goes up by one."""
+    """Return the initial value of each loop value that goes up by one, by its position."""
     starts = {}
     for position, (before, after) in enumerate(zip(body.arguments, body.body.results, strict=True)):
         if counter_stride(before, after, analysis) == 1:

@@ -7,7 +7,7 @@ from prelite_passes.ops.effects import AS_THEIR_FUNCTIONS, Effect, effect_of
 
 
 class Effects:
-    """Remembers its answers, so make a new one after changing what a function does."""
+    """Caches each node's effects, so make a new one after changing what a function does."""
 
     def __init__(self, module: Module, ops: OpRegistry) -> None:
         self._module = module

@@ -1,4 +1,4 @@
-"""Telling that two signatures compute the same thing, whatever their nodes are named."""
+"""Finding signatures that compute the same thing, whatever their nodes are named."""
 
 import hashlib
 from functools import cache
@@ -12,7 +12,7 @@ _COSMETIC = ("_output_shapes", "_user_specified_name", "_construction_context", 
 
 
 def equal_signatures(module: Module) -> dict[str, str]:
-    """For each signature that repeats another, that other's name."""
+    """Map each signature that repeats another to that other's name."""
     if len(module.signatures) < 2:
         return {}
     digests = _Digests(module)

@@ -28,7 +28,10 @@ class Invocation:
 
 
 def invocations(module: Module, node: Node) -> list[Invocation] | None:
-    """What a call, If, Case or While runs; None for other nodes, and where something is amiss."""
+    """Return the functions that a call, If, Case or While runs.
+
+    The result is None for any other node, and for a malformed one.
+    """
     if node.op in CALLS:
         targets, operands = [node.attrs.get("f")], node.inputs
     elif node.op in WHILES:
@@ -51,7 +54,7 @@ def invocations(module: Module, node: Node) -> list[Invocation] | None:
 
 
 def owned_functions(module: Module) -> set[str]:
-    """The functions that one node alone names, so that what holds there holds in them."""
+    """Return the functions that only one node names, and so can take on that node's facts."""
     counts = Counter(name for each in module.all_functions() for _, name in references(each))
     # The object graph calls a signature's function just as the graph's own node does.
     of_signatures = {
@@ -67,7 +70,7 @@ def owned_functions(module: Module) -> set[str]:
 
 
 def entry_functions(module: Module) -> list[Function]:
-    """Where inference starts: a SavedModel's graph, else the graph and the public functions."""
+    """Return where inference starts: a SavedModel's graph, or the graph and public functions."""
     public = [] if module.signatures else [each for each in module.functions if each.public]
     return [module.graph, *public]
 
@@ -79,7 +82,7 @@ def live_nodes(module: Module, function: Function) -> list[Node]:
 
 
 def inference_functions(module: Module) -> list[Function]:
-    """The entry functions and all that their calls, branches and loops run, callers first."""
+    """Return the entry functions and all that their calls, branches and loops run."""
     found = entry_functions(module)
     seen = set(found)
     for function in found:
@@ -195,7 +198,7 @@ class Readers:
                             pending.append((each, node, each.arguments[at], state))
 
     def in_each_function(self, caller: Node, function: Function, argument: Value) -> list[Value]:
-        """This argument of a loop's body or condition, as each of the two has it."""
+        """Return this loop value as an argument of the body, and as one of the condition."""
         at = list(function.arguments).index(argument)
         callees = _callees(self._module, caller)
         return [each.arguments[at] for each in callees if at < len(each.arguments)]

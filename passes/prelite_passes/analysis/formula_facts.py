@@ -15,7 +15,7 @@ from prelite_passes.ops.formulas import Formula, assuming_positive
 
 
 class FormulaFacts(NodeFacts):
-    """It follows the graph's own arithmetic on sizes. Its facts hold if no tensor is empty."""
+    """Follows the graph's own arithmetic on sizes. Its facts hold if no tensor is empty."""
 
     def _dims(self, node: Node, inputs: Sequence[Fact], hints: list[Shape]) -> list[Dims]:
         return [

@@ -33,7 +33,7 @@ _Inference = tuple[Attributes, tuple[Any, ...], list[Fact]]
 
 
 def analyze(module: Module, context: Context) -> "Analysis":
-    """The module's analysis, brought up to date. Only what has changed is inferred again."""
+    """Return the module's analysis, up to date. Only what has changed is inferred again."""
     kept = context.analysis
     if isinstance(kept, Analysis) and kept.module is module:
         kept.update()
@@ -85,7 +85,7 @@ class Analysis:
             self.assume(value, fact)
 
     def assume(self, value: Value, fact: Fact) -> None:
-        """Hold until the next update."""
+        """Take this fact to be true of the value, until the next update."""
         self._facts[value] = fact
         value.type = value.type.with_shape(fact.shape)
 

@@ -21,9 +21,9 @@ class Scale:
 
     center: tuple[float, ...] = (0.0,)
     deviation: tuple[float, ...] = (1.0,)
-    """Each is one number, or one for each channel."""
+    """The mean and the deviation each have one number, or one for each channel."""
     is_picture: bool = False
-    """The values are from 0 to 255."""
+    """Whether the values are pixels from 0 to 255."""
     is_standardized: bool = field(default=False, compare=False)
     """The first ops shift and scale values that are small already, such as those from 0 to 1."""
 
@@ -40,7 +40,7 @@ _THROUGH_EXPONENTIAL = ("Exp", "Expm1", "Elu", "Selu", "Sigmoid", "Softmax", "So
 """For small operands, their results are not small, or are accurate only in absolute terms."""
 _MAX_EPSILON = 1e-2
 _BELOW_ANY_EPSILON = 1e-8
-"""A normalization without an epsilon is tried at this magnitude, where a gained one would show."""
+"""A normalization without an epsilon is tried at this magnitude, where adding one would show."""
 
 
 def holds_boxes(function: Function, value: Value, analysis: Analysis, readers: Readers) -> bool:

@@ -47,7 +47,7 @@ class Bound:
 class Indexing:
     bounds: tuple[Bound, ...] = ()
     limit: int | None = None
-    """Every value picks a row of a table of this many rows, so no sample may hold another."""
+    """If every value picks a row of a table, its number of rows. No sample may go past it."""
     mask_value: float | None = None
     """A value that the graph tests for, as it does to find padding. Of several, 0 is preferred."""
     sentinels: tuple[float, ...] = ()
@@ -81,7 +81,10 @@ def indexing_of(
     analysis: Analysis,
     readers: Readers,
 ) -> Indexing:
-    """`inputs` are all those of the signature, on whose open sizes a bound may depend."""
+    """Find how the graph indexes with this input.
+
+    `inputs` are all the signature's inputs, since a bound may depend on their open sizes.
+    """
     return _Tracer(value, inputs, analysis, readers).run(function)
 
 
@@ -125,7 +128,7 @@ class _Tracer:
                 tested[numbers[0]] = tested.get(numbers[0], False) or not trace.is_sliced
             elif _is_integer(self._value) and not _is_consecutive(values):
                 keys += numbers
-        if not _is_integer(self._value):  # Floats that the graph merely clamps are no indices.
+        if not _is_integer(self._value):  # Floats that the graph merely clamps are not indices.
             bounds = [each for each in bounds if each.is_strict or each.low]
         elif counts_iterations and not bounds:
             bounds = [Bound(0, _ITERATIONS, is_strict=False)]

@@ -23,21 +23,21 @@ _KEEP_SHAPE = ("BiasAdd", "Softmax", "LRN", "tfl.quantize", "tfl.dequantize")
 
 @dataclass(frozen=True)
 class Extent:
-    """Of an input's open dimensions, the batch aside."""
+    """The sizes that suit an input's open dimensions, other than the batch."""
 
     least: int = 1
-    """With less, some window never lies wholly on the input."""
+    """Below this size, some window never lies wholly on the input."""
     multiple: int = 1
     """The product of the strides."""
     most: int | None = None
-    """The rows of a table of positions."""
+    """The number of rows in a table of positions, if one limits the size."""
     shortest: int = 1
-    """With less, some window or slice gives an empty result."""
+    """Below this size, some window or slice gives an empty result."""
 
 
 @dataclass(frozen=True)
 class _Path:
-    """From the input to a value, in the input's steps."""
+    """What the ops between the input and a value do to the length, in the input's steps."""
 
     stride: int = 1
     lost: int = 0

@@ -16,7 +16,7 @@ _WIDEST_CAST = 4
 
 
 def operands_of_constant(node: Node, analysis: Analysis) -> Sequence[Value] | None:
-    """The constants from which the node computes its results. None if it does anything else."""
+    """Return the constants from which the node computes its results, or None if it does more."""
     if node.op in FILLERS:
         return ()
     is_computed = node.inputs and not node.regions and not named_functions(node.attrs)

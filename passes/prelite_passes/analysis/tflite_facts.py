@@ -11,7 +11,10 @@ from prelite_passes.ops.tfl import COUNTERPARTS
 
 
 def as_counterpart(node: Node, inputs: Sequence[Fact]) -> tuple[Node, list[Fact]] | None:
-    """The stand-in is in no function. It comes with the facts about its operands."""
+    """Return a TensorFlow node that stands for this one, and the facts about its operands.
+
+    That node is not part of any function.
+    """
     counterpart = COUNTERPARTS.get(node.op)
     if counterpart is None or node.attrs.get("offset"):
         return None

@@ -17,7 +17,7 @@ def add_barrier(module: Module, made: NodeList, value: Value, type: Type) -> Val
 
 
 def remove_folding_barriers(module: Module) -> None:
-    """Take them out of a module of the `tfl` dialect."""
+    """Remove the folding barriers from a module of the `tfl` dialect."""
     for function in module.functions:
         body, sources = function.body, dict[Value, Value]()
         for node in body.nodes:

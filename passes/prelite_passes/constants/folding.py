@@ -53,16 +53,16 @@ _ARITHMETIC = frozenset(
     | {"OneHot", "Pack", "Pad", "PadV2", "Range", "RealDiv", "SelectV2", "Slice", "Squeeze"}
     | {"StridedSlice", "Sub", "MatrixDiag", "MatrixDiagV3"}
 )
-"""Each takes about as long as copying its result."""
+"""The ops that take about as long as copying their result."""
 _FILLS = frozenset({"Fill", *FILLERS})
 _PRODUCTS = {"MatMul": "transpose_b", "BatchMatMulV2": "adj_y", "BatchMatMulV3": "adj_y"}
-"""With the attribute that transposes the second operand."""
+"""The products, each with the attribute that transposes its second operand."""
 _CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 _WEIGHTED = {*_PRODUCTS, *_CONVOLUTIONS, *CALLS, "BatchMatMul", "Conv", "Einsum"} | {
     "Conv2DBackpropInput",
     "Conv3DBackpropInputV2",
 }
-"""Their kernels rearrange stored weights once, but computed ones on every call."""
+"""The ops whose kernels rearrange stored weights once, but computed ones on every call."""
 _PICKS = ("Gather", "GatherNd", "GatherV2", "Slice", "StridedSlice")
 _TAKE_COMPUTED_OPERANDS = (
     {*BROADCASTING, *IDENTITIES, *_COPIES, *_PICKS, "OneHot", "Pack", "Pad", "PadV2", "ScatterNd"}
@@ -72,7 +72,7 @@ _TAKE_COMPUTED_OPERANDS = (
 """The converter may need the operands of any other op to be stored."""
 _IMPLICIT_BROADCASTS = ("Add", "AddV2", "Maximum", "Minimum", "Mul", "RealDiv", "Sub")
 _MAX_BROADCAST_RANK = 4
-"""Not every kernel broadcasts beyond it."""
+"""Not every kernel broadcasts at a higher rank than this."""
 
 
 def limit_folding(

@@ -19,7 +19,7 @@ def as_int8(array: Array) -> tuple[Array, Quantization] | None:
 
 
 def as_integers(array: Array, axis: int | None, bits: int) -> tuple[Array, Quantization] | None:
-    """The same for integers of so many bits, with a scale for each index along `axis`."""
+    """Work like `as_int8` for integers of this many bits, with a scale for each index of `axis`."""
     count = 1 if axis is None else array.shape[axis]
     if array.size < count * _SHORTEST_ROW or not np.isfinite(array).all():
         return None

@@ -20,7 +20,7 @@ from prelite_passes.targets import Runtime, Target
 
 NARROW_TYPES = frozenset(map(DType.named, ("int8", "uint8", "int16", "float16", "bfloat16")))
 LEAST_ELEMENTS = 1024
-"""Storing fewer in a narrow type saves little more than the ops that widen them take."""
+"""Storing a smaller table in a narrow type saves little more than the ops to widen it take."""
 
 _WIDENING_OPS = ("Cast", "Add", "AddV2", "Sub", "Mul", "RealDiv")
 _GATHERS = ("GatherV2", "Gather", "ResourceGather")

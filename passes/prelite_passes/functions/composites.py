@@ -33,7 +33,7 @@ from prelite_passes.rewrite.unshare import unshare_functions
 _INLINE = InlineFunctions(level="aggressive", xla="inline")
 _VALUE_READS = VARIABLE_READS - {"VariableShape", "VarIsInitializedOp"}
 _INTERFACE = "_prelite_interface"
-"""On a function while this pass runs. Copies of the function have it too."""
+"""An attribute that a composite has while this pass runs. Its copies have it too."""
 
 
 @dataclass(frozen=True)

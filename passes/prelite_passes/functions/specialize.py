@@ -61,7 +61,7 @@ class _Specializer:
         self._copies: dict[Hashable, Function] = {}
 
     def run(self) -> None:
-        """From the roots down, so that no work goes into a function that no call keeps."""
+        """Work from the roots down, so that no work goes into a function that no call keeps."""
         module = self._module
         named = {name for callees in self._graph.callees.values() for name in callees}
         roots = [each for each in module.functions if each.public]

@@ -36,9 +36,9 @@ class Side:
     """A private copy of one of the two functions, as a strategy sees it."""
 
     function: Function
-    """The original, which stays as it is."""
+    """The original function, which stays as it is."""
     arguments: list[Value]
-    """Without the captured inputs."""
+    """The copy's arguments, without the captured inputs."""
     captured: list[Value]
     nodes: list[Node]
     results: list[Value]
@@ -59,7 +59,7 @@ class Strategy:
     join: Callable[["Fusion", Side, Sequence[Value]], Sequence[Value]]
     """Adds the nodes that run the second function on these operands, and gives its results."""
     needs: Callable[[Ends, Ends], str | None] = lambda first, second: None
-    """Why the two do not fit, if so."""
+    """Returns the reason why the two functions do not fit, or None."""
 
 
 class Fusion:
@@ -86,7 +86,7 @@ class Fusion:
         self._types.update(zip(self.first.results, Ends.of(first).results, strict=True))
 
     def builder(self) -> NodeList:
-        """For a strategy's own nodes, which it then passes to `add`."""
+        """Return a builder for a strategy's own nodes, which it then passes to `add`."""
         return Builder(self._names)  # Released strategies may call its further methods.
 
     def append(self, second: Function, keys: Sequence[Hashable], strategy: Strategy) -> None:

@@ -25,7 +25,7 @@ _SETTINGS = {
     "force_synchronous": False,
     "use_unbounded_threadpool": False,
 }
-"""With their defaults, which a graph may leave out."""
+"""The attributes in which two maps must agree, with the defaults that a graph may leave out."""
 
 
 @dataclass(frozen=True)

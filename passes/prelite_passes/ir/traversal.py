@@ -16,7 +16,7 @@ def nested_blocks(blocks: Iterable[Block]) -> Iterator[Block]:
 
 
 def walk(function: Function) -> list[Node]:
-    """Yield every node of a function, including those in regions."""
+    """Return every node of a function, including those in regions."""
     return [node for block in nested_blocks(function.blocks) for node in block.nodes]
 
 

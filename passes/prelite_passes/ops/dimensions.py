@@ -50,7 +50,7 @@ def axis_in(axis: int, rank: int) -> int:
 
 
 def attribute(node: Node, key: str, default: T) -> T:
-    """A value of the default's kind. A list holds integers."""
+    """Read an attribute that must have the default's kind. A list holds integers."""
     value: Any = node.attrs.get(key, default)
     need(isinstance(value, type(default)))
     need(not isinstance(value, tuple) or all(isinstance(each, int) for each in value))
@@ -83,7 +83,7 @@ def replaced(dims: Sequence[Dim], axis: int, *sizes: Dim) -> tuple[Dim, ...]:
 
 
 def common(operands: Sequence[Fact]) -> list[Dim]:
-    """The best description of shapes that have to be equal."""
+    """Merge what is known about shapes that have to be equal."""
     ranked = [operand.dims for operand in operands if operand.dims is not None]
     need(len(set(map(len, ranked))) == 1)
     return [

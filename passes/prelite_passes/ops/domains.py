@@ -15,7 +15,7 @@ _KEEP_VALUES = IDENTITIES | {
     *("ReverseV2", "TensorListFromTensor", "TensorListGetItem", "Tile", "BroadcastTo"),
 }
 KEEP_VALUES = frozenset({*with_counterparts(_KEEP_VALUES), opcodes.QUANTIZE, opcodes.DEQUANTIZE})
-"""Their results hold their operands' values, so what suits the one suits the other."""
+"""The ops whose results hold their operands' values, so that the same values suit both."""
 
 
 _CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative", "Dilation2D")
@@ -32,7 +32,7 @@ class Window:
     size: int
     stride: int
     shrinks: bool
-    """It has no padding."""
+    """Whether the op has no padding, so that its result is shorter than its operand."""
 
 
 @dataclass(frozen=True)

@@ -18,12 +18,12 @@ from prelite_passes.ir.opcodes import (
 class Effect(IntEnum):
     NONE = 0
     READS = 1
-    """Its results depend on state, but it can go if they are unused."""
+    """The op's results depend on state, but it can be removed if they are unused."""
     WRITES = 2
 
 
 HANDLES = ("VarHandleOp", "HashTableV2")
-"""They name state without reading it."""
+"""The ops that name state without reading it."""
 VARIABLE_READS = frozenset(
     {"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape", "VarIsInitializedOp"}
 )
@@ -31,14 +31,14 @@ _READERS = frozenset(
     {*HANDLES, *VARIABLE_READS, "Variable", "VariableV2", "DeviceIndex"}
     | {"LookupTableFindV2", "LookupTableSizeV2"}
     | {"RandomUniform", "RandomUniformInt", "RandomStandardNormal", "TruncatedNormal"}
-    | {"CudnnRNN", "CudnnRNNV2", "CudnnRNNV3"}  # Stateful for their dropout alone.
+    | {"CudnnRNN", "CudnnRNNV2", "CudnnRNNV3"}  # These are stateful only because of their dropout.
 )
 AS_THEIR_FUNCTIONS = CALLS | IFS | CASES | WHILES | {"SymbolicGradient"}
 _AS_THEIR_REGIONS = REGION_CONTROL_FLOW | WRAPPERS | {"tensor.cast", HELD_LAYER}
 
 
 def effect_of(op: str, ops: OpRegistry) -> Effect:
-    """Leaving aside the functions and regions that the op runs."""
+    """Return the op's own effect, without those of the functions and regions that it runs."""
     if op in _READERS:
         return Effect.READS
     if op in AS_THEIR_FUNCTIONS | _AS_THEIR_REGIONS | FRAME_OPS or op.startswith("arith."):

@@ -1,4 +1,4 @@
-"""Common ops in numpy, which spares a question to TensorFlow."""
+"""Evaluating common ops in numpy, so that TensorFlow need not be asked."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -34,7 +34,7 @@ class Items:
     length: Dim
     dims: Dims
     written: bool
-    """If not, `dims` are only what the list was declared with."""
+    """Whether any item has been written. If not, `dims` are only those that were declared."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -42,9 +42,9 @@ class Fact:
     dims: Dims = None
     constant: Tensor | None = None
     elements: Array | None = None
-    """Of a tensor that is known only in part: an array of `Element`."""
+    """For a tensor that is known only in part, an array of `Element`."""
     target: "Fact | None" = None
-    """Of a resource handle: what reading it gives."""
+    """For a resource handle, the fact about what reading it gives."""
     items: Items | None = None
     depth: int = 0
     """How many ops stand between `constant` and stored values."""
@@ -73,7 +73,7 @@ class Fact:
         return (sizes := self.sizes) is not None and math.prod(sizes) <= MAX_ELEMENTS
 
     def has_shape_of(self, other: "Fact") -> bool:
-        """Whether the shapes are equal on every run. Two open sizes are so only as one symbol."""
+        """Whether the shapes are equal on every run. Open sizes must be the same symbol."""
         return self.dims is not None and self.dims == other.dims
 
     def partial(self) -> Array | None:
@@ -108,7 +108,7 @@ def as_dims(elements: Iterable[Element] | None) -> Dims:
 
 
 def refined(dims: Dims, hint: Shape) -> Dims:
-    """`dims`, with what `hint` knows beyond them."""
+    """Return `dims`, with the sizes filled in that only `hint` knows."""
     if dims is None or hint is None:
         return as_dims(hint) if dims is None else dims
     if len(dims) != len(hint):

@@ -27,5 +27,5 @@ MORE_BROADCASTING = frozenset(
 BROADCASTING_IN_BOTH_DIALECTS = frozenset(with_counterparts(BROADCASTING))
 REDUCTIONS = frozenset({"All", "Any", "Max", "Mean", "Min", "Prod", "Sum"})
 FILLERS = {"ZerosLike": 0, "OnesLike": 1}
-"""With the number that each fills its operand's shape with."""
+"""The ops that fill their operand's shape with one number, each with that number."""
 CUDNN_OPS = ("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3")

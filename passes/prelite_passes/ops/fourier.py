@@ -5,7 +5,7 @@ import numpy as np
 from prelite_passes.ir import Array
 
 LONGEST_AS_MATRIX = 4096
-"""For a runtime that has no transform of its own."""
+"""The longest transform that becomes a matrix product, for a runtime that has no FFT."""
 
 
 def dft_matrix(rows: int, columns: int, length: int) -> Array:

@@ -18,7 +18,7 @@ from prelite_passes.ops.facts import (
 
 
 def declared_dims(element_shape: Fact) -> Dims:
-    """An `element_shape` operand: the scalar -1 is an unknown rank."""
+    """Read an `element_shape` operand, in which the scalar -1 means an unknown rank."""
     return as_dims(element_shape.listed()) if element_shape.dims else None
 
 

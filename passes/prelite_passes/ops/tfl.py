@@ -38,7 +38,7 @@ class Counterpart:
 
     op: str
     renamed: Mapping[str, str] = field(default_factory=dict)
-    """By option, TensorFlow's name for it where that is another."""
+    """TensorFlow's name for each option that it names differently."""
     has_axis_operand: bool = False
     """Whether TensorFlow takes the option `axis` as a last operand."""
 
@@ -124,7 +124,7 @@ COPYING = named(
     "reverse_v2 select select_v2 slice space_to_batch_nd space_to_depth split split_v squeeze "
     "strided_slice tile transpose unpack max_pool_2d"
 )
-"""Each element of their results is one of an operand, so it keeps that operand's scale."""
+"""The ops that only copy elements, so that their results keep an operand's scale."""
 
 _DATA_OPERANDS = {
     **dict.fromkeys(named("embedding_lookup fill scatter_nd select select_v2 split"), 1),
@@ -245,4 +245,4 @@ SHAPE_RULES: dict[str, Callable[..., Any]] = {
     "tfl.conv_3d": _volume_convolution,
     **dict.fromkeys(named("conv_3d_transpose transpose_conv"), _transposed_convolution),
 }
-"""For the ops that have no counterpart. They have the form of the rules in `shapes`."""
+"""The shape rules of the ops that have no counterpart, in the form of those in `shapes`."""

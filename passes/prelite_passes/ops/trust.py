@@ -1,4 +1,4 @@
-"""The ops that act on the world. This is a list of known ways, not a sandbox."""
+"""The ops that touch files or the network, or run code. It is a list, and not a sandbox."""
 
 import re
 from functools import cache
@@ -27,7 +27,7 @@ _FILE_PARAMETER = re.compile(
     r"(^|_)(file(name)?s?|path|dir(ectory)?|logdir|descriptor_source)(_|$)"
 )
 _HARMLESS = ("ShardedFilename", "ShardedFilespec")
-"""They only build strings."""
+"""These ops only build strings, although their names mention files."""
 
 
 def action(node: Node, ops: OpRegistry) -> str | None:

@@ -25,7 +25,7 @@ class Source:
     value: Value
     width: int
     time_axis: int | None = None
-    """None for a state."""
+    """The time axis of a sequence, or None for a state."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,7 @@ class Affine:
 
     @staticmethod
     def joined(parts: "list[Affine]") -> "Affine":
-        """Side by side."""
+        """Concatenate the columns."""
         heights = {atom: len(matrix) for part in parts for atom, matrix in part.terms.items()}
         terms = {
             atom: np.hstack(
@@ -92,7 +92,7 @@ class Affine:
         return _tidy(terms, self.bias + other.bias)
 
     def multiplied(self, other: "Affine") -> "Affine":
-        """Element by element."""
+        """Multiply element by element."""
         if not self.terms or not other.terms:
             return other.scaled(self.bias) if other.terms else self.scaled(other.bias)
         return Affine.of(Product(self, other), self.width)

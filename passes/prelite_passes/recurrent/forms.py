@@ -15,7 +15,7 @@ from prelite_passes.recurrent.stepwise import MAX_UNROLLED_STEPS, write_loop, wr
 from prelite_passes.rewrite.builder import Builder
 
 EXACT_FORMS: tuple[Form, ...] = ("fused", "loop", "split", "unrolled")
-"""Those that a layer takes by itself."""
+"""The forms that a layer can take without a partner."""
 SHARED: Final = "shared"
 FASTEST = "fastest"
 """Stands for whichever form wins when a conversion times them all. No pass takes it."""

@@ -19,7 +19,7 @@ CUDA: dict[str, Order] = {
     "rnn_relu": (0,),
 }
 _OTHERS: dict[str, Order] = {"lstm": (0, 1, 3, 2), "gru": (0, 1, 2)}
-"""Of ROCm for the LSTM, and of ROCm and Metal for the GRU."""
+"""The order of ROCm for the LSTM, and of ROCm and Metal for the GRU."""
 _LAYOUT_OPS = ("Reshape", "Transpose")
 
 

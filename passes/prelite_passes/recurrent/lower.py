@@ -29,7 +29,7 @@ from prelite_passes.rewrite.outline import outline_regions
 _Writer = TypeVar("_Writer", bound=LayerWriter)
 
 _UNFUSABLE = "_prelite_unfusable"
-"""On a loop from a function whose tag was wrong: the reason."""
+"""An attribute of a loop that comes from a function whose tag was wrong. It holds the reason."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from prelite_passes.rewrite.builder import Builder
 from prelite_passes.rewrite.expr import Expr
 
 LAYER_NAME = "_prelite_layer"
-"""On a call or a loop that a writer made: the name of its layer."""
+"""An attribute of a call or a loop that a writer made. It holds the layer's name."""
 
 _MOST_STATE_VALUES = 1 << 24
 
@@ -22,7 +22,7 @@ Size = int | None
 
 
 class NotRecurrentError(Exception):
-    """A finder's nearest miss: why this is not the layer that it looks like."""
+    """The reason why this is not the layer that it looks like, from the match that came closest."""
 
 
 def check_state_size(shape: Shape) -> None:
@@ -43,11 +43,11 @@ class Cell:
     recurrent_kernel: Array
     bias: Array
     reset_bias: Array | None = None
-    """Of a `gru`: the part of the candidate's bias that the reset gate multiplies."""
+    """For a `gru`, the part of the candidate's bias that the reset gate multiplies."""
     activation: str = "Tanh"
     """The op applied to the candidate, and to an LSTM's cell state on its way out."""
     diagonal: Array | None = None
-    """Of an IndyLSTM: [units, 4], the diagonals that are all of its recurrent kernel."""
+    """For an IndyLSTM, the diagonals that make up its recurrent kernel, as [units, 4]."""
 
     @property
     def units(self) -> int:
@@ -73,7 +73,7 @@ class Mask:
 
 
 def length_mask(b: Builder, steps: int | Expr, lengths: Value) -> Value:
-    """`Mask.keep` for rows that have these lengths."""
+    """Return `Mask.keep` for rows that have these lengths."""
     times = b.reshape(b.range(steps), [-1, 1, 1])
     return (times < b.reshape(b.cast(lengths, INT32), [1, -1, 1])).value
 
@@ -101,7 +101,7 @@ class Recurrence:
     states: list[Value]
     """The initial hidden state and, for an LSTM, cell state: each [batch, units]."""
     constant_states: list[Tensor | None]
-    """The value of each that is a constant."""
+    """The value of each initial state that is a constant."""
     readers: dict[Value, Output]
     """The values that the layer's outputs are to replace."""
     time_major: bool = True

@@ -135,7 +135,7 @@ def _may_wait_at_zero(layers: Sequence[Recurrence]) -> bool:
 
 
 def _widened(cell: Cell, units: int) -> Cell:
-    """With more units, whose weights are zero, so that they stay zero and nothing reads them."""
+    """Add units whose weights are zero, so that they stay zero and nothing reads them."""
 
     def columns(array: Array) -> Array:
         gates = array.reshape(*array.shape[:-1], -1, cell.units)

@@ -18,7 +18,7 @@ from prelite_passes.rewrite.builder import Builder
 # `auto` shares only at a batch of 1 and within these limits, where it has always been faster.
 _LEAST_STEPS = 16
 _MOST_BYTES = 128 << 10
-"""Of all the recurrent weights, with each layer as wide as the widest."""
+"""The most bytes of recurrent weights in a shared loop, with each layer as wide as the widest."""
 _MOST_BYTES_OF_A_STACK = 96 << 10
 _MOST_PADDING = 2
 
@@ -39,7 +39,7 @@ class SharingWriter(LayerWriter):
         return super().write_loop(b, layer)
 
     def write_held(self, context: Context) -> bool:
-        """Whether any layer was waiting."""
+        """Write the waiting layers, and return whether there were any."""
         functions = self.module.all_functions()
         holders = [f for f in functions if any(node.op == HELD_LAYER for node in walk(f))]
         if not holders:

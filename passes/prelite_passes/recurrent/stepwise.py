@@ -19,7 +19,7 @@ _STEP_COUNTS = (4, 3, 2)
 _ENTRY_COST = 4
 """LiteRT prepares a body on each entry, at about this many iterations for each step in it."""
 _CACHED_BYTES = 288 << 10
-"""Of weights in one iteration. Past this, a larger body was slower than a smaller one."""
+"""The most bytes of weights in one iteration. Past this, a larger body was measured as slower."""
 
 
 def write_loop(

@@ -86,7 +86,10 @@ def transposed_axes(node: Node) -> list[TransposedAxis]:
 
 
 def becomes_a_convolution(node: Node) -> bool:
-    """Whether an int8 TRANSPOSE_CONV does. Otherwise it adds up a few rows at a time."""
+    """Whether the kernel runs an int8 TRANSPOSE_CONV as a convolution.
+
+    Otherwise it adds up a few rows at a time.
+    """
     is_deep = tensors.default_shape(node.inputs[1])[-1] > 16
     return is_deep and bool(max(node.attrs["stride_h"], node.attrs["stride_w"]) <= 2)
 

@@ -69,7 +69,7 @@ def round_up(size: int, multiple: int) -> int:
 
 
 def byte_size(value: Value) -> int:
-    """A variable's handle is an int32."""
+    """Return the size in bytes. A variable's handle counts as an int32."""
     dtype = tensors.numpy_type(value)
     return _elements(value) * (np.dtype(dtype).itemsize if dtype else _WORD)
 

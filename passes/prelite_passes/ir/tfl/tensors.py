@@ -156,7 +156,7 @@ def numpy_type(value: Value) -> Any:
 
 
 def set_results(function: Function, values: Sequence[Value]) -> None:
-    """Return these values. Each position keeps its name, and declares its new value's type."""
+    """Make these the results. Each position keeps its name, and declares its new type."""
     function.body.results = list(values)
     added = [Result("", value.type) for value in values[len(function.results) :]]
     function.results = [*function.results, *added]
