@@ -39,11 +39,27 @@ def random_layer(random):
     )
 
 
-@pytest.mark.parametrize("seed", range(10))
+def random_attention(random):
+    heads, left = int(random.integers(1, 4)), int(random.choice([0, 2, 9, 300]))
+
+    def mask(y):
+        at = ops.arange(ops.shape(y)[1])
+        back = at[:, None] - at[None]
+        return ((back >= 0) & (back <= left))[None]
+
+    def attend(y):
+        is_seen = layers.Lambda(mask, output_shape=(y.shape[1],) * 2)(y)
+        return y + layers.GroupQueryAttention(2, 2 * heads, heads)(y, y, attention_mask=is_seen)
+
+    return attend
+
+
+@pytest.mark.parametrize("seed", range(14))
 def test_a_random_network_streams_in_random_chunks(seed):
     random = np.random.default_rng(seed)
     steps, stack = [None, 216][seed % 2], [random_layer(random) for _ in range(3)]
-    model = network((steps, 4), *stack[:2], causal(), stack[2])
+    middle = causal() if seed < 8 else random_attention(random)
+    model = network((steps, 4), *stack[:2], middle, stack[2])
     assert_streams(model, normal(2, 216, 4), random.integers(1, 4, 5).tolist())
 
 

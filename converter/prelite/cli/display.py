@@ -20,6 +20,7 @@ from prelite.verification.result import Verification
 from prelite_passes.pipeline.remarks import Layer
 from prelite_passes.targets.interpreter import INTERPRETER
 
+_MOST_STATES_NAMED = 12
 _LABEL_WIDTH = 10
 
 
@@ -96,13 +97,21 @@ def _timings(report: Report) -> Iterator[tuple[str, str]]:
 
 def _states(report: Report) -> str:
     streams = filter(None, (signature.stream for signature in report.signatures.values()))
-    names = ", ".join(dict.fromkeys(key for stream in streams for key in stream.states))
+    keys = list(dict.fromkeys(key for stream in streams for key in stream.states))
+    names = ", ".join(keys[:_MOST_STATES_NAMED])
+    if more := len(keys[_MOST_STATES_NAMED:]):
+        names += f" and {more} more"
     return names and f"{names}: start with zeros, then give each output to the input of its name"
 
 
 def _pace(report: Report) -> list[tuple[str, str]]:
     rows = []
-    for stream in filter(None, (signature.stream for signature in report.signatures.values())):
+    for signature in report.signatures.values():
+        if not (stream := signature.stream):
+            continue
+        whole = [k for k in signature.inputs if k not in (*stream.input_axes, *stream.states)]
+        if whole and stream.has_attention:
+            rows.append(("whole", f"{', '.join(whole)}: not streamed, so give it in each call"))
         if stream.step_multiple > 1:
             rows.append(("pieces", f"a multiple of {stream.step_multiple} steps"))
         for key, steps in stream.warm_up.items():
@@ -112,6 +121,13 @@ def _pace(report: Report) -> list[tuple[str, str]]:
             rows += [("warm-up", f"{key} starts after {count(steps, 'step')}{late}")] * bool(steps)
         if stream.slides:
             rows.append(("warm-up", "the answers are right once a whole window has been given"))
+        if stream.capacity:
+            rows.append(("capacity", f"at most {count(stream.capacity, 'step')}"))
+        rows += [
+            ("mask", f"{key} is dropped, as if it were all ones") for key in stream.dropped_masks
+        ]
+        if stream.differs_at_padding:
+            rows.append(("mask", "the outputs for padded steps are not the model's"))
     return list(dict.fromkeys(rows))
 
 
