@@ -63,7 +63,9 @@ def quantize(
     seconds = first_deadline(content, may_not_end=has_loop)
     file = Candidate(content, chunker=chunker, seconds=seconds, held_out=tuning.held_out)
     limits, hybrids = Limits(options.tolerance, options.quantize), _may_use_hybrids(options)
-    search = Search(file, tuning.calls, limits, progress, optimize, may_use_hybrids=hybrids)
+    # Unless the states are quantized, the error does not depend on how the steps are grouped.
+    quick = replace(file, chunker=replace(chunker, prefers_blocks=not options.is_calibrated))
+    search = Search(quick, tuning.calls, limits, progress, optimize, may_use_hybrids=hybrids)
     is_calibrated = options.is_calibrated and tuning.sets_ranges
     if search.refusal and (is_calibrated or not search.refusal.lacks_kernel):
         hint = "--quantize dynamic needs no run" if search.refusal.lacks_kernel else ""

@@ -23,6 +23,7 @@ _CHUNKS_PER_SEQUENCE = 6
 """A generated sequence of open length has more chunks than this, plus twice the history."""
 _ATTENDED_STEPS = 256
 """Attention is fed at most this many steps one by one, behind a prompt."""
+_CHUNKS_IN_A_BLOCK = 32
 _SHORTER_SEQUENCES = 13, 1, 23, 7, 2, 17, 5
 """One generated sequence for attention is long, and the following ones have this many chunks."""
 _FILL_ABOVE_LARGE_SCORES = -1e8
@@ -40,6 +41,8 @@ class Chunker:
     streams: Mapping[str, Stream]
     holds_state: bool = False
     """Whether the file keeps its states in variables."""
+    prefers_blocks: bool = False
+    """Whether attention takes several steps in each call, which is far quicker than one by one."""
 
     @property
     def carries_state(self) -> bool:
@@ -160,6 +163,8 @@ class Chunker:
         states = () if self.holds_state else stream.states
         zeros = {key: _zeros(specs[key], batch, stream.growing_axes.get(key)) for key in states}
         carried = [key for key in states if stream.states[key] and continues]
+        if stream.has_attention and self.prefers_blocks:
+            length = length or unit * _CHUNKS_IN_A_BLOCK
         start, lengths = 0, repeat(length) if length else _open_lengths(stream, steps // unit)
         while start < steps:
             span = range(start, start := min(steps, start + next(lengths)))
