@@ -129,6 +129,11 @@ def test_each_flag_is_in_the_manual():
     assert {flag for topic in flags.TOPICS.values() for flag in topic} <= described
 
 
+def test_the_readme_lists_every_page():
+    table = (ROOT / "README.md").read_text().partition("## Manual")[2]
+    assert [page.name for page in DOCS.glob("*.md") if f"(docs/{page.name})" not in table] == []
+
+
 def test_links_lead_somewhere():
     for page in ROOT / "README.md", *DOCS.glob("*.md"):
         for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
