@@ -96,7 +96,7 @@ def test_a_runtime_without_loops_gets_fixed_steps_unrolled(model, source):
         ("plain", "unrolled", (1, None, 3), "steps is open.*--input-shape"),
         ("plain", "unrolled", (1, 10**6, 3), "1,000,000 steps, and the limit is 1,000"),
         ("plain", "plane=loop", (1, 6, 3), "no recurrent layer is named 'plane'.*'plain'"),
-        ("plain", "quick", (1, 6, 3), "'quick' is no form"),
+        ("plain", "quick", (1, 6, 3), "unknown recurrent form 'quick'"),
     ],
 )
 def test_a_form_that_a_layer_cannot_take(model, name, form, shape, message):

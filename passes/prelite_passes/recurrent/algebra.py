@@ -152,11 +152,11 @@ def expand(value: Affine, depth: int = 0) -> Polynomial:
 
 def _monomials(value: Affine, depth: int) -> Iterator[tuple[tuple[Factor, ...], float]]:
     if depth > 4 or (value.bias != value.bias[0]).any():
-        raise NotRecurrentError("its update is no plain mix of its gates and states")
+        raise NotRecurrentError("its update is not a plain mix of its gates and states")
     yield (), float(value.bias[0])
     for atom, matrix in value.terms.items():
         if (picked := selection(matrix)) is None:
-            raise NotRecurrentError("its update is no plain mix of its gates and states")
+            raise NotRecurrentError("its update is not a plain mix of its gates and states")
         rows, scale = picked
         if not isinstance(atom, Product):
             yield (Factor(atom, tuple(rows.tolist())),), scale

@@ -34,7 +34,7 @@ class Forms:
             if form not in ("auto", *EXACT_FORMS, SHARED, *also):
                 names = ", ".join(("auto", *EXACT_FORMS, SHARED))
                 hint = f"the forms are {names} and, for convert, fastest"
-                raise UsageError(f"'{form}' is no form", hint=hint)
+                raise UsageError(f"unknown recurrent form '{form}'", hint=hint)
         return Forms(entries.pop("", "auto"), tuple(entries.items()))
 
     def of(self, layer: str) -> str:

@@ -55,7 +55,7 @@ def _pair(term: tuple[Factor, ...], coefficient: float) -> list[Activation]:
 
 def _gate(activation: Activation | None, name: str) -> Affine:
     if activation is None or activation.op != _GATE:
-        raise NotRecurrentError(f"its {name} gate is no sigmoid")
+        raise NotRecurrentError(f"its {name} gate is not a sigmoid")
     return activation.argument
 
 

@@ -100,7 +100,7 @@ ROWS = (
     ),
     _refuses("gather", "unless its indices are a vector of int32", forms.has_no_vector_of_indices),
     _refuses("embedding_lookup", "in a computed table", forms.has_computed_table),
-    _refuses("embedding_lookup", "in a table that is no matrix", forms.has_no_matrix_as_table),
+    _refuses("embedding_lookup", "in a table that is not a matrix", forms.has_no_matrix_as_table),
     _refuses("strided_slice", "unless it steps forward inside each axis", forms.is_no_plain_range),
     _refuses(_PADS, "below rank 3", forms.has_rank_below_three),
     _refuses("transpose", "below rank 2", forms.has_rank_below_two),

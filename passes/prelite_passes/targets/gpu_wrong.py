@@ -58,7 +58,7 @@ ROWS = (
     _wrong(
         "arg_max",
         "gives an index past the end for {ops} of negative numbers, along a last axis whose size "
-        "is no multiple of 4",
+        "is not a multiple of 4",
         forms.searches_padded_channels,
     ),
     _wrong(
@@ -83,7 +83,7 @@ ROWS = (
     ),
     _wrong(
         "topk_v2",
-        "picks the wrong elements in {ops}, or crashes, if the last axis is no multiple of 4",
+        "picks the wrong elements in {ops}, or crashes, if the last axis is not a multiple of 4",
         forms.sorts_padded_channels,
     ),
     _wrong(

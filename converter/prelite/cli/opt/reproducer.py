@@ -120,4 +120,4 @@ def _names(entries: Mapping[str, str], key: str, file: str) -> list[str]:
     try:
         return [str(name) for name in json.loads(entries.get(key, "[]"))]
     except (ValueError, TypeError):
-        raise PreliteError(f"the reproducer's '{key}' is no list of names", file) from None
+        raise PreliteError(f"the reproducer's '{key}' is not a list of names", file) from None
