@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+from fixtures.small_files import Graph
 from prelite.common.calls import Call, Refusal
+from prelite.verification.candidate import Candidate
 from prelite.verification.inputs import candidate_sizes, series
 from prelite.verification.specs import InputSpec
 from prelite.verification.streams import Chunker, without_delayed_steps
@@ -74,6 +76,15 @@ def test_the_source_gives_the_shapes_that_the_file_leaves_open():
 @pytest.mark.parametrize(("steps", "kept"), [(3, 3), (5, 4), (8, 8), (11, 8)])
 def test_a_sample_is_cropped_to_whole_chunks(steps, kept):
     assert chunker(4).cropped(call(steps)).inputs["x"].tolist() == [list(range(kept))]
+
+
+def test_a_state_leaves_the_runtime_only_after_the_last_chunk():
+    graph = Graph()
+    total = graph.op("ADD", graph.input("x", (1,)), graph.input("sum", (1,)))
+    file, one = Candidate(graph.finish(y=graph.op("NEG", total), sum=total)), np.ones(1, "f")
+    inputs = {"x": one, "sum": one}
+    calls = [Call("serving_default", inputs, fed) for fed in ({}, {"sum": "sum"}, {"sum": "sum"})]
+    assert file.run(calls) == [{"y": -2}, {"y": -3}, {"y": -4, "sum": 4}]
 
 
 def test_steps_that_do_not_fill_a_chunk_are_an_error():

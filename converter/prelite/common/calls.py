@@ -23,6 +23,8 @@ class Call:
     """Each of these inputs takes the named output of the previous call, if there was one."""
     sample: int | None = None
     """Its number among its signature's calls, if it is made of the user's samples."""
+    unreturned: frozenset[str] = frozenset()
+    """The outputs that the runtime keeps for the next call, and leaves out of the outcome."""
 
     @property
     def key(self) -> SampleKey:

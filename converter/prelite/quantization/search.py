@@ -8,7 +8,7 @@ from itertools import islice, zip_longest
 
 import numpy as np
 
-from prelite.common.calls import Call, SampleKey
+from prelite.common.calls import Call, SampleKey, count_bytes
 from prelite.common.lazy import spread
 from prelite.formats.tflite.writer import write_tflite
 from prelite.quantization.calibration import observe
@@ -39,6 +39,7 @@ _MARGIN_ON_ALL_SAMPLES = 0.9
 """Here only the differences between runtimes, and from the source, need room."""
 _CALLS_TO_SEARCH, _CALLS_TO_RANK = 64, 8
 _MOST_RESTARTS = 3
+_MUCH_LONGER = 8
 _MOST_GROUPS, _MOST_GROUPS_WHEN_GOOD = 64, 12
 """Each group is a file to build and run, so beyond this, neighbouring layers share a group."""
 _ERROR_OF_A_FAILED_RUN = 1e12
@@ -101,6 +102,7 @@ class Search:
         own = ([c for c in calls if c.key not in self._held_out] for calls in samples.values())
         turns = zip_longest(*(spread(calls, _CALLS_TO_SEARCH) for calls in own))
         start, calls = time.perf_counter(), [call for turn in turns for call in turn if call]
+        calls = _longest_last(calls) if float_file.is_stream else calls
         self._trial = Trial(calls).with_results_of(self._file)
         self._long_runs: list[Trial] = []
         """Those in which a choice has drifted. They are too slow to try without need."""
@@ -286,6 +288,13 @@ class Search:
         return replace(self._file, content=write_tflite(module))
 
 
+def _longest_last(calls: Sequence[Call]) -> list[Call]:
+    """Layers are ranked on the first calls, where one long sequence would take most of the time."""
+    sizes = [count_bytes(call.inputs) for call in calls]
+    usual = _MUCH_LONGER * np.median(sizes or [0])
+    return [calls[at] for at in sorted(range(len(calls)), key=lambda at: bool(sizes[at] > usual))]
+
+
 def _excess(judges: Sequence[Judge]) -> float:
     """The worst output's error, as a multiple of its limit. Any other fault exceeds 1."""
     ratios = (
@@ -297,7 +306,12 @@ def _excess(judges: Sequence[Judge]) -> float:
 
 
 def _squared_error(judge: Judge) -> float:
-    """The mean squared error over each channel's variance. It is steadier than the worst error."""
+    """The mean squared error over each channel's variance. It is steadier than the worst error.
+
+    A language model's divergence is such a mean already.
+    """
+    if all(each.kl_divergence is not None for each in judge.comparisons):
+        return judge.comparisons[0].error
     pairs = [
         (each.expected, each.actual)
         for each in judge.samples

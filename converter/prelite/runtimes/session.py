@@ -44,8 +44,9 @@ def play(
                 outputs = invoke(call.signature, stored)
             last = {name: _dequantized(array, gives[name]) for name, array in outputs.items()}
         except (RuntimeError, ValueError) as error:
-            last = refusal(error)
-        yield last
+            yield (last := refusal(error))
+        else:
+            yield {name: array for name, array in last.items() if name not in call.unreturned}
 
 
 def refusal(error: Exception) -> Refusal:

@@ -1,8 +1,9 @@
 """The candidate is the TFLite file that is being verified."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
 
 from prelite.common.calls import Call, Outcome, SampleKey
 from prelite.formats.tflite.reader import read_tflite
@@ -45,7 +46,10 @@ class Candidate:
     def run(self, calls: Sequence[Call]) -> list[Outcome]:
         """Run the calls from a fresh state. Raises `WorkerTimeoutError` if one does not end."""
         seconds = self.seconds or first_deadline(self.content, may_not_end=False)
-        runner = partial(litert.run, self.runtime, self.content, seconds=seconds)
+
+        def runner(chunks: Sequence[Call]) -> list[Outcome]:
+            return litert.run(self.runtime, self.content, _without_passed_states(chunks), seconds)
+
         try:
             return self.run_with(runner, calls)
         except WorkerTimeoutError:
@@ -55,3 +59,10 @@ class Candidate:
     def run_with(self, runner: Runner, calls: Sequence[Call]) -> list[Outcome]:
         """Run the calls with `runner` in place of the file, split into chunks as for the file."""
         return self.chunker.run(runner, calls) if self.chunker else runner(calls)
+
+
+def _without_passed_states(chunks: Sequence[Call]) -> list[Call]:
+    """The caches of all the steps of a language model would take gigabytes."""
+    pairs = pairwise(chunks)
+    marked = [replace(call, unreturned=frozenset(then.feedback.values())) for call, then in pairs]
+    return [*marked, *chunks[-1:]]
