@@ -174,10 +174,7 @@ def test_a_frozen_graph_under_another_name(samples, name):
         ("packed.tar", "tar archive"),
         ("packed.tar.gz", "tar archive"),
         ("model.onnx", "an ONNX model"),
-        ("training/model.ckpt.meta", "a MetaGraphDef"),
         ("meta.pbtxt", "a MetaGraphDef"),
-        ("training/model.ckpt.index", "a checkpoint"),
-        ("training/checkpoint", "a checkpoint"),
     ],
 )
 def test_another_kind_of_file(samples, refused, name, cause, renamed):
@@ -191,9 +188,22 @@ def test_a_tflite_file_under_any_name(samples, name):
     np.testing.assert_array_equal(result(), expected)
 
 
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("model.ckpt.meta", "a MetaGraphDef"),
+        ("model.ckpt.index", "a checkpoint"),
+        ("checkpoint", "a checkpoint"),
+    ],
+)
+def test_a_checkpoints_file_as_a_graphdef(samples, refused, name, cause):
+    refused(shutil.copy(samples / "training" / name, "model.pb"), cause)
+
+
 @pytest.mark.parametrize("name", ["", "model.ckpt", "model.ckpt.data-00000-of-00001"])
-def test_a_checkpoint(samples, refused, name):
-    refused(samples / "training" / name, "a checkpoint")
+def test_a_checkpoint_without_its_graph(samples, refused, name):
+    shutil.copytree(samples / "training", "training", ignore=shutil.ignore_patterns("*.meta"))
+    refused(Path("training", name), "a checkpoint")
 
 
 @pytest.mark.parametrize("name", ["model.h5", "model.keras", "model.mlir", "model.pbtxt"])
@@ -217,6 +227,14 @@ def test_a_saved_model_without_its_variables(samples, refused, part):
 
 def test_a_saved_models_file_under_another_name(samples, refused):
     refused(shutil.copy(samples / "model" / "saved_model.pb", "model.pb"), "a SavedModel's file")
+
+
+def test_the_only_saved_model_below_a_folder(samples):
+    shutil.copytree(samples / "training", "run")
+    shutil.copytree(samples / "model", Path("run", "export", "1700000000"))
+    assert (load("run").variables["w"].array == X.T).all()
+    assert convert("run") == 0
+    np.testing.assert_allclose(result(), np.tanh(X @ X.T), atol=1e-5)
 
 
 def test_a_folder_of_versions(samples, refused):

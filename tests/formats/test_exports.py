@@ -168,14 +168,6 @@ def test_a_graphs_ports_follow_its_flags_and_its_name_does_not_matter(tmp_path):
     assert widths(result.content) == [[1, 2, 3], [3, 1, 2]]
 
 
-def test_a_tensorflow_js_model_is_named(tmp_path):
-    (tmp_path / "model.json").write_text('{"format": "layers-model", "modelTopology": {}}')
-    (tmp_path / "group1-shard1of1.bin").touch()
-    for path in tmp_path, tmp_path / "model.json":
-        with pytest.raises(prelite.PreliteError, match=r"is a TensorFlow\.js model"):
-            prelite.convert(path)
-
-
 def video_model(batch):
     frame = keras.Input((5, 5, 2))
     features = keras.layers.GlobalMaxPool2D()(frame + keras.layers.Conv2D(2, 1)(frame))

@@ -28,6 +28,7 @@ from prelite.samples import Stored
 from prelite.workers.tensorflow import TENSORFLOW
 from prelite_passes.analysis.fingerprint import equal_signatures
 from prelite_passes.analysis.inference import analyze
+from prelite_passes.cleanup.input_shapes import NO_SHAPES
 from prelite_passes.cleanup.simplify import Simplify
 from prelite_passes.functions.trim import TrimLibrary
 from prelite_passes.ir import Module
@@ -85,7 +86,13 @@ class Workspace:
     def _load(self) -> Module:
         options = self.options
         loading = Loading(
-            options.feeds, options.fetches, options.tags, options.custom_objects, options.trust
+            options.feeds,
+            options.fetches,
+            options.tags,
+            options.custom_objects,
+            options.trust,
+            # A stream is verified against the source's run over many more steps than one call has.
+            NO_SHAPES if options.streaming else options.input_shapes,
         )
         module = as_saved_model(self.model, self.scratch, loading)
         self._remember(module, module.origin.folder)

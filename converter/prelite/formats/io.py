@@ -87,7 +87,7 @@ def load(
 
     module = read_saved_model(recognition.saved_model_folder(path) or path, tags)
     check_assets(module, follow_links=trust)
-    return _checked(module, feeds, fetches)
+    return checked(module, feeds, fetches)
 
 
 def loads(
@@ -116,7 +116,7 @@ def loads(
             raise
         if format == "graphdef" and len(content) >= wire.LARGE_FILE:
             module.graph.body.origin = wire.Encoded(graph, content)
-        return _checked(module, feeds, fetches)
+        return checked(module, feeds, fetches)
     from prelite.formats.mlir.checks import check_calls
     from prelite.formats.mlir.text import read_mlir
 
@@ -145,7 +145,7 @@ def _check_dialect(module: Module, format: str) -> None:
         raise UsageError("a TFLite model cannot be written as a TensorFlow graph", hint=hint)
 
 
-def _checked(module: Module, feeds: Sequence[str], fetches: Sequence[str]) -> Module:
+def checked(module: Module, feeds: Sequence[str] = (), fetches: Sequence[str] = ()) -> Module:
     set_endpoints(module, feeds, fetches)
     verify(module)
     check_op_forms(module)

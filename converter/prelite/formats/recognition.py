@@ -10,6 +10,7 @@ from prelite_passes.errors import PreliteError
 
 MAX_PROTOBUF_BYTES = 2**31 - 1
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+MAX_NESTED_FOLDERS = 1000
 
 _Cause = tuple[str, str]
 """A message and its hint."""
@@ -17,18 +18,18 @@ _Cause = tuple[str, str]
 _EMPTY = "the file is empty", "export or download the model again"
 _LFS = "this is a Git LFS pointer, not the file itself", "run `git lfs pull`"
 _UNPACK = "unpack it, and name the model inside"
-_EXPORT = "restore it in TensorFlow and export a SavedModel, or freeze the graph"
-_CHECKPOINT = "this is a checkpoint, which holds weights but no model to run", _EXPORT
-_META_GRAPH = "this is a MetaGraphDef, not a GraphDef", _EXPORT
-_KERAS = "this is a Keras file, not a graph", "give it to `prelite convert` or `prelite prepare`"
-_TFJS = (
-    "this is a TensorFlow.js model",
-    "turn it into a Keras file or a SavedModel with tensorflowjs_converter",
+_CONVERT = "give it to `prelite convert` or `prelite prepare`"
+_CHECKPOINT = (
+    "this is a checkpoint, which holds weights but no model to run",
+    f"put its .meta file beside it and {_CONVERT}, or restore it and export a SavedModel",
 )
-_ARCHITECTURE = (
-    "this describes a Keras model, but holds no weights",
-    "load it and its weights in Python, and pass the model to prelite.convert",
+_META_GRAPH = (
+    "this is a MetaGraphDef, not a GraphDef",
+    f"keep it as NAME.meta beside its checkpoint, and {_CONVERT}",
 )
+_KERAS = "this is a Keras file, not a graph", _CONVERT
+_TFJS = "this is a TensorFlow.js model, not a graph file", _CONVERT
+_ARCHITECTURE = "this describes a Keras model, not a graph", _CONVERT
 _RENAMED = (
     "this is a SavedModel's file, not a GraphDef",
     "name the folder, with saved_model.pb in it",
@@ -37,6 +38,7 @@ _RENAMED = (
 _LFS_START = b"version https://git-lfs."
 _TFLITE_START = rb"....TFL3"
 _TEXT_START = rb"(?:\xef\xbb\xbf)?(?:\s|#[^\r\n]*+)*+"
+_TEXT_META_GRAPH = _TEXT_START + rb"(?:meta_info_def|graph_def)\b"
 _STARTS: dict[bytes, _Cause] = {
     re.escape(_LFS_START): _LFS,
     rb"PK\x03\x04": ("this is a zip archive", _UNPACK),
@@ -51,13 +53,13 @@ _STARTS: dict[bytes, _Cause] = {
     ),
     rb"\x08\x01\x12": _RENAMED,
     _TEXT_START + rb"(?:saved_model_schema_version|meta_graphs)\b": _RENAMED,
-    _TEXT_START + rb"(?:meta_info_def|graph_def)\b": _META_GRAPH,
+    _TEXT_META_GRAPH: _META_GRAPH,
     _TEXT_START + rb"model_checkpoint_path\b": _CHECKPOINT,
     _TEXT_START + rb'{.*"(modelTopology|weightsManifest|convertedBy)"': _TFJS,
     _TEXT_START + rb'{.*"class_name"': _ARCHITECTURE,
 }
 _CHECKPOINT_INDEX_END = bytes.fromhex("57fb808b247547db")
-_SHARD = re.compile(r".*\.data-\d{5}-of-(\d{5})")
+SHARD = re.compile(r"(?P<stem>.*)\.data-\d{5}-of-(?P<count>\d{5})")
 
 
 def is_keras(path: Path) -> bool:
@@ -87,6 +89,27 @@ def is_tflite_file(model: object) -> bool:
     return path.suffix.lower() == ".tflite" and not is_other
 
 
+def is_json(path: Path) -> bool:
+    """Also JSON that was encoded twice. The extension decides for a damaged file."""
+    if not path.is_file():
+        return False
+    start = rb'(?:\xef\xbb\xbf)?\s*(?:\{\s*"|"\{)'
+    return bool(re.match(start, _ends(path)[0])) or path.suffix.lower() == ".json"
+
+
+def is_hdf5(path: Path) -> bool:
+    return path.is_file() and _ends(path)[0].startswith(b"\x89HDF")
+
+
+def is_text_meta_graph(path: Path) -> bool:
+    return bool(re.match(_TEXT_META_GRAPH, _ends(path)[0]))
+
+
+def is_checkpoint_table(path: Path) -> bool:
+    """Whether this is a checkpoint's index, or a whole checkpoint of version 1."""
+    return path.is_file() and _ends(path)[1] == _CHECKPOINT_INDEX_END
+
+
 def graph_format(path: Path) -> str | None:
     """The format of a GraphDef whose name does not tell."""
     head = _ends(path)[0] if path.is_file() else b""
@@ -98,14 +121,30 @@ def graph_format(path: Path) -> str | None:
 
 
 def saved_model_folder(path: Path) -> Path | None:
-    """The SavedModel that `path` stands for: a folder, or the folder of a `saved_model.pb`."""
+    """The SavedModel that `path` stands for.
+
+    That is a folder, the only SavedModel below it, or the folder of a `saved_model.pb`.
+    """
     if path.is_dir():
-        return path
+        return inner[0] if len(inner := saved_models_in(path)) == 1 else path
     if path.name not in SAVED_MODEL_FILES or not path.is_file():
         return None
     # Frozen graphs go by this name too.
     start = rb"\n" if path.suffix == ".pb" else _TEXT_START + rb"node\b"
     return None if re.match(start, _ends(path)[0]) else path.parent
+
+
+def saved_models_in(folder: Path) -> list[Path]:
+    """The folder if it is a SavedModel, or else those below it. Links are not followed."""
+    found = []
+    for count, (root, folders, files) in enumerate(os.walk(folder)):
+        if count == MAX_NESTED_FOLDERS:
+            return []
+        folders[:] = (name for name in folders if not name.startswith("."))
+        if not set(files).isdisjoint(SAVED_MODEL_FILES):
+            found.append(Path(root))
+            folders.clear()
+    return sorted(found)
 
 
 def check_downloaded(path: Path) -> None:
@@ -118,7 +157,7 @@ def check_downloaded(path: Path) -> None:
 
 def check_graph_file(path: Path) -> None:
     """Refuse a path that is known to be neither a GraphDef nor MLIR."""
-    if _SHARD.fullmatch(path.name) or (not path.exists() and Path(f"{path}.index").exists()):
+    if SHARD.fullmatch(path.name) or (not path.exists() and Path(f"{path}.index").exists()):
         raise _error(_CHECKPOINT, path)
     if not path.is_file():  # A pipe can be read only once.
         return
@@ -159,11 +198,10 @@ def saved_model_file(folder: Path) -> Path:
             if _ends(file)[0].startswith(_LFS_START):
                 raise _error(_LFS, file)
             return file
-    if inner := sorted({f.parent for name in SAVED_MODEL_FILES for f in folder.glob(f"*/{name}")}):
+    if inner := saved_models_in(folder):
         newest = max(inner, key=lambda each: (len(each.name), each.name))
-        what = "several versions or models" if len(inner) > 1 else "one in a subfolder"
-        names = ", ".join(each.name for each in inner[:10])
-        message = f"not a SavedModel: the folder holds {what} ({names})"
+        names = ", ".join(each.relative_to(folder).as_posix() for each in inner[:10])
+        message = f"not a SavedModel: the folder holds several versions or models ({names})"
         raise PreliteError(message, str(folder), f"name one, such as {newest}")
     if any(folder.glob("*.index")):
         raise _error(_CHECKPOINT, folder)
@@ -176,20 +214,25 @@ def saved_model_file(folder: Path) -> Path:
 
 def check_variables(folder: Path) -> None:
     """Refuse a SavedModel that has variables, but not the files with their values."""
-    index = folder / "variables" / "variables.index"
-    shards = sorted(index.parent.glob("variables.data-*"))
-    counts = [int(match[1]) for each in shards if (match := _SHARD.fullmatch(each.name))]
-    if not index.exists() or len(counts) < max(counts, default=1):
-        missing = "a variables.data file" if index.exists() else "variables/variables.index"
+    if missing := missing_part(folder / "variables", "variables"):
         raise PreliteError(
-            f"the SavedModel has variables, but {missing} is missing",
+            f"the SavedModel has variables, but variables/{missing} is missing",
             str(folder),
             "copy the whole folder, not saved_model.pb alone",
         )
+
+
+def missing_part(folder: Path, stem: str) -> str | None:
+    """The name of a file that a checkpoint lacks. One that was never downloaded is an error."""
+    if not (index := folder / f"{stem}.index").exists():
+        return index.name
     check_downloaded(index)
-    for shard in shards:  # One may rightly be empty.
-        if _ends(shard)[0].startswith(_LFS_START):
-            raise _error(_LFS, shard)
+    matches = (SHARD.fullmatch(each.name) for each in sorted(folder.iterdir()))
+    shards = {each[0]: int(each["count"]) for each in matches if each and each["stem"] == stem}
+    for name in shards:  # One may rightly be empty.
+        if _ends(folder / name)[0].startswith(_LFS_START):
+            raise _error(_LFS, folder / name)
+    return f"{stem}.data-*" if len(shards) < max(shards.values(), default=1) else None
 
 
 def _ends(path: Path) -> tuple[bytes, bytes]:

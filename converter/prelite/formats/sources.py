@@ -10,16 +10,21 @@ from prelite.common.calls import Ports
 from prelite.formats import io
 from prelite.formats.endpoints import GraphIndex, set_endpoints
 from prelite.formats.graphdef.writer import short_name
+from prelite.formats.keras_json import layers_model, with_weights_beside
+from prelite.formats.locating import GRAPHS, Kind, Located, locate
+from prelite.formats.meta_graph import read_meta_graph
 from prelite.formats.mlir.to_graph import DEFAULT_SIGNATURE, Graph, to_graph
-from prelite.formats.recognition import check_downloaded, is_keras, is_tflite_file
+from prelite.formats.recognition import check_downloaded, is_tflite_file
 from prelite.formats.saved_model.package import package
 from prelite.formats.saved_model.port_order import port_order, put_in_order
 from prelite.formats.saved_model.serving import declare
 from prelite.formats.saved_model.trust import check_harmless
 from prelite.formats.saved_model.variables import restore_originals
 from prelite.formats.saved_model.writer import write_saved_model
+from prelite.formats.tfjs.graph import read_graph_model
 from prelite.workers import tensorflow as workers
 from prelite_passes.analysis.node_facts import declared_shapes
+from prelite_passes.cleanup.input_shapes import NO_SHAPES, InputShapes
 from prelite_passes.errors import PreliteError, UsageError
 from prelite_passes.ir import Attributes, Module, Node, Rewriter, ShapeAttr, Signature, Value
 from prelite_passes.ir.opcodes import PLACEHOLDERS, VARIABLES
@@ -39,6 +44,8 @@ class Loading:
     tags: Sequence[str] = ()
     custom_objects: str | Mapping[str, Any] | None = None
     trust: bool = False
+    input_shapes: InputShapes = NO_SHAPES
+    """The shapes that a Keras model is traced with."""
 
 
 def as_saved_model(model: Model, scratch: Path, how: Loading) -> Module:
@@ -55,15 +62,15 @@ def as_saved_model(model: Model, scratch: Path, how: Loading) -> Module:
         # A live object cannot move to the worker, and its owner has imported TensorFlow already.
         from prelite.tensorflow.export import export
 
-        ports = export(model, target)
-    elif is_keras(path):
-        ports = _from_keras(path, target, how)
-    elif io.input_format(path) != io.SAVED_MODEL:
-        if how.tags:
-            raise UsageError("--tags is for a SavedModel")
-        return _from_graph(path, scratch, how.feeds, how.fetches)
-    else:
+        ports = export(model, target, how.input_shapes)
+    elif (found := locate(path)).kind is Kind.SAVED_MODEL:
         target = path
+    elif found.kind not in GRAPHS:
+        ports = _from_keras(found, target, how)
+    elif how.tags:
+        raise UsageError("--tags is for a SavedModel")
+    else:
+        return _from_graph(found, scratch, how)
     module = _mended(io.load(target, tags=how.tags, trust=how.trust), scratch, how)
     put_in_order(module, port_order(module))
     put_in_order(module, {DEFAULT_SIGNATURE: ports} if ports else {})
@@ -71,17 +78,22 @@ def as_saved_model(model: Model, scratch: Path, how: Loading) -> Module:
 
 
 def is_graph(model: Model) -> bool:
-    path = Path(model) if isinstance(model, str | os.PathLike) else None
-    return bool(path and not is_keras(path) and io.input_format(path) != io.SAVED_MODEL)
+    return isinstance(model, str | os.PathLike) and locate(Path(model)).kind in GRAPHS
 
 
-def _from_keras(path: Path, target: Path, how: Loading) -> Ports | None:
-    check_downloaded(path)
-    if not isinstance(how.custom_objects, Mapping):
-        return workers.keras_files.to_saved_model(path, target, how.custom_objects, trust=how.trust)
-    from prelite.tensorflow.keras_files import to_saved_model  # Live classes stay in this process.
-
-    return to_saved_model(path, target, how.custom_objects, trust=how.trust)
+def _from_keras(found: Located, target: Path, how: Loading) -> Ports | None:
+    check_downloaded(found.path)
+    parts = None
+    if found.kind is Kind.TFJS_LAYERS:
+        parts = layers_model(found.document, found.path, follow_links=how.trust)
+    elif found.kind is Kind.ARCHITECTURE:
+        parts = with_weights_beside(found.document, found.path)
+    if isinstance(how.custom_objects, Mapping):  # Live classes stay in this process.
+        from prelite.tensorflow.keras_files import to_saved_model
+    else:
+        to_saved_model = workers.keras_files.to_saved_model
+    objects, shapes = how.custom_objects, how.input_shapes
+    return to_saved_model(found.path, target, objects, trust=how.trust, shapes=shapes, parts=parts)
 
 
 def _mended(module: Module, scratch: Path, how: Loading) -> Module:
@@ -115,18 +127,22 @@ def _sign(module: Module, how: Loading) -> None:
     declare(module, DEFAULT_SIGNATURE)
 
 
-def _from_graph(model: Path, scratch: Path, feeds: Sequence[str], fetches: Sequence[str]) -> Module:
-    module = io.load(model)
-    if is_tflite(module):
-        hint = f"make a file of it first: prelite-opt {model.name} -o {model.stem}.tflite"
-        raise PreliteError("this is a TFLite model as text", str(model), hint)
-    graph = to_graph(module) if io.is_mlir(module) else Graph(module)
-    if feeds or fetches or not io.is_mlir(module):
+def _from_graph(found: Located, scratch: Path, how: Loading) -> Module:
+    model, feeds, fetches = found.path, how.feeds, how.fetches
+    graph, is_mlir = _read_graph(found, how)
+    if feeds or fetches or not is_mlir:
+        declared = None if is_mlir else graph.module.signatures.get(DEFAULT_SIGNATURE)
         graph.module.signatures.clear()
         set_endpoints(graph.module, feeds, fetches)
-        graph.module.signatures[DEFAULT_SIGNATURE] = _signature(graph.module, feeds)
+        if declared and declared.outputs and not fetches:
+            graph.module.fetches = [*declared.outputs.values()]
+        signature, graph = _cut(graph, feeds)
+        graph.module.signatures[DEFAULT_SIGNATURE] = Signature(
+            _renamed(signature.inputs, declared.inputs if declared else {}),
+            _renamed(signature.outputs, declared.outputs if declared and not fetches else {}),
+        )
     if not any(signature.outputs for signature in graph.module.signatures.values()):
-        hint = "give it a public function with results" if io.is_mlir(module) else "use --fetch"
+        hint = "give it a public function with results" if is_mlir else "use --fetch"
         raise PreliteError("the model has no output to convert", str(model), hint)
     package(graph.module, graph.initializers, scratch / "source")
     order = {
@@ -136,8 +152,31 @@ def _from_graph(model: Path, scratch: Path, feeds: Sequence[str], fetches: Seque
     return packaged
 
 
-def _signature(module: Module, feeds: Sequence[str]) -> Signature:
-    """From what the fetches need to the fetches, each under its node's name."""
+def _read_graph(found: Located, how: Loading) -> tuple[Graph, bool]:
+    """Returns the graph, and whether it was MLIR."""
+    path = found.path
+    if found.kind is Kind.META_GRAPH:
+        return read_meta_graph(path, how.feeds, how.fetches), False
+    if found.kind is Kind.TFJS_GRAPH:
+        return read_graph_model(found.document, path, follow_links=how.trust), False
+    if is_tflite(module := io.load(path)):
+        hint = f"make a file of it first: prelite-opt {path.name} -o {path.stem}.tflite"
+        raise PreliteError("this is a TFLite model as text", str(path), hint)
+    return (to_graph(module), True) if io.is_mlir(module) else (Graph(module), False)
+
+
+def _renamed(ports: dict[str, Value], declared: Mapping[str, Value]) -> dict[str, Value]:
+    """The ports that the author has declared get their names, and come first in that order."""
+    names = {key: short_name(value) for key, value in declared.items()}
+    others = {name: value for name, value in ports.items() if name not in names.values()}
+    if not others.keys().isdisjoint(names):
+        return ports
+    return {key: ports[name] for key, name in names.items() if name in ports} | others
+
+
+def _cut(graph: Graph, feeds: Sequence[str]) -> tuple[Signature, Graph]:
+    """Keep only what the fetches need. Each port of the signature has its node's name."""
+    module = graph.module
     inputs = _cut_at_feeds(module)
     ends = [[end] if isinstance(end, Value) else end.outputs for end in module.fetches]
     outputs = {
@@ -147,6 +186,8 @@ def _signature(module: Module, feeds: Sequence[str]) -> Signature:
         if value.node.op not in PLACEHOLDERS or len(ends) == 1
     }
     needed = ancestors(value.node for value in outputs.values())
+    initializers = [each for each in graph.initializers if _prepares(each, needed)]
+    needed |= ancestors(initializers)
     for node in module.graph.body.nodes:
         if node in needed and node.op in VARIABLES and node.name not in module.variables:
             raise PreliteError(
@@ -156,10 +197,18 @@ def _signature(module: Module, feeds: Sequence[str]) -> Signature:
     asked = {name.removesuffix(":0") for name in feeds}
     inputs = {name: v for name, v in inputs.items() if v.node in needed or name in asked}
     needed.update(value.node for value in inputs.values())
-    module.graph.body.nodes = [
-        node for node in module.graph.body.nodes if node in needed or node.name in module.variables
-    ]
-    return Signature(inputs, outputs)
+    nodes = module.graph.body.nodes = [node for node in module.graph.body.nodes if node in needed]
+    module.variables = {
+        n.name: module.variables[n.name] for n in nodes if n.name in module.variables
+    }
+    return Signature(inputs, outputs), Graph(module, initializers)
+
+
+def _prepares(initializer: Node, needed: set[Node]) -> bool:
+    """False for one that fills only tables which nothing reads."""
+    tables = [node for node in ancestors([initializer]) if "HashTable" in node.op]
+    shared = {node.attrs.get("shared_name") for node in needed} - {None, ""} if tables else set()
+    return not tables or any(t in needed or t.attrs.get("shared_name") in shared for t in tables)
 
 
 def _cut_at_feeds(module: Module) -> dict[str, Value]:

@@ -16,6 +16,7 @@ import tensorflow as tf
 from prelite.common.calls import Ports
 from prelite.tensorflow.folders import in_empty_folder, readable
 from prelite.tensorflow.keras.open_shapes import traced_as_called
+from prelite_passes.cleanup.input_shapes import NO_SHAPES, InputShapes
 from prelite_passes.errors import PreliteError, UsageError
 
 _DEFAULT = "serving_default"
@@ -24,13 +25,16 @@ _POLYMORPHIC = tf.types.experimental.PolymorphicFunction
 _SIGNATURE_HINT = "give a tf.function an input_signature, or pass its get_concrete_function(...)"
 
 
-def export(model: Any, folder: Path) -> Ports | None:
-    """Returns the order of the default signature's ports, where the SavedModel loses it."""
+def export(model: Any, folder: Path, shapes: InputShapes = NO_SHAPES) -> Ports | None:
+    """Returns the order of the default signature's ports, where the SavedModel loses it.
+
+    A Keras model is traced with `shapes`, since some layers need to know their sizes.
+    """
     try:
         if _is_model_of("tf_keras", model):
-            return _export_keras2(model, folder)
+            return _export_keras2(model, folder, shapes)
         if _is_model_of("keras", model):
-            _export_keras3(model, folder)
+            _export_keras3(model, folder, shapes)
         elif isinstance(model, _CONCRETE | _POLYMORPHIC):
             _export_function(model, folder)
         elif isinstance(model, tf.__internal__.tracking.Trackable):
@@ -59,6 +63,13 @@ def summary(error: BaseException) -> str:
     return " ".join(plain.split())[:300] or type(error).__name__
 
 
+def input_specs(model: Any, shapes: InputShapes) -> Any:
+    """Of a Keras 3 model that has inputs, in the structure that a call takes."""
+    keras = sys.modules["keras"]
+    inputs = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
+    return _pinned(keras.tree.map_structure(lambda each: _spec(each, each.name), inputs), shapes)
+
+
 def _is_model_of(package: str, model: Any) -> bool:
     return package in sys.modules and isinstance(model, sys.modules[package].Model)
 
@@ -67,12 +78,25 @@ def _spec(tensor: Any, name: str) -> Any:
     return tf.TensorSpec(tensor.shape, tensor.dtype, _port_name(name))
 
 
+def _pinned(specs: Any, shapes: InputShapes) -> Any:
+    """A name or a shape that fits no input is left for `pin-shapes` to refuse."""
+    given = dict(shapes.entries)
+
+    def pin(spec: Any) -> Any:
+        is_named = isinstance(spec, tf.TensorSpec) and spec.name in given
+        if not is_named or not spec.shape.is_compatible_with(given[spec.name]):
+            return spec
+        return tf.TensorSpec(spec.shape.merge_with(given[spec.name]), spec.dtype, spec.name)
+
+    return tf.nest.map_structure(pin, specs)
+
+
 def _port_name(name: str) -> str:
     """Keras allows spaces and more in a name, and a signature does not."""
     return re.sub(r"[^A-Za-z0-9_./>-]", "_", name)
 
 
-def _export_keras3(model: Any, folder: Path) -> None:
+def _export_keras3(model: Any, folder: Path, shapes: InputShapes) -> None:
     keras = sys.modules["keras"]
     if (backend := keras.backend.backend()) != "tensorflow":
         raise PreliteError(
@@ -80,12 +104,10 @@ def _export_keras3(model: Any, folder: Path) -> None:
             hint="save it as a .keras file, and give that",
         )
     if getattr(model, "inputs", None):  # Left to itself, Keras would open a fixed batch size.
-        inputs = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
-        signature = [keras.tree.map_structure(lambda each: _spec(each, each.name), inputs)]
+        signature = [input_specs(model, shapes)]
     else:
-        signature = importlib.import_module("keras.src.export.export_utils").get_input_signature(
-            model
-        )
+        utilities = importlib.import_module("keras.src.export.export_utils")
+        signature = _pinned(utilities.get_input_signature(model), shapes)
     # `model.export` leaves `training` open, and augmentation layers then take it to be true.
     mode = {"training": False} if "training" in inspect.signature(model.call).parameters else {}
     archive = keras.export.ExportArchive()
@@ -95,7 +117,7 @@ def _export_keras3(model: Any, folder: Path) -> None:
         archive.write_out(str(folder), verbose=False)
 
 
-def _export_keras2(model: Any, folder: Path) -> Ports:
+def _export_keras2(model: Any, folder: Path, shapes: InputShapes) -> Ports:
     if model.inputs:
         specs = list(map(_spec, model.inputs, model.input_names))
         arguments, keywords = [tf.nest.pack_sequence_as(model.input, specs)], {}
@@ -104,6 +126,7 @@ def _export_keras2(model: Any, folder: Path) -> Ports:
     else:
         raise PreliteError("the model's inputs are unknown", hint="call it once, then save it")
 
+    arguments, keywords = _pinned((arguments, keywords), shapes)
     names: list[str] = []
 
     def serve(*arguments: Any, **keywords: Any) -> Any:

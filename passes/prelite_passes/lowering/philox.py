@@ -44,6 +44,22 @@ def bits(b: Builder, seed: Expr, numbers: Expr) -> Expr:
     return _apply_rounds(b, counters, mixed[:2])
 
 
+def advanced(b: Builder, counter: Expr, steps: Expr) -> Expr:
+    """Adds each of the int64 steps to a counter of two int64, and gives [count, 4] words."""
+    words, carry, sums = unsigned(b, b.reshape(_words(b, counter), [4])), steps, []
+    for position in range(4):
+        total = words[position] + carry
+        sums.append(b.cast(total, INT32))
+        carry = total // 2**32
+    return b.stack(sums, 1)
+
+
+def bits_from_state(b: Builder, key: Expr, counter: Expr, numbers: Expr) -> Expr:
+    """As `bits`, for the stream of a generator's key and counter, which are int64."""
+    counters = advanced(b, counter, b.cast(numbers, INT64))
+    return _apply_rounds(b, counters, b.reshape(_words(b, key), [2]))
+
+
 def fractions(b: Builder, words: Expr, width: int = 23) -> Expr:
     """Turns the low `width` bits of each word into a float in [0, 1)."""
     return b.cast(words % 2**width, FLOAT32) * 2.0**-width

@@ -4,7 +4,8 @@ A stateless op gives the same numbers as in TensorFlow. The others give the same
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,28 +35,44 @@ Only the first five are computed. The chance that they hold too few samples is a
 """
 
 
-def _seed_and_rest(b: Builder, operands: Sequence[Expr]) -> tuple[Expr, Sequence[Expr]]:
-    """Returns the seed and the operands after it. A V2 op has a key and a counter in its place."""
+_Stream = Callable[[Expr], Expr]
+"""Gives the blocks of random bits that have these numbers."""
+
+
+def _stream_and_rest(b: Builder, operands: Sequence[Expr]) -> tuple[_Stream, Sequence[Expr]]:
+    """Returns the seed's stream and the later operands. A V2 op has a key and a counter."""
     if not b.node.op.endswith("V2"):
-        return operands[0], operands[1:]
+        return partial(philox.bits, b, operands[0]), operands[1:]
     key, counter, algorithm, *rest = operands
+    if not algorithm.made_by("StatelessRandomGetAlg", "StatelessRandomGetKeyCounterAlg"):
+        _require_philox(algorithm)
+    state = [_before(b, each, "Bitcast") for each in (key, counter)]
+    if [(each.dtype, each.shape) for each in state] == [(INT64, (1,)), (INT64, (2,))]:
+        return partial(philox.bits_from_state, b, *state), rest
     producer = key.made_by("StatelessRandomGetKeyCounter", "StatelessRandomGetKeyCounterAlg")
     require(
-        producer and producer is counter.made_by(producer.op), "its key does not come from a seed"
-    )
-    is_default = algorithm.made_by("StatelessRandomGetAlg", "StatelessRandomGetKeyCounterAlg")
-    require(
-        is_default or int(algorithm.need_constant("its algorithm")) in _PHILOX,
-        "its algorithm is not Philox",
+        producer and producer is counter.made_by(producer.op),
+        "its key comes from neither a seed nor a generator",
     )
     assert producer
-    return b.wrap(producer.inputs[0]), rest
+    return partial(philox.bits, b, b.wrap(producer.inputs[0])), rest
 
 
-def _truncated(b: Builder, seed: Expr, groups: Expr) -> Expr:
+def _require_philox(algorithm: Expr) -> None:
+    number = int(algorithm.need_constant("its algorithm"))
+    require(number in _PHILOX, "its algorithm is not Philox")
+
+
+def _before(b: Builder, x: Expr, op: str) -> Expr:
+    """The signed integers that `op` has made the uint64 `x` of."""
+    producer = x.made_by(op)
+    return b.wrap(producer.inputs[0]) if producer else x
+
+
+def _truncated(b: Builder, stream: _Stream, groups: Expr) -> Expr:
     """Takes, for each group, the first four normal samples that lie between -2 and 2."""
     numbers = groups[:, None] * _BLOCKS_PER_GROUP + np.arange(_BLOCKS_TRIED)
-    drawn = philox.normals(b, philox.bits(b, seed, b.reshape(numbers, [-1])))
+    drawn = philox.normals(b, stream(b.reshape(numbers, [-1])))
     drawn = b.reshape(drawn, [groups.size(0), 4 * _BLOCKS_TRIED])
     first = b.results("TopKV2", b.cast(b.abs(drawn) < 2.0, FLOAT32), 4)[1]
     return b.gather(drawn, first, 1, batch_dims=1)
@@ -75,19 +92,40 @@ _KINDS = "RandomUniform", "RandomNormal", "TruncatedNormal", "RandomUniformInt"
 )
 def stateless(b: Builder, shape: Expr, *operands: Expr) -> Expr:
     require(b.result_type() in (FLOAT32, INT32), f"it draws {b.result_type()}")
-    seed, bounds = _seed_and_rest(b, operands)
+    stream, bounds = _stream_and_rest(b, operands)
     sizes = b.elements(shape, shape.need_size(0, "its rank"))
     blocks = b.range(((count := b.product(sizes)) + 3) // 4)
     if "Truncated" in b.node.op:
-        drawn = _truncated(b, seed, blocks)
+        drawn = _truncated(b, stream, blocks)
     elif bounds:
         low, high = (b.cast(each, INT64) for each in bounds)
-        drawn = b.cast(low + philox.unsigned(b, philox.bits(b, seed, blocks)) % (high - low), INT32)
+        drawn = b.cast(low + philox.unsigned(b, stream(blocks)) % (high - low), INT32)
     else:
-        drawn = (philox.normals if "Normal" in b.node.op else philox.fractions)(
-            b, philox.bits(b, seed, blocks)
-        )
+        drawn = (philox.normals if "Normal" in b.node.op else philox.fractions)(b, stream(blocks))
     return b.reshape(b.reshape(drawn, [-1])[:count], sizes)
+
+
+@lowers(
+    "RngReadAndSkip",
+    because=LACKING,
+    needs="the Philox algorithm; a `tf.random.Generator` goes on from the state that was saved",
+    examples=[
+        example(
+            integers(3, dtype="int64", low=-9999, high=9, batched=False, variable=True),
+            1,
+            np.uint64(21),
+        )
+    ],
+)
+def read_and_skip(b: Builder, handle: Expr, algorithm: Expr, count: Expr) -> Expr:
+    """The state is a counter of two int64 and a key. Each number drawn takes 256 blocks."""
+    _require_philox(algorithm)
+    state = b.reshape(b.op("ReadVariableOp", handle, dtype=INT64), [3])
+    steps = b.reshape(b.cast(_before(b, count, "Cast"), INT64), [1]) * _BLOCKS_PER_GROUP
+    words = b.reshape(philox.advanced(b, state[:2], steps), [2, 2])
+    counter = b.op("Bitcast", words, type=INT64)
+    b.results("AssignVariableOp", handle, b.concat([counter, state[2:]], 0))
+    return state
 
 
 @lowers(

@@ -13,7 +13,7 @@ from prelite.formats.saved_model.serving import declare
 from prelite.formats.saved_model.writer import write_saved_model
 from prelite.workers.tensorflow import checkpoints
 from prelite_passes.errors import PreliteError
-from prelite_passes.ir import Module, Node, NodeList, Type
+from prelite_passes.ir import Module, Node, NodeList, Type, Value
 from prelite_passes.ir.names import Names
 
 
@@ -53,8 +53,14 @@ def _restore(module: Module, made: NodeList, folder: Path) -> tuple[Node, Node]:
     values = made.node("RestoreV2", [prefix, *map(made.constant, (keys, slices))], types)
     handles = {node.name: node for node in module.graph.body.nodes}
     assignments = [
-        made.node("AssignVariableOp", [handles[name].output, value], ())
+        _assignment(made, handles[name].output, value)
         for name, value in zip(arrays, values.outputs, strict=True)
     ]
     (restore := made.node("NoOp", (), ())).wait_for(assignments)
     return prefix.node, restore
+
+
+def _assignment(made: NodeList, variable: Value, value: Value) -> Node:
+    if variable.node.op == "VarHandleOp":
+        return made.node("AssignVariableOp", [variable, value], ())
+    return made.node("Assign", [variable, value], [variable.type], validate_shape=False)

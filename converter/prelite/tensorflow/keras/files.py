@@ -1,15 +1,19 @@
-"""The three ways in which Keras stores a model: HDF5, an archive, and that archive as a folder."""
+"""The ways in which Keras stores a model: HDF5, an archive, that archive as a folder, or parts."""
 
 import json
 import shutil
 import zipfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import h5py
+from numpy.typing import NDArray
 
 from prelite.common.files import decode_text
+from prelite.common.keras_parts import KerasParts
+from prelite.tensorflow.keras.config import entries, settings
 from prelite_passes.errors import PreliteError
 
 _CONFIG, _METADATA, _WEIGHTS = "config.json", "metadata.json", "model.weights.h5"
@@ -23,18 +27,24 @@ class Stored:
     version: str
     config: Any
     is_theano: bool = False
+    arrays: Mapping[str, NDArray[Any]] | None = None
+    """The weights by name, if no file of Keras's holds them."""
 
     @property
     def is_hdf5(self) -> bool:
         return self.path.is_file()
 
-    def to_load(self) -> str:
-        """The path of a file with the config as it is now."""
+    @property
+    def is_archive(self) -> bool:
+        return self.arrays is None and not self.is_hdf5
+
+    def to_load(self, config: Any) -> str:
+        """The path of a file with this config."""
         if self.is_hdf5:
             with h5py.File(self.path, "r+") as file:
-                file.attrs["model_config"] = json.dumps(self.config)
+                file.attrs["model_config"] = json.dumps(config)
             return str(self.path)
-        (self.path / _CONFIG).write_text(json.dumps(self.config))
+        (self.path / _CONFIG).write_text(json.dumps(config))
         target = self.path.with_suffix(".keras")
         with zipfile.ZipFile(target, "w") as archive:
             for file in sorted(self.path.rglob("*")):
@@ -69,10 +79,44 @@ def copy_of(source: Path, scratch: Path) -> Stored:
     return Stored(folder, metadata["keras_version"], config)
 
 
+def joined(parts: KerasParts, scratch: Path) -> Stored:
+    """The file that Keras would have written for the whole model."""
+    if not isinstance(parts.weights, Path):
+        version = parts.version or _version_by_keys(parts.config)
+        return Stored(scratch, version, parts.config, parts.backend == "theano", parts.weights)
+    with h5py.File(parts.weights) as source:
+        weights = source.get("model_weights", source)
+        stated = {"keras_version": parts.version, "backend": parts.backend}
+        facts = {key: value or _text(weights.attrs.get(key, "")) for key, value in stated.items()}
+        facts["keras_version"] = facts["keras_version"] or _version_by_keys(parts.config)
+        if is_legacy := any(key.startswith("layer_names") for key in weights.attrs):
+            with h5py.File(scratch / "model.h5", "w") as file:
+                source.copy(weights, file, "model_weights")
+                file.attrs.update({key: value for key, value in facts.items() if value})
+                file.attrs["model_config"] = json.dumps(parts.config)
+    if is_legacy:
+        return _hdf5(scratch / "model.h5")
+    (folder := scratch / "archive").mkdir()
+    (folder / _METADATA).write_text(json.dumps(facts))
+    _mend_groups(shutil.copyfile(parts.weights, folder / _WEIGHTS))
+    return Stored(folder, facts["keras_version"], parts.config)
+
+
+def _version_by_keys(config: Any) -> str:
+    """Keras 3 leaves its version out of `to_json`, and is the only one to write these."""
+    for entry in entries(config):
+        if "batch_shape" in settings(entry) or entry["class_name"] == "DTypePolicy":
+            return "3.0"
+    return "2.15"
+
+
 def _hdf5(path: Path) -> Stored:
     with h5py.File(path, "r+") as file:
         if "model_config" not in file.attrs:
-            hint = "build the model in Python, load these weights, and pass it to prelite.convert"
+            hint = (
+                "name the JSON of its architecture instead, or build the model in Python, "
+                "load these weights, and pass it to prelite.convert"
+            )
             raise PreliteError("the file holds weights but no model", hint=hint)
         version = _text(file.attrs.get("keras_version", "1.0"))
         weights, names = file["model_weights"], list[str]()

@@ -22,6 +22,9 @@ _OLD_SOFTMAX = "SoftmaxWithoutMask"
 
 def migrate(config: Entry, version: Version, *, is_tf_keras: bool) -> None:
     """`is_tf_keras` tells TensorFlow's own Keras from the stand-alone one of the same version."""
+    for own in map(settings, layers_in(config)):
+        if "batchInputShape" in own:  # Authors write it by hand, to make TensorFlow.js load a file.
+            own["batch_input_shape"] = own.pop("batchInputShape")
     if version.major >= 3:
         _name_op_modules(config)
         return
@@ -48,6 +51,20 @@ def migrate(config: Entry, version: Version, *, is_tf_keras: bool) -> None:
                 own[key] = value["value"]
             elif isinstance(value, dict) and value.get("class_name") == "__numpy__":
                 own[key] = value["config"]["value"]
+
+
+def from_browser(config: Entry) -> Version:
+    """Returns the stand-alone Keras whose layers compute what those of TensorFlow.js do.
+
+    TensorFlow.js writes null for each setting that has its default, and repeats a cell's
+    settings in its `RNN`.
+    """
+    for layer in layers_in(config):
+        own = settings(layer)
+        repeated = settings(own.get("cell") or {}).keys() - {"name", "trainable", "dtype"}
+        for key in [key for key, value in own.items() if value is None or key in repeated]:
+            del own[key]
+    return Version("2.3")
 
 
 def _is_function(value: Any) -> bool:
@@ -88,7 +105,7 @@ def repeat_masked_outputs(model: Any, keras: Any) -> None:
 
     TensorFlow's Keras makes that wrapper write zeros, whatever the file says.
     """
-    for layer in model.submodules:
+    for layer in model._flatten_layers():
         if isinstance(layer, keras.layers.Bidirectional):
             layer.forward_layer.zero_output_for_mask = False
             layer.backward_layer.zero_output_for_mask = False
@@ -96,7 +113,7 @@ def repeat_masked_outputs(model: Any, keras: Any) -> None:
 
 def flip_kernels(model: Any, keras: Any) -> None:
     """Theano convolves where TensorFlow correlates."""
-    for layer in model.submodules:
+    for layer in model._flatten_layers():
         kernels = [
             w for w in getattr(layer, "weights", ()) if "kernel" in w.name and w.shape.rank > 2
         ]

@@ -17,9 +17,12 @@ def traced_as_called(layers: Any) -> Iterator[None]:
     originals = {layer: layer.call for layer in mended}
     for layer, call in mended.items():
         layer.call = partialmethod(call, originals[layer])
+    # Saving would also trace the model for this property, with the shapes that it was built with.
+    layers.Layer._default_save_signature = None
     try:
         yield
     finally:
+        del layers.Layer._default_save_signature
         for layer, call in originals.items():
             layer.call = call
 

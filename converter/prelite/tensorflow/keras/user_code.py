@@ -21,10 +21,11 @@ from prelite.tensorflow.keras.config import MODELS, Entry, layers_in, settings
 from prelite_passes.errors import PreliteError
 
 _FUNCTION = "PreliteFunction"
+_NAMES = {"keras": "Keras 3", "tf_keras": "Keras 2"}
 _HINT = "name a Python file or module that defines {} with --custom-objects"
 
 
-def import_objects(source: str) -> dict[str, Any]:
+def import_objects(source: str, keras: Any) -> dict[str, Any]:
     """The classes and functions of a Python file, or of a module."""
     is_file = source.endswith(".py")
     if is_file and not Path(source).is_file():
@@ -35,7 +36,9 @@ def import_objects(source: str) -> dict[str, Any]:
         names = runpy.run_path(source) if is_file else vars(importlib.import_module(source))
     except (Exception, SystemExit) as error:
         cause = f"{type(error).__name__}: {summary(error)}"
-        raise PreliteError(f"cannot import the custom objects: {cause}", source) from None
+        hint = f"the code is given {_NAMES[keras.__name__]}, which wrote the model"
+        message = f"cannot import the custom objects: {cause}"
+        raise PreliteError(message, source, hint * ("keras" in cause.lower())) from None
     finally:
         sys.path.remove(folder)
     return {name: value for name, value in names.items() if callable(value)}
@@ -66,6 +69,7 @@ class UserCode:
                 missing.append(layer["class_name"].rpartition(">")[2])
             for value in (v for k, v in settings(layer).items() if k.endswith("activation")):
                 missing += self._missing_activation(value)
+            self._check_same_keras(layer["class_name"])
         if names := list(dict.fromkeys(missing)):
             message = f"the model needs code of its author's: {', '.join(names)}"
             raise PreliteError(message, hint=_HINT.format("it" if len(names) == 1 else "them"))
@@ -87,6 +91,15 @@ class UserCode:
                 return cls(functions[config["name"]], **config)
 
         self.objects |= {_FUNCTION: Lambda} if functions else {}
+
+    def _check_same_keras(self, name: str) -> None:
+        """A class that the caller has imported already may be of the other Keras."""
+        other = sys.modules.get("tf_keras" if self._keras.__name__ == "keras" else "keras")
+        own = self.objects.get(name)
+        if other and inspect.isclass(own) and issubclass(own, other.layers.Layer):
+            wanted = self._keras.__name__
+            message = f"the file is of {_NAMES[wanted]}, and {name} of {_NAMES[other.__name__]}"
+            raise PreliteError(message, hint=f"derive the class from {wanted}.layers.Layer")
 
     def _is_built_in(self, layer: Entry) -> bool:
         kind, module = layer["class_name"], layer.get("module")

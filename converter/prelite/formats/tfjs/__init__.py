@@ -1,0 +1,1 @@
+"""TensorFlow.js models: their weights, and the graph of a graph model."""
