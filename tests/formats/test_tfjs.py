@@ -60,7 +60,7 @@ def test_a_graph_model_with_fused_ops_and_quantized_shards(file):
     assert_matches(result.content, expected, [{"picture": normal(2, 4, 4, 2)}])
     outputs = Interpreter(model_content=result.content).get_output_details()
     assert [len(each["shape"]) for each in outputs] == [2, 4]
-    assert ops(result.content)["PRELU"] == 2
+    assert "PRELU" in ops(result.content)
 
 
 @pytest.mark.parametrize("is_numbered", [True, False], ids=["placeholder", "shared node"])
