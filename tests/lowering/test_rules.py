@@ -57,7 +57,7 @@ def test_an_example_gives_tensorflows_results(converted, family, case):
     model.check(case, signature(case.name))
 
 
-@pytest.mark.parametrize("family", CASES)
+@pytest.mark.parametrize("family", [family for family, cases in CASES.items() if cases])
 def test_each_rule_fires_on_its_examples(converted, family):
     fired = converted(family)[2]
     for rule in (each for each in families()[family] if each.examples):

@@ -19,8 +19,10 @@ from prelite.driver.versions import warn_if_untried
 from prelite.driver.workspace import Workspace
 from prelite.formats import io
 from prelite.formats.saved_model.miscounted_steps import miscounting_layers
+from prelite.formats.saved_model.narrow_variables import widen_variables
 from prelite.formats.saved_model.reader import initializers
 from prelite.formats.saved_model.serving import chosen_signatures, keep_for_serving
+from prelite.formats.saved_model.tables import freeze_tables, upgrade_tables
 from prelite.formats.saved_model.training_mode import sign_of_training
 from prelite.formats.saved_model.trust import check_harmless
 from prelite.formats.saved_model.variables import check_initialized
@@ -96,11 +98,13 @@ def _restructure(module: Module, options: Options, context: Context) -> None:
             "as the batch has rows; convert the Keras file instead, or export it with fixed steps"
         )
     options = _with_open_batch_fixed(module, options, context)
+    upgrade_tables(module)
     if options.keep_composites:
         marking = MarkComposites(reason_against_composites(options))
         PassManager([*PrepareForTflite.flattening(), marking]).run(module, context)
     PassManager(_preset(options).restructuring()).run(module, context)
     embed_vocabularies(module, context)
+    freeze_tables(module, context)
 
 
 def _lower(
@@ -114,6 +118,7 @@ def _lower(
     """`served_signatures` are given if prelite itself converts the result and repairs the file."""
     PassManager(_preset(options).lowering()).run(module, context)
     if served_signatures:
+        widen_variables(module, context)
         # Lowering may have removed the last reader of a table.
         keep_for_serving(module, served_signatures)
         limit_folding(module, context, _computed_constants(options), narrow_types)

@@ -1,12 +1,13 @@
 """The words or integer keys that a graph looks an input up among."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 from prelite_passes.analysis.constants import constant_of, source_of
 from prelite_passes.analysis.flow import Readers, Use
 from prelite_passes.analysis.inference import Analysis
+from prelite_passes.analysis.tables import table_identity
 from prelite_passes.ir import Array, Function, Node, Value
 from prelite_passes.ir.opcodes import IDENTITIES
 from prelite_passes.ir.tfl.opcodes import operator_name
@@ -75,7 +76,7 @@ class Vocabularies:
         module = self._analysis.module
         nodes = [(each, node) for each in module.all_functions() for node in each.body.nodes]
         keys = {
-            _table_identity(source_of(node.inputs[0], module).node): self._constant(node.inputs[1])
+            table_identity(source_of(node.inputs[0], module).node): self._constant(node.inputs[1])
             for _, node in nodes
             if node.op in _IMPORTS
         }
@@ -84,7 +85,7 @@ class Vocabularies:
             return [(each, None) for each in use.node.outputs if use.node.op in IDENTITIES]
 
         return {
-            use.node: keys.get(_table_identity(table))
+            use.node: keys.get(table_identity(table))
             for function, table in nodes
             if table.op in _TABLES
             for use, _ in self._readers.follow(function, table.output, None, step)
@@ -93,13 +94,6 @@ class Vocabularies:
     def _constant(self, value: Value) -> Array | None:
         array = self._analysis[value].array
         return constant_of(value, self._analysis.module) if array is None else array
-
-
-def _table_identity(node: Node) -> Hashable:
-    """Nodes that agree in this are the same table."""
-    if node.op == "tfl.hashtable":
-        return int(node.attrs.get("table_id", 0))
-    return node.attrs.get("shared_name") or node
 
 
 def _is_text(value: Value) -> bool:

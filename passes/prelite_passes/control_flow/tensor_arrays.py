@@ -14,6 +14,7 @@ from prelite_passes.analysis.effects import Effects
 from prelite_passes.analysis.flow import inference_functions, invocations, live_nodes
 from prelite_passes.analysis.inference import Analysis, analyze
 from prelite_passes.control_flow.extraction import forget_colocation
+from prelite_passes.control_flow.split_lists import lower_split_lists
 from prelite_passes.ir import Function, Module, Node, Rewriter, ShapeAttr, Type, Value
 from prelite_passes.ir.opcodes import CONTROL_FLOW, DERIVED_ATTRIBUTES, IDENTITIES, WHILES
 from prelite_passes.ir.types import INT32, INT64, VARIANT
@@ -37,14 +38,18 @@ class TensorArraysToLists(Pass):
     """Turn TensorArray ops into TensorList ops.
 
     Run `functionalize-control-flow` first. An array stays, with a remark, if its handle or its flow
-    goes anywhere but to reads, writes, branches and loops; a gradient is such a place.
+    goes anywhere but to reads, writes, branches and loops; a gradient is such a place. Reading
+    a list that `TensorArray.split` has made becomes slicing the tensor that was split.
     """
 
     name = "tensor-arrays-to-lists"
 
     def run(self, module: Module, context: Context) -> None:
-        if not any(n.op == _CREATE for f in module.all_functions() for n in live_nodes(module, f)):
-            return
+        if any(n.op == _CREATE for f in module.all_functions() for n in live_nodes(module, f)):
+            self._to_lists(module, context)
+        lower_split_lists(module, context)
+
+    def _to_lists(self, module: Module, context: Context) -> None:
         unshare_functions(module)
         functions = inference_functions(module)
         analysis = analyze(module, context)

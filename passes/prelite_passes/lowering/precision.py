@@ -21,7 +21,10 @@ _COMPUTE_TYPES = {
     **{DType.named(name): FLOAT32 for name in ("float16", "bfloat16", "float64")},
     DType.named("complex128"): COMPLEX64,
 }
-_NO_ARITHMETIC = {*CONSTANTS, *IDENTITIES, *PLACEHOLDERS, "PlaceholderWithDefault", "Bitcast"}
+_NO_ARITHMETIC = {
+    *(*CONSTANTS, *IDENTITIES, *PLACEHOLDERS),
+    *("PlaceholderWithDefault", "Bitcast", "AsString"),
+}
 _RESTORES_TYPE = "_prelite_stands_in"
 """Marks a Cast that only restores a value's original type. The next op reads its operand."""
 _HALF_STEPS = {DType.named("float16"): 2.0**-10, DType.named("bfloat16"): 2.0**-7}

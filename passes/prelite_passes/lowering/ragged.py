@@ -1,4 +1,4 @@
-"""Ragged and sparse tensors, and greedy CTC decoding."""
+"""Ragged tensors, and greedy CTC decoding."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -145,80 +145,6 @@ def ragged_range(b: Builder, *bounds: Expr) -> list[Expr]:
         b.cast(splits, b.result_type()),
         b.gather(starts, row_ids) + offsets * b.gather(steps, row_ids),
     ]
-
-
-_INDICES = integers(5, 2, high=3, dtype="int64", batched=False)
-
-
-@lowers(
-    "SparseTensorDenseMatMul",
-    because=LACKING,
-    examples=[
-        example(
-            _INDICES,
-            fixed(5),
-            np.array([3, 3], np.int64),
-            fixed(3, 3),
-            adjoint_a=each,
-            adjoint_b=each,
-            absolute=1e-6,
-        )
-        for each in (False, True)
-    ],
-)
-def sparse_product(
-    b: Builder,
-    indices: Expr,
-    values: Expr,
-    shape: Expr,
-    dense: Expr,
-    *,
-    adjoint_a: bool,
-    adjoint_b: bool,
-) -> Expr:
-    indices, dense = b.cast(indices, INT32), b.transpose(dense, [1, 0]) if adjoint_b else dense
-    terms = b.gather(dense, indices[:, int(not adjoint_a)]) * values[:, None]
-    return b.op(
-        "UnsortedSegmentSum", terms, indices[:, int(adjoint_a)], b.elements(shape, 2)[adjoint_a]
-    )
-
-
-@lowers(
-    "SparseReshape",
-    because=LACKING,
-    examples=[example(_INDICES, np.array([4, 3], np.int64), np.array([2, -1, 2], np.int64))],
-)
-def sparse_reshape(b: Builder, indices: Expr, shape: Expr, new_shape: Expr) -> list[Expr]:
-    """Turns each index into a flat offset, and that into an index of the new shape."""
-
-    def strides(sizes: Expr) -> Expr:
-        return b.op("Cumprod", sizes, 0, exclusive=True, reverse=True)
-
-    rest = b.op("Prod", shape, [0]) // b.maximum(b.abs(b.op("Prod", new_shape, [0])), 1)
-    sizes = b.where(new_shape < 0, rest, new_shape)
-    return [b.sum(indices * strides(shape), 1, keep=True) // strides(sizes) % sizes, sizes]
-
-
-@lowers(
-    "SparseFillEmptyRows",
-    because=LACKING,
-    examples=[example(_INDICES, fixed(5), np.array([6, 3], np.int64), 0.5)],
-)
-def fill_empty_rows(
-    b: Builder, indices: Expr, values: Expr, shape: Expr, default: Expr
-) -> list[Expr]:
-    width, rows = indices.need_size(1, "the rank"), b.cast(indices[:, 0], INT32)
-    is_empty = b.equal(sum_by_index(b, rows, b.ones_like(rows), b.elements(shape, width)[0]), 0)
-    empty = b.indices(is_empty)
-    keys = b.concat([rows, empty], 0)
-    order = b.results("TopKV2", 0 - keys, keys.size(0))[1]  # TopKV2 is a stable sort.
-    added = b.pad(b.cast(empty, INT64)[:, None], 1, 0, width - 1)
-    joined = (
-        b.concat([indices, added], 0),
-        b.concat([values, b.broadcast_to(default, [empty.size(0)])], 0),
-    )
-    moved_to = sum_by_index(b, order, b.range(keys.size(0)), keys.size(0))[: rows.size(0)]
-    return [*(b.gather(each, order) for each in joined), is_empty, b.cast(moved_to, INT64)]
 
 
 @lowers(

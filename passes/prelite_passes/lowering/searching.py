@@ -1,24 +1,20 @@
-"""Searches and table lookups."""
+"""Searches, and the largest elements."""
 
 import numpy as np
 
-from prelite_passes.analysis.constants import source_of
-from prelite_passes.analysis.flow import live_nodes
-from prelite_passes.ir import Array, DType
-from prelite_passes.ir.types import INT32
+from prelite_passes.ir import DType
+from prelite_passes.ir.types import INT32, INT64
 from prelite_passes.rewrite.rules import (
     LACKING,
     Builder,
     Expr,
     example,
+    fixed,
     floats,
     integers,
     lowers,
-    require,
     usual,
 )
-
-_INITIALIZERS = ("LookupTableImportV2", "InitializeTableV2")
 
 
 def search(b: Builder, rows: Expr, values: Expr, *, past_equals: bool) -> Expr:
@@ -108,56 +104,14 @@ def unravel(b: Builder, flat: Expr, sizes: Expr) -> Expr:
     return flat // b.reshape(strides, column) % b.reshape(sizes, column)
 
 
-def _table_contents(b: Builder, table: Expr) -> list[Array]:
-    """Returns the keys and values of a table that is initialized once, from constants."""
-    module = b.analysis.module
-    table_node = source_of(table.value, module).node
-    initializers = [n for n in live_nodes(module, module.graph) if n.op in _INITIALIZERS]
-    initializers = [n for n in initializers if source_of(n.inputs[0], module).node is table_node]
-    require(
-        table_node.op == "HashTableV2" and len(initializers) == 1,
-        "its table is not initialized exactly once",
-    )
-    return [
-        b.wrap(value).need_constant("the data in its table") for value in initializers[0].inputs[1:]
-    ]
-
-
-def _has_builtin_table(keys: Expr, default: Expr) -> bool:
-    return not keys.dtype.is_integer or str(default.dtype) == "string"
-
-
 @lowers(
-    "LookupTableFindV2",
-    because="the converter loses the rank of its result, which breaks the ops that read it",
-    needs="strings as keys or as values",
-    examples=[],
+    "TopKV2",
+    because="TFLite takes its count, and gives its indices, only in 32 bits or fewer",
+    examples=[example(fixed(2, 5), np.int64(3), index_type="int64")],
+    counter_examples=[example(fixed(2, 5), 3)],
 )
-def look_up_with_shape(b: Builder, table: Expr, wanted: Expr, default: Expr) -> Expr | None:
-    if not _has_builtin_table(wanted, default) or wanted.known_shape is None:
+def top_k(b: Builder, x: Expr, count: Expr) -> list[Expr] | None:
+    if INT64 not in (count.dtype, b.result_type(1)):
         return None
-    if default.known_shape != ():  # The table's values are vectors.
-        return None
-    return b.op("Reshape", b.same_op(table, wanted, default)[0], wanted.sizes)
-
-
-@lowers(
-    "LookupTableFindV2",
-    because="LiteRT's tables only map between strings and int64",
-    needs="integer keys, and constant contents",
-    examples=[],
-)
-def look_up(b: Builder, table: Expr, wanted: Expr, default: Expr) -> Expr | None:
-    """Searches the sorted keys, and returns the default where a key is missing."""
-    if _has_builtin_table(wanted, default):
-        return None
-    keys, values = _table_contents(b, table)
-    if not keys.size:
-        return b.broadcast_to(default, b.shape(wanted))
-    order, flat = np.argsort(keys), b.reshape(wanted, [1, -1])
-    ordered = b.expr(keys[order], wanted.dtype)
-    positions = b.minimum(search(b, ordered[None], flat, past_equals=False), len(keys) - 1)
-    found = b.gather(b.expr(values[order], default.dtype), positions)
-    return b.reshape(
-        b.where(b.equal(b.gather(ordered, positions), flat), found, default), b.shape(wanted)
-    )
+    values, indices = b.same_op(x, b.cast(count, INT32), index_type=INT32)
+    return [values, b.cast(indices, b.result_type(1))]

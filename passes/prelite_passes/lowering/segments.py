@@ -29,7 +29,7 @@ def _counts(b: Builder, ids: Expr, count: Size, like: Expr) -> Expr:
     return b.cast(b.reshape(found, [count, *[1] * (like.rank - 1)]), like.dtype)
 
 
-def _reduce_segments(b: Builder, kind: str, x: Expr, ids: Expr, count: Size | None) -> Expr:
+def reduce_segments(b: Builder, kind: str, x: Expr, ids: Expr, count: Size | None) -> Expr:
     """Reduces each segment. Without a `count`, the largest id gives the number of segments."""
     ids = b.cast(ids, INT32)
     count = b.max(b.concat([ids, [-1]], 0), 0) + 1 if count is None else count
@@ -48,7 +48,7 @@ def _reduce_segments(b: Builder, kind: str, x: Expr, ids: Expr, count: Size | No
     examples=[example(usual(6, 2, least=1), _IDS, **_CLOSE)],
 )
 def sorted_segments(b: Builder, x: Expr, ids: Expr) -> Expr:
-    return _reduce_segments(b, b.node.op.removeprefix("Segment"), x, ids, None)
+    return reduce_segments(b, b.node.op.removeprefix("Segment"), x, ids, None)
 
 
 _KINDS = "Sum", "Mean", "SqrtN"
@@ -74,7 +74,7 @@ _KINDS = "Sum", "Mean", "SqrtN"
 )
 def sparse_segments(b: Builder, x: Expr, rows: Expr, ids: Expr, count: Expr | None = None) -> Expr:
     kind = b.node.op.removeprefix("SparseSegment").removesuffix("WithNumSegments")
-    return _reduce_segments(
+    return reduce_segments(
         b, kind, b.gather(x, rows), ids, None if count is None else b.cast(count, INT32)
     )
 

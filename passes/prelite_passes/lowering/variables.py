@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from prelite_passes.ir.types import FLOAT32, INT32, INT64
 from prelite_passes.lowering.scatter import slice_masks
 from prelite_passes.rewrite.rules import (
     LACKING,
@@ -27,6 +28,20 @@ def _write(b: Builder, *pairs: tuple[Expr, Expr]) -> list[Expr]:
     for handle, value in pairs:
         b.results("AssignVariableOp", handle, value)
     return []
+
+
+@lowers(
+    "AssignAddVariableOp",
+    "AssignSubVariableOp",
+    because="the converter would compute in the variable's type, which TFLite cannot",
+    needs="a type other than float32, int32 and int64",
+    examples=[],
+)
+def accumulate(b: Builder, handle: Expr, step: Expr) -> list[Expr] | None:
+    if step.dtype in (FLOAT32, INT32, INT64):
+        return None
+    old = _read(b, handle, step)
+    return _write(b, (handle, old + step if "Add" in b.node.op else old - step))
 
 
 @lowers(

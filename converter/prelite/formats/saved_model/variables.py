@@ -1,6 +1,6 @@
 """Which entry of the checkpoint each variable is restored from."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -17,8 +17,7 @@ from prelite_passes.ir.traversal import ancestors
 
 def saved_variables(module: Module, restore: Node, folder: Path) -> dict[str, Tensor]:
     """A variable that the saver restores in any other way than whole is left out."""
-    prefix = folder.absolute() / "variables" / "variables"
-    variables = {}
+    prefix, variables = _prefix(folder), {}
     for handle, key in _restored(module, restore):
         node = handle.node
         dtype, shape = node.attrs.get("dtype"), node.attrs.get("shape")
@@ -29,33 +28,58 @@ def saved_variables(module: Module, restore: Node, folder: Path) -> dict[str, Te
     return variables
 
 
+def saved_table(module: Module, handles: Collection[Node]) -> Iterator[list[Array | None]]:
+    """The keys and the values that the saver restores into a table, if it has any for it."""
+    saver = module.origin.meta_graph.saver_def
+    restores = [node for node in module.graph.body.nodes if node.name == saver.restore_op_name]
+    for handle, node in _restoring_nodes(module, restores, ("LookupTableImportV2",)):
+        if handle.node in handles:
+            check_variables(folder := module.origin.folder)
+            keys = (_checkpoint_key(module, value) for value in node.inputs[1:])
+            yield [None if key is None else _read(_prefix(folder), key) for key in keys]
+
+
+def _prefix(folder: Path) -> Path:
+    return folder.absolute() / "variables" / "variables"
+
+
 def _read(prefix: Path, key: str) -> Array:
     return checkpoints.read(str(prefix), key)
 
 
 def _restored(module: Module, restore: Node) -> Iterator[tuple[Value, str]]:
-    for node in ancestors([restore]):
+    for handle, node in _restoring_nodes(module, [restore], ("AssignVariableOp", "Assign")):
+        if len(node.inputs) == 2 and (key := _checkpoint_key(module, node.inputs[1])) is not None:
+            yield handle, key
+
+
+def _restoring_nodes(
+    module: Module, restores: Iterable[Node], ops: Collection[str]
+) -> Iterator[tuple[Value, Node]]:
+    """The saver's nodes with these ops, each with the graph's handle that it writes to."""
+    for node in ancestors(restores):
         if callee := module.functions.get(callee_name(node) or ""):
             outer = dict(zip(callee.arguments, node.inputs, strict=False))
             for inner in callee.body.nodes:
-                if (found := _assignment(module, inner)) and found[0] in outer:
-                    yield outer[found[0]], found[1]
-        elif found := _assignment(module, node):
-            yield found
+                if inner.op in ops and inner.inputs and inner.inputs[0] in outer:
+                    yield outer[inner.inputs[0]], inner
+        elif node.op in ops and node.inputs:
+            yield node.inputs[0], node
 
 
-def _assignment(module: Module, node: Node) -> tuple[Value, str] | None:
-    if node.op not in ("AssignVariableOp", "Assign") or len(node.inputs) != 2:
-        return None
-    restored = source_of(node.inputs[1], module)
+def _checkpoint_key(module: Module, value: Value) -> str | None:
+    """The entry that this value is read from, if it is read whole."""
+    restored = source_of(value, module)
     if restored.node.op != "RestoreV2" or len(restored.node.inputs) != 3:
         return None
-    keys, slices = (constant_of(value, module) for value in restored.node.inputs[1:])
+    keys, slices = (constant_of(each, module) for each in restored.node.inputs[1:])
     if keys is None or slices is None or not restored.index < keys.size == slices.size:
         return None
-    if slices.flat[restored.index]:
-        return None
-    return node.inputs[0], keys.flat[restored.index].decode(errors="replace")
+    return (
+        None
+        if slices.flat[restored.index]
+        else str(keys.flat[restored.index].decode(errors="replace"))
+    )
 
 
 def restore_originals(module: Module) -> bool:
