@@ -26,6 +26,7 @@ from benchmarks import (
     startup,
     streams,
     tf_data,
+    tokens,
     verifier,
 )
 from benchmarks.measure import Figure, in_new_process
@@ -37,6 +38,7 @@ BENCHMARKS: dict[str, Callable[[Path, int], list[Figure]]] = {
     "loops": forms.measure_scaling,
     "denoiser": denoiser.measure,
     "streams": streams.measure,
+    "tokens": tokens.measure,
     "select-implementation": selection.measure,
     "scaling": scaling.measure,
     "constants": constants.measure,
