@@ -176,6 +176,14 @@ def test_states_of_a_fixed_size_hold_the_capacity_and_then_repeat_its_last_posit
     assert np.isfinite(got).all()
 
 
+def test_a_mask_leaves_quantized_scores_their_resolution(language_model):
+    folder, tokens, expected = language_model
+    samples = np.random.default_rng(1).integers(20, size=(12, LONGEST), dtype=np.int32)
+    options = {"quantize": "int16x8", "calibration": samples, "keep_float": [], "verify": False}
+    got = np.concatenate(feed(convert(folder, **options)[0].content, tokens, [5, 1]), 1)
+    np.testing.assert_allclose(got, expected, atol=0.03 * np.abs(expected).max())
+
+
 def test_states_of_a_fixed_size_need_a_limit(tmp_path):
     folder = save(tmp_path / "model", serving_default=(attend, OPEN))
     with pytest.raises(prelite.PreliteError, match="no fixed length, position table or limited"):

@@ -25,6 +25,7 @@ from prelite_passes.pipeline import Context
 from prelite_passes.pipeline.base import nearest
 from prelite_passes.quantization.integers_only import ActivationType, LowerForIntegers, PlanIntegers
 from prelite_passes.quantization.loop_conditions import keep_conditions_in_float
+from prelite_passes.quantization.masks import soften_masks
 from prelite_passes.quantization.ranges import drop_ranges
 
 _ACTIVATION_TYPES: dict[str, ActivationType] = {"int8": "int8", "int16x8": "int16"}
@@ -119,9 +120,12 @@ class _Recipes:
 
     def current(self) -> Recipe:
         module, options = self._module, self._options
-        if self._dtype and self._integers_only:
-            module, _ = clone_module(module)  # The plan depends on the ranges, and changes them.
-            PlanIntegers(self._dtype, options.runtime).rewrite(module, self._context)
+        if self._dtype:
+            module, _ = clone_module(module)  # Both steps depend on the ranges, and change them.
+            if self._integers_only:
+                PlanIntegers(self._dtype, options.runtime).rewrite(module, self._context)
+            else:
+                soften_masks(module, self._dtype)
         weight_type = "int4" if options.quantize == "int4" else "int8"
         recipe = Recipe(
             module,

@@ -53,6 +53,7 @@ class Chunker:
         """Return the inputs as the source takes them, without the states.
 
         Unless `any_length` is set, an open time axis takes several lengths, all in whole chunks.
+        With it, the inputs are those that the user's samples give, which need no dropped mask.
         """
         return {
             name: self._source_specs(name, any_length) if name in self.streams else specs
@@ -60,7 +61,7 @@ class Chunker:
         }
 
     def cropped(self, call: Call) -> Call:
-        """Drop the steps at the end of a real sample that do not fill a chunk."""
+        """Drop the last steps of a real sample if they fill no chunk, and add its masks."""
         if not (stream := self.streams.get(call.signature)):
             return call
         unit, inputs = self._chunk_length(call.signature) or stream.step_multiple, dict(call.inputs)
@@ -68,9 +69,9 @@ class Chunker:
             steps = inputs[key].shape[axis]
             if (stream.whole_shapes[key] or ())[axis] is None and steps > unit:
                 inputs[key] = inputs[key].take(range(steps - steps % unit), axis)
-        for key in stream.dropped_masks:  # The stream has no padding.
+        for key, dtype in stream.dropped_masks.items():
             shape = inputs[next(iter(stream.input_axes))].shape[:2]
-            inputs[key] = np.ones(shape, inputs[key].dtype)
+            inputs[key] = np.ones(shape, dtype)
         return replace(call, inputs=inputs)
 
     def split(self, calls: Sequence[Call]) -> list[Call]:
@@ -125,10 +126,10 @@ class Chunker:
             specs[key] = replace(specs[key], shape=tuple(shape), trims=tuple(trims))
             if stream.mask_fill is not None and stream.mask_fill > _FILL_ABOVE_LARGE_SCORES:
                 specs[key] = replace(specs[key], may_be_large=False)
-        for key, dtype in stream.dropped_masks.items():
+        for key, dtype in () if any_length else stream.dropped_masks.items():
             like = specs[next(iter(stream.input_axes))]
-            shape_and_trims = {"shape": (like.shape or ())[:2], "trims": like.trims}
-            specs[key] = InputSpec(np.dtype(dtype), fixed_value=1, **shape_and_trims)  # type: ignore[arg-type]
+            mask_shape = (like.shape or ())[:2]
+            specs[key] = InputSpec(np.dtype(dtype), mask_shape, trims=like.trims, fixed_value=1)
         return specs
 
     def _split_each(self, calls: Sequence[Call]) -> Iterator[list[Call]]:

@@ -81,8 +81,8 @@ class PlanIntegers(_ForIntegers):
     name = "plan-integers"
 
     def rewrite(self, module: Module, context: Context) -> None:
+        soften_masks(module, self.type)
         for function in quantizable_functions(module):
-            soften_masks(module, function, self.type)
             planner = _Planner(function, self.type, RUNTIMES[self.runtime])
             planner.choose_tables()
             planner.expand_steep_ops(module, analyze(module, context))

@@ -13,6 +13,7 @@ from prelite_passes.ir import Function, Module, Node, Rewriter, Uses, Value
 from prelite_passes.ir.tfl import tensors
 from prelite_passes.ops.tfl import COPYING, named
 from prelite_passes.quantization.intervals import Interval, ends_of, magnitude, result_interval
+from prelite_passes.quantization.quantizable import quantizable_functions
 from prelite_passes.quantization.ranges import set_range
 
 _LEAST_MASK = 1e3
@@ -36,8 +37,13 @@ class _Reach:
     """The product of all factors below 1 on the way."""
 
 
-def soften_masks(module: Module, function: Function, dtype: str) -> None:
+def soften_masks(module: Module, dtype: str) -> None:
     """The masked entries of a softmax still round to 0, and those of a maximum still lose."""
+    for function in quantizable_functions(module):
+        _soften(module, function, dtype)
+
+
+def _soften(module: Module, function: Function, dtype: str) -> None:
     uses = Uses(function)
     huge = (n.output for n in function.body.nodes if _is_huge(n))
     reaches = {each: reach for each in huge if (reach := _reach_of(each, uses))}
