@@ -13,6 +13,7 @@ from prelite_passes.analysis.input_domains import (
     holds_boxes,
     scale_of,
     small_magnitudes,
+    value_of_a_zoom,
     value_without_dropout,
 )
 from prelite_passes.analysis.input_indices import Bound, indexing_of
@@ -142,7 +143,9 @@ class _Specs:
             bounds=indexing.bounds,
             sentinels=indexing.sentinels,
             vocabulary=vocabulary or (Vocabulary(indexing.keys) if indexing.keys else None),
-            fixed_value=value_without_dropout(*query) if is_float else None,
+            fixed_value=(value_of_a_zoom(*query) or value_without_dropout(*query))
+            if is_float
+            else None,
             small_magnitudes=small_magnitudes(*query) if is_float else (),
             needed_shape=None if is_fixed else shape_needed(*query),
         )

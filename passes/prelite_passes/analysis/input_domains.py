@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from prelite_passes.analysis.flow import Readers, Use
+from prelite_passes.analysis.flow import Readers, Use, is_loop
 from prelite_passes.analysis.inference import Analysis
 from prelite_passes.analysis.interfaces import is_padded_nms
 from prelite_passes.ir import Array, Function, Node, Uses, Value
@@ -38,6 +38,7 @@ _UNIFORM = ("RandomUniform", "StatelessRandomUniform", "StatelessRandomUniformV2
 _MEASURES = ("Shape", "ShapeN", "Size", "Rank")
 _THROUGH_EXPONENTIAL = ("Exp", "Expm1", "Elu", "Selu", "Sigmoid", "Softmax", "Softplus")
 """For small operands, their results are not small, or are accurate only in absolute terms."""
+_ZOOM_FACTOR, _ZOOM_DIVISOR = 0.6, 8.0
 _MAX_EPSILON = 1e-2
 _BELOW_ANY_EPSILON = 1e-8
 """A normalization without an epsilon is tried at this magnitude, where adding one would show."""
@@ -124,6 +125,34 @@ def value_without_dropout(
         else:
             is_data |= op in _MEASURES
     return (divisors or draws)[0] if draws and (divisors or not is_data) else None
+
+
+def value_of_a_zoom(
+    function: Function, value: Value, analysis: Analysis, readers: Readers
+) -> float | None:
+    """For a scalar that scales the pictures of a pyramid, return a value that shrinks them.
+
+    A loop resizes those until they are small. With another value they grow until memory runs out.
+    The state is whether the input is a divisor of a value.
+    """
+
+    def divides(use: Use, is_divisor: bool) -> bool:
+        return is_divisor != (tensorflow_op(use.node) in _DIVISIONS and use.position == 1)
+
+    def step(use: Use, is_divisor: bool) -> Iterator[tuple[Value, bool]]:
+        scalars = (each for each in use.node.outputs if analysis[each].sizes == ())
+        yield from ((each, divides(use, is_divisor)) for each in scalars)
+
+    def resizes(body: Function) -> bool:
+        nodes = (node for node in body.body.nodes if "resize" in node.op.lower())
+        return any(not analysis[node.inputs[-1]].constant for node in nodes)
+
+    is_scalar = value.type.shape == ()
+    for use, is_divisor in readers.follow(function, value, False, step) if is_scalar else ():
+        is_scaling = tensorflow_op(use.node) in ("Mul", *_DIVISIONS) and any(step(use, False))
+        if is_scaling and use.caller and is_loop(use.caller) and resizes(use.function):
+            return _ZOOM_DIVISOR if divides(use, is_divisor) else _ZOOM_FACTOR
+    return None
 
 
 def _is_uniform(value: Value) -> bool:

@@ -7,10 +7,11 @@ from functools import reduce
 from prelite_passes.analysis.flow import invocations, live_nodes
 from prelite_passes.analysis.inference import Analysis
 from prelite_passes.analysis.interfaces import is_guarded
-from prelite_passes.ir import DType, Function, Node, Value
+from prelite_passes.ir import DType, Function, Node, Shape, Value
 from prelite_passes.ir.opcodes import IDENTITIES, WHILES
 from prelite_passes.ir.types import VARIANT
-from prelite_passes.ops.facts import Dims, Joiner
+from prelite_passes.ops.facts import Dims, Joiner, refined, shape_of
+from prelite_passes.ops.lists import declared_dims
 
 CREATORS = ("TensorListReserve", "EmptyTensorList", "TensorListFromTensor", "TensorListScatterV2")
 WRITERS = ("TensorListSetItem", "TensorListPushBack", "TensorListScatterIntoExistingList")
@@ -39,12 +40,25 @@ class ListGroup:
         return None
 
     def item_dims(self, analysis: Analysis) -> Dims:
-        """What the written items have in common, or else what the list was declared with."""
+        """What the written items have in common, and what the model declares of them.
+
+        A GraphDef often declares their shape only on the op that stacks or concatenates them.
+        """
         known = [items for _, value in self.values if (items := analysis[value].items)]
         if len(known) != len(self.values):
             return None
         dims = [items.dims for items in known if items.written] or [known[0].dims]
-        return reduce(Joiner().join_dims, dims)
+        declared = (_declared_item_shape(node, analysis) for _, node in self.nodes)
+        return reduce(refined, declared, reduce(Joiner().join_dims, dims))
+
+
+def _declared_item_shape(node: Node, analysis: Analysis) -> Shape:
+    """What an op that reads the whole list says of each item."""
+    if node.op == "TensorListStack":
+        return (shape := analysis[node.output].shape) and shape[1:]
+    if node.op == "TensorListConcatV2":
+        return shape_of(declared_dims(analysis[node.inputs[1]]))
+    return None
 
 
 def list_groups(analysis: Analysis) -> list[ListGroup]:

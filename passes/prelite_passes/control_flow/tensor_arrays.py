@@ -181,6 +181,8 @@ def _as_list_op(b: Builder, array: Node, any_size: bool) -> list[Expr]:
 def _element_shape(node: Node, array: Node) -> int | list[int]:
     declared = (each.attrs.get("element_shape") for each in (node, array))
     shape = next((each.shape for each in declared if each and each.shape is not None), None)
+    if shape is None and (rest := node.attrs.get("element_shape_except0")):
+        shape = None if rest.shape is None else (None, *rest.shape)
     return -1 if shape is None else [-1 if size is None else size for size in shape]
 
 

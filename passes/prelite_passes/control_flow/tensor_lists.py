@@ -15,19 +15,23 @@ from prelite_passes.analysis.list_groups import (
     list_groups,
 )
 from prelite_passes.control_flow import list_rules
-from prelite_passes.ir import DType, Module, Node, Type, Uses, walk
+from prelite_passes.ir import DType, Module, Node, Rewriter, Type, Uses, walk
 from prelite_passes.ir.graph import ARGUMENT
 from prelite_passes.ir.opcodes import REGION_CONTROL_FLOW, WHILES
 from prelite_passes.ir.traversal import operands
-from prelite_passes.ir.types import INT32, VARIANT
+from prelite_passes.ir.types import INT32, VARIANT, refine_shape, shapes_compatible
 from prelite_passes.ops.facts import Dim, Fact, Symbol, as_dims, shape_of
 from prelite_passes.pipeline import Context, Pass
+from prelite_passes.rewrite.builder import Builder
 from prelite_passes.rewrite.driver import apply_rules
 from prelite_passes.rewrite.outline import outline_regions
 from prelite_passes.rewrite.retype import restate_results, restate_shapes
 from prelite_passes.rewrite.rule import rules_in
 from prelite_passes.rewrite.unshare import unshare_functions
+from prelite_passes.selection.fold_branches import fold_decided_branches
 
+LIST = "TensorList"
+"""The key under which `Remarks.declined` says why a list stayed."""
 _SUPPORTED = (*CREATORS, *WRITERS, *READERS, "TensorListLength")
 
 
@@ -35,10 +39,11 @@ _SUPPORTED = (*CREATORS, *WRITERS, *READERS, "TensorListLength")
 class LowerTensorLists(Pass):
     """Turn TensorLists into dense tensors, so that loops convert with open shapes.
 
-    The shape of the items is taken from what is written. A list stays, with a remark, if it leaves
-    the module, holds strings, or meets an op other than reserve, from-tensor, get, set, push,
-    scatter, gather, stack, concat and length. Items may differ in shape only if a loop appends them
-    and the list is then concatenated.
+    The shape of the items is taken from what is written, and from the op that stacks them. Branches
+    that the shapes decide are folded first. A list stays, with a remark, if it leaves the module,
+    holds strings, or meets an op other than reserve, from-tensor, get, set, push, scatter, gather,
+    stack, concat and length. Items may differ in shape only if a loop appends them and the list is
+    then concatenated.
     """
 
     name = "lower-tensor-lists"
@@ -51,6 +56,8 @@ class LowerTensorLists(Pass):
             outline_regions(module)
         unshare_functions(module)
         analysis = analyze(module, context)
+        if fold_decided_branches(analysis, context):  # The side not taken may have another rank.
+            analysis = analyze(module, context)
         for group in list_groups(analysis):
             created = [(function, node) for function, node in group.nodes if node.op in CREATORS]
             if not created or is_tagged_lstm(created[0][0]):
@@ -63,7 +70,9 @@ class LowerTensorLists(Pass):
             if reason or dtype is None or dims is None:
                 function, node = created[0]
                 context.remarks.remark(f"this TensorList stays: {reason}", function.where(node))
+                context.remarks.declined.setdefault(LIST, reason or "")
                 continue
+            _shape_items(group, analysis, (Symbol(), *dims[1:]) if is_rows else dims)
             _retype(
                 group,
                 analysis,
@@ -151,6 +160,23 @@ def _dense(group: ListGroup, analysis: Analysis, dims: Sequence[Dim]) -> tuple[D
     lengths = {items.length for _, value in group.values if (items := analysis[value].items)}
     length = lengths.pop()
     return Symbol() if lengths else length, *dims
+
+
+def _shape_items(group: ListGroup, analysis: Analysis, dims: Sequence[Dim]) -> None:
+    """Reshape each written item of which less is known than the model declares for the list."""
+    for function, node in (pair for pair in group.nodes if pair[1].op in WRITERS):
+        is_scatter = node.op == "TensorListScatterIntoExistingList"
+        position = -2 if is_scatter else -1
+        declared = shape_of((Symbol(), *dims) if is_scatter else tuple(dims)) or ()
+        known = analysis[node.inputs[position]].shape
+        if shapes_compatible(known, declared) and refine_shape(known, declared) != known:
+            with Rewriter(analysis.module, function) as rewriter:
+                b = Builder.before(node, rewriter, analysis)
+                item = b.wrap(node.inputs[position])
+                sizes = [
+                    item.size(at) if size is None else size for at, size in enumerate(declared)
+                ]
+                node.inputs[position] = b.op("Reshape", item, b.expr(sizes, INT32)).value
 
 
 def _retype(group: ListGroup, analysis: Analysis, dtype: DType, dims: Sequence[Dim]) -> None:

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from prelite_passes.ir.opcodes import CASES, IFS, WHILES
 from prelite_passes.lowering.windows import Window, patches, spatial_windows
 from prelite_passes.rewrite.rules import (
     LACKING,
@@ -23,6 +25,10 @@ _CLOSE: dict[str, Any] = {"absolute": 2e-5}
 _LOWEST = float(np.finfo(np.float32).min)
 _ONES_2D, _ONES_3D = [1] * 4, [1] * 5
 _MAX_GROUPS = 256
+_MAX_VALUES_SEARCHED = 64
+_TAKE_SIZES = {"Pad", "PadV2", "MirrorPad", "Slice", "Tile", "BroadcastTo", *IFS, *CASES}
+_GATHERS = {"Gather", "GatherV2", "GatherNd"}
+_SET_CHANNELS = {"Conv2D", "Conv3D", "DepthwiseConv2dNative", "BiasAdd", "Reshape", *WHILES}
 
 
 def _to_channels_last(values: Sequence[int]) -> list[int]:
@@ -72,6 +78,27 @@ def channels_last(b: Builder, *operands: Expr, data_format: str) -> Expr | None:
     return b.move_axis(b.same_op(*moved, **changes, data_format=order)[0], -1, 1)
 
 
+def _converter_loses_sizes(b: Builder, x: Expr) -> bool:
+    """Whether `x` comes from an op that takes computed sizes or indices, with no layer between.
+
+    The analysis follows those sizes one by one, and the converter gives up on all of them.
+    """
+    found = [x.value]
+    for value in islice(found, _MAX_VALUES_SEARCHED):
+        node, fact = value.node, b.analysis[value]
+        if fact.sizes is not None or len(fact.dims or ()) < 3 or node.op in _SET_CHANNELS:
+            continue
+        others = [b.analysis[each] for each in node.inputs[1:]]
+        if node.op in _TAKE_SIZES and not all(each.constant for each in others):
+            return True
+        if node.op in _GATHERS and not any(b.analysis[v].constant for v in node.inputs[:2]):
+            return True
+        if any(each.dims is None for each in others):
+            return True
+        found += [each for each in node.inputs if each not in found]
+    return False
+
+
 @lowers(
     "Conv2D",
     "DepthwiseConv2dNative",
@@ -89,10 +116,11 @@ def channels_last(b: Builder, *operands: Expr, data_format: str) -> Expr | None:
 )
 def known_channels(b: Builder, x: Expr, kernel: Expr, *, data_format: str) -> Expr | None:
     axis = 1 if data_format == "NCHW" else 3
-    if x.known_shape is not None and x.shape[axis] is not None:
+    channels = x.known_shape and x.shape[axis]
+    if channels and not _converter_loses_sizes(b, x):
         return None
     sizes = [x.size(each) for each in range(4)]
-    sizes[axis] = kernel.need_size(2, "the filter's number of channels")
+    sizes[axis] = channels or kernel.need_size(2, "the filter's number of channels")
     return b.same_op(b.op("Reshape", x, sizes), kernel)[0]
 
 
@@ -136,9 +164,10 @@ def by_groups(
 )
 def grouped_conv_3d(b: Builder, x: Expr, kernel: Expr, *, data_format: str) -> Expr | None:
     width = kernel.need_size(3, "the filter's number of channels")
-    if data_format != "NDHWC" or (channels := (x.known_shape or [None])[-1]) == width:
+    channels = (x.known_shape or [None])[-1]
+    if data_format != "NDHWC" or (channels == width and not _converter_loses_sizes(b, x)):
         return None
-    if channels is None:
+    if channels is None or channels == width:
         return b.same_op(b.op("Reshape", x, [*map(x.size, range(4)), width]), kernel)[0]
     return by_groups(b, channels // width, x, kernel, lambda *pair: b.same_op(*pair)[0])
 

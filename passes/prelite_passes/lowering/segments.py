@@ -24,7 +24,9 @@ _CLOSE: dict[str, Any] = {"absolute": 1e-6}
 
 
 def _counts(b: Builder, ids: Expr, count: Size, like: Expr) -> Expr:
-    """Counts the rows of each segment, in a shape that broadcasts against `like`."""
+    """Counts the rows of each segment, in a shape that broadcasts against those of `like`."""
+    if like.known_shape is None:
+        return b.op("UnsortedSegmentSum", b.ones_like(like), ids, count)
     found = b.op("UnsortedSegmentSum", b.ones_like(ids), ids, count)
     return b.cast(b.reshape(found, [count, *[1] * (like.rank - 1)]), like.dtype)
 

@@ -32,6 +32,8 @@ def suppress(
     score_threshold: Expr | float,
 ) -> tuple[Expr, Expr]:
     """Returns the indices of the selected boxes, padded to `max_boxes`, and their number."""
+    if boxes.known_shape is None or scores.known_shape is None:
+        boxes, scores = b.reshape(boxes, [-1, 4]), b.reshape(scores, [-1])
     count = scores.size(0)
     # TopKV2 is a stable sort. Using each box's rank as its score then leaves no ties.
     ordered, order = b.results("TopKV2", scores, count)

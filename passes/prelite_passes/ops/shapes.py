@@ -68,7 +68,8 @@ def _concat(node: Node, first: Fact, *rest: Fact) -> _Dims:
     *parts, axis_operand = first, *rest
     dims = common(parts)
     axis = axis_in(numbers_of(axis_operand, 1)[0], len(dims))
-    return replaced(dims, axis, total(sum, [dims_of(part)[axis] for part in parts]))
+    lengths = [Symbol() if part.dims is None else part.dims[axis] for part in parts]
+    return replaced(dims, axis, total(sum, lengths))
 
 
 def _squeeze(node: Node, x: Fact) -> _Dims:

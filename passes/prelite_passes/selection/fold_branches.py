@@ -1,10 +1,23 @@
 """Branching on a constant."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from prelite_passes.analysis.constants import constant_of, identity_chain
 from prelite_passes.analysis.effects import Effects
-from prelite_passes.ir import Array, Attributes, Block, Function, Module, Node, Rewriter, walk
+from prelite_passes.analysis.inference import Analysis
+from prelite_passes.analysis.interfaces import is_guarded
+from prelite_passes.ir import (
+    Array,
+    Attributes,
+    Block,
+    Function,
+    Module,
+    Node,
+    Rewriter,
+    Value,
+    walk,
+)
 from prelite_passes.ir.calls import branches, resolve
 from prelite_passes.ir.opcodes import CASES, IFS
 from prelite_passes.pipeline import Context, Pass
@@ -25,17 +38,32 @@ class FoldBranches(Pass):
 
     def run(self, module: Module, context: Context) -> None:
         for function in module.all_functions():
-            calls = []
-            for node in walk(function):
-                is_branch = node.op in IFS or node.op in CASES
-                if is_branch and node.inputs and branches(node):
-                    selector = constant_of(node.inputs[0], module)
-                    if selector is not None and fold(module, function, node, selector):
-                        calls.append(node)
-            context.remarks.count("branches folded", len(calls))
-            _leave_taken_scopes(module, function, calls)
+            _fold_calls(module, function, context, lambda value: constant_of(value, module))
             while folded := _fold_regions(module, function, context):
                 context.remarks.count("branches folded", folded)
+
+
+def fold_decided_branches(analysis: Analysis, context: Context) -> int:
+    """Fold the branches whose selector the analysis knows, as it does a test of a rank."""
+    return sum(
+        _fold_calls(analysis.module, function, context, lambda value: analysis[value].array)
+        for function in analysis.functions
+        if not is_guarded(function)
+    )
+
+
+def _fold_calls(
+    module: Module, function: Function, context: Context, value_of: Callable[[Value], Array | None]
+) -> int:
+    calls = []
+    for node in walk(function):
+        if (node.op in IFS or node.op in CASES) and node.inputs and branches(node):
+            selector = value_of(node.inputs[0])
+            if selector is not None and fold(module, function, node, selector):
+                calls.append(node)
+    context.remarks.count("branches folded", len(calls))
+    _leave_taken_scopes(module, function, calls)
+    return len(calls)
 
 
 def _leave_taken_scopes(module: Module, function: Function, calls: list[Node]) -> None:
