@@ -8,9 +8,16 @@ from prelite_passes.errors import PreliteError
 
 class MissingOp(NamedTuple):
     op: str
-    where: str
+    node: str
     in_flex: bool
 
 
 class MissingOpsError(PreliteError):
     ops: Sequence[MissingOp] = ()
+
+
+class ConverterFailedError(PreliteError):
+    """Its message is the converter's reason alone, in MLIR's terms."""
+
+    op = ""
+    node = ""

@@ -20,6 +20,7 @@ from prelite.driver.workspace import Workspace
 from prelite.formats import io
 from prelite.formats.saved_model.miscounted_steps import miscounting_layers
 from prelite.formats.saved_model.narrow_variables import widen_variables
+from prelite.formats.saved_model.port_types import widen_bfloat16_ports
 from prelite.formats.saved_model.reader import initializers
 from prelite.formats.saved_model.serving import chosen_signatures, keep_for_serving
 from prelite.formats.saved_model.tables import freeze_tables, upgrade_tables
@@ -42,7 +43,7 @@ from prelite_passes.analysis.inference import analyze
 from prelite_passes.constants.folding import Computed, limit_folding
 from prelite_passes.constants.tables import narrow_types_of
 from prelite_passes.functions.composites import MarkComposites
-from prelite_passes.ir import Module
+from prelite_passes.ir import Module, ShapeAttr
 from prelite_passes.ir.rename import rename_functions
 from prelite_passes.ops.families import CUDNN_OPS
 from prelite_passes.pipeline import Context, PassManager
@@ -50,6 +51,8 @@ from prelite_passes.presets.for_tflite import PrepareForTflite
 from prelite_passes.recurrent.forms import Forms
 from prelite_passes.recurrent.fused import manifest_of
 from prelite_passes.recurrent.manifest import Manifest
+from prelite_passes.selection.devices import forget_devices
+from prelite_passes.selection.unequal_twins import separate_unequal_twins
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +68,11 @@ class PreparedSavedModel(Prepared):
     ports: dict[str, Ports]
     output_nodes: dict[str, dict[str, str]]
     """For each signature, the name of the node that computes each output."""
+
+    @property
+    def has_open_inputs(self) -> bool:
+        specs = (spec for each in self.signatures.values() for spec in each.values())
+        return any(spec.shape is None or None in spec.shape for spec in specs)
 
 
 def rewrite(module: Module, options: Options, context: Context, target: Path) -> Manifest:
@@ -92,6 +100,9 @@ def _preset(options: Options) -> PrepareForTflite:
 def _restructure(module: Module, options: Options, context: Context) -> None:
     warn_if_untried(tensorflow_version(), context.remarks)
     check_acyclic(module)
+    separate_unequal_twins(module, context.remarks)
+    forget_devices(module)
+    _restore_scalar_inputs(module, options)
     for layer in miscounting_layers(module):
         context.remarks.warn(
             f"Keras exported the TimeDistributed layer '{layer}' wrongly: it takes as many steps "
@@ -162,6 +173,11 @@ def prepare_for_converter(
     check_initialized(module, [*module.housekeeping, *initializers(module)])
     if not options.trust:
         check_harmless(module)
+    if widened := widen_bfloat16_ports(module):
+        ports = ", ".join(f"'{name}'" for name in widened)
+        context.remarks.warn(f"LiteRT has no ports of bfloat16, so the file has {ports} in float32")
+        original = replace(original, folder=workspace.new_folder())
+        write_saved_model(module, original.folder)
     aliases = equal_signatures(module)
     keep_for_serving(module, distinct := [name for name in names if name not in aliases])
     check_weights(options, module)
@@ -219,6 +235,26 @@ def _with_open_batch_fixed(module: Module, options: Options, context: Context) -
     return options
 
 
+def _restore_scalar_inputs(module: Module, options: Options) -> None:
+    """Freezing drops a graph's version, and a scalar placeholder then reads as of unknown rank.
+
+    Before TensorFlow 1.2, that was how every shape with an open size was written. So one
+    placeholder that states an open size shows that the others are scalars indeed.
+    """
+    inputs = {k: v for each in module.signatures.values() for k, v in each.inputs.items()}
+    stated = {
+        key: shape.shape
+        for key, value in inputs.items()
+        if isinstance(shape := value.node.attrs.get("shape"), ShapeAttr)
+    }
+    fed = {name.removesuffix(":0") for name in options.feeds}
+    own = (shape for key, shape in stated.items() if inputs[key].node.origin and key not in fed)
+    if any(shape is None or None in shape for shape in own):
+        for key in stated.keys() - dict(options.input_shapes.entries).keys():
+            if stated[key] == () and inputs[key].type.shape is None:
+                inputs[key].type = inputs[key].type.with_shape(())
+
+
 def _infer_scalar_inputs(module: Module, data: Stored | None, options: Options) -> None:
     """Make an input of unknown rank a scalar if its samples are, as is common in TensorFlow 1."""
     scalars = data.scalars() if data else ()
@@ -232,7 +268,9 @@ def _inlined(
     workspace: Workspace, tags: tuple[str, ...], names: list[str], aliases: dict[str, str]
 ) -> tuple[Source, Module]:
     keep_for_serving(module := workspace.load(), names)
-    PassManager(PrepareForTflite.flattening()).run(module, new_context())
+    widen_bfloat16_ports(module)
+    separate_unequal_twins(module, (context := new_context()).remarks)
+    PassManager(PrepareForTflite.flattening()).run(module, context)
     write_saved_model(module, folder := workspace.new_folder())
     return Source(SavedGraph(folder, tags), aliases), io.load(folder)
 

@@ -72,9 +72,10 @@ def check_inputs(options: Options, signatures: Mapping[str, Mapping[str, InputSp
     for name, spec in (pair for specs in signatures.values() for pair in specs.items()):
         if not table.takes_open_shapes and (spec.shape is None or None in spec.shape):
             only_batch = spec.shape is not None and None not in spec.shape[1:]
+            flag = "--batch-size 1" if only_batch else f"its sizes with --input-shape {name}=..."
             raise PreliteError(
                 f"{table.label} needs static shapes, and that of the input '{name}' is open",
-                hint=f"give --batch-size 1{'' if only_batch else ' and --input-shape'}",
+                hint=f"give {flag}",
             )
     if len(signatures) > 1 and not table.takes_several_signatures:
         raise PreliteError(

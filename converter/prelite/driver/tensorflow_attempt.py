@@ -5,15 +5,16 @@ from copy import deepcopy
 from functools import cached_property
 from typing import Self
 
-from prelite.common.errors import MissingOpsError
-from prelite.driver import missing_ops
+from prelite.common.errors import ConverterFailedError, MissingOpsError
+from prelite.driver import converter_failures, missing_ops
 from prelite.driver.attempt import Attempt
 from prelite.driver.context import new_context
-from prelite.driver.front_end import with_front_end
+from prelite.driver.front_end import with_cut
 from prelite.driver.optimizing import differ_only_in_rewrites
 from prelite.driver.options import Options
 from prelite.driver.preparation import PreparedSavedModel, prepare_for_converter
 from prelite.driver.trained_ranges import use_trained_ranges
+from prelite.formats.sources import is_graph
 from prelite.formats.tflite.reader import read_tflite
 from prelite.quantization.layers import name_last_layers
 from prelite.workers.tensorflow import converter
@@ -107,11 +108,19 @@ class TensorFlowAttempt(Attempt):
                 allow_flex=options.allow_flex,
                 clamps_infinities=options.quantize not in (None, "float16"),
             )
-        except MissingOpsError as error:
-            failure = missing_ops.explain(error.ops, prepared, self.remarks.declined)
-            raise with_front_end(failure, prepared, {each.op for each in error.ops}) from None
         except PreliteError as error:
-            raise with_front_end(error, prepared, set()) from None
+            raise self._explained(error) from None
+
+    def _explained(self, error: PreliteError) -> PreliteError:
+        prepared, declined, ops = self.prepared, self.remarks.declined, set[str]()
+        if isinstance(error, MissingOpsError):
+            ops = {each.op for each in error.ops}
+            error = missing_ops.explain(error.ops, prepared, declined)
+        elif isinstance(error, ConverterFailedError):
+            error = converter_failures.explain(error, prepared, declined)
+            if self.options.input_shapes.entries and "shape" in error.message:
+                error.hint = f"check the sizes given with --input-shape, or {error.hint}"
+        return with_cut(error, prepared, ops, has_layers=not is_graph(self.workspace.model))
 
     def _arrange_ports(self, module: Module) -> None:
         prepared = self.prepared

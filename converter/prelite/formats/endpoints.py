@@ -47,6 +47,9 @@ def set_endpoints(module: Module, feeds: Sequence[str], fetches: Sequence[str]) 
             for text in fetches
         ]
     elif not module.signatures:
-        module.fetches = [*sinks(body)]
+        ends = [*sinks(body)]
+        # Every iterator of TensorFlow 1 comes with such a node, whether or not anything fetches it.
+        module.fetches = [node for node in ends if node.op != "IteratorToStringHandle"]
+        module.anchors.update(ends)
     for end in (*module.feeds, *module.fetches):
         module.anchors.add(end.node if isinstance(end, Value) else end)

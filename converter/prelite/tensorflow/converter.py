@@ -12,11 +12,12 @@ from tensorflow.lite.python import lite
 from tensorflow.lite.python.convert_phase import ConverterError
 from tensorflow.python.saved_model import loader_impl
 
-from prelite.common.errors import MissingOp, MissingOpsError
+from prelite.common.errors import ConverterFailedError, MissingOp, MissingOpsError
 from prelite.tensorflow.folders import in_empty_folder
 from prelite_passes.errors import PreliteError
 
-_LOG_HINT = "run with --verbose to see its log"
+_NAMED_NODE = re.compile(r'"(?P<op>\w+):", "(?P<node>[^"@]+)')
+_NODE_IN_TEXT = re.compile(r"\{\{node (?P<node>[^}]+)\}\}")
 
 
 class _Converter(lite.TFLiteSavedModelConverterV2):  # type: ignore[misc]
@@ -69,7 +70,7 @@ def _missing_ops(error: ConverterError) -> PreliteError | None:
     missing = {
         MissingOp(
             entry.operator.name.removeprefix("tf."),
-            _place(entry),
+            _node(entry),
             in_flex=entry.error_code == entry.ERROR_NEEDS_FLEX_OPS,
         )
         for entry in error.errors
@@ -85,19 +86,15 @@ def _missing_ops(error: ConverterError) -> PreliteError | None:
 def _other_failure(error: ConverterError) -> PreliteError:
     # The entries come in no fixed order, so take the cause from the text, where it is first.
     text = str(error).strip()
-    diagnostic = re.search(r"error: (?:loc\(.*?\): )?(.+)", text)
-    cause = diagnostic[1] if diagnostic else text.partition("\n")[0]
-    entry = next((entry for entry in error.errors if entry.error_message.startswith(cause)), None)
-    hint = f"try --batch-size, --input-shape or --allow-flex, or {_LOG_HINT}"
-    return PreliteError(
-        f"the TFLite converter failed: {cause[:300]}",
-        _place(entry) if entry else "",
-        hint if "TensorList" in cause else _LOG_HINT,
-    )
+    diagnostic = re.search(r"error: (loc\(.*?\): )?(?:'\w+\.(\w+)' op )?(.+)", text)
+    location, op, cause = diagnostic.groups("") if diagnostic else ("", "", text.partition("\n")[0])
+    failure = ConverterFailedError(cause)
+    if named := _NAMED_NODE.search(location) or _NODE_IN_TEXT.search(cause):
+        failure.op, failure.node = named.groupdict().get("op") or op, named["node"]
+    else:
+        failure.op = op
+    return failure
 
 
-def _place(entry: Any) -> str:
-    if not entry.location.call:
-        return ""
-    node, _, function = entry.location.call[0].name.partition("@")
-    return f"function {function}, node {node}" if function else f"node {node}"
+def _node(entry: Any) -> str:
+    return str(entry.location.call[0].name.partition("@")[0]) if entry.location.call else ""

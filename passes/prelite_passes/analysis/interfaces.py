@@ -117,7 +117,8 @@ class InterfaceIndex:
                 entry = Implementation(function.name, interface, device, kind_of(function))
                 family = self._families[interface, entry.kind]
                 for twin in family[:1]:
-                    _check_twins(module.functions[twin.name], function, entry)
+                    if message := disagreement(module.functions[twin.name], function):
+                        raise PreliteError(message, str(function.location or ""))
                 family.append(entry)
                 self._by_name[function.name] = entry
 
@@ -151,20 +152,17 @@ class InterfaceIndex:
         return self._families[entry.interface, entry.kind] if entry else ()
 
 
-def _check_twins(first: Function, second: Function, entry: Implementation) -> None:
-    difference = None
-    if entry.kind != "backward":
+def disagreement(first: Function, second: Function) -> str | None:
+    """A sentence that says how two twins differ in their arguments or results, if they do."""
+    difference, kind = None, kind_of(first)
+    if kind != "backward":
         arguments = ([value.type for value in f.arguments] for f in (first, second))
         difference = _first_difference("argument", *arguments)
-    if entry.kind != "forward" and not difference:
+    if kind != "forward" and not difference:
         results = ([result.type for result in f.results] for f in (first, second))
         difference = _first_difference("result", *results)
-    if difference:
-        raise PreliteError(
-            f"'{first.name}' and '{second.name}' both implement '{entry.interface}', "
-            f"but {difference}",
-            str(second.location or ""),
-        )
+    subject = f"'{first.name}' and '{second.name}'"
+    return difference and f"{subject} both implement '{implemented_api(first)}', but {difference}"
 
 
 def _first_difference(kind: str, *sides: Sequence[Type]) -> str | None:

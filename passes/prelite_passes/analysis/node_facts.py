@@ -30,6 +30,8 @@ def declared_shapes(node: Node) -> list[Shape]:
     """What the file says of the shapes of the node's outputs."""
     shapes = [value.type.shape for value in node.outputs]
     hints = (node.attrs.get("shape"),) if node.op == "EnsureShape" else None
+    if node.op in ("IteratorGetNext", "IteratorGetNextSync"):
+        hints = node.attrs.get("output_shapes")
     hints = hints or node.attrs.get("_output_shapes")
     if not isinstance(hints, tuple) or len(hints) != len(shapes):
         return shapes

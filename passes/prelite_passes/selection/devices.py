@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 
 from prelite_passes.analysis.interfaces import preferred_device
-from prelite_passes.ir import Function, Module, Node
+from prelite_passes.ir import Function, Module, Node, walk
 from prelite_passes.ir.calls import CallGraph, named_functions, runs_functions
 
 _NUMBER = r"(?:[0-9]+|\*)"
@@ -36,6 +36,13 @@ def placed_nodes(function: Function) -> Iterator[tuple[Node, str]]:
             yield node, device
             if node.regions:
                 pending += [(inner, device) for region in node.regions for inner in region]
+
+
+def forget_devices(module: Module) -> None:
+    """TensorFlow's converter refuses a node that is pinned to a device which this machine lacks."""
+    for function in module.all_functions():
+        for node in walk(function):
+            node.device = ""
 
 
 def inherited_devices(module: Module, choose: Callable[[str, str], str]) -> dict[str, set[str]]:

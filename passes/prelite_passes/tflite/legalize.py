@@ -11,7 +11,7 @@ from prelite_passes.ir.tfl.signatures import entry_functions
 from prelite_passes.pipeline import Context, option
 from prelite_passes.rewrite.driver import apply_rules
 from prelite_passes.rewrite.rule import Rule, rule_families, rules_of
-from prelite_passes.targets import Runtime, Target
+from prelite_passes.targets import RUNTIMES, Runtime, Target
 from prelite_passes.targets.table import RuntimeTable, Support
 from prelite_passes.targets.wrong_forms import is_real
 from prelite_passes.tflite import decompositions, rules
@@ -72,7 +72,9 @@ class Legalize(TflitePass):
             wrong = (node for node in builtin if table.verdict(node).support == Support.WRONG)
             left = table.fallback.objections(builtin) or table.objections(wrong)
         if left:
-            hint = "rewrite the model with other ops, or choose another --runtime"
+            hint = "rewrite the model with other ops"
+            if others := [name for name, each in RUNTIMES.items() if not each.objections(builtin)]:
+                hint += f", or use --runtime {others[0]}"
             raise PreliteError("; ".join(left), hint=hint)
 
     def apply(self, module: Module, context: Context) -> None:

@@ -15,6 +15,7 @@ from prelite_passes.ir.traversal import ancestors, in_execution_order
 from prelite_passes.pipeline.base import nearest
 
 _CALL_SCOPES = re.compile(r"((Stateful)?PartitionedCall(_\d+)?/)+")
+_DATA_SOURCES = "IteratorGetNext", "QueueDequeue"
 
 
 class Places:
@@ -26,9 +27,9 @@ class Places:
         needed = ancestors(value.node for value in signature.outputs.values())
         self.nodes = [node for node in in_execution_order(module.graph.body) if node in needed]
         self.varying = set(signature.inputs.values())
-        """The values that depend on the inputs."""
+        """The values that depend on the inputs, or on a dataset or a queue."""
         for node in self.nodes:
-            if not self.varying.isdisjoint(node.inputs):
+            if node.op.startswith(_DATA_SOURCES) or not self.varying.isdisjoint(node.inputs):
                 self.varying.update(node.outputs)
 
     def find(self, name: str, role: str) -> dict[str, Value]:
@@ -57,21 +58,15 @@ class Places:
         values = [value for value in found if value.node in inside and value in self.varying]
         return sorted(values, key=lambda value: str(value.type.dtype) == "bool")
 
-    def layer_around(self, nodes: Sequence[Node]) -> str | None:
-        """The outermost layer that holds all these nodes."""
-        holders = [
-            n for n in self._depths if self._depths[n] and set(nodes) <= set(self._layers[n])
-        ]
-        return min(holders, key=self._depths.__getitem__, default=None)
+    def layers_around(self, node: Node) -> dict[str, list[Node]]:
+        """The layers that hold the node, with their nodes. The outermost comes first."""
+        return {scope: self._layers[scope] for scope in self._scopes(node)[1:]}
 
-    @cached_property
-    def _depths(self) -> dict[str, int]:
-        """0 for the scope of the whole model, 1 for its layers, and so on."""
-        depths: dict[str, int] = {}
-        for node in self.nodes:
-            for depth, scope in enumerate(self._scopes(node)):
-                depths.setdefault(scope, depth)
-        return depths
+    def name_of(self, value: Value) -> str:
+        """The shortest name under which `find` gives the value."""
+        full = short_name(value)
+        short = without_calls(full)
+        return short if list(self.find(short, "feed").values()) == [value] else full
 
     @cached_property
     def _layers(self) -> dict[str, list[Node]]:
@@ -98,8 +93,12 @@ class Places:
 
 
 def own_name(node: Node) -> str:
-    """Without the calls that it was inlined from."""
-    return _CALL_SCOPES.sub("", node.name)
+    return without_calls(node.name)
+
+
+def without_calls(name: str) -> str:
+    """A node's name without the calls that it was inlined from."""
+    return _CALL_SCOPES.sub("", name)
 
 
 def _unnumbered(scope: str) -> str:
@@ -141,19 +140,3 @@ def _forget_order_after_inputs(
         if node not in needed and not cut_off.isdisjoint(value.node for value in node.inputs):
             cut_off.add(node)
         node.controls = [each for each in node.controls if each not in cut_off]
-
-
-def feeds_after(places: Places, nodes: Sequence[Node]) -> list[str]:
-    """What to feed so that these nodes, and all that handles text, are cut off."""
-    takes_text = (
-        n for n in places.nodes if any(_is_opaque(v) and v in places.varying for v in n.inputs)
-    )
-    front = [node for node in (*nodes, *takes_text) if places.varying.intersection(node.outputs)]
-    if layer := places.layer_around([node for node in front if node.op != "Identity"]):
-        return [layer]
-    values = places.leaving(ancestors(front))
-    return [_CALL_SCOPES.sub("", short_name(value)) for value in values]
-
-
-def _is_opaque(value: Value) -> bool:
-    return str(value.type.dtype) == "string"

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Collection, Mapping
 
-from prelite.formats.saved_model.serving import declare
+from prelite.formats.saved_model.port_types import retype_ports
 from prelite.formats.tflite.tables import text_of
 from prelite.formats.word_lists import Tokenizer
 from prelite_passes.analysis.constants import constant_of, source_of
-from prelite_passes.ir import Attributes, DType, Module, Node, Rewriter, ShapeAttr, Type, Value
+from prelite_passes.ir import Module, Node, Value
 from prelite_passes.ir.traversal import ancestors
-from prelite_passes.ir.types import STRING
+from prelite_passes.ir.types import INT32, STRING
 
 PAD, UNKNOWN = "<PAD>", "<UNKNOWN>"
 """What the metadata's tokenizer calls the padding, and a word that the vocabulary lacks."""
@@ -76,17 +76,4 @@ def _splitting(split: Node) -> tuple[str, str]:
 
 def take_as_int32(module: Module, ports: Collection[Value]) -> None:
     """Give these inputs the type int32. What read them reads a cast to their old type."""
-    new = {}
-    with Rewriter(module, module.graph) as rewriter:
-        for old in ports:
-            shape, name = old.type.shape, rewriter.names.fresh(f"{old.node.name}_int32")
-            attrs, type = Attributes({"shape": ShapeAttr(shape)}), Type(DType.named("int32"), shape)
-            new[old] = Node("Placeholder", name, (), [type], attrs).output
-            cast = Node("Cast", rewriter.names.fresh(f"{name}/Cast"), [new[old]], [old.type])
-            module.graph.body.nodes += [new[old].node, cast]
-            rewriter.redirect(old, cast.output)
-        for signature in module.signatures.values():
-            signature.inputs.update({k: new.get(v, v) for k, v in signature.inputs.items()})
-            signature.outputs.update({k: rewriter.current(v) for k, v in signature.outputs.items()})
-    for name in module.signatures:
-        declare(module, name)
+    retype_ports(module, INT32, ports, ())
