@@ -184,7 +184,7 @@ class Attempt(ABC):
         """Return the calls to quantize with. If they also have to verify, some are held out."""
         calibration, inputs = self.calibration_samples, self.verification_samples
         if not (samples := calibration or inputs):
-            return Tuning(self.verifier.usual_calls(self.options.quantize))
+            return Tuning(self.verifier.usual_calls(self.options.quantize), is_generated=True)
         calls = sample_calls(samples, self.chunker)
         calls = {name: calls[name] for name in calls if name in self.prepared.distinct_signatures}
         held_out = None if calibration and inputs else hold_out(calls)

@@ -48,6 +48,7 @@ class Tuning:
     held_out: frozenset[SampleKey] | None = None
     sets_ranges: bool = False
     """Whether they are calibration data."""
+    is_generated: bool = False
 
 
 def quantize(
@@ -66,7 +67,15 @@ def quantize(
     limits, hybrids = Limits(options.tolerance, options.quantize), _may_use_hybrids(options)
     # Unless the states are quantized, the error does not depend on how the steps are grouped.
     quick = replace(file, chunker=replace(chunker, prefers_blocks=not options.is_calibrated))
-    search = Search(quick, tuning.calls, limits, progress, optimize, may_use_hybrids=hybrids)
+    search = Search(
+        quick,
+        tuning.calls,
+        limits,
+        progress,
+        optimize,
+        may_use_hybrids=hybrids,
+        is_generated=tuning.is_generated,
+    )
     is_calibrated = options.is_calibrated and tuning.sets_ranges
     if search.refusal and (is_calibrated or not search.refusal.lacks_kernel):
         hint = "--quantize dynamic needs no run" if search.refusal.lacks_kernel else ""

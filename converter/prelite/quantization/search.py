@@ -85,6 +85,7 @@ class Search:
         optimize: Callable[[Module], object] | None = None,
         *,
         may_use_hybrids: bool = False,
+        is_generated: bool = False,
     ) -> None:
         """The samples in `float_file.held_out` are left out, for as long as the file suits them.
 
@@ -92,6 +93,7 @@ class Search:
         `may_use_hybrids` lets the spared layers of an int8 file compute as they do in `dynamic`.
         """
         self._may_use_hybrids = may_use_hybrids
+        self._is_generated = is_generated
         self._optimize = optimize
         self._file = replace(float_file, runtime="interpreter")
         self._samples = samples
@@ -174,8 +176,15 @@ class Search:
         return Choice(recipe, remedies, in_float, table, self._held_out)
 
     def _drifting_streams(self, file: Candidate) -> list[Trial]:
-        """The long runs that this file is bad in, and that the search does not have yet."""
+        """The long runs that this file is bad in, and that the search does not have yet.
+
+        Attention's cache does not drift. A long run of random tokens only takes a language model
+        far from any text, where it errs several times as much, so that run is left out.
+        """
         known = {trial.calls[0].signature for trial in self._long_runs}
+        if self._is_generated and file.chunker:
+            attending = {name for name, each in file.chunker.streams.items() if each.has_attention}
+            known |= attending & {name for name, _ in self._trial.vocabularies}
         others = {name: calls for name, calls in self._samples.items() if name not in known}
         trials = (each.with_results_of(self._file) for each in long_runs(file.chunker, others))
         return [each for each in trials if _excess(each.judges(file, self._limits)) > _MARGIN]
