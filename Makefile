@@ -73,6 +73,7 @@ fuzz: install
 	$(BIN)/python -m fixtures.fuzz --count 100000
 	$(BIN)/python -m fixtures.random_models --count 2000
 	$(BIN)/python -m fixtures.fuzz_converter --count 2000
+	$(BIN)/python -m fixtures.random_stablehlo --count 100
 
 # Each version gets an environment of its own, in which installing prelite must leave it in place.
 VERSIONS := 2.16.2 2.19.1 2.22.1

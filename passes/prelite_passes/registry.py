@@ -23,6 +23,7 @@ BUILT_IN = {
     "fuse-map-filter": "fusion.datasets:FuseMapFilter",
     "outline-regions": "rewrite.outline:OutlineRegions",
     "functionalize-control-flow": "control_flow.functionalize:FunctionalizeControlFlow",
+    "open-xla-modules": "stablehlo.open_modules:OpenXlaModules",
     "tensor-arrays-to-lists": "control_flow.tensor_arrays:TensorArraysToLists",
     "lower-exact-integers": "lowering.lower_ops:LowerExactIntegers",
     "lower-block-cells": "lowering.lower_ops:LowerBlockCells",

@@ -10,7 +10,7 @@ from prelite.formats.graphdef.writer import tensor_name, write_graph
 from prelite.formats.io import is_mlir
 from prelite.formats.op_registry import OPS
 from prelite.workers.process import JobError
-from prelite.workers.tensorflow import gradients, kernels
+from prelite.workers.tensorflow import gradients, kernels, mlir
 from prelite_passes.functions.trim import reachable_from
 from prelite_passes.ir import (
     Array,
@@ -106,6 +106,11 @@ class WorkerTensorFlow:
         gradient = Function("gradient", [Block(arguments, nodes, results)], declared)
         helpers = sorted(reachable_from(derived, [gradient]) - {gradient.name})
         return [gradient, *(derived.functions[name] for name in helpers)]
+
+    def stablehlo(self, content: bytes) -> Module:
+        from prelite.formats.mlir.vhlo import read_vhlo
+
+        return read_vhlo(mlir.vhlo_text(content))
 
 
 def _library(module: Module, function: Function) -> Module:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import tensorflow as tf
 from google import protobuf
 from google.protobuf import text_format
+from tensorflow.python import _pywrap_mlir
 
 from prelite_passes.errors import PreliteError
 
@@ -21,6 +22,11 @@ def from_graph_def(graph_def: bytes) -> str:
 
 def run_passes(text: str, pipeline: str) -> str:
     return _checked(lambda: tf.mlir.experimental.run_pass_pipeline(text, pipeline, True))
+
+
+def vhlo_text(bytecode: bytes) -> str:
+    """The public wrapper of this function takes only text."""
+    return _checked(lambda: _pywrap_mlir.ExperimentalRunPassPipeline(bytecode, b"", False))
 
 
 def _checked(action: Callable[[], str]) -> str:

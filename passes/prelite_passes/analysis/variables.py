@@ -20,7 +20,7 @@ def variable_facts(module: Module, ops: OpRegistry) -> dict[Value, Fact]:
     """A fact for each value that is a saved variable, or its handle."""
     readers = Readers(module)
     facts = {}
-    for name, handles in _handles(module).items():
+    for name, handles in variable_handles(module).items():
         tensor = module.variables[name]
         written = any(_is_written(module, ops, readers, *handle) for handle in handles)
         content = Fact(as_dims(tensor.shape), None if written else tensor)
@@ -29,7 +29,8 @@ def variable_facts(module: Module, ops: OpRegistry) -> dict[Value, Fact]:
     return facts
 
 
-def _handles(module: Module) -> dict[str, list[tuple[Function, Value]]]:
+def variable_handles(module: Module) -> dict[str, list[tuple[Function, Value]]]:
+    """By a saved variable's name, the values that stand for it in inference."""
     handles = defaultdict(list)
     saved = [node for node in module.graph.body.nodes if node.name in module.variables]
     by_identity = {_identity(node): node.name for node in saved if node.outputs}

@@ -29,6 +29,9 @@ class TensorFlow(Protocol):
         """A function from the arguments and the results' gradients to the arguments' gradients,
         followed by those that it needs. Raises `PreliteError` if there is none."""
 
+    def stablehlo(self, content: bytes) -> Module:
+        """The module that an `XlaCallModule` holds. Raises `PreliteError` if it cannot be read."""
+
 
 @dataclass
 class Context:

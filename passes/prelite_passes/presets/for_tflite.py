@@ -24,6 +24,7 @@ from prelite_passes.recurrent.forms import AUTO, Forms
 from prelite_passes.recurrent.lower import LowerRecurrences
 from prelite_passes.selection.fold_branches import FoldBranches
 from prelite_passes.selection.select import SelectImplementation
+from prelite_passes.stablehlo.open_modules import OpenXlaModules
 from prelite_passes.streaming.stream import StreamRecurrences
 from prelite_passes.targets import RUNTIMES, Runtime
 from prelite_passes.targets.conditions import has_diagonal_weights
@@ -77,7 +78,10 @@ class PrepareForTflite(Pass):
         ]
 
     def restructuring(self) -> list[Pass]:
-        early = TensorArraysToLists(), LowerBlockCells(), LowerExactIntegers(self.runtime)
+        # The verifier replays the flattened graph as the source, so that must not be translated.
+        shapes = self.input_shape if self.streaming == "off" else NO_SHAPES
+        early = [OpenXlaModules(self.batch_size, shapes), TensorArraysToLists()]
+        early += [LowerBlockCells(), LowerExactIntegers(self.runtime)]
         return [*self.flattening(), *early, *_CLEAN, *self._recurrent_passes(), TrimLibrary()]
 
     def lowering(self) -> list[Pass]:

@@ -13,6 +13,7 @@ from prelite_passes.recurrent.body import Body, Formula, Masked
 from prelite_passes.recurrent.counting import trip_count
 from prelite_passes.recurrent.matching import Match, match_cell
 from prelite_passes.recurrent.naming import layer_name
+from prelite_passes.recurrent.projections import with_own_kernel
 from prelite_passes.recurrent.recurrence import (
     Mask,
     NotRecurrentError,
@@ -48,7 +49,7 @@ def reads_a_sequence(loop: Node, analysis: Analysis) -> bool:
 
 def from_loop(function: Function, loop: Node, analysis: Analysis, uses: Uses) -> Recurrence:
     """The loop must have been simplified. Raises `NotRecurrentError` with the nearest miss."""
-    return _Finder(function, loop, analysis, uses).find()
+    return with_own_kernel(_Finder(function, loop, analysis, uses).find(), analysis)
 
 
 class _Finder:

@@ -21,6 +21,7 @@ since must say so first, with `analysis.assume`.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, Self
 
@@ -42,6 +43,7 @@ from prelite_passes.ir.definitions import OpRegistry
 from prelite_passes.ir.derived import missing_attributes
 from prelite_passes.ir.names import Names
 from prelite_passes.ir.types import INT32
+from prelite_passes.ops.dimensions import broadcast
 from prelite_passes.ops.facts import Fact, as_dims
 from prelite_passes.rewrite.emitter import Emitter, Operand
 from prelite_passes.rewrite.expr import Expr, Size
@@ -269,7 +271,11 @@ class Builder(Emitter):
         if all(x.has_shape_of(xs[0]) for x in xs):
             return list(xs)
         shape = reduce(partial(self.op, "BroadcastArgs"), (self.op("Shape", x) for x in xs))
-        return [self.op("BroadcastTo", x, shape) for x in xs]
+        results = [self.op("BroadcastTo", x, shape) for x in xs]
+        known = [x.fact.dims for x in xs if x.fact.dims is not None]
+        for x in results if len(known) == len(xs) else ():
+            self.analysis.assume(x.value, replace(x.fact, dims=broadcast(*known)))
+        return results
 
     def pad(self, x: Expr, axis: int, before: Size, after: Size, value: Operand = None) -> Expr:
         if isinstance(before, int) and isinstance(after, int) and not (before or after):

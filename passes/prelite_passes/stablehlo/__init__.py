@@ -1,0 +1,1 @@
+"""Translating the StableHLO of a model from JAX into TensorFlow's ops."""
