@@ -78,6 +78,8 @@ def test_tables_of_tensorflow_1(tmp_path):
         session.run(start)
         content = prelite.convert(tmp_path / "model", verify=False).content
         oracle.assert_matches(content, lambda **at: session.run(outputs, {x: at["x"]}), WORD_CALLS)
+    prelite.prepare(tmp_path / "model", tmp_path / "prepared")
+    oracle.assert_matches(content, oracle.source(tmp_path / "prepared"), WORD_CALLS)
 
 
 def test_a_table_that_a_signature_writes_is_refused(tmp_path):

@@ -19,6 +19,7 @@ from prelite.formats.recognition import is_tflite_file
 from prelite.formats.saved_model.cutting import Places, cut
 from prelite.formats.saved_model.port_order import put_in_order
 from prelite.formats.saved_model.serving import chosen_signatures, keep_for_serving
+from prelite.formats.saved_model.tables import freeze_tables
 from prelite.formats.saved_model.tokenizers import take_as_int32, tokenizer_before
 from prelite.formats.saved_model.vocabularies import embed_vocabularies
 from prelite.formats.saved_model.writer import write_saved_model
@@ -145,6 +146,7 @@ class Workspace:
         keep_for_serving(module := self._reload(), [name])
         PassManager(PrepareForTflite.flattening()).run(module, context := new_context())
         embed_vocabularies(module, context)
+        freeze_tables(module, context)
         places = Places(module, module.signatures[name])
         fed = (pair for each in self.options.feeds for pair in places.find(each, "feed").items())
         return tokenizer_before(module, dict(fed))

@@ -127,6 +127,26 @@ def to_dense(
 
 
 @lowers(
+    "RaggedTensorToSparse",
+    because=LACKING,
+    needs="scalar values",
+    examples=[example([_splits_input(3, 1), _splits_input(1, 2, 0, 3)], fixed(6))],
+)
+def to_sparse(b: Builder, *operands: Expr) -> list[Expr]:
+    """Finds each value's row and its place in that row, from the innermost level outwards."""
+    *levels, values = operands
+    require(values.rank == 1, "it has dense axes")
+    items, columns, sizes = b.range(values.size(0)), [], []
+    for splits in (b.cast(each, INT32) for each in reversed(levels)):
+        rows = search(b, splits[None], items[None], past_equals=True)[0] - 1
+        columns.append(items - b.gather(splits, rows))
+        sizes.append(_largest(b, splits[1:] - splits[:-1]))
+        items = rows
+    indices, shape = b.stack([items, *columns[::-1]], 1), [levels[0].size(0) - 1, *sizes[::-1]]
+    return [b.cast(indices, INT64), values, b.cast(shape, INT64)]
+
+
+@lowers(
     "RaggedRange",
     because=LACKING,
     examples=[example(1, integers(4, high=6), 2), example(fixed(3), 2.0, 0.5, absolute=1e-6)],

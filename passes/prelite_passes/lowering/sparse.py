@@ -3,6 +3,7 @@
 One is three operands: a matrix with the index of each value, the values, and the dense shape.
 """
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,10 @@ def _strides(b: Builder, shape: Expr) -> Expr:
 def _offsets(b: Builder, indices: Expr, shape: Expr) -> Expr:
     """Returns where each value would lie in the flat dense tensor."""
     return b.sum(indices * _strides(b, shape), 1)
+
+
+def _indices(b: Builder, offsets: Expr, shape: Expr) -> Expr:
+    return offsets[:, None] // _strides(b, shape) % shape
 
 
 def _order(b: Builder, keys: Expr) -> Expr:
@@ -101,7 +106,7 @@ def sparse_reshape(b: Builder, indices: Expr, shape: Expr, new_shape: Expr) -> l
     """Turns each index into a flat offset, and that into an index of the new shape."""
     rest = b.op("Prod", shape, [0]) // b.maximum(b.abs(b.op("Prod", new_shape, [0])), 1)
     sizes = b.where(new_shape < 0, rest, new_shape)
-    return [_offsets(b, indices, shape)[:, None] // _strides(b, sizes) % sizes, sizes]
+    return [_indices(b, _offsets(b, indices, shape), sizes), sizes]
 
 
 @lowers(
@@ -209,7 +214,7 @@ def reduce(
     indices, values = _in_order(b, indices, values, shape)
     offsets, groups = b.results("Unique", _offsets(b, indices, shape))
     return [
-        b.gather(offsets[:, None] // _strides(b, shape) % shape, shown, 1),
+        b.gather(_indices(b, offsets, shape), shown, 1),
         b.op(f"UnsortedSegment{kind}", values, groups, offsets.size(0)),
         b.gather(shape, shown),
     ]
@@ -236,9 +241,70 @@ def softmax(b: Builder, indices: Expr, values: Expr, shape: Expr) -> Expr:
 def sparse_slice(
     b: Builder, indices: Expr, values: Expr, shape: Expr, start: Expr, size: Expr
 ) -> list[Expr]:
+    return _slice(b, indices, values, shape, start, size)
+
+
+def _slice(
+    b: Builder, indices: Expr, values: Expr, shape: Expr, start: Expr, size: Expr
+) -> list[Expr]:
     indices, shape = indices - start, b.maximum(b.minimum(shape - start, size), 0)
     outside = b.sum(b.cast((indices < 0) | (indices >= shape), INT32), 1)
     return [*_kept(b, b.equal(outside, 0), indices, values), shape]
+
+
+def _unit(b: Builder, shape: Expr, axis: int) -> Expr:
+    """Returns the index that is 1 along this axis, and 0 along the others."""
+    return b.expr(np.eye(shape.need_size(0, "the rank"), dtype=np.int64)[axis], INT64)
+
+
+@lowers(
+    "SparseSplit",
+    because=LACKING,
+    needs="a constant axis",
+    examples=[example(np.int64(1), *_sparse(), num_split=2)],
+)
+def split(
+    b: Builder, axis: Expr, indices: Expr, values: Expr, shape: Expr, *, num_split: int
+) -> list[Expr]:
+    """The first parts are one longer than the others, if the length does not divide evenly."""
+    along = _unit(b, shape, at := int(axis.need_constant("the axis")))
+    least, longer = shape[at] // num_split, shape[at] % num_split
+    starts = [(least * n + b.minimum(longer, n)) * along for n in range(num_split + 1)]
+    parts = [
+        _slice(b, indices, values, shape, start, shape * (1 - along) + stop - start)
+        for start, stop in pairwise(starts)
+    ]
+    return [each for results in zip(*parts, strict=True) for each in results]
+
+
+@lowers(
+    "DenseCountSparseOutput",
+    because=LACKING,
+    needs="a `maxlength`, as Keras's `CategoryEncoding` gives",
+    examples=[
+        example(
+            integers(2, 4, high=5, batched=False),
+            np.zeros(0, "int64"),
+            binary_output=False,
+            maxlength=4,
+        )
+    ],
+)
+def count_values(
+    b: Builder, x: Expr, weights: Expr, *, binary_output: bool, maxlength: int
+) -> list[Expr]:
+    require(maxlength > 0, "it has no `maxlength`")
+    require(weights.has_shape_of(x) or 0 in weights.shape, "its weights may be empty")
+    x, shape = b.cast(x, INT64), b.cast([*x.sizes[:-1], maxlength], INT64)
+    starts = b.cast(b.range(x.size(0))[:, None], INT64) * maxlength if x.rank > 1 else 0
+    if binary_output or 0 in weights.shape:
+        weights = b.cast(x < maxlength, weights.dtype)
+    flat = (b.reshape(each, [-1]) for each in (x < maxlength, x + starts, weights))
+    offsets, weights = _kept(b, *flat)
+    order = _order(b, offsets)
+    offsets, groups = b.results("Unique", b.gather(offsets, order))
+    counts = sum_by_index(b, groups, b.gather(weights, order), offsets.size(0))
+    return [_indices(b, offsets, shape), b.minimum(counts, 1) if binary_output else counts, shape]
 
 
 @lowers(
@@ -249,8 +315,7 @@ def sparse_slice(
 def concatenate(b: Builder, *operands: Expr, concat_dim: int) -> list[Expr]:
     count = len(operands) // 3
     indices, values, shapes = (operands[n * count : (n + 1) * count] for n in range(3))
-    rank = shapes[0].need_size(0, "the rank")
-    along = b.expr(np.eye(rank, dtype=np.int64)[concat_dim], INT64)
+    along = _unit(b, shapes[0], concat_dim)
     moved, shape = [indices[0]], shapes[0]
     for each, own in zip(indices[1:], shapes[1:], strict=True):
         moved.append(each + shape * along)

@@ -152,6 +152,7 @@ def _replace(
     stored = np.arange(len(keys), dtype=np.int64) if is_indexed else values
     name = rewriters[graph].names.fresh(f"{table.node.name}_frozen")
     attrs = {"key_dtype": DType.of(keys), "value_dtype": DType.of(stored), "shared_name": name}
+    attrs["use_node_name_sharing"] = True  # Or Python's loader gives each node a table of its own.
     with Builder.at_end(graph, analysis, rewriters[graph].names) as b:
         columns = (b.from_tensor(Tensor.of(each)) for each in (keys, stored))
         b.results(_IMPORT, b.op(FIXED_TABLE, **attrs), *columns)

@@ -7,6 +7,7 @@ from prelite.formats.saved_model.port_types import retype_ports
 from prelite.formats.tflite.tables import text_of
 from prelite.formats.word_lists import Tokenizer
 from prelite_passes.analysis.constants import constant_of, source_of
+from prelite_passes.analysis.tables import IMPORTS, table_identity
 from prelite_passes.ir import Module, Node, Value
 from prelite_passes.ir.traversal import ancestors
 from prelite_passes.ir.types import INT32, STRING
@@ -14,7 +15,6 @@ from prelite_passes.ir.types import INT32, STRING
 PAD, UNKNOWN = "<PAD>", "<UNKNOWN>"
 """What the metadata's tokenizer calls the padding, and a word that the vocabulary lacks."""
 
-_IMPORTS = ("LookupTableImportV2", "InitializeTableV2")
 _ID_OPERANDS = {"Identity": 0, "Cast": 0, "RaggedTensorToTensor": 1, "SelectV2": 2}
 """For each op that `TextVectorization` has behind its lookup, the operand that holds the ids."""
 _STEPS = {"StringLower": "lower the case", "StaticRegexReplace": "strip characters"}
@@ -53,7 +53,8 @@ def tokenizer_before(module: Module, fed: Mapping[str, Value]) -> Tokenizer | No
 
 def _contents(module: Module, table: Node) -> list[tuple[str, int]]:
     for node in module.graph.body.nodes:
-        if node.op in _IMPORTS and source_of(node.inputs[0], module).node is table:
+        filled = source_of(node.inputs[0], module).node if node.op in IMPORTS else None
+        if filled and table_identity(filled) == table_identity(table):
             words, ids = (constant_of(value, module) for value in node.inputs[1:])
             if words is not None and ids is not None and ids.dtype.kind == "i":
                 return list(zip(map(text_of, words.ravel()), ids.ravel().tolist(), strict=True))
