@@ -90,6 +90,12 @@ HINTS = [
         "--oldest-runtime",
         {"oldest_runtime": None},
     ),
+    (
+        saved(run=lambda x: (dense(x), tf.sparse.from_dense(x))),
+        {},
+        "--fetch",
+        {"fetches": ["Tanh"]},
+    ),
     (unsigned, {}, "--fetch", {"fetches": ["y"]}),
 ]
 

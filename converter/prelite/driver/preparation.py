@@ -69,11 +69,6 @@ class PreparedSavedModel(Prepared):
     output_nodes: dict[str, dict[str, str]]
     """For each signature, the name of the node that computes each output."""
 
-    @property
-    def has_open_inputs(self) -> bool:
-        specs = (spec for each in self.signatures.values() for spec in each.values())
-        return any(spec.shape is None or None in spec.shape for spec in specs)
-
 
 def rewrite(module: Module, options: Options, context: Context, target: Path) -> Manifest:
     """Run the passes, and write the result to `target`."""

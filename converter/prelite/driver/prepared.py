@@ -24,3 +24,8 @@ class Prepared:
     @property
     def distinct_signatures(self) -> dict[str, dict[str, InputSpec]]:
         return {name: specs for name, specs in self.signatures.items() if name not in self.aliases}
+
+    @property
+    def has_open_inputs(self) -> bool:
+        specs = (spec for each in self.signatures.values() for spec in each.values())
+        return any(spec.shape is None or None in spec.shape for spec in specs)

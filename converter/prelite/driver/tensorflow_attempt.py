@@ -77,7 +77,7 @@ class TensorFlowAttempt(Attempt):
         if lost := prepared.distinct_signatures.keys() - signatures_of(module).keys():
             raise PreliteError(
                 f"the TFLite converter left out the signature {', '.join(sorted(lost))}",
-                hint="choose the others with --signature",
+                hint="choose the others with --signature" if signatures_of(module) else "",
             )
         if not self.options.table.has_arena:
             align_gpu_layouts(module, new_context(self.remarks))
