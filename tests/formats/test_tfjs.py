@@ -233,6 +233,18 @@ def test_an_architecture_beside_its_weights(model, tmp_path):
         assert_same(loaded(file), model)
 
 
+@pytest.mark.parametrize("is_link", [True, False], ids=["link", "storage"])
+def test_weights_that_lead_to_another_file_are_refused(tmp_path, is_link):
+    (file := tmp_path / "net.json").write_text('{"class_name": "Sequential", "config": []}')
+    with h5py.File(tmp_path / "net.h5", "w") as saved:
+        if is_link:
+            saved["dense/kernel"] = h5py.ExternalLink(str(tmp_path / "other.h5"), "/kernel")
+        else:
+            saved.create_dataset("dense/kernel", (2,), "f4", external=[(str(file), 0, 8)])
+    with pytest.raises(prelite.PreliteError, match=r"'/dense.*' from another file"):
+        loaded(file)
+
+
 def test_a_layers_model_from_the_browser(tmp_path):
     """It has nulls for defaults, a GRU that resets first, and upsampling from the corners."""
     gru = {"units": 2, "recurrent_activation": "hard_sigmoid", "dropout": 0.1, "use_bias": None}

@@ -60,9 +60,10 @@ def _in_folder(folder: Path) -> Located:
     """An Estimator's folder has checkpoints too, but its export is what was meant for serving."""
     if any((folder / name).exists() for name in SAVED_MODEL_FILES):
         return Located(Kind.SAVED_MODEL, folder)
-    for name in ("model.json", _EARLY_GRAPH):
-        if (folder / name).is_file():
-            return locate(folder / name)
+    if (usual := folder / "model.json").is_file() and (found := _described(usual)):
+        return found
+    if (folder / _EARLY_GRAPH).is_file():
+        return locate(folder / _EARLY_GRAPH)
     described: list[Located] = []
     for file in sorted(each for each in folder.glob("*.json") if each.is_file()):
         with suppress(PreliteError):  # It may be anything else, such as a list of labels.

@@ -85,6 +85,7 @@ def joined(parts: KerasParts, scratch: Path) -> Stored:
         version = parts.version or _version_by_keys(parts.config)
         return Stored(scratch, version, parts.config, parts.backend == "theano", parts.weights)
     with h5py.File(parts.weights) as source:
+        _refuse_other_files(source)
         weights = source.get("model_weights", source)
         stated = {"keras_version": parts.version, "backend": parts.backend}
         facts = {key: value or _text(weights.attrs.get(key, "")) for key, value in stated.items()}
@@ -112,6 +113,7 @@ def _version_by_keys(config: Any) -> str:
 
 def _hdf5(path: Path) -> Stored:
     with h5py.File(path, "r+") as file:
+        _refuse_other_files(file)
         if "model_config" not in file.attrs:
             hint = (
                 "name the JSON of its architecture instead, or build the model in Python, "
@@ -133,12 +135,27 @@ def _hdf5(path: Path) -> Stored:
 def _mend_groups(path: Path) -> None:
     """On Windows, Keras joined the parts of a weight's path with backslashes."""
     with h5py.File(path, "r+") as file:
+        _refuse_other_files(file)
         for name in sorted(name for name in file if "\\" in name):
             for child in list(file[name]):
                 file.move(f"{name}/{child}", name.replace("\\", "/") + f"/{child}")
             del file[name]
         if "_layer_checkpoint_dependencies" in file and "layers" not in file:
             file.move("_layer_checkpoint_dependencies", "layers")  # Its name in Keras 2.13.
+
+
+def _refuse_other_files(file: Any) -> None:
+    """HDF5 can take a group or an array from any file on this machine. Keras never writes that."""
+    members = [file]
+    file.visititems(lambda _, member: members.append(member))
+    for member in members:
+        if isinstance(member, h5py.Group):
+            links = (member.get(name, getlink=True) for name in member)
+            is_outside = any(isinstance(link, h5py.ExternalLink) for link in links)
+        else:
+            is_outside = isinstance(member, h5py.Dataset) and (member.external or member.is_virtual)
+        if is_outside:
+            raise PreliteError(f"the weights take a part of '{member.name}' from another file")
 
 
 def _text(value: Any) -> str:
