@@ -69,6 +69,7 @@ def test_a_table_that_the_initializer_fills(tmp_path, is_numbered):
     types = {"Tin": STRING, "Tout": INT64}
     filling = [table, tfjs.hollow("keys", STRING), tfjs.hollow("ids", INT64)]
     filling.append(g.node("fill", "LookupTableImportV2", "table", "keys", "ids", **types))
+    filling.append(g.node("filled", "Identity", "table", "^fill", T=RESOURCE))
     nodes = [
         g.node("x", "Placeholder", dtype=STRING, shape=ShapeAttr((3,))),
         g.placeholder("table", RESOURCE) if is_numbered else table,
@@ -80,7 +81,7 @@ def test_a_table_that_the_initializer_fills(tmp_path, is_numbered):
         "modelTopology": MessageToDict(g.graph(nodes)),
         "modelInitializer": MessageToDict(g.graph(filling)),
         "signature": {"inputs": numbered, "outputs": {"ids": {"name": "y:0"}}},
-        "initializerSignature": {"outputs": numbered},
+        "initializerSignature": {"outputs": {"t": {"name": "filled:0", "resourceId": 7}}},
     }
     values = {"keys": np.array([b"cat", "é".encode()], object), "ids": np.int32([4, 5])}
     file = tfjs.write(tmp_path, document, values | {"none": np.array(-1, np.int32)})
@@ -187,9 +188,11 @@ def loaded(file):
 
 def randomized(k):
     layers = k.layers
-    inner = k.Sequential([k.Input((4,)), layers.Dense(4), layers.BatchNormalization()])
+    inner = k.Model(x := k.Input((4,)), layers.BatchNormalization()(layers.Dense(4)(x)))
     rnn = layers.Bidirectional(layers.SimpleRNN(2, unroll=True))
-    model = k.Sequential([k.Input((3, 2), name="x"), layers.Normalization(), rnn, inner])
+    model = k.Sequential(
+        [k.Input((3, 2), name="x"), layers.Normalization(), rnn, inner, layers.Dense(2)]
+    )
     drawn = [abs(weights(*w.shape, seed=at)) + 0.1 for at, w in enumerate(model.weights)]
     model.set_weights(drawn)
     model.layers[0].finalize_state()
@@ -211,6 +214,9 @@ def test_a_layers_model_from_python(model, tmp_path):
     with h5py.File(tmp_path / "m.h5") as saved:
         topology = {key: saved.attrs[key] for key in ("keras_version", "backend")}
         topology["model_config"] = json.loads(saved.attrs["model_config"])
+        inner = topology["model_config"]["config"]["layers"][-2]["config"]
+        if isinstance(inner["output_layers"][0], str):  # As Keras 3.10 wrote it.
+            inner["output_layers"] = [inner["output_layers"]]
         groups = saved["model_weights"].values()
         arrays = {n: np.array(g[n]) for g in groups for n in g.attrs["weight_names"]}
     narrow = {"i": np.int32, "f": np.float32}

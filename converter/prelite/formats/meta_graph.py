@@ -14,17 +14,14 @@ from prelite.formats.graphdef.reader import read_graph
 from prelite.formats.json_files import located_in
 from prelite.formats.likely_outputs import likely_outputs
 from prelite.formats.mlir.to_graph import Graph
+from prelite.formats.saved_model.variables import Entry, entry_of, restored_variables
 from prelite.workers.tensorflow import checkpoints
-from prelite_passes.analysis.constants import constant_of, source_of
 from prelite_passes.errors import PreliteError
-from prelite_passes.ir import Array, DType, Module, Node, NodeList, Shape, ShapeAttr, Tensor, Value
+from prelite_passes.ir import Array, DType, Module, Node, NodeList, Shape, Tensor
 from prelite_passes.ir.names import Names
 from prelite_passes.ir.opcodes import VARIABLES
 from prelite_passes.ir.traversal import ancestors
 from prelite_passes.ir.types import shape_text, shapes_compatible
-
-Entry = tuple[str, str]
-"""A key of the checkpoint, and the slice of its tensor, which is empty for the whole."""
 
 
 def read_meta_graph(path: Path, feeds: Sequence[str], fetches: Sequence[str]) -> Graph:
@@ -37,13 +34,10 @@ def read_meta_graph(path: Path, feeds: Sequence[str], fetches: Sequence[str]) ->
             message = "the graph has no saver, which would tell where its weights are stored"
             raise PreliteError(message, hint="write it with tf.compat.v1.train.Saver.save")
         restore = index.node(saver, "the saver's op")
-        for node in ancestors([restore]):
-            if node.op not in ("AssignVariableOp", "Assign") or len(node.inputs) != 2:
-                continue
-            handle, entry = node.inputs[0], entry_of(node.inputs[1], module)
-            dtype, shape = handle.node.attrs.get("dtype"), handle.node.attrs.get("shape")
-            if entry and isinstance(dtype, DType) and isinstance(shape, ShapeAttr):
-                module.variables[handle.node.name] = _stored(files, entry, dtype, shape.shape)
+        for node, dtype, shape, entry in restored_variables(module, restore):
+            module.variables[node.name] = Tensor(
+                dtype, shape, partial(_read, files, entry, dtype, shape)
+            )
         if not fetches:
             names = ", ".join(likely_outputs(module)[:5])
             hint = "name its outputs with --fetch" + f", such as {names}" * bool(names)
@@ -62,24 +56,6 @@ def _parse(file: Path) -> Any:
     for node in (each for each in meta_graph.graph_def.node if each.op == "Variable"):
         node.op = "VariableV2"  # TensorFlow's converter freezes only this successor.
     return meta_graph
-
-
-def entry_of(value: Value, module: Module) -> Entry | None:
-    """The entry that a saver reads as this value."""
-    restored = source_of(value, module)
-    if restored.node.op not in ("RestoreV2", "RestoreSlice") or len(restored.node.inputs) != 3:
-        return None
-    keys, slices = (constant_of(each, module) for each in restored.node.inputs[1:])
-    if keys is None or slices is None or not restored.index < keys.size == slices.size:
-        return None
-    key, part = keys.flat[restored.index], slices.flat[restored.index]
-    if not isinstance(key, bytes) or not isinstance(part, bytes):
-        return None
-    return key.decode(errors="replace"), part.decode(errors="replace")
-
-
-def _stored(files: CheckpointFiles, entry: Entry, dtype: DType, shape: Shape) -> Tensor:
-    return Tensor(dtype, shape, partial(_read, files, entry, dtype, shape))
 
 
 def _read(files: CheckpointFiles, entry: Entry, dtype: DType, shape: Shape) -> Array:

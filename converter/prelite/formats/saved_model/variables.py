@@ -9,20 +9,22 @@ from prelite.workers.tensorflow import checkpoints
 from prelite_passes.analysis.constants import constant_of, source_of
 from prelite_passes.analysis.flow import Readers, live_nodes
 from prelite_passes.errors import PreliteError
-from prelite_passes.ir import Array, DType, Module, Node, ShapeAttr, Tensor, Value
+from prelite_passes.ir import Array, DType, Module, Node, Shape, ShapeAttr, Tensor, Value
 from prelite_passes.ir.calls import callee_name
 from prelite_passes.ir.opcodes import IDENTITIES, VARIABLES
 from prelite_passes.ir.traversal import ancestors
 
+Entry = tuple[str, str]
+"""A key of the checkpoint, and the slice of its tensor, which is empty for the whole."""
+
 
 def saved_variables(module: Module, restore: Node, folder: Path) -> dict[str, Tensor]:
     """A variable that the saver restores in any other way than whole is left out."""
-    prefix, variables = _prefix(folder), {}
-    for handle, key in _restored(module, restore):
-        node = handle.node
-        dtype, shape = node.attrs.get("dtype"), node.attrs.get("shape")
-        if node.op in VARIABLES and isinstance(dtype, DType) and isinstance(shape, ShapeAttr):
-            variables[node.name] = Tensor(dtype, shape.shape, partial(_read, prefix, key))
+    variables = {
+        node.name: Tensor(dtype, shape, partial(_read, _prefix(folder), key))
+        for node, dtype, shape, (key, part) in restored_variables(module, restore)
+        if not part
+    }
     if variables:
         check_variables(folder)
     return variables
@@ -47,10 +49,15 @@ def _read(prefix: Path, key: str) -> Array:
     return checkpoints.read(str(prefix), key)
 
 
-def _restored(module: Module, restore: Node) -> Iterator[tuple[Value, str]]:
+def restored_variables(module: Module, restore: Node) -> Iterator[tuple[Node, DType, Shape, Entry]]:
+    """Each variable that a saver assigns to, with its type and with what it is given."""
     for handle, node in _restoring_nodes(module, [restore], ("AssignVariableOp", "Assign")):
-        if len(node.inputs) == 2 and (key := _checkpoint_key(module, node.inputs[1])) is not None:
-            yield handle, key
+        variable = handle.node
+        entry = entry_of(node.inputs[1], module) if len(node.inputs) == 2 else None
+        dtype, shape = variable.attrs.get("dtype"), variable.attrs.get("shape")
+        is_variable = variable.op in VARIABLES
+        if entry and is_variable and isinstance(dtype, DType) and isinstance(shape, ShapeAttr):
+            yield variable, dtype, shape.shape, entry
 
 
 def _restoring_nodes(
@@ -69,17 +76,22 @@ def _restoring_nodes(
 
 def _checkpoint_key(module: Module, value: Value) -> str | None:
     """The entry that this value is read from, if it is read whole."""
+    entry = entry_of(value, module)
+    return entry[0] if entry and not entry[1] else None
+
+
+def entry_of(value: Value, module: Module) -> Entry | None:
+    """The entry that a saver reads as this value."""
     restored = source_of(value, module)
-    if restored.node.op != "RestoreV2" or len(restored.node.inputs) != 3:
+    if restored.node.op not in ("RestoreV2", "RestoreSlice") or len(restored.node.inputs) != 3:
         return None
     keys, slices = (constant_of(each, module) for each in restored.node.inputs[1:])
     if keys is None or slices is None or not restored.index < keys.size == slices.size:
         return None
-    return (
-        None
-        if slices.flat[restored.index]
-        else str(keys.flat[restored.index].decode(errors="replace"))
-    )
+    key, part = keys.flat[restored.index], slices.flat[restored.index]
+    if not isinstance(key, bytes) or not isinstance(part, bytes):
+        return None
+    return key.decode(errors="replace"), part.decode(errors="replace")
 
 
 def restore_originals(module: Module) -> bool:

@@ -31,6 +31,9 @@ class _Steps:
         self._nodes, self._names, self._node, self._in_function = nodes, names, node, in_function
         self._operands = [name for name in node.input if not name.startswith("^")]
         self._controls = [name for name in node.input if name.startswith("^")]
+        self._is_channels_first = (
+            "data_format" in node.attr and node.attr["data_format"].s == b"NCHW"
+        )
         if not node.attr["T"].type:
             node.attr["T"].type = DType.named("float32").code
 
@@ -45,7 +48,9 @@ class _Steps:
         value = self._add(_PRODUCTS[self._node.op], value, self.take())
         for step in (each.decode(errors="replace") for each in attrs["fused_ops"].list.s):
             if step in ("BiasAdd", "Add"):
-                value = self._add(step, value, self.take())
+                # What the converter has fused as a bias may be any tensor that broadcasts.
+                is_per_channel = step == "BiasAdd" and self._is_channels_first
+                value = self._add(step if is_per_channel else "AddV2", value, self.take())
             elif step == "Prelu":
                 value = self.prelu(value)
             elif step == "LeakyRelu":

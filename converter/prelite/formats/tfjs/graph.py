@@ -12,10 +12,12 @@ from prelite.formats.endpoints import GraphIndex
 from prelite.formats.graphdef.encoding import parse_binary
 from prelite.formats.graphdef.reader import read_graph
 from prelite.formats.graphdef.tensors import element_type, write_tensor
+from prelite.formats.graphdef.writer import short_name
 from prelite.formats.json_files import located_in, member
 from prelite.formats.mlir.to_graph import DEFAULT_SIGNATURE, Graph
 from prelite.formats.tfjs.fused_ops import unfuse
 from prelite.formats.tfjs.weights import read_weights
+from prelite_passes.analysis.constants import source_of
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Array, DType, Signature, Tensor, Value
 from prelite_passes.ir.names import Names
@@ -111,28 +113,33 @@ def _add_initializer(
 ) -> list[str]:
     """Merge the graph that fills the tables into the model's. Returns the nodes that fill them.
 
-    The model has a placeholder for each table, with a number that both signatures share. Before
-    version 4.1 it had the table's node itself, under the same name.
+    The model has a placeholder for each table, with a number that both signatures share. An older
+    model has the table's node itself, under the same name.
     """
     if not (topology := member(document, "modelInitializer", dict, {})):
         return []
-    nodes = _graph_def(topology, weights).node
+    filling = io.checked(read_graph(initializer := _graph_def(topology, weights)))
+    index = GraphIndex(filling)
     scope = Names(node.name.partition("/")[0] for node in graph.node).fresh("initializer")
-    tables = {node.name: node.name for node in nodes if "HashTable" in node.op}
+
+    def source(name: str) -> str:
+        """Identities and control edges would make each call wait for a table to be filled again."""
+        value = source_of(index.value(name, "the initializer's tensor"), filling)
+        return f"{scope}/{short_name(value)}"
+
+    tables = {node.name: source(node.name) for node in initializer.node if "HashTable" in node.op}
     made = _resources(member(document, "initializerSignature", dict, {}), "outputs")
     for number, name in _resources(signature, "inputs").items():
         if number not in made:
             raise PreliteError(f"the initializer does not make the table '{name}'")
-        tables[name.partition(":")[0]] = made[number]
-    for node in (each for each in graph.node if each.name in tables):
-        node.op, node.input[:] = "Identity", [f"{scope}/{tables[node.name]}"]
-        node.ClearField("attr")
-        node.attr["T"].type = DType.named("resource").code
-    for node in nodes:
-        node.name = f"{scope}/{node.name}"
-        node.input[:] = [f"{'^' * n.startswith('^')}{scope}/{n.lstrip('^')}" for n in node.input]
-    graph.node.extend(nodes)
-    return [node.name for node in nodes if node.op.startswith(_FILLING)]
+        tables[name.partition(":")[0]] = source(made[number])
+    for node in graph.node:
+        node.input[:] = [tables.get(name.removesuffix(":0"), name) for name in node.input]
+    for node in initializer.node:
+        (copy := graph.node.add()).CopyFrom(node)
+        copy.name = f"{scope}/{node.name}"
+        copy.input[:] = [source(name) for name in node.input if not name.startswith("^")]
+    return [f"{scope}/{node.name}" for node in initializer.node if node.op.startswith(_FILLING)]
 
 
 def _resources(signature: Any, side: str) -> dict[str, str]:

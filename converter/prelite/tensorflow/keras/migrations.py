@@ -27,6 +27,7 @@ def migrate(config: Entry, version: Version, *, is_tf_keras: bool) -> None:
             own["batch_input_shape"] = own.pop("batchInputShape")
     if version.major >= 3:
         _name_op_modules(config)
+        _unwrap_single_ports(config)
         return
     if version.major < 2:
         version_1.to_version_2(config)
@@ -124,6 +125,20 @@ def flip_kernels(model: Any, keras: Any) -> None:
             raise PreliteError(f"Theano pads '{layer.name}' in a way that TensorFlow does not")
         for kernel in kernels:
             kernel.assign(np.flip(kernel.numpy(), tuple(range(kernel.shape.rank - 2))))
+
+
+def _unwrap_single_ports(config: Entry) -> None:
+    """Keras 3 once wrote a list for a model's only output, and now reads that as a list.
+
+    A `Sequential` then hands the list on, and cannot be built.
+    """
+    if Version(importlib.import_module("keras").__version__) < Version("3.8"):
+        return  # The earliest releases read nothing but a list.
+    for outer in (each for each in entries(config) if each["class_name"] == "Sequential"):
+        for own in map(settings, settings(outer).get("layers", ())):
+            for key in ("input_layers", "output_layers"):
+                if isinstance(own.get(key), list) and len(own[key]) == 1:
+                    own[key] = own[key][0]
 
 
 def _name_op_modules(config: Entry) -> None:
