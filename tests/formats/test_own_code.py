@@ -20,6 +20,7 @@ IMPORTS = [
     "import tf_keras; Base = tf_keras.layers.Layer",
     "import tensorflow as tf; Base = tf.keras.layers.Layer",
     "import tensorflow.keras.backend as K, tensorflow.keras.layers as L; K.sum; Base = L.Layer",
+    "import tensorflow.compat.v1 as tf; Base = tf.keras.layers.Layer",
     "from tensorflow import keras; Base = keras.layers.Layer",
     "from tensorflow.keras.layers import *; Base = Layer",
     "from tensorflow.python.keras.layers import Layer as Base",

@@ -45,7 +45,7 @@ def one_keras(keras: Any, source: str) -> Iterator[None]:
 
     with ExitStack() as stack:
         stack.enter_context(_replaced(builtins, "__import__", redirected))
-        for owner in (tf, tf.compat.v2, importlib.import_module("tensorflow.python")):
+        for owner in (tf, tf.compat.v1, tf.compat.v2, importlib.import_module("tensorflow.python")):
             stack.enter_context(_replaced(owner, "keras", bundled))
         try:
             yield
@@ -55,15 +55,16 @@ def one_keras(keras: Any, source: str) -> Iterator[None]:
 
 @contextmanager
 def _replaced(module: Any, name: str, value: Any) -> Iterator[None]:
-    """Reading the old value as an attribute would make TensorFlow's lazy loader import Keras 3."""
-    names = vars(module)
-    before = {name: names[name]} if name in names else {}
-    names[name] = value
+    """Not `mock.patch`, which looks into the old value and so wakes TensorFlow's lazy loader."""
+    before = vars(module).get(name)
+    setattr(module, name, value)
     try:
         yield
     finally:
-        del names[name]
-        names |= before
+        if before is None:
+            delattr(module, name)
+        else:
+            setattr(module, name, before)
 
 
 class _Authorship:
