@@ -95,6 +95,7 @@ REFUSED = {
         ),
         NOT_CAUSAL,
     ),
+    "softmax_over_heads": (masked(selected, weigh=lambda s: tf.nn.softmax(s, 1)), "Softmax"),
     "backwards": (masked(lambda s, x: tf.where(distance(x) <= 0, s, -1e9)), NOT_CAUSAL),
     "without_itself": (
         masked(lambda s, x: tf.where(distance(x) > 0, s, -1e9)),
@@ -102,6 +103,10 @@ REFUSED = {
     ),
     "from_the_end": (
         lambda x: attend(x + tf.cast(steps(x) - tf.range(steps(x)), tf.float32)[:, None]),
+        "length of the whole sequence",
+    ),
+    "gain_from_the_end": (
+        masked(lambda s, x: selected(s * tf.cast(tf.range(1 - steps(x), 1), tf.float32), x)),
         "length of the whole sequence",
     ),
     "scaled_by_length": (

@@ -7,7 +7,6 @@ from fractions import Fraction
 from prelite_passes.ir import Node, Value
 from prelite_passes.ops.formulas import Exact
 from prelite_passes.rewrite.expr import Size
-from prelite_passes.streaming.attention.subgraph import View
 from prelite_passes.streaming.dependence import (
     Dependence,
     NotStreamable,
@@ -26,7 +25,6 @@ Edit = Callable[[NodeEditor], object]
 class Attention:
     """This describes an op that sums over the keys of causal attention."""
 
-    weights: View
     weakest_fill: float | None
     """The model's mask adds at most this to the score of a later step."""
     may_hide_all_keys: bool

@@ -23,7 +23,6 @@ from prelite_passes.streaming.time_analysis import TimeAnalysis
 from prelite_passes.streaming.time_distributed import merge_time_distributed
 
 _CANONICALIZATIONS = (
-    forms.restore_ranges,
     restore_dilations,
     merge_time_distributed,
     restore_overlaps,
@@ -64,7 +63,7 @@ def drop_masks(
 ) -> tuple[TimeAnalysis, list[Value]]:
     """Replace the inputs that only mark padding with ones. Return the new analysis, and those."""
     dropped = []
-    for mask in mask_inputs(module, time) if time.attentions else ():
+    for mask in mask_inputs(module, time) if len(time.axes) > 1 else ():
         owners = [each for each in module.signatures.values() if mask in each.inputs.values()]
         others = (v for v in time.axes if v is not mask and v not in dropped)
         shared = (v for v in others if all(v in each.inputs.values() for each in owners))
@@ -134,6 +133,9 @@ def _analyze(module: Module, context: Context, axes: dict[Value, int]) -> TimeAn
     sizes = Sizes(module, context, axes)
     while forms.take_branches_for_several_steps(module, sizes):
         InlineFunctions(level="aggressive").run(module, context)
+        Simplify().run(module, context)
+        sizes = Sizes(module, context, axes)
+    while forms.restore_ranges(module, sizes):  # One form may hide the sizes that another needs.
         Simplify().run(module, context)
         sizes = Sizes(module, context, axes)
     for canonicalize in _CANONICALIZATIONS:

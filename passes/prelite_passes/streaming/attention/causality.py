@@ -42,16 +42,17 @@ class MaskAnalysis:
                 found[view] = self._of(view, term, found, distances)
         return found
 
-    def left_context(self, masked: Sequence[View], zero: Sequence[View]) -> int | None:
+    def left_context(self, masked: Sequence[View], neutral: Mapping[View, int]) -> int | None:
         """Return how many earlier steps a query sees, or None for all. Refuse one that looks ahead.
 
-        For a key to be hidden, each of `masked` must be masked for it, and each of `zero` zero.
+        For a key to be hidden, each of `masked` must be masked for it, and each view in
+        `neutral` must have its number.
         """
 
         def hides(distances: Interval) -> bool:
             found = self.at(distances)
             is_masked = all(found[view].is_masked for view in masked)
-            return is_masked and all(found[view].constant == 0 for view in zero)
+            return is_masked and all(found[view].constant == n for view, n in neutral.items())
 
         if not hides(FUTURE):
             raise NotStreamableError(_NOT_CAUSAL)

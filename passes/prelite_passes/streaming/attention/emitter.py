@@ -57,15 +57,15 @@ class SubgraphEmitter:
         """Add the fill to the scores of the hidden keys."""
         return scores + self._on_axes_of(view, self.window.mask(self._b, scores.dtype))
 
-    def zeroed(self, view: View, weights: Expr) -> Expr:
-        """Make the weights of the hidden keys zero, unless a softmax has."""
+    def filled(self, view: View, weights: Expr, number: int) -> Expr:
+        """Give the hidden keys this weight, unless a softmax has made theirs zero."""
         node = weights.value.node
         while node.op in _KEEP_ZEROS:
             node = node.inputs[0].node
-        if node.op == "Softmax":
+        if node.op == "Softmax" and not number:
             return weights
         is_visible = self._on_axes_of(view, self.window.is_visible(self._b))
-        return self._b.where(is_visible, weights, self._number(0, weights.dtype))
+        return self._b.where(is_visible, weights, self._number(number, weights.dtype))
 
     def sizes_of(self, view: View) -> list[Size]:
         steps = {axis: self.window.size(self._b, role) for axis, role in view.roles.items()}
@@ -115,7 +115,7 @@ class SubgraphEmitter:
             operands = [self._operand(view, each) for each in term.operands.values()]
             return self._broadcast(view, self.copy_of(node, operands)[0], [*term.operands.values()])
         data = {at: self._whole_operand(view, each) for at, each in term.operands.items()}
-        if node.op in SOFTMAXES and view.key_axis == data[0].rank - 1:
+        if node.op in SOFTMAXES and view.key_axis is not None:
             data[0] = self.masked(view, data[0])
         if node.op == "Reshape":
             return b.op("Reshape", data[0], self._reshape_sizes(view))

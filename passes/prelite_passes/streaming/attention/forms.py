@@ -9,10 +9,14 @@ from prelite_passes.ir.calls import branches
 from prelite_passes.ir.opcodes import IFS
 from prelite_passes.ir.types import INT32
 from prelite_passes.lowering.bands import keep_band
+from prelite_passes.ops.facts import Dim
 from prelite_passes.ops.formulas import Formula
 from prelite_passes.rewrite.builder import Builder
 from prelite_passes.rewrite.expr import Expr
 from prelite_passes.selection.fold_branches import fold
+from prelite_passes.streaming.attention.causality import DIAGONAL, MaskAnalysis
+from prelite_passes.streaming.attention.subgraph import View, collect
+from prelite_passes.streaming.dependence import NotStreamableError
 from prelite_passes.streaming.sizes import Sizes, depends_on_length
 
 _RESHAPES = ("Cast", "ExpandDims", "Identity", "Reshape", "Squeeze")
@@ -31,9 +35,22 @@ def restore_ranges(module: Module, sizes: Sizes) -> bool:
 
 
 def _band(b: Builder, node: Node, sizes: Sizes) -> Expr | None:
-    x, (below, above) = b.wrap(node.inputs[0]), (sizes.facts[v].scalar() for v in node.inputs[1:])
-    is_known = isinstance(below, int) and isinstance(above, int) and x.known_shape is not None
-    return keep_band(b, x, below, above) if is_known and x.dtype.numpy else None  # type: ignore[arg-type]
+    x, dims = b.wrap(node.inputs[0]), sizes.facts[node.inputs[0]].dims
+    if not dims or x.known_shape is None or not x.dtype.numpy:
+        return None
+    below, above = map(_band_width, node.inputs[1:], dims[-2:], [sizes] * 2)
+    return None if below is None or above is None else keep_band(b, x, below, above)
+
+
+def _band_width(bound: Value, size: Dim, sizes: Sizes) -> int | None:
+    """TensorFlow rejects a band that is wider than the matrix, so models clip the width to that."""
+    while bound.node.op == "Cast":
+        bound = bound.node.inputs[0]
+    limits = [sizes.facts[bound].scalar()]
+    if bound.node.op == "Minimum" and isinstance(size, Formula):
+        limits = [sizes.facts[value].scalar() for value in bound.node.inputs]
+        limits = [each for each in limits if each not in (size, size - 1)]
+    return limits[0] if len(limits) == 1 and isinstance(limits[0], int) else None
 
 
 def _counted_ones(b: Builder, node: Node, sizes: Sizes) -> Expr | None:
@@ -82,7 +99,24 @@ def _all_rows(b: Builder, node: Node, sizes: Sizes) -> Expr | None:
     return b.wrap(node.inputs[0])[(*new_axes, ...)]
 
 
+def _decided_by_the_diagonal(b: Builder, node: Node, sizes: Sizes) -> Expr | None:
+    """Libraries test whether a step sees any key. That is so if it sees itself."""
+    x, dims = b.wrap(node.inputs[0]), sizes.facts[node.inputs[0]].dims or ()
+    is_square = len(dims) > 1 and dims[-1] == dims[-2] and depends_on_length(dims[-1])
+    if not is_square or sizes.facts[node.inputs[1]].scalar() not in (-1, len(dims) - 1):
+        return None
+    view, answer = View(x.value, len(dims) - 2, len(dims) - 1), node.op == "Any"
+    try:
+        diagonal = MaskAnalysis(collect(view, sizes, {}), sizes).at(DIAGONAL)[view]
+    except NotStreamableError:
+        return None
+    if diagonal.constant != answer:
+        return None
+    return b.full([*x.sizes[:-1], *[1] * bool(node.attrs.get("keep_dims"))], answer, x.dtype)
+
+
 _FORMS: dict[str, Callable[[Builder, Node, Sizes], Expr | None]] = {
+    **dict.fromkeys(("All", "Any"), _decided_by_the_diagonal),
     "Cumsum": _counted_ones,
     "GatherV2": _all_rows,
     "MatrixBandPart": _band,

@@ -8,12 +8,13 @@ from prelite_passes.ops import evaluation
 from prelite_passes.rewrite.builder import Builder
 from prelite_passes.streaming.attention.bounds import Bounds
 from prelite_passes.streaming.attention.causality import DIAGONAL, MaskAnalysis
-from prelite_passes.streaming.attention.subgraph import collect
+from prelite_passes.streaming.attention.subgraph import SOFTMAXES, View, collect
 from prelite_passes.streaming.axis_links import POINTWISE
-from prelite_passes.streaming.dependence import NotStreamableError, Pairs
+from prelite_passes.streaming.dependence import NotStreamableError, Pairs, PerStep
 from prelite_passes.streaming.time_analysis import TimeAnalysis
 
-_MOVES = {*evaluation.MOVEMENTS, "Cumsum"} - {"GatherV2"}
+_COUNTS = ("Cumsum", "All", "Any")
+_MOVES = {*evaluation.MOVEMENTS, *_COUNTS} - {"GatherV2"}
 _CONJUNCTIONS = ("LogicalAnd", "Mul", "Minimum", "SelectV2")
 
 
@@ -40,7 +41,8 @@ def replace_with_ones(module: Module, mask: Value, like: Value, analysis: Analys
 def _derived(module: Module, time: TimeAnalysis, mask: Value) -> set[Value] | None:
     """Return the values that follow from the input alone, or None if it is used as data.
 
-    They may meet the signal in attention's scores, and a count of them may look up positions.
+    They may meet the signal in attention's scores, and a count of them may have any use, such as
+    looking up positions.
     """
     uses, dependences = Uses(module.graph), time.dependences
     derived, counts, pending = {mask}, set[Value](), [mask]
@@ -48,35 +50,39 @@ def _derived(module: Module, time: TimeAnalysis, mask: Value) -> set[Value] | No
         value = pending.pop()
         for node in uses.readers(value):
             timed = [each for each in node.inputs if each in dependences]
-            if node.op == "Shape" or (value in counts and "Gather" in node.op):
+            is_simple = node.op in POINTWISE or node.op in _MOVES
+            if node.op == "Shape" or (value in counts and not is_simple):
                 continue
-            if node.op not in POINTWISE and node.op not in _MOVES:
+            if not is_simple:
                 return None
             if not derived.issuperset(timed):
                 continue  # This is looked at again if the other operands turn out to be derived.
-            if len(timed) > 1 and node.op not in _CONJUNCTIONS:
+            if len({*timed} - counts) > 1 and node.op not in _CONJUNCTIONS:
                 return None
-            if node.op == "Cumsum" or not counts.isdisjoint(timed):
+            if node.op in _COUNTS or not counts.isdisjoint(timed):
                 counts.update(node.outputs)
             pending += [each for each in node.outputs if each not in derived]
             derived.update(node.outputs)
     ends = (v for x in derived - counts for node in uses.readers(x) for v in node.outputs)
     others = [dependences.get(v) for v in ends if v not in derived]
     is_returned = any(derived & {*each.outputs.values()} for each in module.signatures.values())
-    is_mask = all(each is None or isinstance(each, Pairs) for each in others)
+    is_mask = not any(isinstance(each, PerStep) for each in others)
     return derived if is_mask and not is_returned else None
 
 
 def _hides_keys(time: TimeAnalysis, mask: Value, derived: set[Value]) -> bool:
     """Return whether attention hides a key if the input is 0, and not if it is 1."""
-    for attention in time.attentions.values():
+    for value, dependence in time.dependences.items():
+        if value.node.op not in (*SOFTMAXES, "Exp") or not isinstance(dependence, Pairs):
+            continue
+        scores = View(value.node.inputs[0], *dependence.axes)
         try:
-            terms = collect(attention.weights, time.sizes, time.dependences, derived - {mask})
+            terms = collect(scores, time.sizes, time.dependences, derived - {mask})
         except NotStreamableError:
             continue
         if views := [view for view in terms if view.value is mask]:
             masks = MaskAnalysis(terms, time.sizes)
             assumptions = (dict.fromkeys(views, Bounds.of_constants(n, n)) for n in (0, 1))
-            weights = [masks.at(DIAGONAL, each)[attention.weights] for each in assumptions]
-            return [each.constant == 0 or each.is_masked for each in weights] == [True, False]
+            hidden = [masks.at(DIAGONAL, each)[scores].is_masked for each in assumptions]
+            return hidden == [True, False]
     return False

@@ -6,13 +6,13 @@ wherever it is proved to have no effect on the keys that remain.
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from prelite_passes.ir import Value
 from prelite_passes.streaming.attention.bounds import Bounds, Interval, Line
 from prelite_passes.streaming.attention.causality import MaskAnalysis
 from prelite_passes.streaming.attention.products import KeyProduct, key_product
-from prelite_passes.streaming.attention.subgraph import GATHERS, SLICES, Kind, Term, View
+from prelite_passes.streaming.attention.subgraph import GATHERS, SLICES, SOFTMAXES, Kind, Term, View
 from prelite_passes.streaming.axis_links import PRODUCTS, full_slice_key
 from prelite_passes.streaming.dependence import Dependence, NotStreamableError
 from prelite_passes.streaming.sizes import Sizes, batch_factor, fixed
@@ -24,6 +24,8 @@ _NEUTRAL = {
     "RealDiv": (None, 1),
 }
 """If an op's first or second operand has this value, the result is the other operand."""
+_SHIFT_ALONG = {"Add", "AddV2", "Sub", "Neg", "ExpandDims", "Reshape", "Transpose", "BroadcastTo"}
+_SHIFT_ALONG |= {"Identity", "Squeeze", "Tile", *SLICES}
 
 
 @dataclass(frozen=True)
@@ -55,12 +57,39 @@ def plan_of(
     for view, term in terms.items():
         if term.kind == Kind.SEQUENCE or not plan.with_data.isdisjoint(term.operands.values()):
             plan.with_data.add(view)
+    for view in _free_to_shift(terms, root, visible):
+        if (line := visible[view].line) and not isinstance(line.offset, int):
+            visible[view] = replace(visible[view], line=line._replace(offset=0))
     needed = {root}
     for view, term in reversed([*terms.items()]):
         if view in needed:
             needed.update(_plan_term(plan, view, term, visible, dependences))
     plan.terms.update({view: term for view, term in terms.items() if view in needed})
     return plan
+
+
+def _free_to_shift(
+    terms: Mapping[View, Term], root: View, visible: Mapping[View, Bounds]
+) -> set[View]:
+    """Return the views to which a constant may be added, since a softmax cancels it.
+
+    ALiBi's biases count from the sequence's end, which makes no other difference.
+    """
+    is_free = {root: False}
+    for view, term in reversed([*terms.items()]):
+        op, operands = view.value.node.op, term.operands
+        for at, operand in operands.items():
+            others = [each for position, each in operands.items() if position != at]
+            if op == "Mul" or (op, at) == ("RealDiv", 0):
+                is_linear = all(each.key_axis is None for each in others)
+            elif op == "SelectV2":
+                is_linear = at > 0 and visible[operands[3 - at]].is_masked
+            else:
+                is_float = str(view.value.type.dtype) == "float32"
+                is_linear = op in _SHIFT_ALONG or (op == "Cast" and is_float)
+            passes_on = op in SOFTMAXES or (is_free[view] and is_linear)
+            is_free[operand] = is_free.get(operand, True) and passes_on
+    return {view for view, holds in is_free.items() if holds}
 
 
 def _plan_term(

@@ -54,7 +54,7 @@ def on_pairs(site: Site, links: Links, pairs: dict[int, Pairs]) -> Pairs | PerSt
         if node.op != "Reshape" and not _keeps_lengths(site, position, first, axes):
             raise unknown
         return Pairs((axes[0], axes[1]), timing, first.origin)
-    is_reduction = node.op in ("Sum", "Max", *PRODUCTS) and len(pairs) == 1
+    is_reduction = node.op in ("Sum", "Max", "Any", "All", *PRODUCTS) and len(pairs) == 1
     kept = [axis for axis in first.axes if links[position][axis] is not None]
     if not is_reduction or len(axes) != 1 or len(kept) != 1:
         raise unknown
@@ -86,8 +86,9 @@ def _attend(site: Site, position: int, root: View, result_axis: int, timing: Tim
     scores = [
         t.operands[0] for v, t in terms.items() if v.value.node.op in SOFTMAXES and t.operands
     ]
-    masked, zero = ([*scores, root], []) if node.op == "Max" else (scores, [root])
-    left_context = masks.left_context(masked, zero)
+    neutral = int(node.op == "All")
+    masked, neutrals = ([*scores, root], {}) if node.op == "Max" else (scores, {root: neutral})
+    left_context = masks.left_context(masked, neutrals)
     diagonal = masks.at(DIAGONAL)
     if any(diagonal[view].is_masked for view in masked):
         raise NotStreamableError(
@@ -105,7 +106,6 @@ def _attend(site: Site, position: int, root: View, result_axis: int, timing: Tim
     site.limit_length(longest_length(plan, masks, sees_all_steps=left_context is None), timing)
     future = masks.at(FUTURE)
     site.attention = Attention(
-        root,
         weakest_fill=max((future[view].fill.high for view in masked), default=None),
         may_hide_all_keys=any(diagonal[view].may_be_masked for view in masked),
     )
@@ -116,7 +116,10 @@ def _attend(site: Site, position: int, root: View, result_axis: int, timing: Tim
         window = editor.windows.window(editor, b.wrap(chunk), axis, timing, left_context)
         emitter = SubgraphEmitter(editor, window, plan)
         weights: Expr = emitter.emit(root, [product] if product else [])
-        weights = (emitter.masked if node.op == "Max" else emitter.zeroed)(root, weights)
+        is_maximum = node.op == "Max"
+        weights = (
+            emitter.masked(root, weights) if is_maximum else emitter.filled(root, weights, neutral)
+        )
         if product:
             result_sizes = emitter.sizes_of(View(node.output, result_axis))
             result = product.build(b, weights, emitter.cache_of(product), result_sizes)

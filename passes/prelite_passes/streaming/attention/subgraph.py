@@ -122,7 +122,9 @@ def operand_views(view: View, sizes: Sizes) -> dict[int, View] | None:
     """Follow the view's axes to its node's operands. Return None if the node mixes their steps."""
     node = view.value.node
     links = axis_links(node, sizes)
-    if node.op in SOFTMAXES and view.key_axis == len(links[0]) - 1:
+    if node.op in SOFTMAXES and view.key_axis is not None:
+        if view.key_axis != len(links[0]) - 1:
+            return None
         links = {0: [*range(len(links[0]))]}  # The proof of causality covers the keys' sum.
     linked = {axis for each in links.values() for axis in each}
     if not (linked >= view.roles.keys() or node.op == "BroadcastTo"):
