@@ -6,12 +6,14 @@ each of its lines to fail. A block under `<!-- output -->` is what the command b
 """
 
 import re
+import runpy
 import shutil
 import sys
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 
+import keras
 import pytest
 
 import prelite
@@ -35,16 +37,24 @@ PAGES = [
 
 @pytest.fixture(scope="module")
 def python(tmp_path_factory):
-    """The `python` command, with the demo model built only once."""
+    """The `python` command. The demo model is built, and Keras imported, only once."""
     model = cache(lambda: demo.build(tmp_path_factory.mktemp("demo")))
 
     def run(arguments):
-        if arguments[:2] != ["-m", "fixtures.demo"]:
+        if arguments[:2] == ["-m", "fixtures.demo"]:
+            shutil.copytree(model(), *arguments[2:])
+        elif re.search(r"keras|tensorflow", _script(arguments)):
+            keras.backend.clear_session(free_memory=False)  # This restarts the layers' numbers.
+            runpy.run_path(arguments[0], run_name="__main__")
+        else:
             return run_program([sys.executable, *arguments])
-        shutil.copytree(model(), *arguments[2:])
         return 0
 
     return run
+
+
+def _script(arguments):
+    return Path(arguments[0]).read_text() if len(arguments) == 1 else ""
 
 
 @pytest.fixture

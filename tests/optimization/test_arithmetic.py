@@ -13,15 +13,10 @@ from prelite.driver.context import new_context
 from prelite.formats.tflite.reader import read_tflite
 from prelite.formats.tflite.writer import write_tflite
 from prelite.runtimes.delegation import outside_xnnpack
-from prelite_passes.optimization import arithmetic, optimize
+from prelite_passes.optimization import optimize
 
 KEEP = schema.ReducerOptionsT(keepDims=True)
 ADD, MUL, SUB = schema.AddOptionsT(), schema.MulOptionsT(), schema.SubOptionsT()
-
-
-@pytest.fixture(autouse=True)
-def only_arithmetic(monkeypatch):
-    monkeypatch.setattr(optimize, "PACKAGES", (arithmetic,))
 
 
 def optimized(content):

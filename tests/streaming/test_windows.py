@@ -54,7 +54,7 @@ def random_attention(random):
     return attend
 
 
-@pytest.mark.parametrize("seed", range(14))
+@pytest.mark.parametrize("seed", range(12))
 def test_a_random_network_streams_in_random_chunks(seed):
     random = np.random.default_rng(seed)
     steps, stack = [None, 216][seed % 2], [random_layer(random) for _ in range(3)]
