@@ -91,6 +91,15 @@ def test_a_32_bit_bias_in_int16x8_needs_a_later_runtime(build, is_named, release
     assert stamps(packed(model))[1] == release
 
 
+@pytest.mark.parametrize(("rank", "release"), [(5, "2.2.0"), (6, "2.22.0")])
+def test_a_slice_of_six_axes_needs_a_later_runtime(rank, release):
+    graph = Graph()
+    bounds = (graph.constant(np.full(rank, each, np.int32)) for each in (0, 1, 1))
+    options = schema.StridedSliceOptionsT()
+    y = graph.op("STRIDED_SLICE", graph.input("x", (2,) * rank), *bounds, options=options)
+    assert stamps(graph.finish(y=y))[1] == release
+
+
 def test_a_fused_lstm_whose_state_is_reset_needs_a_later_runtime():
     graph = Graph()
     y = graph.lstm(graph.input("x", (1, 2, 2)), 2, 2, initial_states=[np.zeros((1, 2))] * 2)

@@ -404,6 +404,7 @@ _LATER_KERNELS: list[tuple[str, str, Condition]] = [
     ("2.22", "dynamic_update_slice", _takes("uint8")),
     ("2.22", "fill", _takes("uint8", 1)),
     ("2.22", "resize_nearest_neighbor", _takes("bool int32")),
+    ("2.22", "strided_slice", _rank_over(5)),  # It may have come earlier, but after 2.14.
     ("2.22", "tile", _INT16),
 ]
 LATER_KERNELS: dict[str, list[tuple[Version, Condition]]] = {}
