@@ -93,7 +93,14 @@ def test_what_jax_spells_out_becomes_single_ops(tmp_path):
     p = Program()
     x = p.input(normal(3, 8) * 4)
     zero = number(p, 0.0, x)
-    powers = p.op("exponential", p.op("subtract", x, reduced(p, "maximum", x, -np.inf)))
+
+    def times(factor, y):
+        return p.op("multiply", number(p, factor, y), y)
+
+    cube = p.op("multiply", p.op("multiply", x, x), x)
+    inner = times(0.7978846, p.op("add", x, times(0.044715, cube)))
+    shifted = p.op("subtract", x, reduced(p, "maximum", x, -np.inf))
+    powers = p.op("exponential", shifted)
     is_positive = p.compare("GT", x, zero)
     below = p.op("exponential_minus_one", p.op("select", is_positive, zero, x))
     p.outputs = [
@@ -101,6 +108,9 @@ def test_what_jax_spells_out_becomes_single_ops(tmp_path):
         p.op("minimum", p.op("maximum", x, zero), number(p, 6.0, x)),
         p.op("divide", powers, reduced(p, "add", powers, 0.0)),
         p.op("select", is_positive, x, below),
+        p.op("select", p.compare("GE", x, zero), x, times(0.3, x)),
+        p.op("multiply", x, times(0.5, p.op("add", number(p, 1.0, x), p.op("tanh", inner)))),
+        p.op("subtract", shifted, p.op("log", reduced(p, "add", powers, 0.0))),
         *(
             p.op("add", x, p.op("divide", reduced(p, "add", x, 0.0), number(p, count, x)))
             for count in (8.0, 7.0)
@@ -134,6 +144,7 @@ def test_what_jax_spells_out_becomes_single_ops(tmp_path):
     p.outputs.append(p.op("abs", spectrum, element="f32"))
     ops = oracle.ops(converted(p, tmp_path, optimize=False).content)
     singles = "LOGISTIC", "RELU6", "SOFTMAX", "ELU", "MEAN", "ARG_MAX", "RESIZE_BILINEAR"
+    singles += "LEAKY_RELU", "GELU", "LOG_SOFTMAX"
     assert {op: ops[op] for op in singles} == dict.fromkeys(singles, 1)
     assert (ops["CUMSUM"], ops["EXP"], ops["BROADCAST_TO"]) == (2, 0, 0)
 

@@ -1,7 +1,8 @@
-"""Comparisons with infinity or NaN."""
+"""Comparisons with infinity or NaN, and of Booleans."""
 
 import numpy as np
 
+from prelite_passes.ir.types import BOOL
 from prelite_passes.rewrite.rules import (
     ANY,
     Builder,
@@ -36,3 +37,14 @@ def is_inf(b: Builder, x: Expr) -> Expr:
 )
 def negated_comparison(b: Builder, comparison: Expr, left: Expr) -> Expr | None:
     return b.equal(comparison, False) if left.dtype.is_floating else None
+
+
+@lowers(
+    op("Cast", capture("x")) < 0,
+    because="the converter drops the cast, and then fails to order Booleans",
+    examples=[
+        example(example(floats(3, 4, dtype="bool"), op="Cast", DstT="int32"), 0, op="Less"),
+    ],
+)
+def negative_boolean(b: Builder, x: Expr) -> Expr | None:
+    return b.not_equal(x, x) if x.dtype == BOOL else None

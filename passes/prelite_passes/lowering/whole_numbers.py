@@ -54,6 +54,31 @@ def in_int32(b: Builder, *operands: Expr) -> Expr | None:
     return b.cast(result, b.result_type())  # The cast wraps around, as the original op does.
 
 
+_SIGNED_BYTES = integers(3, 8, low=-128, high=128, dtype="int8")
+_UNMOVABLE = {
+    "Pad": ("int8", "uint8"),
+    "ReverseV2": ("int8",),
+    "SelectV2": ("uint8",),
+    "XlaDynamicUpdateSlice": ("uint8",),
+}
+
+
+@lowers(
+    *_UNMOVABLE,
+    because="the converter does not take it on plain 8-bit integers",
+    examples=[
+        *(example(x, [[0, 1], [2, 0]], op="Pad") for x in (_BYTES, _SIGNED_BYTES)),
+        example(_SIGNED_BYTES, [1], op="ReverseV2"),
+        example(floats(3, 8, dtype="bool"), _BYTES, _BYTES, op="SelectV2"),
+    ],
+)
+def moved_in_int32(b: Builder, *operands: Expr) -> Expr | None:
+    if str(dtype := b.result_type()) not in _UNMOVABLE[b.node.op]:
+        return None
+    (result,) = b.same_op(*(b.cast(x, INT32) if x.dtype == dtype else x for x in operands))
+    return b.cast(result, dtype)
+
+
 @lowers("Abs", "Sign", because="TFLite does not support it for int64", examples=[example(_LONGS)])
 def abs_or_sign(b: Builder, x: Expr) -> Expr | None:
     is_lacked = (

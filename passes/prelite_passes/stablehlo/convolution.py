@@ -88,9 +88,9 @@ def _plain(t: Translator, x: Expr, kernel: Expr, steps: _Steps, groups: int) -> 
     if not is_same:
         x = padded(t, x, [ZERO, *steps.lows, ZERO], [ZERO, *steps.highs, ZERO])
     op = "Conv3D" if x.rank == 5 else "Conv2D"
-    # TensorFlow's depthwise kernel needs equal strides, and has no dilation.
+    # TensorFlow's depthwise kernel needs equal strides.
     is_depthwise = op == "Conv2D" and groups > 1 and kernel.shape[-2] == 1
-    if is_depthwise and len(set(strides)) == 1 and set(dilations) == {1}:
+    if is_depthwise and len(set(strides)) == 1:
         op, kernel = "DepthwiseConv2dNative", b.reshape(kernel, [*_taps(kernel), groups, -1])
     if is_1d := x.rank == 3:
         x, kernel, dilations = b.expand(x, 1), b.expand(kernel, 0), [1, *dilations]
