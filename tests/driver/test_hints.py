@@ -93,8 +93,8 @@ HINTS = [
     (
         saved(run=lambda x: (dense(x), tf.sparse.from_dense(x))),
         {},
-        "--fetch",
-        {"fetches": ["Tanh"]},
+        "--fetch output_0",
+        {"fetches": ["output_0"]},
     ),
     (unsigned, {}, "--fetch", {"fetches": ["y"]}),
 ]

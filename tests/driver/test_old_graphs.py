@@ -66,7 +66,9 @@ def test_items_take_their_shape_from_the_op_that_joins_them(tmp_path):
             handle=items.handle, flow_in=items.flow, dtype="float32", element_shape_except0=[3]
         )
         boxes, scores = v1.map_fn(one, x, ("float32", "float32"))
-        return {"boxes": boxes, "scores": scores, "joined": joined}
+        found = tf.boolean_mask(x[0], x[0, :, 0] > 0)
+        of_any_rank = v1.cond(tf.size(found) > 0, lambda: found, lambda: found[:, 0])
+        return {"boxes": boxes, "scores": scores, "joined": joined, "found": of_any_rank}
 
     x = oracle.normal(2, 8, 3)
     check(tmp_path, build, [{"x": x + shift} for shift in np.float32([0, 9, -9])])
@@ -138,7 +140,10 @@ def test_twins_that_disagree_convert_if_the_cpus_is_called(tmp_path, called):
         return
     result = prelite.convert(tmp_path)
     assert "both implement 'double'" in str(result.report.remarks)
-    oracle.assert_matches(result.content, lambda x: {"output_0": 2 * x}, [{"x": oracle.normal(3)}])
+    for each in result, prelite.convert(tmp_path, fetches=["output_0"], verify=False):
+        oracle.assert_matches(
+            each.content, lambda x: {"output_0": 2 * x}, [{"x": oracle.normal(3)}]
+        )
 
 
 def test_ports_of_bfloat16_become_float32(tmp_path):

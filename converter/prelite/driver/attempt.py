@@ -295,9 +295,7 @@ class Attempt(ABC):
         if error.hint and not error.output:
             return ""
         if not error.output:
-            specs = (spec for each in self.prepared.signatures.values() for spec in each.values())
-            is_open = any(spec.shape is None or None in spec.shape for spec in specs)
-            return self._advice_on_refusal if is_open else ""
+            return self._advice_on_refusal if self.prepared.has_open_inputs else ""
         if self.verification_mode and not error.is_noise:
             return "report this as a fault"
         if options.quantize and "auto" not in options.keep_float:

@@ -8,6 +8,7 @@ from typing import Literal
 
 from prelite.common.calls import Ports, SavedGraph
 from prelite.driver.context import new_context
+from prelite.driver.flattening import flatten
 from prelite.driver.options import Options
 from prelite.driver.prepared import Prepared
 from prelite.driver.restrictions import (
@@ -264,8 +265,7 @@ def _inlined(
 ) -> tuple[Source, Module]:
     keep_for_serving(module := workspace.load(), names)
     widen_bfloat16_ports(module)
-    separate_unequal_twins(module, (context := new_context()).remarks)
-    PassManager(PrepareForTflite.flattening()).run(module, context)
+    flatten(module)
     write_saved_model(module, folder := workspace.new_folder())
     return Source(SavedGraph(folder, tags), aliases), io.load(folder)
 

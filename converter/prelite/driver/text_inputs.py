@@ -1,10 +1,8 @@
 """Which inputs of a model take the ids of words."""
 
-from prelite.driver.context import new_context
+from prelite.driver.flattening import flatten
 from prelite.verification.specs import InputSpec, input_specs
 from prelite_passes.ir import Module
-from prelite_passes.pipeline import PassManager
-from prelite_passes.presets.for_tflite import PrepareForTflite
 
 
 def table_rows(spec: InputSpec) -> int | None:
@@ -27,7 +25,7 @@ def ids_of_other_types(module: Module) -> list[tuple[str, str]]:
 
     This inlines the module's functions in place.
     """
-    PassManager(PrepareForTflite.flattening()).run(module, context := new_context())
+    context = flatten(module)
     return [
         (signature, name)
         for signature, specs in input_specs(module, context).items()

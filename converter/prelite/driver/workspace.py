@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from prelite.common.calls import Ports
-from prelite.driver.context import new_context
+from prelite.driver.flattening import flatten
 from prelite.driver.options import CALIBRATED_MODES, Options
 from prelite.driver.text_inputs import ids_of_other_types
 from prelite.driver.tflite_files import open_tflite
@@ -35,8 +35,6 @@ from prelite_passes.functions.trim import TrimLibrary
 from prelite_passes.ir import Module
 from prelite_passes.ir.tfl.signatures import EntryPoint, signatures_of
 from prelite_passes.ir.types import STRING
-from prelite_passes.pipeline import PassManager
-from prelite_passes.presets.for_tflite import PrepareForTflite
 from prelite_passes.tflite.summary import quantization_mode
 
 Progress = Callable[[str], object]
@@ -131,7 +129,7 @@ class Workspace:
         if not self.options.signatures and DEFAULT_SIGNATURE in names:
             names = [DEFAULT_SIGNATURE]
         keep_for_serving(module, names)
-        PassManager(PrepareForTflite.flattening()).run(module, context := new_context())
+        context = flatten(module)
         inputs = module.signatures[names[0]].inputs.values()
         if self.options.feeds and any(value.type.dtype == STRING for value in inputs):
             self.cut_tokenizer = self._tokenizer_before_feeds(names[0])
@@ -144,7 +142,7 @@ class Workspace:
 
     def _tokenizer_before_feeds(self, name: str) -> Tokenizer | None:
         keep_for_serving(module := self._reload(), [name])
-        PassManager(PrepareForTflite.flattening()).run(module, context := new_context())
+        context = flatten(module)
         embed_vocabularies(module, context)
         freeze_tables(module, context)
         places = Places(module, module.signatures[name])

@@ -42,4 +42,5 @@ def _is_open(value: Value) -> bool:
 
 
 def _may_shrink(value: Value) -> bool:
-    return _is_open(value) and value.node.op in _RESIZERS and has_elementwise_copy(value)
+    is_open = value.type.shape is None or _is_open(value)
+    return is_open and value.node.op in _RESIZERS and has_elementwise_copy(value)

@@ -58,10 +58,13 @@ def chosen_signatures(
             raise PreliteError(f"the signature '{name}' has no outputs", hint="make it return one")
         dense, ports = module.signatures[name], {*declared[name].inputs, *declared[name].outputs}
         if dense_only and (others := ports - {*dense.inputs, *dense.outputs}):
-            raise PreliteError(
-                f"'{min(others)}' of the signature '{name}' is sparse or ragged",
-                hint="export a signature with dense tensors, or cut it off with --feed or --fetch",
-            )
+            hint = "export a signature with dense tensors"
+            if min(others) in declared[name].inputs:
+                hint += ", or cut it off with --feed"
+            elif dense.outputs:
+                hint += f", or keep the other outputs, as with --fetch {min(dense.outputs)}"
+            message = f"'{min(others)}' of the signature '{name}' is sparse or ragged"
+            raise PreliteError(message, hint=hint)
     return chosen
 
 
