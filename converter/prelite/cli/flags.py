@@ -123,7 +123,10 @@ QUANTIZING = "--quantize", "--calibration", "--keep-float"
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
-    kinds = "a SavedModel folder, or a .keras, .h5, .pb, .pbtxt, .mlir or .tflite file"
+    kinds = (
+        "a SavedModel folder, a TensorFlow.js or Keras .json, "
+        "or a .keras, .h5, .meta, .pb, .pbtxt, .mlir or .tflite file"
+    )
     parser.add_argument("model", type=Path, metavar="MODEL", help=kinds)
 
 
