@@ -17,6 +17,7 @@ from prelite.cli.common import plain
 from prelite.driver.report import Deployment, Report
 from prelite.verification.comparison import Comparison, rounded_up
 from prelite.verification.result import Verification
+from prelite_passes.errors import first_few
 from prelite_passes.pipeline.remarks import Layer
 from prelite_passes.targets.interpreter import INTERPRETER
 
@@ -98,9 +99,7 @@ def _timings(report: Report) -> Iterator[tuple[str, str]]:
 def _states(report: Report) -> str:
     streams = filter(None, (signature.stream for signature in report.signatures.values()))
     keys = list(dict.fromkeys(key for stream in streams for key in stream.states))
-    names = ", ".join(keys[:_MOST_STATES_NAMED])
-    if more := len(keys[_MOST_STATES_NAMED:]):
-        names += f" and {more} more"
+    names = first_few(keys, _MOST_STATES_NAMED)
     return names and f"{names}: start with zeros, then give each output to the input of its name"
 
 
