@@ -39,17 +39,20 @@ def dot(t: Translator, node: Node) -> Translated:
     resized = as_resize(t, x, left, y, right, result), as_resize(t, y, right, x, left, result)
     if found := [each for each in resized if each is not None]:
         return found[0]
+    if y.rank == 1:  # It gives the result no axis of its own, so it may as well come first.
+        x, y, left, right = y, x, right, left
     summed = "".join(letter for letter in left if letter not in result)
     if len(summed) == 1 and y.rank == 2 and left[-1] == summed and not {*left[:-1]} & {*right}:
         is_transposed = right[1] == summed
-        if x.rank <= 2:
+        # The converter fails on a vector, made a row, times a matrix that is computed.
+        if x.rank == 2 or (x.rank == 1 and y.fact.constant):
             rows = x if x.rank == 2 else b.expand(x, 0)
             product = b.op("MatMul", rows, y, transpose_b=is_transposed)
             return product if x.rank == 2 else b.squeeze(product, 0)
-        if dtype.is_floating:
+        if x.rank > 2 and dtype.is_floating:
             return b.op("BatchMatMulV2", x, y, adj_y=is_transposed)
-    # The converter fails on some sums over several indices where an operand has no other.
-    has_rows = len(summed) < 2 or bool({*left} - {*right} and {*right} - {*left})
+    # The converter fails on some einsums in which an operand has no axis of its own.
+    has_rows = bool({*left} - {*right} and {*right} - {*left})
     if summed and has_rows and dtype.is_floating:
         # The converter needs the indices that both operands have to be in one order.
         shared = (letter for letter in left if letter in right)
