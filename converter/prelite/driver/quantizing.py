@@ -65,10 +65,8 @@ def quantize(
     seconds = first_deadline(content, may_not_end=has_loop)
     file = Candidate(content, chunker=chunker, seconds=seconds, held_out=tuning.held_out)
     limits, hybrids = Limits(options.tolerance, options.quantize), _may_use_hybrids(options)
-    # Unless the states are quantized, the error does not depend on how the steps are grouped.
-    quick = replace(file, chunker=replace(chunker, prefers_blocks=not options.is_calibrated))
     search = Search(
-        quick,
+        file.in_blocks(options.quantize),
         tuning.calls,
         limits,
         progress,

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from typing import Self
 
 from prelite.common.calls import Call, Outcome, SampleKey
 from prelite.formats.tflite.reader import read_tflite
@@ -14,6 +15,8 @@ from prelite.verification.streams import Chunker, Runner
 from prelite.verification.vocabularies import Vocabularies, vocabularies_of
 from prelite.workers.process import WorkerTimeoutError
 from prelite_passes.ir.tfl.opcodes import all_operators
+
+_MODES_WITH_QUANTIZED_STATES = ("int8", "int16x8")
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,15 @@ class Candidate:
     @property
     def is_stream(self) -> bool:
         return bool(self.chunker and self.chunker.streams)
+
+    def in_blocks(self, mode: str | None) -> Self:
+        """Return it with attention fed several steps at a time, if that is as good in this mode.
+
+        Unless the states are quantized, the error does not depend on how the steps are grouped.
+        """
+        if self.chunker is None or mode in _MODES_WITH_QUANTIZED_STATES:
+            return self
+        return replace(self, chunker=replace(self.chunker, prefers_blocks=True))
 
     @cached_property
     def vocabularies(self) -> Vocabularies:

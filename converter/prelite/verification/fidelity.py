@@ -129,7 +129,7 @@ class Fidelity:
         dither = np.random.default_rng(seed) if seed else None
         content = write_tflite(simulated(self._module, dither, rounds_activations=rounds))
         try:
-            outcomes = replace(self._file, content=content).run(
+            outcomes = replace(self._file.in_blocks(self._file.mode), content=content).run(
                 [self._all_calls[number] for number in self._numbers]
             )
         except WorkerCrashError as error:

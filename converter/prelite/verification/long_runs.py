@@ -26,7 +26,7 @@ def check_long_runs(
 
     The source may take only short sequences, so the file is compared with its float form.
     """
-    notes = []
+    notes, file = [], file.in_blocks(file.mode)
     for trial in long_runs(file.chunker, samples):
         name, length = trial.calls[0].signature, f"{LONG_RUN_FACTOR} times as long as a sample"
         if file.chunker and file.chunker.streams[name].capacity:
@@ -45,7 +45,7 @@ def check_long_runs(
 
 def _in_floats(file: Candidate) -> Candidate:
     if file.float_file:
-        return file.float_file
+        return file.float_file.in_blocks(file.mode)
     content = write_tflite(simulated(read_tflite(file.content)))
     return replace(file, content=content, runtime=INTERPRETER.name)
 
