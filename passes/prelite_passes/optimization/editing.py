@@ -172,12 +172,14 @@ def edit_functions(
     sweep: Callable[[Editor], object],
 ) -> int:
     """Sweeps each function that has a node for which `when` holds. Returns the number of edits."""
-    count = 0
+    count, analysis = 0, None
     for function in inference_functions(module):
         if not is_guarded(function) and any(map(when, function.body.nodes)):
-            sweep(editor := Editor(function, analyze(module, context), target, budget))
+            analysis = analysis or analyze(module, context)
+            sweep(editor := Editor(function, analysis, target, budget))
             if editor.count:
                 editor.finish()
+                analysis = None
             count += editor.count
     return count
 
