@@ -13,6 +13,7 @@ from fixtures.modules import weights
 from fixtures.oracle import normal
 from fixtures.random_stablehlo import faults, random_program
 from fixtures.stablehlo import Program, Tensor, array, differences
+from prelite_passes.stablehlo import elementwise
 from prelite_passes.stablehlo.linear import Linear, Unknown, decide
 
 FLOAT, INTEGER = Tensor("", ()), Tensor("", (), "i32")
@@ -49,6 +50,15 @@ def sigmoid(p, x):
 
 def test_random_dimension_numbers(tmp_path):
     assert not faults(random_program(seed=2, repeats=3), tmp_path)
+
+
+def test_a_wrong_translation_is_caught_and_the_module_converts_whole(tmp_path, monkeypatch):
+    monkeypatch.setitem(elementwise._OPS, "add", elementwise._OPS["subtract"])
+    p = Program()
+    p.outputs = [p.op("add", p.input(normal(3)), p.input(normal(3, seed=1)))]
+    result = prelite.convert(p.save(tmp_path))
+    assert "StableHLO whole" in result.report.verification.notes[0]
+    assert not differences(result.content, tmp_path, p.feeds)
 
 
 def test_edge_values(tmp_path):

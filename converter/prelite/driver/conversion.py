@@ -9,6 +9,7 @@ from prelite.driver.attempts import Attempts, FallbackForms, Proposer, unfuse_if
 from prelite.driver.fastest import FormBenchmark
 from prelite.driver.file_attempt import FileAttempt
 from prelite.driver.optimizing import RewriteSearch
+from prelite.driver.options import Options
 from prelite.driver.report import Blocker, Report
 from prelite.driver.reporting import final_report, report_on
 from prelite.driver.tensorflow_attempt import TensorFlowAttempt
@@ -17,6 +18,7 @@ from prelite.runtimes.litert import LITERT
 from prelite.verification.result import CannotVerifyError, MismatchError
 from prelite_passes.errors import PreliteError, UsageError
 from prelite_passes.recurrent.forms import FASTEST
+from prelite_passes.stablehlo.open_modules import OPENED
 
 _Proposer = Proposer[TensorFlowAttempt]
 
@@ -33,7 +35,7 @@ def run_conversion(workspace: Workspace) -> Conversion:
     """Convert the model. Every error except a `UsageError` has the partial report in `report`."""
     LITERT.start()
     if not workspace.is_tflite:
-        return _convert_tensorflow(workspace)
+        return _convert_opened_or_whole(workspace)
     attempts, rewrites = Attempts(FileAttempt(workspace, workspace.options)), RewriteSearch()
     with _attach_report_to_errors(lambda: attempts.latest):
         report = final_report(attempt := attempts.first_accepted([rewrites.propose]))
@@ -45,8 +47,25 @@ def _with_note(report: Report, note: str) -> Report:
     return replace(report, verification=replace(report.verification, notes=notes))
 
 
-def _convert_tensorflow(workspace: Workspace) -> Conversion:
-    attempts = Attempts(TensorFlowAttempt(workspace, workspace.options))
+def _convert_opened_or_whole(workspace: Workspace) -> Conversion:
+    """If a model from JAX fails once it is translated, TensorFlow's converter may take it whole."""
+    try:
+        return _convert_tensorflow(workspace, workspace.options)
+    except PreliteError as error:
+        if not (isinstance(error.report, Report) and error.report.counts.get(OPENED)):
+            raise
+        try:
+            done = _convert_tensorflow(
+                workspace, replace(workspace.options, opens_xla_modules=False)
+            )
+        except PreliteError:
+            raise error from None
+        note = f"converted with its StableHLO whole, since when that is opened, {error.message}"
+        return replace(done, report=_with_note(done.report, note))
+
+
+def _convert_tensorflow(workspace: Workspace, options: Options) -> Conversion:
+    attempts = Attempts(TensorFlowAttempt(workspace, options))
     benchmark, rewrites, fallbacks = FormBenchmark(), RewriteSearch(), FallbackForms()
     proposers: list[_Proposer] = [benchmark.propose, unfuse_if_unsupported, rewrites.propose]
     with _attach_report_to_errors(lambda: attempts.latest):

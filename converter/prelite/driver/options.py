@@ -67,6 +67,8 @@ class Options:
     trust: bool = False
     no_fusion: str = ""
     """The reason why no LSTM may be fused. Metadata or an earlier attempt sets it."""
+    opens_xla_modules: bool = True
+    """Whether StableHLO is translated. It is not if an earlier attempt has failed with that."""
     skipped_rewrites: tuple[str, ...] = ()
     """The rewrites for speed that an earlier attempt has failed with."""
 

@@ -90,6 +90,7 @@ def _preset(options: Options) -> PrepareForTflite:
         options.runtime,
         options.is_calibrated,
         compact=options.quantize is not None,
+        open_xla=options.opens_xla_modules,
     )
 
 

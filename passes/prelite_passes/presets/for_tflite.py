@@ -54,6 +54,7 @@ class PrepareForTflite(Pass):
     runtime: Runtime = option("interpreter", "as for lower-ops")
     integers: bool = option(False, "as for lower-ops")
     compact: bool = option(False, "as for lower-recurrences; Micro and integers imply it")
+    open_xla: bool = option(True, "run open-xla-modules")
 
     def __post_init__(self) -> None:
         self.expanded()
@@ -80,8 +81,8 @@ class PrepareForTflite(Pass):
     def restructuring(self) -> list[Pass]:
         # The verifier replays the flattened graph as the source, so that must not be translated.
         shapes = self.input_shape if self.streaming == "off" else NO_SHAPES
-        early = [OpenXlaModules(self.batch_size, shapes), TensorArraysToLists()]
-        early += [LowerBlockCells(), LowerExactIntegers(self.runtime)]
+        early: list[Pass] = [OpenXlaModules(self.batch_size, shapes)] if self.open_xla else []
+        early += [TensorArraysToLists(), LowerBlockCells(), LowerExactIntegers(self.runtime)]
         return [*self.flattening(), *early, *_CLEAN, *self._recurrent_passes(), TrimLibrary()]
 
     def lowering(self) -> list[Pass]:

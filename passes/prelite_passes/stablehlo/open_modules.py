@@ -19,6 +19,8 @@ from prelite_passes.stablehlo.program import main_block
 from prelite_passes.stablehlo.translator import TRANSLATIONS, Translator, dtype_of
 
 _OP = "XlaCallModule"
+OPENED = "XLA modules opened"
+"""The remarks count them under this name."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class OpenXlaModules(Pass):
                 raise DeclinedError(f"its StableHLO cannot be read: {error.message}") from None
 
         if count := apply_rules(module, context, [open_module]):
-            context.remarks.count("XLA modules opened", count)
+            context.remarks.count(OPENED, count)
             Simplify().run(module, context)
             drop_idle_writes(module, context)
             apply_rules(module, context, rules_in(activations))
