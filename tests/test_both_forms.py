@@ -127,12 +127,13 @@ def test_regions_which_only_mlir_has_are_outlined():
 
 
 def test_every_pass_is_shown_to_fire():
-    """The others need TensorFlow 1, signatures or a TFLite file, and have tests of their own."""
+    """The others need TensorFlow 1, JAX, signatures or a TFLite file, and have their own tests."""
     covered = {*MODELS, *(each.partition("{")[0] for each in ON_PROGRAMS), "outline-regions"}
     covered |= {name for name, kind in built_in_passes().items() if issubclass(kind, TflitePass)}
     assert BUILT_IN.keys() - covered == {
         "stream-recurrences",
         "block-loops",
+        "open-xla-modules",
         "mark-composites",
         "guard-rewrites",
         "functionalize-control-flow",
