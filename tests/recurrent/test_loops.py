@@ -182,4 +182,5 @@ def test_loops_in_blocks_run_on_devices(model, source, runtime, quantize, steps)
         for name, value in expected.items():
             assert np.ptp(value) > 1
             atol = 0.1 if quantize else 1e-5
-            np.testing.assert_allclose(outcome[name], value.numpy(), 0, atol, strict=True)
+            assert (outcome[name].shape, outcome[name].dtype) == (value.shape, value.dtype)
+            np.testing.assert_allclose(outcome[name], value.numpy(), 0, atol)

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
-from scipy.special import rel_entr, softmax
 
 import prelite
 from fixtures.language_models import TOKENS, WIDTH, WORDS, language_model, lopsided_table
@@ -19,6 +18,15 @@ ENDS = {
     "log-probabilities": lambda graph, y: graph.op("LOG_SOFTMAX", y),
     "probabilities": lambda graph, y: graph.op("SOFTMAX", y, options=schema.SoftmaxOptionsT(1.0)),
 }
+
+
+def softmax(logits, axis):
+    exponentials = np.exp(logits - logits.max(axis, keepdims=True))
+    return exponentials / exponentials.sum(axis, keepdims=True)
+
+
+def relative_entropy(wanted, found):
+    return wanted * np.log(wanted / found)
 
 
 @cache
@@ -38,7 +46,7 @@ def test_the_mean_divergence_is_reported(end):
     pair = [run(each, samples_of(x=TOKENS))["y"] for each in (source, content)]
     pair = pair if end == "probabilities" else [softmax(each, -1) for each in pair]
     assert found.status == "passed" and divergence(found, "rows") is None
-    assert divergence(found) == pytest.approx(rel_entr(*pair).sum(-1).mean(), 0.05)
+    assert divergence(found) == pytest.approx(relative_entropy(*pair).sum(-1).mean(), 0.05)
     assert any(f"y: KL divergence {divergence(found):.2g}" in each for each in found.notes)
 
 
