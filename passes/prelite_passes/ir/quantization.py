@@ -51,7 +51,9 @@ class Quantization:
         scales, zero_points = (
             self._broadcastable(each, stored.ndim) for each in (self.scales, self.zero_points)
         )
-        return np.asarray((stored - zero_points) * scales, np.float32)
+        # NumPy 1 would subtract a single zero point in the stored type, where it overflows.
+        steps = np.subtract(stored, zero_points, dtype=np.promote_types(stored.dtype, np.int64))
+        return np.asarray(steps * scales, np.float32)
 
     def quantize(self, values: Array, dtype: Any) -> Array:
         """Round to the nearest integer of the numpy type `dtype`, and clip to that type's range."""
