@@ -67,14 +67,17 @@ def every_form():
     random = np.random.default_rng(0)
     tables = {name: tf.constant(random.normal(size=(200, 32)), "float32") for name in HEADS}
     model = tf.Module()
-    model.layer = keras.layers.ReversibleEmbedding(200, 32)
-    model.layer.build()
+    if has_layer := hasattr(keras.layers, "ReversibleEmbedding"):  # Keras 3.10 lacks it.
+        model.layer = keras.layers.ReversibleEmbedding(200, 32)
+        model.layer.build()
 
     def forward(x):
         rows = {name: tf.gather(table, x) for name, table in tables.items()}
         rows |= {"einsum": rows["einsum"] * 3, "copied": tf.gather(tables["copied"] * 5.7, x)}
         found = {name: HEADS[name](tf.sin(rows[name] / 4), tables[name]) for name in HEADS}
-        return found | {"keras": model.layer(tf.sin(model.layer(x)) * GAIN, reverse=True)}
+        if has_layer:
+            found["keras"] = model.layer(tf.sin(model.layer(x)) * GAIN, reverse=True)
+        return found
 
     model.run = tf.function(forward, input_signature=[tf.TensorSpec((None, None), "int32", "x")])
     tokens = random.integers(0, 200, (12, 5)).astype(np.int32)

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from prelite.common.calls import Call, Refusal, Tensors
 from prelite.formats.tflite.layout import tensors_in_order
 from prelite.formats.tflite.writer import subgraph_order, write_tflite
@@ -13,7 +15,7 @@ from prelite.verification.deadlines import endless_loop
 from prelite.workers.process import JobError, WorkerTimeoutError
 from prelite.workers.tensorflow import quantizer
 from prelite_passes.errors import PreliteError
-from prelite_passes.ir import Module, Node, Type, Value
+from prelite_passes.ir import Attributes, Module, Node, Type, Value
 from prelite_passes.ir.clone import clone_module
 from prelite_passes.ir.tfl import opcodes, tensors
 from prelite_passes.ir.tfl.signatures import entry_points, set_signatures
@@ -32,6 +34,17 @@ _SAMPLES_AT_ONCE = 16
 """So many travel to the worker together."""
 
 
+def _call_composites_as_branches(module: Module) -> None:
+    """The calibrator of an older TensorFlow lacks the composite op, and an IF runs its body too."""
+    for function in module.functions:
+        for node in [each for each in function.body.nodes if each.op == opcodes.COMPOSITE]:
+            always = tensors.new_constant(f"{node.name}/always", np.array([True]))
+            function.body.nodes.insert(0, always.node)
+            body, fields = node.attrs["decomposition"], node.attrs.get(tensors.FIELDS, ())
+            node.op, node.origin, node.inputs = opcodes.IF, None, [always, *node.inputs]
+            node.attrs = Attributes({"then": body, "else": body, tensors.FIELDS: fields})
+
+
 def calibrate(
     module: Module, samples: Iterable[Sequence[Call]], seconds: float | None = None
 ) -> None:
@@ -43,6 +56,7 @@ def calibrate(
         _add_intermediates(node)
     probe, cloner = clone_module(module)
     preserve_operands(probe)
+    _call_composites_as_branches(probe)
     set_signatures(probe, entry_points(probe))  # The calibrator finds a subgraph by its signature.
     for loop in (node for node in opcodes.all_operators(probe) if node.op == opcodes.WHILE):
         # The calibrator crashes on a float that a loop's body hands through unchanged.
