@@ -88,7 +88,8 @@ class Places:
         owners = {
             part for n in handles for part in (n.attrs.get("debug_name") or n.name).split("/")
         }
-        scopes = {scope for node in self.nodes for scope in own_name(node).split("/")[:-1]}
+        computing = (node for node in self.nodes if not self.varying.isdisjoint(node.outputs))
+        scopes = {scope for node in computing for scope in own_name(node).split("/")[:-1]}
         return len(owners & set(map(_unnumbered, scopes))) > len(owners & scopes)
 
 
