@@ -144,6 +144,16 @@ def test_attention_behind_strided_windows_skips_their_warm_up():
     assert (stream.step_multiple, stream.has_attention) == (2, True)
 
 
+def test_a_call_past_the_capacity_fails_also_behind_a_warm_up():
+    model = network((LONGEST, 8), layers.Conv1D(8, 3), causal_layer)
+    result, stream = convert(model, batch_size=2, verify=False)
+    assert stream.capacity == LONGEST
+    got = np.concatenate(feed(result.content, SIGNAL, [1]), 1)
+    np.testing.assert_allclose(got[:, 2:], model(SIGNAL), atol=1e-4)
+    with pytest.raises(RuntimeError, match="out of bounds"):
+        feed(result.content, np.tile(SIGNAL, (1, 2, 1))[:, : LONGEST + 1], [1])
+
+
 @pytest.fixture(scope="module")
 def language_model(tmp_path_factory):
     table, places = tf.constant(weights(20, 8)), tf.constant(weights(LONGEST, 8))

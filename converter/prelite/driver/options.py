@@ -16,6 +16,7 @@ from prelite.formats.word_lists import Tokenizer, WordList, read_labels, read_vo
 from prelite.verification.quantized import NOISE_LIMITS
 from prelite_passes.cleanup.input_shapes import MAX_SIZE, NO_SHAPES, InputShapes
 from prelite_passes.errors import PreliteError, UsageError
+from prelite_passes.quantization.modes import CALIBRATED_MODES
 from prelite_passes.quantization.pixels import Normalization
 from prelite_passes.recurrent.forms import AUTO, FASTEST, Forms
 from prelite_passes.targets import RUNTIMES, Runtime, RuntimeTable
@@ -25,7 +26,6 @@ PerChannel = float | Sequence[float] | None
 
 _RELEASE = re.compile(r"\d+\.\d+(\.\d+)?", re.ASCII)
 _PORT_TYPES = {"int8": ("int8", "uint8"), "int16x8": ("int16",)}
-CALIBRATED_MODES = tuple(_PORT_TYPES)
 
 
 @dataclass(frozen=True)

@@ -23,12 +23,11 @@ from prelite_passes.ir.clone import clone_module
 from prelite_passes.ir.tfl.opcodes import all_operators
 from prelite_passes.pipeline import Context
 from prelite_passes.pipeline.base import nearest
-from prelite_passes.quantization.integers_only import ActivationType, LowerForIntegers, PlanIntegers
+from prelite_passes.quantization.integers_only import LowerForIntegers, PlanIntegers
 from prelite_passes.quantization.loop_conditions import keep_conditions_in_float
 from prelite_passes.quantization.masks import soften_masks
+from prelite_passes.quantization.modes import CALIBRATED_MODES
 from prelite_passes.quantization.ranges import drop_ranges
-
-_ACTIVATION_TYPES: dict[str, ActivationType] = {"int8": "int8", "int16x8": "int16"}
 
 
 @dataclass(frozen=True)
@@ -117,7 +116,7 @@ class _Recipes:
         self._module = module
         self._options = options
         self._context = context
-        self._dtype = _ACTIVATION_TYPES.get(options.quantize or "")
+        self._dtype = CALIBRATED_MODES.get(options.quantize or "")
         self._integers_only = options.keep_float == ("none",)
         if not self._dtype:
             keep_conditions_in_float(module)

@@ -6,7 +6,6 @@ from dataclasses import replace
 from prelite.driver import fastest
 from prelite.driver.attempt import Attempt
 from prelite.driver.deployment import deployment_of, warnings_on
-from prelite.driver.options import CALIBRATED_MODES
 from prelite.driver.report import Input, Quantization, Report, Signature
 from prelite.formats.tflite.c_source import Micro
 from prelite.runtimes import litert
@@ -16,6 +15,7 @@ from prelite_passes.ir.tfl.signatures import entry_points
 from prelite_passes.pipeline import Remark
 from prelite_passes.quantization.coverage import quantized_weight_share
 from prelite_passes.quantization.encoding import Encoding
+from prelite_passes.quantization.modes import CALIBRATED_MODES
 from prelite_passes.tflite import summary
 
 _FLEX = "Flex"

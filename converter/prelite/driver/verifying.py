@@ -23,6 +23,7 @@ from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Module
 from prelite_passes.ir.tfl.signatures import EntryPoint, entry_points, signatures_of
 from prelite_passes.ir.types import refine_shape, shape_text, shapes_compatible
+from prelite_passes.quantization.modes import CALIBRATED_MODES
 from prelite_passes.targets import Runtime
 from prelite_passes.tflite.fused_lstms import fused_lstms
 from prelite_passes.tflite.state_variables import RESET
@@ -167,6 +168,6 @@ def _advice(
 ) -> str:
     if not workspace.is_tflite and any(n.attrs.get("cell_clip") for n in fused_lstms(module)):
         return "its fused LSTMs are as the converter wrote them: run `prelite finish`"
-    if candidate.mode in ("int8", "int16x8") and not samples:
+    if candidate.mode in CALIBRATED_MODES and not samples:
         return "give samples like those that it was calibrated on with --inputs"
     return "check that the file is this model's"

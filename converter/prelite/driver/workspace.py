@@ -10,7 +10,7 @@ from pathlib import Path
 
 from prelite.common.calls import Ports
 from prelite.driver.flattening import flatten
-from prelite.driver.options import CALIBRATED_MODES, Options
+from prelite.driver.options import Options
 from prelite.driver.text_inputs import ids_of_other_types
 from prelite.driver.tflite_files import open_tflite
 from prelite.formats import io
@@ -35,6 +35,7 @@ from prelite_passes.functions.trim import TrimLibrary
 from prelite_passes.ir import Module
 from prelite_passes.ir.tfl.signatures import EntryPoint, signatures_of
 from prelite_passes.ir.types import STRING
+from prelite_passes.quantization.modes import CALIBRATED_MODES
 from prelite_passes.tflite.summary import quantization_mode
 
 Progress = Callable[[str], object]

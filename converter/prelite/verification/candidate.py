@@ -15,8 +15,7 @@ from prelite.verification.streams import Chunker, Runner
 from prelite.verification.vocabularies import Vocabularies, vocabularies_of
 from prelite.workers.process import WorkerTimeoutError
 from prelite_passes.ir.tfl.opcodes import all_operators
-
-_MODES_WITH_QUANTIZED_STATES = ("int8", "int16x8")
+from prelite_passes.quantization.modes import CALIBRATED_MODES
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class Candidate:
 
         Unless the states are quantized, the error does not depend on how the steps are grouped.
         """
-        if self.chunker is None or mode in _MODES_WITH_QUANTIZED_STATES:
+        if self.chunker is None or mode in CALIBRATED_MODES:
             return self
         return replace(self, chunker=replace(self.chunker, prefers_blocks=True))
 

@@ -26,6 +26,11 @@ MORE_BROADCASTING = frozenset(
 """These two sets hold rarer ops of the same kinds, which only streaming has to tell apart."""
 BROADCASTING_IN_BOTH_DIALECTS = frozenset(with_counterparts(BROADCASTING))
 REDUCTIONS = frozenset({"All", "Any", "Max", "Mean", "Min", "Prod", "Sum"})
+RESHAPES = frozenset({"ExpandDims", "Reshape", "Squeeze"})
+RESHAPES_AND_COPIES = RESHAPES | {
+    *("EnsureShape", "Identity", "PreventGradient", "Snapshot", "StopGradient")
+}
+"""These ops give the elements of their first operand, in the same order."""
 FILLERS = {"ZerosLike": 0, "OnesLike": 1}
 """The ops that fill their operand's shape with one number, each with that number."""
 CUDNN_OPS = ("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3")

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Literal
 
 from prelite_passes.analysis.inference import Analysis, analyze
 from prelite_passes.ir import Function, Module, Node, Rewriter, Uses, Value
@@ -16,6 +15,7 @@ from prelite_passes.quantization.formulas import Formula, Formulas
 from prelite_passes.quantization.intervals import Interval, ends_of, magnitude, result_interval
 from prelite_passes.quantization.kernels import INTEGER_TYPE, TABLE
 from prelite_passes.quantization.masks import soften_masks
+from prelite_passes.quantization.modes import ActivationType
 from prelite_passes.quantization.quantizable import has_kernel, quantizable_functions
 from prelite_passes.quantization.ranges import range_of, set_range
 from prelite_passes.quantization.statistics import STEEP, statistics_of, with_scaling
@@ -28,8 +28,6 @@ from prelite_passes.targets import RUNTIMES, Runtime, RuntimeTable, Target
 from prelite_passes.tflite import decompositions, legalize
 from prelite_passes.tflite.base import TflitePass
 from prelite_passes.tflite.shared_results import SeparateResults
-
-ActivationType = Literal["int8", "int16"]
 
 _POOR_IN_INT8 = named("div sqrt")
 """DIV fails the call on a divisor that rounds to zero, and SQRT always rounds down."""

@@ -12,6 +12,7 @@ from prelite_passes.ir.types import FLOAT32, INT32
 from prelite_passes.pipeline import Context
 from prelite_passes.quantization.kernels import KERNELS, WEIGHTED
 from prelite_passes.quantization.matrix_ops import LOOKUPS
+from prelite_passes.quantization.modes import CALIBRATED_MODES
 from prelite_passes.quantization.ranges import KEEP_FLOAT, ONE_SCALE
 from prelite_passes.rewrite.driver import apply_rules
 from prelite_passes.rewrite.rule import Rule, rule_families
@@ -21,7 +22,6 @@ from prelite_passes.tflite.older_forms.layers import dense_that_gives_a_matrix
 from prelite_passes.tflite.shared_results import SeparateResults
 from prelite_passes.tflite.shrinking_outputs import CopyShrinkingOutputs
 
-_ACTIVATION_TYPES = {"int8": "int8", "int16x8": "int16"}
 _ONE_SCALE = Quantization.per_tensor(1)
 _SEVERAL_SCALES = Quantization.symmetric(np.ones(2))
 
@@ -48,7 +48,7 @@ def fit_to_release(
         replace(rule, when=is_lacking_in_int16 if rule is dense_that_gives_a_matrix else is_lacking)
         for rule in _rules()
     ]
-    if count := apply_rules(module, context, rules, Target(integers=mode in _ACTIVATION_TYPES)):
+    if count := apply_rules(module, context, rules, Target(integers=mode in CALIBRATED_MODES)):
         SeparateResults().rewrite(module, context)
         CopyShrinkingOutputs().rewrite(module, context)
     context.remarks.count("ops lowered for the oldest runtime", count)
@@ -76,7 +76,7 @@ def _rules() -> list[Rule]:
 
 def _once_quantized(node: Node, mode: str | None, scales: Quantization) -> Iterator[Node]:
     """A node with the types that the quantizer would give this one, if it would touch it."""
-    kernel, dtype = WEIGHTED.get(node.op), _ACTIVATION_TYPES.get(mode or "")
+    kernel, dtype = WEIGHTED.get(node.op), CALIBRATED_MODES.get(mode or "")
     if not (node.op in KERNELS and any(map(tensors.is_float, node.inputs))):
         return
     has_weights = kernel and tensors.is_constant(node.inputs[1])

@@ -69,7 +69,9 @@ class NodeEditor:
 
     def prepend_past(self, position: int, axis: int, shape: tuple[int | None, ...]) -> None:
         """Prepend an operand's previous steps, and keep them in a new state of this shape."""
-        self.set_input(position, self._with_past(self.input(position), shape, axis, "past"))
+        if shape[axis]:
+            _, joined = self.with_past(self.input(position), shape, axis, "past")
+            self.set_input(position, joined)
 
     def cut(self, position: int, axis: int, start: int, stop: int) -> None:
         """Replace an operand with its steps from `start` to `stop`. A `stop` of 0 means the end."""
@@ -90,7 +92,9 @@ class NodeEditor:
         because a step counter would not survive quantization.
         """
         ones = self.builder.full([value.size(axis)], 1.0, FLOAT32)
-        return sliced(self._with_past(ones, (past + lag,), 0, "started"), 0, 0, -lag) > 0.5
+        if past + lag:
+            _, ones = self.with_past(ones, (past + lag,), 0, "started")
+        return sliced(ones, 0, 0, -lag) > 0.5
 
     def along(self, vector: Expr, axis: int, rank: int) -> Expr:
         """Reshape a vector so that it lies along `axis` of a tensor of this rank."""
@@ -137,16 +141,24 @@ class NodeEditor:
                 sizes.append(self.builder.wrap(source).size(batch_axis) * batch_factor(size))
         return sizes
 
-    def _with_past(self, value: Expr, shape: tuple[int | None, ...], axis: int, role: str) -> Expr:
-        """Return `value` behind its previous steps, which a new state of this shape holds."""
-        if not (count := shape[axis]):
-            return value
+    def with_past(
+        self,
+        value: Expr,
+        shape: tuple[int | None, ...],
+        axis: int,
+        role: str,
+        most_steps: int | None = None,
+    ) -> tuple[Expr, Expr]:
+        """Return a new state of this shape, and `value` behind the previous steps that it holds.
+
+        If the shape leaves `axis` open, the state grows with each call, up to `most_steps`.
+        """
         b, is_boolean = self.builder, value.dtype == BOOL
         steps = b.cast(value, FLOAT32) if is_boolean else value
-        past = self.new_state(steps.dtype, shape, role)
+        past = self.new_state(steps.dtype, shape, role, axis if shape[axis] is None else None)
         joined = b.concat([past, steps], axis)
-        self.update_state(past, sliced(joined, axis, -count, 0))
-        return joined > 0.5 if is_boolean else joined
+        self.update_state(past, sliced(joined, axis, -(shape[axis] or most_steps or 0), 0))
+        return past, joined > 0.5 if is_boolean else joined
 
 
 _NON_LAYER_SCOPE = re.compile(r"(Stateful)?PartitionedCall|Conv2D$|Pad$|einsum(_\d+)?$")

@@ -13,6 +13,7 @@ from prelite_passes.analysis.inference import Analysis, analyze
 from prelite_passes.ir import Module, Node, Shape, ShapeAttr, Uses, Value
 from prelite_passes.ops.evaluation import slice_key
 from prelite_passes.ops.facts import Dim, Dims, as_dim
+from prelite_passes.ops.families import RESHAPES_AND_COPIES
 from prelite_passes.ops.formulas import Exact, Formula, ratio, slope, variables_of
 from prelite_passes.pipeline import Context
 from prelite_passes.streaming.dependence import NotStreamableError
@@ -20,10 +21,9 @@ from prelite_passes.streaming.dependence import NotStreamableError
 _CHUNKS = "chunks"
 """This variable is the signal's length, divided by the multiple that the strides require."""
 _BATCH = Formula.variable("batch")
-_KEEP_ZEROS = frozenset(
-    {"BroadcastTo", "Cast", "ExpandDims", "Identity", "Reshape", "Squeeze", "StridedSlice", "Sum"}
-    | {"Conv2D", "Tile", "Transpose"}
-)
+_KEEP_ZEROS = RESHAPES_AND_COPIES | {
+    *("BroadcastTo", "Cast", "Conv2D", "StridedSlice", "Sum", "Tile", "Transpose")
+}
 """If the first operand of such an op is all zeros, so is its result."""
 
 

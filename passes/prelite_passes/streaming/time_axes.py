@@ -97,7 +97,7 @@ def _find_time_without_layers(
         for axes in islice(choices, _MAX_INPUT_CHOICES):
             if _streams_attention(module, other := _analyze(module, context, axes)):
                 return other
-        found = _analyze(module, context, along(1))
+        found = _analyze(module, context, along(1))  # The other choices have edited the graph.
     if streams_a_loop(found) or ops.isdisjoint(WHILES):
         return found
     time_major = _analyze(module, context, along(0))

@@ -4,20 +4,20 @@ A cache has the latest earlier steps as its last rows. It starts with rows of ze
 before position 0 and so are hidden, as the warm-up steps are.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from prelite_passes.errors import PreliteError
 from prelite_passes.ir import DType, Value
-from prelite_passes.ir.types import BOOL, FLOAT32, INT32
+from prelite_passes.ir.types import FLOAT32, INT32
 from prelite_passes.ops.formulas import Exact
 from prelite_passes.rewrite.builder import Builder
 from prelite_passes.rewrite.expr import Expr, Size
 from prelite_passes.streaming.attention.subgraph import Role
 from prelite_passes.streaming.dependence import Timing
-from prelite_passes.streaming.editor import NodeEditor, sliced
+from prelite_passes.streaming.editor import NodeEditor
 
 _STREAM_FILL = -1e30
 
@@ -37,8 +37,14 @@ class Window:
     """No position reaches this."""
     left_context: int | None
     grows: bool
-    built: dict[Hashable, Value] = field(default_factory=dict)
+    _shared: dict[Hashable, Value] = field(default_factory=dict)
     _first_cache: tuple[Value, int] | None = None
+
+    def shared(self, b: Builder, key: Hashable, build: Callable[[], Expr]) -> Expr:
+        """Return what `build` gives. It is called only the first time that `key` is asked for."""
+        if key not in self._shared:
+            self._shared[key] = build().value
+        return b.wrap(self._shared[key])
 
     def size(self, b: Builder, role: Role) -> Size:
         steps = self.steps if isinstance(self.steps, int) else b.wrap(self.steps)
@@ -46,33 +52,19 @@ class Window:
 
     def positions(self, b: Builder, role: Role) -> Expr:
         """Return positions that the model has too, so that they are safe to look up."""
-        if role not in self.built:
-            positions = self._true_positions(b, role)
-            if role == Role.KEY or self.has_warm_up:
-                positions = b.maximum(positions, 0)
-            if self.length and not self.grows:  # Micro and the GPU do not check an index.
-                positions = b.minimum(positions, self.length - 1)
-            elif self.length and role == Role.QUERY:  # The lookup fails past the capacity.
-                positions = b.gather(np.arange(self.length, dtype=np.int32), positions)
-            self.built[role] = positions.value
-        return b.wrap(self.built[role])
+        return self.shared(b, ("positions", role), lambda: self._safe_positions(b, role))
 
     def is_visible(self, b: Builder) -> Expr:
         """Return a matrix that says for each query whether it sees each key."""
-        if "visible" not in self.built:
-            is_checked = self.length and self.grows and not self.has_warm_up
-            queries = (self.positions if is_checked else self._true_positions)(b, Role.QUERY)
-            last, keys = b.expand(queries, 1), b.expand(self._true_positions(b, Role.KEY), 0)
-            first = 0 if self.left_context is None else b.maximum(last - self.left_context, 0)
-            self.built["visible"] = ((keys <= last) & (keys >= first)).value
-        return b.wrap(self.built["visible"])
+        return self.shared(b, "is_visible", lambda: self._compare_positions(b))
 
     def mask(self, b: Builder, dtype: DType) -> Expr:
         """Return the matrix that hides keys when it is added to the scores."""
-        if ("mask", dtype) not in self.built:
-            mask = (b.cast(self.is_visible(b), FLOAT32) - 1.0) * -_STREAM_FILL
-            self.built["mask", dtype] = b.cast(mask, dtype).value
-        return b.wrap(self.built["mask", dtype])
+
+        def build() -> Expr:
+            return b.cast((b.cast(self.is_visible(b), FLOAT32) - 1.0) * -_STREAM_FILL, dtype)
+
+        return self.shared(b, ("mask", dtype), build)
 
     def cached(
         self, editor: NodeEditor, steps: Expr, shape: Sequence[Exact], axis: int, name: str
@@ -82,14 +74,29 @@ class Window:
         sizes[axis] = None if self.grows and self.left_context != 0 else self._fixed_rows()
         if sizes[axis] == 0:
             return steps
-        b, is_boolean = editor.builder, steps.dtype == BOOL
-        steps = b.cast(steps, FLOAT32) if is_boolean else steps
-        growing_axis = axis if sizes[axis] is None else None
-        past = editor.new_state(steps.dtype, tuple(sizes), name, growing_axis)
+        past, joined = editor.with_past(steps, tuple(sizes), axis, name, self.left_context)
         self._first_cache = self._first_cache or (past.value, axis)
-        joined = b.concat([past, steps], axis)
-        editor.update_state(past, sliced(joined, axis, -(sizes[axis] or self.left_context or 0), 0))
-        return joined > 0.5 if is_boolean else joined
+        return joined
+
+    def _safe_positions(self, b: Builder, role: Role) -> Expr:
+        positions = self._true_positions(b, role)
+        if role == Role.KEY or self.has_warm_up:
+            positions = b.maximum(positions, 0)
+        if self.length and not self.grows:  # Micro and the GPU do not check an index.
+            return b.minimum(positions, self.length - 1)
+        if self.length and role == Role.QUERY:  # The lookup fails past the capacity.
+            return b.gather(np.arange(self.length, dtype=np.int32), positions)
+        return positions
+
+    def _compare_positions(self, b: Builder) -> Expr:
+        queries = self._true_positions(b, Role.QUERY)
+        if self.length and self.grows:
+            # The checked positions are read here, so that their lookup runs in every model.
+            checked = self.positions(b, Role.QUERY)
+            queries = b.minimum(queries, checked) if self.has_warm_up else checked
+        last, keys = b.expand(queries, 1), b.expand(self._true_positions(b, Role.KEY), 0)
+        first = 0 if self.left_context is None else b.maximum(last - self.left_context, 0)
+        return (keys <= last) & (keys >= first)
 
     def _fixed_rows(self) -> int:
         limits = [self.left_context, self.length and self.length - 1]
@@ -108,11 +115,11 @@ class Window:
         return b.wrap(state).size(axis)
 
     def _true_positions(self, b: Builder, role: Role) -> Expr:
-        if ("true", role) not in self.built:
+        def build() -> Expr:
             first = 0 if role == Role.QUERY else -self._past_rows(b)
-            offsets = b.op("Range", first, self.size(b, Role.QUERY), 1)
-            self.built["true", role] = (offsets + self.start).value
-        return b.wrap(self.built["true", role])
+            return b.op("Range", first, self.size(b, Role.QUERY), 1) + self.start
+
+        return self.shared(b, ("true_positions", role), build)
 
 
 @dataclass

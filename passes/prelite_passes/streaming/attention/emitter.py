@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from prelite_passes.ir import DType, Node, Type, Value
-from prelite_passes.ir.opcodes import IDENTITIES
 from prelite_passes.ir.types import FLOAT32
-from prelite_passes.ops.families import FILLERS
+from prelite_passes.ops.families import FILLERS, RESHAPES_AND_COPIES
 from prelite_passes.rewrite.builder import Builder
 from prelite_passes.rewrite.expr import Expr, Size
 from prelite_passes.streaming.attention.bounds import Line
@@ -18,8 +17,6 @@ from prelite_passes.streaming.attention.products import KeyProduct
 from prelite_passes.streaming.attention.subgraph import SLICES, SOFTMAXES, Kind, Role, Term, View
 from prelite_passes.streaming.axis_links import BROADCASTS, full_slice_key
 from prelite_passes.streaming.editor import NodeEditor
-
-_KEEP_ZEROS = ("Reshape", "Transpose", "Cast", "ExpandDims", "Squeeze", *IDENTITIES)
 
 
 @dataclass(frozen=True)
@@ -38,20 +35,18 @@ class SubgraphEmitter:
         for product in (*self.plan.products.values(), *products):
             self.cache_of(product)
         terms = sorted(self.plan.terms.items(), key=lambda item: item[1].kind != Kind.SEQUENCE)
-        for view, term in terms:
-            if view not in self.window.built:
-                self.window.built[view] = self._build(view, term).value
-        return self._b.wrap(self.window.built[root])
+        for view, _ in terms:
+            self._built(view)
+        return self._built(root)
 
     def cache_of(self, product: KeyProduct) -> Expr:
-        layout, built = product.cache, self.window.built
-        if layout not in built:
-            shape, name = layout.shape(self.plan.sizes), "values" if product.sums_keys else "keys"
-            steps = layout.arrange(self._b)
-            built[layout] = self.window.cached(
-                self.editor, steps, shape, len(shape) - 2, name
-            ).value
-        return self._b.wrap(built[layout])
+        layout, name = product.cache, "values" if product.sums_keys else "keys"
+
+        def build() -> Expr:
+            shape, steps = layout.shape(self.plan.sizes), layout.arrange(self._b)
+            return self.window.cached(self.editor, steps, shape, len(shape) - 2, name)
+
+        return self.window.shared(self._b, layout, build)
 
     def masked(self, view: View, scores: Expr) -> Expr:
         """Add the fill to the scores of the hidden keys."""
@@ -60,7 +55,7 @@ class SubgraphEmitter:
     def filled(self, view: View, weights: Expr, number: int) -> Expr:
         """Give the hidden keys this weight, unless a softmax has made theirs zero."""
         node = weights.value.node
-        while node.op in _KEEP_ZEROS:
+        while node.op in (*RESHAPES_AND_COPIES, "Transpose", "Cast"):
             node = node.inputs[0].node
         if node.op == "Softmax" and not number:
             return weights
@@ -75,6 +70,9 @@ class SubgraphEmitter:
         types = [Type(value.type.dtype) for value in node.outputs]
         attrs = node.attrs.without("_output_shapes").without("name")
         return self._b.unchecked(node.op, operands, types, **attrs)
+
+    def _built(self, view: View) -> Expr:
+        return self.window.shared(self._b, view, lambda: self._build(view, self.plan.terms[view]))
 
     def _build(self, view: View, term: Term) -> Expr:
         b, plan, value = self._b, self.plan, view.value
@@ -134,7 +132,7 @@ class SubgraphEmitter:
         """Return an operand, which may be a scalar that stands for all its elements."""
         if self._is_number(reader, view):
             return self._number(self.plan.numbers[view], _dtype(view.value))
-        return self._b.wrap(self.window.built[view])
+        return self._built(view)
 
     def _whole_operand(self, reader: View, view: View) -> Expr:
         found = self._operand(reader, view)
@@ -207,14 +205,14 @@ class SubgraphEmitter:
         """Lay a matrix of queries and keys along the view's axes for them."""
         b, rank = self._b, self.plan.sizes.rank(view.value)
         first, second = sorted(view.roles)
-        if (key := ("laid", matrix.value, rank, view.query_axis, view.key_axis)) not in (
-            built := self.window.built
-        ):
+
+        def build() -> Expr:
             laid = matrix if first == view.query_axis else b.transpose(matrix, [1, 0])
             for axis in (at for at in range(first, rank) if at not in (first, second)):
                 laid = b.expand(laid, axis - first)
-            built[key] = laid.value
-        return b.wrap(built[key])
+            return laid
+
+        return self.window.shared(b, (matrix.value, rank, view.query_axis, view.key_axis), build)
 
 
 def _dtype(value: Value) -> DType:

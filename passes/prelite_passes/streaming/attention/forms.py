@@ -10,6 +10,7 @@ from prelite_passes.ir.opcodes import IFS
 from prelite_passes.ir.types import INT32
 from prelite_passes.lowering.bands import keep_band
 from prelite_passes.ops.facts import Dim
+from prelite_passes.ops.families import RESHAPES_AND_COPIES
 from prelite_passes.ops.formulas import Formula
 from prelite_passes.rewrite.builder import Builder
 from prelite_passes.rewrite.expr import Expr
@@ -19,7 +20,7 @@ from prelite_passes.streaming.attention.subgraph import View, collect
 from prelite_passes.streaming.dependence import NotStreamableError
 from prelite_passes.streaming.sizes import Sizes, depends_on_length
 
-_RESHAPES = ("Cast", "ExpandDims", "Identity", "Reshape", "Squeeze")
+_RESHAPES_AND_CASTS = RESHAPES_AND_COPIES | {"Cast"}
 
 
 def restore_ranges(module: Module, sizes: Sizes) -> bool:
@@ -57,7 +58,7 @@ def _counted_ones(b: Builder, node: Node, sizes: Sizes) -> Expr | None:
     """Libraries number the positions with a running sum of ones."""
     x, axis = b.wrap(node.inputs[0]), sizes.facts[node.inputs[1]].scalar()
     source = x.value
-    while source.node.op in _RESHAPES or source.node.op == "Fill":
+    while source.node.op in _RESHAPES_AND_CASTS or source.node.op == "Fill":
         source = source.node.inputs[source.node.op == "Fill"]
     ones = sizes.facts[source].array
     if ones is None or not (ones == 1).all() or node.attrs.get("reverse"):
@@ -88,7 +89,7 @@ def _all_rows(b: Builder, node: Node, sizes: Sizes) -> Expr | None:
     if not (table and indices and depends_on_length(table[0])) or node.attrs.get("batch_dims"):
         return None
     source: Value = node.inputs[1]
-    while source.node.op in _RESHAPES:
+    while source.node.op in _RESHAPES_AND_CASTS:
         source = source.node.inputs[0]
     is_range = source.node.op == "Range" and sizes.facts[node.inputs[2]].scalar() == 0
     if not is_range or [sizes.facts[v].scalar() for v in source.node.inputs] != [0, table[0], 1]:

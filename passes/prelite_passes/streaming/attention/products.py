@@ -11,6 +11,7 @@ import numpy as np
 
 from prelite_passes.ir import Array, Node, Value
 from prelite_passes.ops import evaluation
+from prelite_passes.ops.families import RESHAPES_AND_COPIES
 from prelite_passes.ops.formulas import Exact
 from prelite_passes.rewrite.builder import Builder
 from prelite_passes.rewrite.expr import Expr, Size
@@ -18,8 +19,6 @@ from prelite_passes.streaming.attention.subgraph import View
 from prelite_passes.streaming.axis_links import Labels, product_labels
 from prelite_passes.streaming.dependence import Dependence, PerStep
 from prelite_passes.streaming.sizes import Sizes, batch_factor
-
-_RESHAPES = ("Reshape", "ExpandDims", "Squeeze", "Identity", "EnsureShape")
 
 
 @dataclass(frozen=True)
@@ -146,7 +145,7 @@ def _without_repeats(
         is_unrepeated = shape == distinct.shape and np.array_equal(distinct.ravel(), first.ravel())
         if is_unrepeated and dependences[value] == dependences[layout.source]:
             return CacheLayout(value, layout.order), group
-        if value.node.op not in _RESHAPES:
+        if value.node.op not in RESHAPES_AND_COPIES:
             break
     return CacheLayout(layout.source, layout.order, group), group
 
@@ -156,7 +155,8 @@ def _only_moves_elements(node: Node, sizes: Sizes, dependences: Mapping[Value, D
     parts = node.inputs[:-1] if node.op == "ConcatV2" else node.inputs
     is_copies = node.op in ("ConcatV2", "Pack") and len({*parts}) == 1
     is_lookup = node.op == "GatherV2" and all(sizes.facts[v].constant for v in node.inputs[1:])
-    if not (is_copies or is_lookup or node.op in (*_RESHAPES, "Transpose", "Tile", "BroadcastTo")):
+    is_move = node.op in (*RESHAPES_AND_COPIES, "Transpose", "Tile", "BroadcastTo")
+    if not (is_copies or is_lookup or is_move):
         return False
     before, after = dependences.get(node.inputs[0]), dependences.get(node.output)
     if not (isinstance(before, PerStep) and isinstance(after, PerStep)) or before.merged_from:
@@ -179,7 +179,7 @@ def _step_shape(
 
 def _moved(node: Node, origins: Array, shape: tuple[int, ...], sizes: Sizes) -> Array:
     """Apply an op that only moves elements to one step."""
-    if node.op in _RESHAPES:
+    if node.op in RESHAPES_AND_COPIES:
         return origins.reshape(shape)
     if node.op == "BroadcastTo":
         return np.broadcast_to(origins, shape)
