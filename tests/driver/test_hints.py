@@ -2,12 +2,15 @@
 
 import shlex
 
+import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
 
 import prelite
 from fixtures import modules, oracle, v1_programs
+from fixtures.attention import attend
+from fixtures.language_models import language_model
 from fixtures.modules import weights
 from prelite.driver.converter_failures import in_plain_words
 
@@ -55,6 +58,30 @@ def unsigned(folder):
     return folder / "model"
 
 
+def halved_until_small(x):
+    return tf.while_loop(lambda y: tf.reduce_max(tf.abs(y)) > 0.1, lambda y: [y / 2], [dense(x)])[0]
+
+
+def partly_trained(x):
+    return dense(tf.quantization.fake_quant_with_min_max_args(x, -2, 2))
+
+
+def strided(x):
+    return tf.nn.conv1d(x, weights(2, 4, 2), 2, "VALID")
+
+
+def recurrent(folder):
+    layer = tf_keras.layers.GRU(2, name="gru")
+    layer.build((1, None, 4))
+    specs = {"x": tf.TensorSpec([1, None, 4])}
+    return modules.save(folder, layer.weights, serving_default=(lambda x: layer(x), specs))
+
+
+def tflite_file(folder):
+    (path := folder / "model.tflite").write_bytes(language_model())
+    return path
+
+
 MICRO, STREAM = {"runtime": "micro"}, {"streaming": True}
 INTEGERS_ONLY = {"quantize": "int8", "calibration": SAMPLES, "keep_float": ["none"]}
 SHAPE = {"input_shapes": {"x": (1, 6, 4)}}
@@ -97,6 +124,65 @@ HINTS = [
         {"fetches": ["output_0"]},
     ),
     (unsigned, {}, "--fetch", {"fetches": ["y"]}),
+    (graph(dense, [None, 4]), {"batch_size": 1 << 30}, "a smaller --batch-size", {"batch_size": 2}),
+    (tflite_file, {"batch_size": 1}, "leave it out", {"batch_size": None}),
+    (
+        graph(lambda x: x + 1, dtype="int32"),
+        {"io_type": "uint8", "mean": 1},
+        "leave them out",
+        {"mean": None},
+    ),
+    (
+        graph(lambda x: x + 1, dtype="int32"),
+        {"quantize": "int8", "calibration": np.ones((12, 4), np.int32)},
+        "leave out --quantize",
+        {"quantize": None, "calibration": None},
+    ),
+    (
+        graph(lambda x: tf.math.special.bessel_j0(dense(x))),
+        {"quantize": "int8", "calibration": SAMPLES, "allow_custom_ops": True},
+        "--quantize dynamic needs no run",
+        {"quantize": "dynamic", "calibration": None},
+    ),
+    (
+        graph(dense),
+        INTEGERS_ONLY | {"quantize": "int16x8", "io_type": "int16", "runtime": "compiled"},
+        "leave the ports float",
+        {"io_type": None},
+    ),
+    (saved(run=halved_until_small), INTEGERS_ONLY, "or leave out --keep-float", {"keep_float": []}),
+    (
+        graph(lambda x: tf.gather(weights(4, 2), tf.cast(x, "int32"))),
+        INTEGERS_ONLY | {"calibration": np.float32(np.eye(12, 4))},
+        "an integer type in the model, or leave out --keep-float none",
+        {"keep_float": []},
+    ),
+    (
+        graph(partly_trained),
+        INTEGERS_ONLY | {"calibration": None},
+        "give --calibration, or leave out",
+        {"calibration": SAMPLES},
+    ),
+    (
+        graph(strided, [1, 6, 4]),
+        STREAM | {"input_shapes": {"x": (1, 3, 4)}},
+        "give it 2 steps",
+        {"input_shapes": {"x": (1, 2, 4)}},
+    ),
+    (
+        saved((1, None, 4), reset=causal),
+        STREAM | {"state": "variables"},
+        "--state ports",
+        {"state": "ports"},
+    ),
+    (
+        saved((1, None, 8), run=attend),
+        STREAM | MICRO,
+        "for the interpreter",
+        {"runtime": "interpreter"},
+    ),
+    (recurrent, {"recurrent": "unrolled"}, "--input-shape", SHAPE),
+    (recurrent, {"recurrent": "fused"}, "--recurrent auto", {"recurrent": "auto"}),
 ]
 
 

@@ -1,7 +1,5 @@
 """An excuse covers only what it explains, with real sources and files on both sides."""
 
-import shutil
-
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -63,11 +61,7 @@ def test_a_random_output_still_has_a_shape(save):
 
 
 def test_a_file_that_cannot_run_fails_also_where_its_source_cannot(save):
-    def dense(units):
-        kernel = tf.Variable(weights(16, units))
-        return save(lambda x: tf.reshape(x @ kernel, [1, 2, units // 2]), variables=kernel)
-
-    shutil.copytree(dense(6) / "variables", (model := dense(4)) / "variables", dirs_exist_ok=True)
+    model = save(lambda x: tf.gather(weights(4), tf.cast(tf.abs(x), "int32") + 4))
     with pytest.raises(prelite.PreliteError, match="neither the file nor its source runs"):
         prelite.convert(model)
 

@@ -112,7 +112,7 @@ def _pace(report: Report) -> list[tuple[str, str]]:
         if whole and stream.has_attention:
             rows.append(("whole", f"{', '.join(whole)}: not streamed, so give it in each call"))
         if stream.step_multiple > 1:
-            rows.append(("pieces", f"a multiple of {stream.step_multiple} steps"))
+            rows.append(("chunks", f"a multiple of {stream.step_multiple} steps"))
         for key, steps in stream.warm_up.items():
             late = f", and answers {count(stream.delay[key], 'step')} late" * bool(
                 stream.delay[key]
@@ -146,7 +146,7 @@ def _deployment(report: Report) -> Iterator[tuple[str, str]]:
             "quantized",
             quantization.mode + weights + (f"; left in float: {left}" if left else ""),
         )
-        spared = " (8 bits)" if quantization.mode == "int4" else " (float)"
+        spared = " (8 bits)" if quantization.mode == "int4" else " (spared)"
         worst = (f"{e.name} {e.share:.0%}{spared * e.is_float}" for e in quantization.layers[:3])
         yield "error from", ", ".join(worst)
         yield "helped by", ", ".join(quantization.remedies)
