@@ -1,11 +1,16 @@
 """Weights in blocks of 4 bits, held against their float file in LiteRT."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import prelite
+from fixtures.language_models import language_model
 from fixtures.small_files import Graph, parse, rms, run, runner, samples_of
 from prelite.formats.tflite.reader import read_tflite
 from prelite.formats.tflite.versions import min_runtime_version
@@ -165,3 +170,37 @@ def test_an_op_that_is_marked_stays_float():
     built = Recipe(module, None, weight_type="int4").build()
     types = [str(op.inputs[1].type.dtype) for op in all_operators(built)]
     assert types == ["float32", "int4", "int4"]
+
+
+def test_a_layer_is_not_blamed_for_the_error_that_8_bits_have_too():
+    """Both layers round their input coarsely in any form, and 4 bits hold the first exactly."""
+    graph = Graph()
+    x, rows = graph.input("x", (1, 64)), graph.random.uniform(-1, 1, (8, 1, 64))
+    rows[..., -1] = 40
+    weights = {"exact": exact(graph, 16, 64), "rounded": graph.random.normal(0, 0.1, (16, 64))}
+    for each in weights.values():
+        each[:, -1] = 0
+    content = graph.finish(**{name: graph.dense(x, w, name=name) for name, w in weights.items()})
+    shares = prelite.convert(content, quantize="int4", inputs=rows).report.quantization.layers
+    assert {each.name: each.share for each in shares}["exact"] < 0.05
+
+
+def test_a_file_does_not_depend_on_those_that_were_built_from_its_module_before():
+    def build(module, seed):
+        random = np.random.default_rng(seed)
+        recipe = Recipe(module, None, weight_type=random.choice(["int4", "int8"]))
+        return write_tflite(recipe.build([name for name in recipe.layers if random.integers(2)]))
+
+    reused = read_tflite(content := language_model())
+    for seed in range(12):
+        assert build(reused, seed) == build(read_tflite(content), seed)
+
+
+def test_rounded_weights_are_freed_with_their_module():
+    module = read_tflite(language_model())
+    built = Recipe(module, None, weight_type="int4").build()
+    stored = (v.node.attrs.get("value") for op in all_operators(built) for v in op.inputs)
+    rounded = [weakref.ref(each) for each in stored if each and str(each.dtype) == "int4"]
+    del module, built, stored
+    gc.collect()
+    assert rounded and not any(each() for each in rounded)

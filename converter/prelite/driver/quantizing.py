@@ -9,6 +9,7 @@ from prelite.driver.options import Options
 from prelite.driver.workspace import Progress
 from prelite.formats.tflite.writer import write_tflite
 from prelite.quantization.calibration import calibrate
+from prelite.quantization.error_meter import ErrorMeter
 from prelite.quantization.recipe import Recipe
 from prelite.quantization.refusals import refuse_float_conditions, refuse_float_ops
 from prelite.quantization.search import LayerError, Search
@@ -63,25 +64,22 @@ def quantize(
     content, has_loop = write_tflite(module), bool(loops_among(all_operators(module)))
     seconds = first_deadline(content, may_not_end=has_loop)
     file = Candidate(content, chunker=chunker, seconds=seconds, held_out=tuning.held_out)
-    limits, hybrids = Limits(options.tolerance, options.quantize), _may_use_hybrids(options)
-    search = Search(
+    meter = ErrorMeter(
         file.in_blocks(options.quantize),
         tuning.calls,
-        limits,
-        progress,
+        Limits(options.tolerance, options.quantize),
         optimize,
-        may_use_hybrids=hybrids,
         is_generated=tuning.is_generated,
     )
     is_calibrated = options.is_calibrated and tuning.sets_ranges
-    if search.refusal and (is_calibrated or not search.refusal.lacks_kernel):
-        hint = "--quantize dynamic needs no run" if search.refusal.lacks_kernel else ""
-        message = f"cannot quantize, as the float file does not run: {search.refusal.reason}"
+    if meter.refusal and (is_calibrated or not meter.refusal.lacks_kernel):
+        hint = "--quantize dynamic needs no run" if meter.refusal.lacks_kernel else ""
+        message = f"cannot quantize, as the float file does not run: {meter.refusal.reason}"
         raise PreliteError(message, hint=hint)
 
     def calibrated_on(calls: Iterable[Call]) -> Recipe:
         progress("calibrating")
-        calibrate(module, (chunker.split([call]) for call in calls), search.deadline)
+        calibrate(module, (chunker.split([call]) for call in calls), meter.deadline)
         return recipes.current()
 
     if is_calibrated:
@@ -90,7 +88,7 @@ def quantize(
         recipe = calibrated_on(call for call in every if call.key not in (tuning.held_out or ()))
     else:
         recipe = recipes.current()
-    found = search.run(
+    found = Search(meter, progress, may_use_hybrids=_may_use_hybrids(options)).run(
         recipe,
         may_keep_more="auto" in options.keep_float,
         with_wider_ranges=calibrated_on if is_calibrated else None,

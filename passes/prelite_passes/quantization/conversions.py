@@ -25,6 +25,11 @@ class NewBody:
         self.nodes.append(value.node)
         return value
 
+    def add_copy(self, constant: Value) -> Value:
+        """Add a new node with the elements and the type of a constant that others use too."""
+        node = constant.node
+        return self.add(Node(node.op, node.name, (), [constant.type], node.attrs.copy()).output)
+
     def add_with_operands(self, value: Value) -> Value:
         """For a small expression of new nodes alone, in which no value is read twice."""
         for operand in value.node.inputs:

@@ -1,6 +1,7 @@
 """Storing a language model's table once, for its head and its lookups."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
@@ -12,9 +13,10 @@ from prelite_passes.quantization.blocks import fits_blocks, in_blocks
 from prelite_passes.quantization.centring import Centring, best_centring
 from prelite_passes.quantization.conversions import NewBody
 from prelite_passes.quantization.encoding import Encoding, stored_weights, weight_scales
-from prelite_passes.quantization.matrix_ops import MatrixOps, data_of
-from prelite_passes.quantization.norm_gains import gain_and_offset
+from prelite_passes.quantization.matrix_ops import MatrixOps, data_of, weights_of
+from prelite_passes.quantization.norm_gains import Affine, gain_and_offset
 from prelite_passes.quantization.ranges import ONE_SCALE
+from prelite_passes.quantization.rounding_cache import rounded_once
 from prelite_passes.quantization.tables import Table
 
 _EQUALITIES = named("equal not_equal")
@@ -26,41 +28,56 @@ def float_lookups(tables: Sequence[Table], quantized: Collection[Node]) -> set[N
     return {node for table in spared for node in table.lookups}
 
 
+@dataclass(frozen=True)
+class _Form:
+    in_int4: bool
+    is_by_row: bool
+    is_tied: bool
+    may_be_centred: bool
+
+    def store(self, matrix: Array, norm: Affine) -> tuple[Centring | None, Value]:
+        """Return the centring if one helps, and the constant that holds the rest of the matrix."""
+        in_int4 = self.in_int4 and fits_blocks(matrix)
+        store = in_blocks if in_int4 else partial(_in_int8, axis=0 if self.is_by_row else None)
+
+        def rounded(rows: Array) -> Array:
+            return np.asarray(tensors.real_array(store(rows)))
+
+        if self.may_be_centred and (
+            centring := best_centring(matrix, norm, rounded, is_tied=self.is_tied)
+        ):
+            residual = centring.residual(matrix)
+            if not in_int4 or fits_blocks(residual):
+                return centring, store(residual)
+        return None, store(matrix)
+
+
 class StoredTable:
     """For a file whose activations stay float. The heads decide how many bits a weight gets."""
 
     def __init__(self, module: Module, table: Table, *, in_int4: bool) -> None:
-        self._table = table
-        is_by_row = not any(ONE_SCALE in node.attrs for node in (*table.heads, *table.lookups))
-        in_int4 = in_int4 and fits_blocks(table.matrix)
-        self._store = in_blocks if in_int4 else partial(_in_int8, axis=0 if is_by_row else None)
-        self._centring = self._choose_centring() if _may_be_centred(module, table) else None
-        matrix = self._centring.residual(table.matrix) if self._centring else table.matrix
-        if in_int4 and self._centring and not fits_blocks(matrix):
-            self._centring, matrix = None, table.matrix
-        self._stored = self._store(matrix).node
-        self._constant_in = cache(self._new_constant)
+        self._matrix, head = table.matrix, table.heads[0]
+        form = _Form(
+            in_int4,
+            is_by_row=not any(ONE_SCALE in node.attrs for node in (*table.heads, *table.lookups)),
+            is_tied=bool(table.lookups),
+            may_be_centred=_may_be_centred(module, table),
+        )
+        norm = gain_and_offset(data_of(head), table.matrix.shape[1])
+        self._centring, stored = rounded_once(
+            weights_of(head),
+            (form, table.matrix.strides, np.array(norm).tobytes()),
+            lambda: form.store(table.matrix, norm),
+        )
+        self._constant_in = cache(lambda body: body.add_copy(stored))
 
     def result(self, node: Node, body: NewBody, *, takes_integers: bool) -> Value:
         """Add the ops that replace one of the table's readers."""
         ops, stored = MatrixOps(node, body), self._constant_in(body)
         stored = stored if takes_integers else body.converted(stored, None)
         if self._centring:
-            return self._centring.result(ops, self._table.matrix, stored)
+            return self._centring.result(ops, self._matrix, stored)
         return ops.with_matrix(stored)
-
-    def _choose_centring(self) -> Centring | None:
-        matrix, head = self._table.matrix, self._table.heads[0]
-        return best_centring(
-            matrix,
-            gain_and_offset(data_of(head), matrix.shape[1]),
-            lambda rows: np.asarray(tensors.real_array(self._store(rows))),
-            is_tied=bool(self._table.lookups),
-        )
-
-    def _new_constant(self, body: NewBody) -> Value:
-        node = self._stored
-        return body.add(Node(node.op, node.name, (), [node.output.type], node.attrs.copy()).output)
 
 
 def _in_int8(matrix: Array, axis: int | None) -> Value:

@@ -17,9 +17,10 @@ from prelite_passes.quantization.conversions import NewBody, store_narrower
 from prelite_passes.quantization.encoding import stored_weights, weight_scales
 from prelite_passes.quantization.kernels import WEIGHTED
 from prelite_passes.quantization.loop_conditions import keep_conditions_in_float
-from prelite_passes.quantization.matrix_ops import LOOKUPS, MatrixOps, matrix_of
+from prelite_passes.quantization.matrix_ops import LOOKUPS, MatrixOps, matrix_of, weights_of
 from prelite_passes.quantization.quantizable import quantizable_functions
 from prelite_passes.quantization.ranges import KEEP_FLOAT, ONE_SCALE
+from prelite_passes.quantization.rounding_cache import rounded_once
 from prelite_passes.quantization.stored_tables import StoredTable, float_lookups
 from prelite_passes.quantization.tables import Table, tables_in
 from prelite_passes.targets import RuntimeTable
@@ -153,10 +154,8 @@ def quantize_weights(
                 )
                 continue
             has_weights = node in stored and _has_many_weights(node)
-            matrix = matrix_of(node) if has_weights and node in int4 else None
-            if matrix is not None and fits_blocks(matrix):
-                blocks = body.add(in_blocks(matrix))
-                restored[node.output] = MatrixOps(node, body).with_matrix(blocks)
+            if has_weights and node in int4 and (blocks := _in_int4(node)):
+                restored[node.output] = MatrixOps(node, body).with_matrix(body.add_copy(blocks))
                 continue
             if has_weights:
                 is_hybrid = node in hybrid and _has_fast_hybrid_kernel(node, runtime)
@@ -209,9 +208,22 @@ def _store_as_int8(
 
 
 def _in_int8(constant: Value, axis: int | None, body: NewBody) -> Value:
-    weights = np.asarray(tensors.float_array(constant))
-    scales = weight_scales(weights, axis)
-    return body.symmetric_constant(stored_weights(weights, scales), scales, axis or 0)
+    def make() -> tuple[Array, Array]:
+        weights = np.asarray(tensors.float_array(constant))
+        scales = weight_scales(weights, axis)
+        return stored_weights(weights, scales), scales
+
+    return body.symmetric_constant(*rounded_once(constant, ("int8", axis), make), axis or 0)
+
+
+def _in_int4(node: Node) -> Value | None:
+    """Return the op's weights in blocks, or None if they fit none."""
+    if (matrix := matrix_of(node)) is None:
+        return None
+    form = "int4", matrix.shape, matrix.strides
+    return rounded_once(
+        weights_of(node), form, lambda: in_blocks(matrix) if fits_blocks(matrix) else None
+    )
 
 
 def _rounded_to_float16(array: Array, readers: Sequence[Node]) -> Value | None:
