@@ -12,14 +12,14 @@ _BYTES_OF_A_NODE = 150
 
 
 class SizeBudget:
-    """A tenth of the file or 128 kB, whichever is more."""
+    """Tracks the file's growth, and limits it to a tenth or 128 kB, whichever is more."""
 
     def __init__(self, module: Module) -> None:
         size = _size([node for function in module.functions for node in function.body.nodes])
         self._left = max(_LEAST_BYTES, _FRACTION * size)
 
     def allows(self, removed: Sequence[Node], added: Sequence[Node]) -> bool:
-        """Count the exchange as made, if there is room for it."""
+        """Whether the file has room for this replacement. If so, its growth is charged."""
         if (growth := _size(added) - _size(removed)) > self._left:
             return False
         self._left -= growth

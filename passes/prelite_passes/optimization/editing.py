@@ -20,7 +20,7 @@ from prelite_passes.rewrite.use_counts import UseCounts
 from prelite_passes.targets import Target
 
 LEAST_GAIN = 1000
-"""In elements that are not copied. Below it, a rewrite is not worth making."""
+"""A rewrite is worth making only if it saves copying at least this many elements."""
 _OPEN_SIZE = 32
 """What an open size is taken to be, when costs are compared."""
 
@@ -34,7 +34,10 @@ def activation_of(node: Node) -> str:
 
 
 class Editor:
-    """One sweep over a function. Its nodes stay as they are until the sweep ends."""
+    """Collects the edits of one sweep over a function.
+
+    The function's nodes stay as they are until `finish` applies the edits.
+    """
 
     def __init__(
         self, function: Function, analysis: Analysis, target: Target, budget: SizeBudget
@@ -57,7 +60,7 @@ class Editor:
 
     @cached_property
     def origins(self) -> dict[Dim, tuple[Value, int]]:
-        """For each open size, the first value that has it, and on which axis."""
+        """Map each open size to the first value that has it, and the axis that it is on."""
         found: dict[Dim, tuple[Value, int]] = {}
         for value in (*self.function.arguments, *(v for n in self.nodes for v in n.outputs)):
             for axis, dim in enumerate(self.dims(value)):
@@ -72,7 +75,7 @@ class Editor:
         )
 
     def dims(self, value: Value) -> tuple[Dim, ...]:
-        """They are empty if the rank is unknown."""
+        """Return the value's dimensions, or an empty tuple if its rank is unknown."""
         return self.analysis[value].dims or ()
 
     def is_movable(self, node: Node) -> bool:
@@ -91,17 +94,26 @@ class Editor:
         return elements(self.dims(value)) >= LEAST_GAIN
 
     def sole_source(self, value: Value, ops: Collection[str]) -> Node | None:
-        """The node that computes the value, if it has one of these ops and only one reader."""
+        """Return the node that computes the value, if its op is in `ops` and it is movable.
+
+        The value must have exactly one reader, and must not be a result of the function.
+        """
         is_unshared = len(self.uses.readers(value)) == 1 and not self.uses.is_returned(value)
         node = value.node
         return node if node.op in ops and is_unshared and self.is_movable(node) else None
 
     def freed_with(self, node: Node, still_read: Iterable[Value]) -> list[Node]:
-        """What led to a value that was replaced earlier in the sweep is not counted again."""
+        """Return the nodes that become unused when `node` is removed.
+
+        Nodes that led to a value that was replaced earlier in the sweep are not counted again.
+        """
         return self._counts.freed_with(node, [*still_read, *self._replaced])
 
     def attempt(self, build: Callable[["Edit"], object]) -> bool:
-        """Makes the edit, unless it declines, the runtime lacks an op, or the file has no room."""
+        """Build an edit, and return whether it was accepted.
+
+        It is dropped if `build` declines, the runtime lacks a new op, or the file has no room.
+        """
         edit = Edit(self)
         try:
             build(edit)
@@ -124,7 +136,8 @@ class Editor:
         new_nodes = set(added)
         for old, new in edit.results.items():
             if new.node in new_nodes:
-                name = new.node.name  # It is that of the layer, which `old` may only have moved.
+                # Keep the layer's name, as `old` may come from an op that only moved its result.
+                name = new.node.name
                 tensors.take_over_fields(new, old)
                 new.node.name = name
                 self.analysis.assume(new, Fact(self.analysis[old].dims))
@@ -142,14 +155,17 @@ class Editor:
 
 
 class Edit:
-    """New nodes, and the values that they stand for."""
+    """One change to a function: the new nodes, and the old values that they replace."""
 
     def __init__(self, editor: Editor) -> None:
         self.editor = editor
         self.made: dict[Node, NodeList] = {}
         self.results: dict[Value, Value] = {}
         self.removed: set[Node] = set()
-        """It may stay empty if each node that goes leads to just one of the replaced values."""
+        """The nodes that the edit removes.
+
+        This may stay empty if each of them leads to just one of the replaced values.
+        """
 
     def before(self, node: Node, named_for: Node | None = None) -> TfliteBuilder:
         editor = self.editor
@@ -187,7 +203,7 @@ def edit_functions(
 def each_node(
     when: Callable[[Node], bool], build: Callable[[Edit, Node], object]
 ) -> tuple[Callable[[Node], bool], Callable[[Editor], None]]:
-    """The last two arguments of `edit_functions`, for one attempt at each such node."""
+    """Return `when` and `sweep` for `edit_functions`, to try `build` on each matching node."""
 
     def sweep(editor: Editor) -> None:
         for node in filter(editor.is_movable, filter(when, editor.nodes)):
@@ -197,7 +213,7 @@ def each_node(
 
 
 def copy_of(b: TfliteBuilder, node: Node, operands: Sequence[Operand], **changes: object) -> Expr:
-    """The node with its name, options and scale, on operands that may have other sizes."""
+    """Copy the node with its name, options and scale onto operands that may have other sizes."""
     attrs = {key: node.attrs[key] for key in node.attrs if key != tensors.FIELDS}
     (result,) = b.unchecked(
         node.op, operands, [node.output.type.with_shape(None)], **attrs | changes
@@ -207,6 +223,6 @@ def copy_of(b: TfliteBuilder, node: Node, operands: Sequence[Operand], **changes
 
 
 def with_dims(x: Expr, dims: Sequence[Dim]) -> Expr:
-    """Tells the analysis what the caller knows of a new value."""
+    """Tell the analysis the dimensions of the new value `x`, and return `x`."""
     x.emitter.analysis.assume(x.value, Fact(tuple(dims)))
     return x

@@ -12,7 +12,7 @@ from prelite_passes.rewrite.rule import modules_in
 from prelite_passes.targets import Target
 
 Rewrite = Callable[[Module, Context, Target, SizeBudget], int]
-"""It changes the module in place, and returns in how many places."""
+"""A function that changes the module in place, and returns the number of places that it changed."""
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from prelite_passes.tflite.shared_results import SeparateResults
 from prelite_passes.tflite.shrinking_outputs import CopyShrinkingOutputs
 
 PACKAGES = less_work, arithmetic, fast_kernels
-"""In this order, as a rewrite for a kernel may hide what the others look for."""
+"""The packages run in this order, as a rewrite for a kernel may hide what the others look for."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Optimize(TflitePass):
     name = "optimize"
 
     runtime: Runtime = option("interpreter", "the runtime that the file is for")
-    integers: bool = option(False, "as for lower-ops")
+    integers: bool = option(False, "the file will be quantized to integers, as for lower-ops")
     keep_integers: bool = option(False, "no op that is or will be in integers may become float")
     skip: str = option("", "the names of the rewrites to leave out, with ; between them")
 
@@ -48,7 +48,10 @@ class Optimize(TflitePass):
         release: RuntimeTable | None = None,
         packages: Sequence[ModuleType] = PACKAGES,
     ) -> None:
-        """A rule's new ops must also be ones that this older release has."""
+        """Apply the rewrites of `packages`.
+
+        If an older `release` is given, it too must have the ops that a rule adds.
+        """
         entries = module.graph.attrs.get(metadata.METADATA, ())
         if any(entry["name"] == metadata.MEMORY_PLAN for entry in entries):
             return  # Any new tensor would make that plan wrong.

@@ -17,7 +17,7 @@ Runtime = Literal["interpreter", "compiled", "micro", "gpu"]
 RUNTIMES = {table.name: table for table in (INTERPRETER, COMPILED, MICRO, GPU)}
 
 MAX_RANK = 5
-"""Beyond it, most kernels or XNNPACK refuse a tensor."""
+"""Most kernels or XNNPACK refuse a tensor of a higher rank."""
 
 _CONVERTED_TO = BY_COUNTERPART | {
     "Erf": "tfl.gelu",
@@ -28,7 +28,7 @@ _CONVERTED_TO = BY_COUNTERPART | {
 
 @dataclass(frozen=True)
 class Target:
-    """What a file is made for."""
+    """The runtime that a file is made for, and whether it will compute in integers."""
 
     runtime: str = INTERPRETER.name
     integers: bool = False

@@ -27,7 +27,10 @@ def gives_a_vector(node: Node) -> bool:
 
 
 def is_mistaken_for_a_matrix_transpose(node: Node) -> bool:
-    """The kernel for a matrix ignores the permutation, and its offsets can overflow."""
+    """Whether CMSIS-NN runs this TRANSPOSE on its kernel for a matrix, and gets it wrong.
+
+    That kernel ignores the permutation, and its offsets can overflow.
+    """
     order, shape = tensors.stored_array(node.inputs[1]), tensors.default_shape(node.inputs[0])
     if order is None or not (len(shape) == 2 or (len(shape) == 4 and [*order[:2]] == [0, 1])):
         return False
@@ -45,9 +48,10 @@ def has_groups(node: Node) -> bool:
 
 
 def misreads_a_single_row(node: Node) -> bool:
-    """Helium has a kernel for one row, as in Conv1D. With strides it must end just at the edge.
+    """Whether Helium's kernel for a single row, as in Conv1D, gets this convolution wrong.
 
-    A depthwise convolution of one channel goes there too, and then gets too small a buffer.
+    With strides, the last window must end exactly at the edge. A depthwise convolution of one
+    channel runs on that kernel too, and then gets too small a buffer.
     """
     shapes = [tensors.default_shape(value) for value in (*node.inputs[:2], node.output)]
     if any(len(shape) != 4 or shape[1] != 1 for shape in shapes) or shapes[1][2] == 1:
@@ -67,7 +71,7 @@ class TransposedAxis(NamedTuple):
     stride: int
     start: int
     stop: int
-    """The result is this part of all that the windows cover."""
+    """The result is the part from `start` to `stop` of all that the windows cover."""
 
     @property
     def covered(self) -> int:
@@ -95,7 +99,10 @@ def becomes_a_convolution(node: Node) -> bool:
 
 
 def overruns_its_rows(node: Node) -> bool:
-    """The kernel writes whole strides of rows, and sizes their buffer by the wrong stride."""
+    """Whether the int8 kernel of TRANSPOSE_CONV overruns its buffer of rows on this node.
+
+    It writes whole strides of rows, and sizes their buffer by the wrong stride.
+    """
     if len(axes := transposed_axes(node)) != 2 or becomes_a_convolution(node):
         return False
     down, across = axes

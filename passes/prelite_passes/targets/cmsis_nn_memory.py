@@ -15,17 +15,17 @@ from prelite_passes.targets.cmsis_nn import becomes_a_convolution
 
 class Build(Enum):
     DSP = auto()
-    """For a Cortex-M4, M7 or M33."""
+    """The build for a Cortex-M4, M7 or M33."""
     HELIUM = auto()
-    """For a Cortex-M55 or M85. A dense layer keeps the sums of its weights."""
+    """The build for a Cortex-M55 or M85. A dense layer keeps the sums of its weights."""
     SMALL_HELIUM = auto()
-    """The same with kernels optimized for size, which compute those sums in each call."""
+    """The Helium build with kernels optimized for size, which compute those sums in each call."""
 
 
 class Buffers(NamedTuple):
     persistent: tuple[int, ...] = ()
     scratch: tuple[int, ...] = ()
-    """These are planned with the tensors, and last only while the op runs."""
+    """The buffers that are planned with the tensors, and last only while the op runs."""
 
 
 UNKNOWN = frozenset({opcodes.CUSTOM, "tfl.svdf"})
@@ -50,7 +50,7 @@ _STRUCTURES = {
     256: "elu",
     928: "unidirectional_sequence_lstm",
 }
-"""The ops by the size of their options and of their kernel's own structure together."""
+"""Maps a size in bytes, of an op's options and its kernel's structure together, to the ops."""
 _STRUCTURE_SIZES = {op: size for size, names in _STRUCTURES.items() for op in named(names)}
 _OTHER_STRUCTURE = 64
 
@@ -87,12 +87,15 @@ def _is_dilated(node: Node) -> bool:
 
 
 def _multipliers(channels: int) -> tuple[int, int]:
-    """A multiplier and a shift for each channel."""
+    """Return the sizes of the buffers that hold a multiplier and a shift for each channel."""
     return _WORD * channels, _WORD * channels
 
 
 def _columns(window: int, dtype: str, build: Build) -> int:
-    """A convolution unfolds two windows at a time into 16 bits, or with Helium four as they are."""
+    """Return the size of the buffer into which a convolution unfolds its windows.
+
+    It holds two windows widened to 16 bits, or with Helium four as they are.
+    """
     if build == Build.DSP:
         return 4 * round_up(window, 4)
     return 4 * round_up(window * (2 if dtype == "int16" else 1), 16)
@@ -156,7 +159,7 @@ def _dense(node: Node, build: Build) -> Buffers:
 
 
 def _batch_matmul(node: Node, build: Build) -> Buffers:
-    """It keeps a transposed copy of each operand that is not laid out as it needs."""
+    """The buffers include a transposed copy of each operand that has the wrong layout."""
     is_copied = node.attrs.get("adj_x"), not node.attrs.get("adj_y")
     copied = (each for each, flag in zip(node.inputs, is_copied, strict=True) if flag)
     sums = _WORD * max(tensors.default_shape(node.output)[-1:], default=1)

@@ -20,7 +20,7 @@ COMPILED = replace(
     rows=(
         *INTERPRETER.rows,
         Row(Support.REFUSED, _WITH_VARIABLE_TENSORS, _NO_VARIABLE_TENSORS),
-        # Its basic kernel gets the states as ordinary operands.
+        # The basic kernel of LSTM gets the states as ordinary operands.
         Row(Support.REFUSED, named("lstm"), _NO_VARIABLE_TENSORS, when=has_variable_tensors),
     ),
     refused_port_types={"int16": "CompiledModel's Python API has no int16 buffers to verify with"},

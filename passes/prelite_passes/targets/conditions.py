@@ -23,7 +23,10 @@ def has_int16_weights(node: Node) -> bool:
 
 
 def has_int32_bias(node: Node) -> bool:
-    """The bias is the last operand, and unlike an output shape it has a scale."""
+    """Whether the node has a quantized int32 bias.
+
+    The bias is the last operand, and unlike an output shape it has a scale.
+    """
     bias = node.inputs[-1].type
     return bias.dtype == INT32 and bias.quantization is not None
 

@@ -19,7 +19,10 @@ def without_types(ops: str, *types: str) -> Row:
 
 
 def only_types(ops_by_types: Mapping[str, str]) -> list[Row]:
-    """Refuse each group of ops in all common types but those listed, with or without a scale."""
+    """Return rows that refuse each group of ops in all common types but those listed.
+
+    A listed type is taken with or without a scale.
+    """
     return [
         without_types(ops, *(t for t in COMMON_TYPES if t.split()[-1] not in taken.split()))
         for taken, ops in ops_by_types.items()
@@ -27,7 +30,10 @@ def only_types(ops_by_types: Mapping[str, str]) -> list[Row]:
 
 
 def only_quantized(support: Support, ops_by_types: Mapping[str, str]) -> list[Row]:
-    """These kernels treat all integers of the listed types as quantized, and so need a scale."""
+    """Return rows for kernels that treat all integers of the listed types as quantized.
+
+    These kernels need a scale.
+    """
     verb = "miscomputes" if support == Support.WRONG else "has no kernel for"
     reason = f"{verb} {{ops}} on {{type}} that is not quantized"
     return [

@@ -33,7 +33,7 @@ def lost_outputs(function: Function) -> list[Value]:
 
 
 def _keeps_layout(node: Node) -> bool:
-    """The back end drops such an op."""
+    """Whether the node is a reshape or a slice that the back end drops, as it keeps the layout."""
     if node.op not in named("reshape slice strided_slice"):
         return False
     return len({layout(tensors.default_shape(x)) for x in (node.inputs[0], node.output)}) == 1

@@ -112,7 +112,7 @@ ROWS = (
     _refuses("dequantize quantize", "with several scales", forms.has_several_scales),
     _refuses("dequantize", "of a computed tensor with no scale", forms.has_no_scale),
     _refuses("dequantize", "of a constant below rank 4", forms.restores_unreadable_constant),
-    # The rules for the refused forms of these ops also mend these.
+    # The rules for the refused forms of these ops also correct these wrong forms.
     _miscomputes("gather", "with batch axes", forms.has_batch_dims),
     _miscomputes(
         "embedding_lookup", "with one scale for all rows", forms.has_one_scale_for_all_rows

@@ -88,7 +88,7 @@ ROWS = (
     ),
     _wrong(
         "reverse_v2",
-        "gives the wrong order for {ops} along a last axis that is over 4 and no multiple of 4",
+        "gives the wrong order for {ops} along a last axis that is over 4 and not a multiple of 4",
         forms.reverses_padded_channels,
     ),
     _wrong(
@@ -167,8 +167,8 @@ ROWS = (
     ),
     _wrong(
         padded_channels.PRODUCTS | padded_channels.REDUCTIONS,
-        "may give NaN for {ops} behind a division, a logarithm or a root, if the channels are no "
-        "multiple of 4",
+        "may give NaN for {ops} behind a division, a logarithm or a root, if the channels are not "
+        "a multiple of 4",
         padded_channels.sums_unused_channels,
     ),
 )

@@ -46,7 +46,7 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "sub": lambda x, y: x - y,
 }
 _PARTIAL = named("div log pow rsqrt sqrt")
-"""They are not finite for every operand."""
+"""The ops whose result is not finite for every operand."""
 _KEEPING_ZERO = named(
     """
     average_pool_2d cast ceil depthwise_conv_2d dequantize elu floor gelu hard_swish leaky_relu
@@ -108,7 +108,10 @@ def _left_by(value: Value, unused: Callable[[Value], Array]) -> Array:
 
 
 def _as_operand(operand: Value, result: Value, unused: Callable[[Value], Array]) -> Array:
-    """One that is broadcast along the channels fills the unused ones too."""
+    """Return what an operand contributes to the unused channels of an elementwise result.
+
+    An operand that is broadcast along the channels fills the unused ones too.
+    """
     if is_fixed(operand) and (array := tensors.real_array(operand)) is not None and array.size == 1:
         # By default the back end computes in float16, where a tiny epsilon is 0.
         return np.full(len(_ZERO), array.item() * (abs(array.item()) >= 2**-24))

@@ -21,7 +21,10 @@ class RankAbove:
 
 
 def above_rank(limit: int, ops: frozenset[str]) -> Row:
-    """Any other row whose condition is a `RankAbove` gets the same rewrites."""
+    """Return a row that refuses these ops above a rank.
+
+    Any other row whose condition is a `RankAbove` gets the same rewrites.
+    """
     reason = f"takes no tensor of more than {limit} dimensions in {{ops}}"
     return Row(Support.REFUSED, ops, reason, when=RankAbove(limit))
 

@@ -42,7 +42,7 @@ def has_wide_type(node: Node) -> bool:
 
 
 def has_empty_tensor(node: Node) -> bool:
-    """That includes an empty list of axes, and the shape of a scalar."""
+    """Whether an operand or a result is empty, even a list of axes or the shape of a scalar."""
     return any(0 in _shape(value) for value in (*node.inputs, *node.outputs))
 
 
@@ -100,7 +100,7 @@ def broadcasts_branch(node: Node) -> bool:
 
 
 def broadcasts_batch(node: Node) -> bool:
-    """A constant matrix on the right serves any batch."""
+    """Whether the operands' batches differ. A constant matrix on the right serves any batch."""
     left, right = (_shape(value) for value in node.inputs)
     if len(right) == 2 and is_fixed(node.inputs[1]):
         return False
@@ -158,7 +158,10 @@ def has_inner_axis(node: Node) -> bool:
 
 
 def has_unusual_slopes(node: Node) -> bool:
-    """PRELU takes a constant with a slope for each channel, or for each value of one picture."""
+    """Whether the GPU refuses these slopes of a PRELU.
+
+    It takes a constant with a slope for each channel, or for each value of one picture.
+    """
     data, slopes = (_shape(value) for value in node.inputs)
     is_per_channel = slopes[-1:] == data[-1:] == (math.prod(slopes),)
     is_per_value = len(slopes) > 2 and (1, *slopes)[-4:] == data
@@ -183,7 +186,10 @@ def has_several_scales(node: Node) -> bool:
 
 
 def restores_unreadable_constant(node: Node) -> bool:
-    """A DEQUANTIZE reads integers only if they have rank 4, or rank 2 or 3 and one first row."""
+    """Whether the node dequantizes a constant whose shape the back end cannot read.
+
+    The constant must have rank 4, or rank 2 or 3 and a first axis of size 1.
+    """
     stored, shape = node.inputs[0], _shape(node.output)
     is_readable = len(shape) == 4 or (len(shape) > 1 and shape[0] == 1)
     return tensors.is_constant(stored) and bool(stored.type.quantization) and not is_readable

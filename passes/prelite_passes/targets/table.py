@@ -21,9 +21,9 @@ _MOST_NAMED = 12
 class Support(IntEnum):
     TAKEN = 0
     SLOW = 1
-    """It is right, but another form of the same computation is faster."""
+    """The result is right, but another form of the same computation is faster."""
     WRONG = 2
-    """The runtime accepts it, and gives other numbers."""
+    """The runtime accepts the node, and gives wrong numbers."""
     REFUSED = 3
 
 
@@ -34,7 +34,7 @@ class Row:
     support: Support
     ops: frozenset[str]
     reason: str
-    """It follows the runtime's name in a sentence, and `{ops}` stands for the ops in question."""
+    """The text that follows the runtime's name in a message. `{ops}` stands for the ops."""
     types: frozenset[str] = frozenset()
     """Unless it is empty, the row is only about data of these types.
 
@@ -43,7 +43,7 @@ class Row:
     when: Condition | None = None
     """Unless it is None, the row is only about the nodes for which this holds."""
     only_on_devices: bool = False
-    """Whether it is about kernels that only devices have, so that no test here can show it."""
+    """Whether the row is about kernels that only devices have, so that no test can show it."""
 
 
 class Verdict(NamedTuple):
@@ -63,18 +63,18 @@ class RuntimeTable:
     name: str
     """The value of `--runtime`, and the module of `prelite.runtimes` that runs files in it."""
     label: str
-    """Its name in messages."""
+    """The runtime's name in messages."""
     backend: str
-    """The name of the kernels that it runs in place of LiteRT's plain ones."""
+    """The name of the kernels that the runtime runs in place of LiteRT's plain ones."""
     has_kernel: Callable[[str], bool]
-    """Whether it has the builtin op at all."""
+    """Tells whether the runtime has a builtin op at all."""
     custom_ops: frozenset[str]
-    """The custom ops that it has without the app's help."""
+    """The custom ops that the runtime has without the app's help."""
     rows: tuple[Row, ...]
     modes: tuple[str, ...]
-    """The values of `--quantize` whose files it runs."""
+    """The values of `--quantize` whose files the runtime runs."""
     refused_port_types: Mapping[str, str] = field(default_factory=dict)
-    """The values of `--io-type` that it cannot be verified with, and why."""
+    """The values of `--io-type` that cannot be verified in this runtime, and why."""
     takes_open_shapes: bool = True
     resizes_cheaply: bool = True
     """Whether an input may have another size in each call, as the chunks of a stream do."""
@@ -84,15 +84,15 @@ class RuntimeTable:
     has_arena: bool = False
     """Whether all its tensors must fit one block of memory, whose size the app has to know."""
     package: tuple[str, str] | None = None
-    """The Python module that runs it, if that is not always installed, and how to get it."""
+    """The Python module of the runtime, if it is not always installed, and how to get it."""
     returns_inputs: bool = True
     """Whether an input of the file may also be one of its outputs."""
     lost_outputs: Callable[[Function], list[Value]] | None = None
-    """If it may not write an output that an op reads too, this finds the known cases."""
+    """Finds the known cases in which the runtime fails to write an output that an op reads too."""
     fixes_open_batch: bool = False
     """Whether an open batch becomes 1, where the runtime takes no open shapes."""
     computes_in_float16: bool = False
-    """Whether it does so by default, also for a float32 file."""
+    """Whether the runtime computes in float16 by default, also for a float32 file."""
     fallback: "RuntimeTable | None" = None
     """The runtime that takes over the ops that this one refuses, if there is one."""
 
@@ -141,7 +141,7 @@ class RuntimeTable:
         return self.fallback or self
 
     def objections(self, nodes: Iterable[Node]) -> list[str]:
-        """One sentence for each reason why some of the nodes are refused or wrong."""
+        """Return one sentence for each reason why some of the nodes are refused or wrong."""
         by_reason: dict[str, set[str]] = {}
         for node in nodes:
             if (verdict := self.verdict(node)).support >= Support.WRONG:
@@ -158,7 +158,7 @@ class RuntimeTable:
         return "; ".join([*of_ports, *of_ops, *self.output_objections(module)]) or None
 
     def output_objections(self, module: Module) -> list[str]:
-        """One sentence about the outputs that it leaves unwritten, if there are any."""
+        """Return one sentence about the outputs that the runtime leaves unwritten, if any."""
         if not self.lost_outputs:
             return []
         lost = {value for each in entry_functions(module) for value in self.lost_outputs(each)}

@@ -28,7 +28,10 @@ _shape = tensors.default_shape
 
 
 def layout(sizes: Sizes) -> Sizes:
-    """How the back end holds a computed tensor: the first axis is always the batch."""
+    """Return the shape in which the back end holds a computed tensor.
+
+    The first axis is always the batch.
+    """
     return (*sizes[:1], *[1] * (4 - len(sizes)), *sizes[1:])
 
 
@@ -41,7 +44,7 @@ def _with_rank(sizes: Sizes, rank: int) -> Sizes:
 
 
 def is_real(value: Value) -> bool:
-    """Whether the back end computes with it as floats."""
+    """Whether the back end computes with the value as floats."""
     return bool(value.type.quantization) or str(value.type.dtype).startswith("float")
 
 
@@ -51,7 +54,7 @@ def _integers(value: Value) -> list[int]:
 
 
 def axes_of(node: Node) -> list[int]:
-    """Those that the second operand lists, counted from the front."""
+    """Return the axes that the second operand lists, counted from the front."""
     return [axis % max(len(_shape(node.inputs[0])), 1) for axis in _integers(node.inputs[1])]
 
 
@@ -96,7 +99,10 @@ def has_integer_activation(node: Node) -> bool:
 
 
 def may_have_negative_base(node: Node) -> bool:
-    """Only a whole exponent gives a number for such a base. 0 to the power of 0 fails too."""
+    """Whether a POW may raise a negative base to a whole exponent, which the GPU gets wrong.
+
+    Only a whole exponent gives a number for such a base. 0 to the power of 0 fails too.
+    """
     base, exponents = node.inputs[0], tensors.real_array(node.inputs[1])
     if exponents is not None:
         is_special = exponents.size == 1 and exponents.item() in _EXACT_EXPONENTS
@@ -107,13 +113,20 @@ def may_have_negative_base(node: Node) -> bool:
 
 
 def has_base_two_or_three(node: Node) -> bool:
-    """The back end has a shortcut for these exponents, and takes it for a base too."""
+    """Whether the base of a POW is the constant 2 or 3.
+
+    The back end has a shortcut for these exponents, and wrongly takes it for a base too.
+    """
     base = tensors.real_array(node.inputs[0])
     return base is not None and base.size == 1 and base.item() in _EXACT_EXPONENTS
 
 
 def _is_safe_base(base: Value) -> bool:
-    """A choice of the magnitude counts, since `legalize` makes it for each whole exponent."""
+    """Whether the base is known not to be negative.
+
+    A SELECT_V2 whose first branch is a magnitude counts, since `legalize` makes one for each whole
+    exponent.
+    """
     while base.node.op in named("dequantize quantize reshape select_v2 tile"):
         base = base.node.inputs[base.node.op == "tfl.select_v2"]
     values = tensors.real_array(base)
@@ -142,14 +155,20 @@ def reverses_padded_channels(node: Node) -> bool:
 
 
 def reduces_sum_of_two(node: Node) -> bool:
-    """The back end merges the ADD into the reduction, and starts that from one term alone."""
+    """Whether the node reduces the ADD of two tensors.
+
+    The back end merges the ADD into the reduction, and starts that from one term alone.
+    """
     source = _source(node.inputs[0])
     inlined = (is_fixed(x) and (is_real(x) or math.prod(_shape(x)) == 1) for x in source.inputs)
     return source.op == "tfl.add" and is_plain(source) and not any(inlined)
 
 
 def joins_parts_of_a_split(node: Node) -> bool:
-    """The back end merges the op into the split, and then reads a part that is not yet written."""
+    """Whether the node combines two parts of one split.
+
+    The back end merges the op into the split, and then reads a part that is not yet written.
+    """
     direct = [x for x in node.inputs[node.op == "tfl.mul" :] if x.node.op in SPLITS]
     origins = list(map(_before_unary_ops, node.inputs))
     is_plain_product = node.op == "tfl.mul" and origins == node.inputs
@@ -171,7 +190,10 @@ def multiplies_a_tensor_by_itself(node: Node) -> bool:
 
 
 def merges_padding(node: Node) -> bool:
-    """The back end merges a PAD into the op behind it, whatever value it pads with."""
+    """Whether the back end wrongly merges a PAD into this node.
+
+    It merges a PAD into the op that reads it, whatever value it pads with.
+    """
     return any(is_merged_wrongly(node, at) for at in range(len(node.inputs)))
 
 
@@ -220,7 +242,10 @@ def pads_batch_of_one(node: Node) -> bool:
 
 
 def updates_batch_of_low_rank(node: Node) -> bool:
-    """The back end does not start at all on a loop whose tensors have open sizes."""
+    """Whether the node updates part of the first axis of a static tensor below rank 4.
+
+    Open sizes do not count, since the back end does not start at all on a loop that has them.
+    """
     whole, part = (_shape(value) for value in node.inputs[:2])
     return len(whole) < 4 and whole[:1] != part[:1] and is_static(node.inputs[0].type.shape)
 
@@ -280,7 +305,10 @@ def transposed_crops(node: Node) -> list[int]:
 
 
 def crops_elsewhere(node: Node) -> bool:
-    """The back end pads as a plain convolution of the input would."""
+    """Whether the back end crops a TRANSPOSE_CONV with SAME padding in the wrong place.
+
+    It pads as a plain convolution of the input would.
+    """
     own = [max(width - (size - 1) % s - 1, 0) // 2 for size, width, s, _ in _sides(node)]
     return node.attrs.get("padding", "SAME") == "SAME" and own != transposed_crops(node)
 

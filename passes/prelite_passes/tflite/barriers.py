@@ -49,7 +49,7 @@ def _bypass(module: Module, function: Function, nodes: list[Node]) -> None:
 
 
 def _fuse_activations(function: Function, nodes: list[Node]) -> list[Node]:
-    """Returns the activations whose work an earlier op now does."""
+    """Fuse each activation into the op before it where possible, and return those fused."""
     uses, fused = Uses(function), []
     for node in nodes:
         is_activation = node.op in _FUSED_NAMES and tensors.is_float(node.output)

@@ -39,7 +39,10 @@ def _is_marker(node: Node, name: str) -> bool:
 
 
 class _Outliner:
-    """Copies each body. The originals go at the end, unless something else still needs them."""
+    """Copies the body of each composite into a function of its own.
+
+    `finish` removes the original nodes, unless something else still needs them.
+    """
 
     def __init__(self, module: Module, function: Function, context: Context) -> None:
         self._module, self._function, self._remarks = module, function, context.remarks

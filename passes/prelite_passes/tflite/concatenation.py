@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from prelite_passes.rewrite.rules import Expr, TfliteBuilder
 
 _MOST_PARTS = 5
-"""XNNPACK concatenates no more tensors in one op, and Micro no more than ten."""
+"""XNNPACK concatenates at most five tensors in one op, and Micro at most ten."""
 
 
 def joined(b: TfliteBuilder, parts: Sequence[Expr], axis: int) -> Expr:

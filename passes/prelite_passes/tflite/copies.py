@@ -11,17 +11,26 @@ _TYPES_OF_MAXIMUM = ("float32", "int32", "int64", "uint8", "int8", "int16")
 
 
 def has_elementwise_copy(value: Value) -> bool:
-    """Whether its copy is computed element by element, and so gets memory of the usual kind."""
+    """Whether the value's type can be copied by an elementwise op.
+
+    Such a copy gets memory of the usual kind.
+    """
     return str(value.type.dtype) in ("bool", *_TYPES_OF_MAXIMUM)
 
 
 def is_copy(node: Node) -> bool:
-    """The runtime never computes these ops before the graph runs, whatever their operands are."""
+    """Whether the node has one of the ops that make elementwise copies.
+
+    The runtime never computes these ops before the graph runs, whatever their operands are.
+    """
     return node.op in ("tfl.maximum", "tfl.logical_or")
 
 
 def copy_results(function: Function, positions: Iterable[int]) -> int:
-    """Return a copy of the value at each of these positions. The copies are the last ops."""
+    """Make the function return a copy at each of these positions, and count the copies.
+
+    The copies become the function's last ops.
+    """
     names, count = Names(node.name for node in function.body.nodes), 0
     for position in positions:
         nodes = _copy(function.body.results[position], names)

@@ -14,7 +14,10 @@ _HANDLES = "tfl.var_handle", "tfl.hashtable"
 
 @dataclass(frozen=True)
 class Excerpt:
-    """`inputs` and `outputs` are the original's values that the ports of `module` stand for."""
+    """A module that holds some of a function's ops.
+
+    `inputs` and `outputs` are the original's values that the ports of `module` stand for.
+    """
 
     module: Module
     inputs: list[Value]
@@ -22,7 +25,10 @@ class Excerpt:
 
 
 def unpacks_weights(node: Node) -> bool:
-    """The runtime does this once, and not in every call."""
+    """Whether the node dequantizes or densifies stored weights.
+
+    The runtime does that once, and not in every call.
+    """
     return node.op in (opcodes.DEQUANTIZE, "tfl.densify") and _is_stored(node.inputs[0])
 
 
@@ -52,7 +58,7 @@ def with_sources(nodes: Iterable[Node]) -> list[Node]:
 
 
 def _behind_loops(value: Value) -> Value:
-    """A loop hands on the handles that it was given."""
+    """Trace a resource handle back through the loops that hand it on."""
     while value.type.dtype == RESOURCE and value.node.op == opcodes.WHILE:
         value = value.node.inputs[value.index]
     return value
@@ -79,7 +85,10 @@ class Cutter:
         self._initializers = [node for node in function.body.nodes if node.op == opcodes.CALL_ONCE]
 
     def excerpt(self, ops: Sequence[Node]) -> Excerpt:
-        """What the ops read of other ops becomes an input. Their state starts afresh."""
+        """Copy these ops into a module of their own.
+
+        Whatever they read from other ops becomes an input, and their state starts afresh.
+        """
         nodes = with_sources(ops)
         inner = (n for each in called_functions(self._module, nodes) for n in each.body.nodes)
         if any(node.op in _HANDLES for node in (*nodes, *inner)):

@@ -9,7 +9,10 @@ from prelite_passes.pipeline import Context
 
 
 def fix_open_batch(module: Module, context: Context) -> None:
-    """Every tensor of an entry point gets the sizes that follow, so that rules can use them."""
+    """Fix the open batch of each input at its stored size.
+
+    Every tensor of an entry point gets the sizes that follow, so that rules can use them.
+    """
     functions = entry_functions(module)
     inputs = [value for each in functions for value in each.arguments if _has_open_batch(value)]
     if not inputs:

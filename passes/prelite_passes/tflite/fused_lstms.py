@@ -35,7 +35,10 @@ def fused_lstms(module: Module) -> list[Node]:
 
 
 def repair_fused_lstms(module: Module, manifest: Manifest | None) -> None:
-    """The manifest has each layer's constant initial state, and says which layers are stateful."""
+    """Repair the state and the cell clipping of every fused LSTM.
+
+    The manifest has each layer's constant initial state, and says which layers are stateful.
+    """
     nodes = fused_lstms(module)
     layers: dict[Node, FusedLayer | None] = dict.fromkeys(nodes)
     if manifest is not None:
@@ -74,7 +77,10 @@ class _Repair:
         return value
 
     def _keep_state(self, node: Node, slot: int) -> None:
-        """The converter gives equal constant states one tensor, which each op then overwrites."""
+        """Give a stateful op a variable tensor of its own.
+
+        The converter gives equal constant states one tensor, which each op then overwrites.
+        """
         state = node.inputs[slot]
         is_variable = state.node.op == opcodes.UNWRITTEN and tensors.is_variable(state)
         if self._is_shared(state) or not is_variable:
@@ -89,7 +95,10 @@ class _Repair:
             self._reset(node, slot, state)
 
     def _start_from_constant(self, node: Node, slot: int, constant: Any) -> None:
-        """Without `constant`, a file that is already repaired keeps its own, and others get 0."""
+        """Make the op start from a constant state on every call.
+
+        If `constant` is None, a file that is already repaired keeps its own, and others get 0.
+        """
         state = node.inputs[slot]
         initial = tensors.constant_like("initial_state", state, 0 if constant is None else constant)
         if not (earlier := lstm.initial_constant(state)):
@@ -122,7 +131,10 @@ def _are_equal(first: Value, second: Value) -> bool:
 
 
 def _is_computed(state: Value) -> bool:
-    """A float16 constant is the result of a DEQUANTIZE, and still counts as a constant."""
+    """Whether the initial state is computed at run time.
+
+    A float16 constant is the result of a DEQUANTIZE, and still counts as a constant.
+    """
     if state.node.op in opcodes.PSEUDO_OPS or state.node.op == ARGUMENT:
         return state.node.op == ARGUMENT
     return lstm.initial_constant(state) is None and tensors.real_array(state) is None
@@ -156,7 +168,10 @@ def _weights(node: Node, gates: range) -> Array:
 
 
 def _match(found: Sequence[FusedLayer], expected: Sequence[FusedLayer]) -> list[FusedLayer]:
-    """The manifest's entry for each op that was found. The nearest pairs are matched first."""
+    """Return the manifest's entry for each op that was found.
+
+    The nearest pairs are matched first.
+    """
     pairs = sorted(
         (distance, op, entry)
         for op, candidate in enumerate(found)

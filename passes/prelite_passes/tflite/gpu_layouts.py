@@ -37,7 +37,11 @@ def align_gpu_layouts(module: Module, context: Context) -> None:
 
 
 def _is_free_to_reshape(node: Node) -> bool:
-    """LiteRT reshapes in place, but copies an argument, and an update's may be far larger."""
+    """Whether a RESHAPE of the node's operand costs nothing.
+
+    LiteRT reshapes in place, except that it copies an argument. The tensor that an update writes
+    into may be far larger than the update.
+    """
     return node.op != _UPDATE or node.inputs[0].node.op != ARGUMENT
 
 
@@ -47,7 +51,7 @@ def _reshaped_once(b: TfliteBuilder, x: Expr, _: Expr) -> list[Expr]:
 
 
 def _loop_buffers(module: Module) -> Iterator[tuple[Function, Node, int]]:
-    """Each loop value that its loop only updates along the first axis, by its position."""
+    """Yield the function, loop and position of each value that a loop only updates by row."""
     operators = list(opcodes.all_operators(module))
     callers = Counter(each for node in operators for each in opcodes.subgraphs_of(module, node))
     for function in module.functions:
@@ -75,7 +79,10 @@ def _functions_of(module: Module, loop: Node) -> tuple[Function, Function]:
 
 
 def _add_first_axis(module: Module, function: Function, loop: Node, at: int) -> list[Node]:
-    """Returns the reshapes to the new shape. The body's cancels once the update has it too."""
+    """Give a loop's value a first axis of 1, and return the reshapes to that shape.
+
+    The reshape in the body cancels once the update has the new shape too.
+    """
     body, condition = _functions_of(module, loop)
     shape = tensors.default_shape(body.arguments[at])
     for value, owner in (body.arguments[at], body), (loop.outputs[at], function):
@@ -94,7 +101,7 @@ def _add_first_axis(module: Module, function: Function, loop: Node, at: int) -> 
 
 
 def _reshaped(function: Function, value: Value, shape: tuple[int, ...]) -> Value:
-    """A new RESHAPE, right behind the node that gives the value."""
+    """Insert a RESHAPE of the value right after the node that computes it."""
     name, nodes = f"{tensors.name_of(value)}/rank{len(shape)}", function.body.nodes
     sizes = tensors.new_constant(f"{name}/shape", np.array(shape, np.int32))
     result = tensors.new_operator(_RESHAPE, name, [value, sizes], value.type.with_shape(shape))

@@ -9,7 +9,7 @@ _IN_PLACE = named("add div dynamic_update_slice mul softmax sub")
 
 
 def preserve_operands(module: Module) -> None:
-    """Put a SHAPE behind each such op, as a second reader of its operands.
+    """Put a SHAPE after each op that may run in place, as a second reader of its operands.
 
     TensorFlow's calibrator reads an op's operands again after the op has run. Without this, the
     range of `x` in `x * 1000` would cover that of the product.

@@ -11,13 +11,16 @@ from prelite_passes.targets import Target
 from prelite_passes.targets.table import Condition
 
 legalizes = partial(lowers, runtime="gpu", quantized=True)
-"""The examples run on the GPU, since it lacks the most."""
+"""Declares such a rule. Its examples run on the GPU, since that lacks the most ops."""
 INT8: dict[str, Any] = {"quantize": "int8", "absolute": 1e-5}
-"""For a quantized example. The GPU holds its integers as floats, so its zero is not exact."""
+"""The options of a quantized example.
+
+The GPU holds integers as floats, so its zero is not exact.
+"""
 
 
 def lacked(*conditions: Condition | None) -> Callable[[Target, Node], bool]:
-    """For a rule's `only_if`: the target lacks the node's op, or its type, or one of these forms.
+    """Return an `only_if` test: the target lacks the node's op, its type, or one of these forms.
 
     None stands for any form, and so does an empty list.
     """

@@ -1,4 +1,4 @@
-"""Making a TFLite file one that a runtime takes."""
+"""Rewriting a TFLite file so that a given runtime takes it."""
 
 from dataclasses import dataclass, replace
 from functools import cache
@@ -23,7 +23,7 @@ from prelite_passes.tflite.shared_results import SeparateResults
 from prelite_passes.tflite.shrinking_outputs import CopyShrinkingOutputs
 
 _MOST_ROUNDS = 3
-"""A rule never sees its own output in one round, but another rule may turn that into its form."""
+"""A rule never sees its own output in one round, but another rule may turn it into a match."""
 
 
 def families() -> dict[str, list[Rule]]:
@@ -32,7 +32,7 @@ def families() -> dict[str, list[Rule]]:
 
 @cache
 def decompositions_where_lacked() -> list[Rule]:
-    """The quantizer's formulas for whole ops, for a runtime that does not take those in floats."""
+    """Return the quantizer's decompositions, limited to ops that the runtime lacks in floats."""
     found = rule_families(decompositions)
     listed = *found["activations"], *found["volumes"], arithmetic.sum_of_many
     return [replace(rule, only_if=_is_lacked_in_floats, runtime="gpu") for rule in listed]
@@ -45,7 +45,10 @@ def rewritable_ops() -> set[str]:
 
 
 def _is_lacked_in_floats(target: Target, node: Node) -> bool:
-    """The ADD of a bias goes with the convolution before it."""
+    """Whether the target lacks the node's op.
+
+    For the ADD of a bias, the convolution before it decides.
+    """
     nodes = [value.node for value in node.inputs] if node.op == "tfl.add" else [node]
     operators = (each for each in nodes if each.op not in opcodes.PSEUDO_OPS)
     return not all(map(target.table.takes_node, operators))
@@ -100,10 +103,11 @@ def _in_rounds(module: Module, context: Context, listed: list[Rule], target: Tar
 
 
 def _copy_outputs(module: Module, table: RuntimeTable) -> None:
-    """CompiledModel gives an output its own buffer, and so loses an input that is also one.
+    """Copy the outputs that the runtime would otherwise lose.
 
-    The GPU's known cases of lost outputs may not be all, so it gets a copy of each that is read.
-    Nor does it run a file in which one tensor is two outputs.
+    CompiledModel gives an output its own buffer, and so loses an input that is also an output. The
+    GPU may lose outputs in more cases than are known, so it gets a copy of each output that an op
+    reads. It also does not run a file in which one tensor is two outputs.
     """
     for function in entry_functions(module):
         results, shared = function.body.results, set(function.arguments)

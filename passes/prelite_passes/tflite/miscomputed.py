@@ -15,11 +15,14 @@ from prelite_passes.tflite.lacking import legalizes
 in_float16 = partial(
     lowers, runtime="gpu", only_if=lambda target, _: target.table.computes_in_float16
 )
-"""For a rule that keeps float32's results, and makes them hold in float16 too."""
+"""Declares a rule that keeps the results in float32, and makes them hold in float16 too."""
 
 
 def corrects(*forms: Condition, **more: Any) -> Callable[[Callable[..., Any]], Rule]:
-    """A rule for the ops of the rows with these conditions. It leaves a refused node alone."""
+    """Declare a rule for the forms that the GPU computes wrongly under these conditions.
+
+    The rule leaves alone a node that the GPU refuses.
+    """
     rows = [row for row in ROWS if row.when in forms]
 
     def is_wrong(target: Target, node: Node) -> bool:

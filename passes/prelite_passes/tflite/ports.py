@@ -12,7 +12,10 @@ _READABLE = ("float32", "int32", "int64", "int16", "int8", "uint8")
 
 
 def order_ports(module: Module, key: str, inputs: Sequence[str], outputs: Sequence[str]) -> None:
-    """The converter leaves ports in no useful order, and C++, Java and Micro apps go by index."""
+    """Put a signature's named ports first, in the given order.
+
+    The converter leaves ports in no useful order, and C++, Java and Micro apps go by index.
+    """
     entry = signatures_of(module)[key]
 
     def ordered(names: Sequence[str], positions: Mapping[str, int], count: int) -> list[int]:
@@ -29,13 +32,16 @@ def order_ports(module: Module, key: str, inputs: Sequence[str], outputs: Sequen
 
 
 def add_aliases(module: Module, aliases: Mapping[str, str]) -> None:
-    """Give the signature that each value names a second name, the key, on the same subgraph."""
+    """Add a second name for some signatures, on the same subgraph.
+
+    `aliases` maps each new name to the name of an existing signature.
+    """
     signatures = signatures_of(module)
     set_signatures(module, signatures | {new: signatures[old] for new, old in aliases.items()})
 
 
 def keep_signatures(module: Module, keys: Collection[str]) -> None:
-    """Drop the other signatures, and the subgraphs that only those run."""
+    """Drop all signatures but `keys`, and the subgraphs that only the dropped ones run."""
     signatures = {key: entry for key, entry in signatures_of(module).items() if key in keys}
     set_signatures(module, signatures)
     needed = list(dict.fromkeys(entry.function for entry in signatures.values()))
@@ -62,7 +68,7 @@ def computed_values(module: Module, key: str) -> list[Value]:
 
 
 def expose(module: Module, key: str, values: Sequence[Value]) -> None:
-    """Make each value the further output `inner_port(position)`, so that any runtime shows it."""
+    """Add each value as an output named `inner_port(position)`, so that any runtime shows it."""
     entries = entry_points(module)
     entry = entries[key]
     results = list(entry.function.body.results)

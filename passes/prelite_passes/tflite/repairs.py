@@ -12,7 +12,10 @@ from prelite_passes.tflite.shrinking_outputs import CopyShrinkingOutputs
 
 
 def repair(module: Module, context: Context, manifest: Manifest | None) -> None:
-    """With no manifest, each fused LSTM's constant initial state is taken to be zero."""
+    """Apply every repair to a file from the converter.
+
+    With no manifest, each fused LSTM's constant initial state is taken to be zero.
+    """
     RemoveBarriers().rewrite(module, context)
     OutlineComposites().rewrite(module, context)
     restore_dequantizes(module)

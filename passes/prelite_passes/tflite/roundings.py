@@ -6,7 +6,10 @@ from prelite_passes.ir.types import FLOAT32
 
 
 def restore_dequantizes(module: Module) -> None:
-    """The converter can drop the DEQUANTIZE between a rounding and a dense layer in floats."""
+    """Insert a DEQUANTIZE wherever a dense layer in floats reads a QUANTIZE directly.
+
+    The converter can drop the one that was there.
+    """
     for function in module.functions:
         with Rewriter(module, function) as rewriter:
             for node in function.body.nodes:

@@ -11,11 +11,11 @@ from prelite_passes.tflite.base import TflitePass
 from prelite_passes.tflite.copies import copy_results, has_elementwise_copy
 
 _FILTERS = named("if non_max_suppression_v4 non_max_suppression_v5 range unique where")
-"""The size of their results depends on values."""
+"""The ops for which the size of the result depends on values."""
 _RESIZERS = _FILTERS | named(
     "broadcast_to fill pad reshape slice sparse_to_dense split_v strided_slice tile topk_v2 while"
 )
-"""Their results may be resized while the graph runs."""
+"""The ops whose results may be resized while the graph runs."""
 
 
 @dataclass(frozen=True)

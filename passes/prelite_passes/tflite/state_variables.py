@@ -50,7 +50,11 @@ def hold_states(
     with_reset: bool,
     growing_axes: Mapping[str, int] | None = None,
 ) -> None:
-    """`states` has the names of the ports, for each signature. Some may grow along one axis."""
+    """Move these states from the ports into variables.
+
+    `states` has the names of the state ports for each signature. `growing_axes` gives the axis of
+    each state that grows.
+    """
     held = {
         name: _hold(module, key, name, (growing_axes or {}).get(name))
         for key, names in states.items()
@@ -58,7 +62,7 @@ def hold_states(
     }
     for function in dict.fromkeys(signatures_of(module)[key].function for key in states):
         call = next((node for node in function.body.nodes if node.op == opcodes.CALL_ONCE), None)
-        if call:  # A subgraph may have only one.
+        if call:  # A subgraph may have only one CALL_ONCE.
             _write_zeros(module.functions[call.attrs["init"].name], held)
         else:
             start = FunctionRef(_add_zeroing(module, held, "start").name)

@@ -1,4 +1,4 @@
-"""Leaving out of a TFLite file what only people read."""
+"""Removing from a TFLite file the names and notes that only people read."""
 
 from dataclasses import dataclass
 

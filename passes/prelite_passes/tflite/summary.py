@@ -10,7 +10,7 @@ from prelite_passes.ir.tfl import opcodes, tensors
 
 
 def count_ops(module: Module) -> tuple[Counter[str], Counter[str]]:
-    """How often each builtin op occurs, and each custom one. Flex ops are custom ops."""
+    """Count the builtin ops and the custom ops by name. Flex ops are custom ops."""
     builtin, custom = Counter[str](), Counter[str]()
     for node in opcodes.all_operators(module):
         (custom if node.op == opcodes.CUSTOM else builtin)[opcodes.operator_name(node)] += 1
@@ -69,7 +69,10 @@ def quantization_mode(module: Module) -> str | None:
 
 
 def _widens_bytes(node: Node) -> bool:
-    """Micro has no CAST from uint8, so there a float file reads its pixels with DEQUANTIZE."""
+    """Whether the node is a DEQUANTIZE with a scale of 1 that reads an input.
+
+    Micro has no CAST from uint8, so there a float file reads its pixels in this way.
+    """
     is_of_port = node.op == opcodes.DEQUANTIZE and node.inputs[0].node.op == ARGUMENT
     return is_of_port and node.inputs[0].type.quantization == Quantization.per_tensor(1)
 

@@ -16,12 +16,15 @@ _OUTPUT_CHANNEL_AXES = {
     "tfl.depthwise_conv_2d": 3,
     "tfl.fully_connected": 0,
 }
-"""Where the weights have the axis along which each result uses only one index."""
+"""For each layer, the axis of its weights that runs over the output channels."""
 _TRANSPOSED_CONVOLUTIONS = "tfl.transpose_conv", "tfl.conv_3d_transpose"
 
 
 def work_of(node: Node) -> int:
-    """Its multiplications, or else the size of its largest tensor. An open size counts as 1."""
+    """Count the node's multiplications, or else the elements of its largest tensor.
+
+    An open size counts as 1.
+    """
     shapes = [tensors.default_shape(value) for value in node.inputs]
     results = max((math.prod(tensors.default_shape(each)) for each in node.outputs), default=0)
     if (axis := _OUTPUT_CHANNEL_AXES.get(node.op)) is not None and len(shapes[1]) > axis:
@@ -38,7 +41,7 @@ def work_of(node: Node) -> int:
 
 
 def share_left_to_the_cpu(module: Module, table: RuntimeTable) -> float:
-    """Of the file's work, where a loop's body counts once."""
+    """Return the share of the file's work that the delegate leaves. A loop's body counts once."""
     total = delegated = 0
     for function in module.functions:
         nodes = [node for node in opcodes.operators(function) if not _widens_weights(node)]
@@ -52,9 +55,10 @@ def _widens_weights(node: Node) -> bool:
 
 
 def _delegated_ops(nodes: list[Node], table: RuntimeTable) -> list[Node]:
-    """LiteRT cuts a subgraph into parts that the delegate and the CPU run in turns.
+    """Return the nodes that the delegate runs.
 
-    The delegate gets only one of its parts, that with the most ops.
+    LiteRT cuts a subgraph into parts that the delegate and the CPU run in turns. The delegate gets
+    only one of its parts, the one with the most ops.
     """
     is_taken = {node: table.verdict(node).support < Support.REFUSED for node in nodes}
     turns, parts = dict[Node, int](), defaultdict[int, list[Node]](list)

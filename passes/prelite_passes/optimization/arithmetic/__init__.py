@@ -1,1 +1,1 @@
-"""Rewrites that compute a quantized op in floats, where XNNPACK is faster so."""
+"""Rewrites that compute a quantized op in floats, where that is faster in XNNPACK."""

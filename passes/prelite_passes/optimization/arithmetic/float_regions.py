@@ -10,20 +10,28 @@ from prelite_passes.quantization.encoding import Encoding
 from prelite_passes.targets.table import RuntimeTable, Support
 
 _LEAST_ELEMENTS = 1024
-"""On fewer, even a plain kernel takes only microseconds."""
+"""On fewer elements than this, even a plain kernel takes only microseconds."""
 _ASSUMED_SIZE = 64
-"""For an open axis other than the batch."""
+"""The size that is assumed for an open axis other than the batch."""
 
 _MOVING = COPYING - named("dynamic_update_slice gather gather_nd")
-"""The others touch a small part of a large tensor, which would have to be converted whole."""
+"""The copying ops that read all of their operand.
+
+Gathers and updates touch only a small part of a large tensor, which would have to be converted
+whole.
+"""
 _FASTER_IN_INTEGERS = _MOVING | named("logistic quantize tanh")
-"""They move a quarter of the bytes, or look their result up in a table."""
+"""In integers, these ops move a quarter of the bytes, or look their result up in a table."""
 _CHEAP = _FASTER_IN_INTEGERS | named("add batch_matmul leaky_relu mean mul sub sum")
-"""Either form of these is fast, so their neighbours decide."""
+"""These ops are fast both in integers and in floats, so their neighbours decide the form."""
 
 
 def ops_for_floats(function: Function, table: RuntimeTable) -> set[Node]:
-    """The ops that the table calls slow, and the cheap ops for which floats save conversions."""
+    """Return the ops to compute in floats.
+
+    These are the ops that the table calls slow, and the cheap ops for which floats save
+    conversions.
+    """
     nodes = [node for node in function.body.nodes if _has_float_form(node)]
     slow = {node for node in nodes if table.verdict(node).support == Support.SLOW}
     if not slow:
@@ -45,7 +53,7 @@ def ops_for_floats(function: Function, table: RuntimeTable) -> set[Node]:
 
 
 def _has_float_form(node: Node) -> bool:
-    """Whether it computes from int8 to int8, and the same op on the real numbers would do."""
+    """Whether the node computes from int8 to int8, and the same op on floats could replace it."""
     if not node.inputs or not node.outputs:
         return False
     values = *node.inputs, *node.outputs
@@ -57,7 +65,7 @@ def _has_float_form(node: Node) -> bool:
         return False
     if node.op == "tfl.batch_matmul":  # With weights, it is a dense layer.
         return not any(map(tensors.is_constant, node.inputs))
-    return node.op not in COPYING or len(encodings) == 1  # Such an op ignores the scales.
+    return node.op not in COPYING or len(encodings) == 1  # A copying op ignores the scales.
 
 
 def _activations(node: Node) -> list[Value]:
@@ -72,7 +80,7 @@ def _elements(value: Value) -> int:
 
 
 def _regions(starts: set[Node], members: set[Node], uses: Uses) -> Iterator[set[Node]]:
-    """The sets of members that activations connect, as far as they hold one of the starts."""
+    """Yield each set of `members` that activations connect and that contains one of `starts`."""
     seen = set[Value]()
     for start in starts:
         region, pending = {start}, [start]
@@ -86,7 +94,7 @@ def _regions(starts: set[Node], members: set[Node], uses: Uses) -> Iterator[set[
 
 
 def _converted_elements(node: Node, in_floats: set[Node], uses: Uses) -> int:
-    """The size of those of the node's tensors that are needed both as floats and as integers."""
+    """Count the elements of the node's tensors that are needed both as floats and as integers."""
     total = 0
     for value in _activations(node):
         forms = {each in in_floats or each.op == opcodes.DEQUANTIZE for each in uses.readers(value)}
@@ -98,6 +106,6 @@ def _converted_elements(node: Node, in_floats: set[Node], uses: Uses) -> int:
 
 
 def quantized_floats(value: Value) -> Value | None:
-    """The floats of which a QUANTIZE makes this value, if one does."""
+    """Return the float operand of the QUANTIZE that computes this value, or None."""
     is_quantized = value.node.op == opcodes.QUANTIZE and tensors.is_float(value.node.inputs[0])
     return value.node.inputs[0] if is_quantized else None

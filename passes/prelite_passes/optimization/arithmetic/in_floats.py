@@ -1,4 +1,4 @@
-"""Computing in floats those ops of an int8 file that XNNPACK takes only so."""
+"""Computing in floats those ops of an int8 file that XNNPACK takes only in floats."""
 
 import math
 from collections.abc import Callable
@@ -26,9 +26,10 @@ _BOUNDS: dict[str, tuple[str, Callable[[float, float], float]]] = {
     "tfl.log": ("tfl.maximum", lambda low, high: max(math.exp(low), _TINY**2)),
     "tfl.exp": ("tfl.minimum", lambda low, high: math.log(max(high, _TINY))),
 }
-"""In integers these saturate. In floats they need a bound on the operand, from the result's range.
+"""For each op that saturates in integers, the op and the bound that limit its float operand.
 
-Otherwise an epsilon that was rounded to 0 would give infinity or NaN.
+The bound follows from the result's range. Without it, an epsilon that was rounded to 0 would give
+infinity or NaN.
 """
 _WITH_ACTIVATION = named("add mul sub")
 _NEVER_NEGATIVE = named("abs complex_abs exp sqrt square squared_difference")
@@ -47,13 +48,16 @@ def slow_ops_in_floats(module: Module, context: Context, target: Target, budget:
 
 
 class _Rewriter:
-    """Lists the function's nodes again. Nothing changes until the budget has allowed it."""
+    """Builds a new body in which the chosen ops compute in floats.
+
+    The function does not change until the budget has allowed it.
+    """
 
     def __init__(self, function: Function, chosen: set[Node]) -> None:
         self._function, self._chosen = function, chosen
         self._body = NewBody(function)
         self._floats: dict[Value, Value] = {}
-        """For a quantized value of the old function, the same as floats."""
+        """Maps a quantized value of the old function to its float equivalent."""
         self._replacements: dict[Value, Value] = {}
 
     def run(self, budget: SizeBudget) -> bool:
@@ -143,7 +147,10 @@ def _range(value: Value) -> tuple[float, float]:
 
 
 def _implied_activation(value: Value) -> str | None:
-    """Some quantizers drop a ReLU, since a range that starts at 0 clips in the same way."""
+    """Return the activation that the value's quantized range implies, or None.
+
+    Some quantizers drop a ReLU, since a range that starts at 0 clips in the same way.
+    """
     low, high = _range(value)
     if low < 0:
         return None

@@ -16,9 +16,12 @@ from prelite_passes.rewrite.views import stored_operand
 
 _DEPTHWISE, _GROUPED = "tfl.depthwise_conv_2d", "tfl.conv_2d"
 _KERNELS = 3, 4, 9, 25
-"""The numbers of taps of XNNPACK's depthwise kernels. A window runs on the least that holds it."""
+"""The numbers of taps of XNNPACK's depthwise kernels.
+
+A window runs on the smallest kernel that holds it.
+"""
 _COST_OF_A_PIECE = 8
-"""In taps, for its copy of the input and its addition."""
+"""The cost of each piece's copy of the input and its addition, measured in taps."""
 _LEAST_CHANNELS = 8
 """The kernels work on a vector of channels, which fewer would leave mostly empty."""
 
@@ -102,7 +105,7 @@ def _cheapest_pieces(rows: _Axis, columns: _Axis) -> list[tuple[range, range]]:
 
 
 def _taps(b: TfliteBuilder, weights: Expr, rows: range, columns: range) -> Expr:
-    """These taps in a depthwise convolution's layout, and stored as the weights are."""
+    """Cut these taps out of the weights, in depthwise layout and the same storage type."""
     (stored,) = stored_operand(weights) or [weights]
     array, scales = tensors.stored_array(stored.value), stored.value.type.quantization
     require(array is not None, "its weights are computed")

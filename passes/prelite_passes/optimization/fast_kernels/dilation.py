@@ -45,7 +45,7 @@ _CONVOLVED = one_of(
 
 _WEIGHTS = np.random.default_rng(0).normal(size=(2, 3, 3, 2))
 _TWO = integers(1, low=2, high=3, edges=False, batched=False, shared=True)
-"""It stands for an amount that follows from an open size."""
+"""A computed 2, which stands in for an amount of padding that follows from an open size."""
 
 
 def _in_two_dimensions(crops: list[list[int]], **options: Any) -> Example:
@@ -95,7 +95,10 @@ def dilation_in_convolution(
     convolved: Expr,
     crops: Expr,
 ) -> Expr:
-    """The input is padded to a multiple of the rate, and the result cropped by as much again."""
+    """Replace SPACE_TO_BATCH_ND, a convolution and BATCH_TO_SPACE_ND by a dilated convolution.
+
+    The original pads the input to a multiple of the rate, and crops the result by as much.
+    """
     node, factors = convolution.value.node, rates.need_constant("its rate").tolist()
     is_flat = x.rank == 3
     require(len(factors) == x.rank - 2 and x.rank in (3, 4), "it has other axes")
@@ -120,7 +123,7 @@ def dilation_in_convolution(
 
 
 def _is_view(narrow: Expr, wide: Expr, is_flat: bool) -> bool:
-    """Whether `wide` is `narrow`, which for a sequence has a height of 1."""
+    """Whether `wide` is `narrow`, with an added height of 1 if the input is a sequence."""
     if not is_flat:
         return narrow.value is wide.value
     if narrow.rank != 3 or wide.shape[1] != 1:
@@ -130,7 +133,7 @@ def _is_view(narrow: Expr, wide: Expr, is_flat: bool) -> bool:
 
 
 class _Sum(NamedTuple):
-    """An element of a computed tensor, or of none, plus a number."""
+    """The number `value.flat[position] + offset`, or just `offset` if `value` is None."""
 
     value: Value | None
     position: int

@@ -27,9 +27,9 @@ from prelite_passes.targets import Target
 
 _RESHAPE, _REDUCTIONS = "tfl.reshape", named("mean sum")
 _MOST_MEMBERS = 32
-"""A longer last axis fills the kernels' vectors as it is."""
+"""A longer last axis already fills the kernels' vectors."""
 _LEAST_POSITIONS = 16
-"""With fewer, the large tensors are hardly larger than the new ops on the small ones."""
+"""With fewer positions, the large tensors are hardly larger than the work added on small ones."""
 
 
 @rewrites_graph(
@@ -66,7 +66,7 @@ def _reduces_groups(node: Node) -> bool:
 
 
 def _large_operands(node: Node) -> list[Value]:
-    """None are listed for an op that needs the groups."""
+    """Return the node's large operands, or an empty list if the op needs the grouped shape."""
     if _reduces_groups(node):
         return node.inputs[:1]
     if node.op not in ELEMENTWISE or is_quantized(node) or not _is_large(node.output):
@@ -92,7 +92,10 @@ def _splits_channels(editor: Editor, value: Value) -> bool:
 
 
 def _replace(region: list[Node], merged: dict[Value, Value], edit: Edit) -> None:
-    """`merged` has the large tensors in their channels."""
+    """Rebuild the region's ops on ungrouped channels.
+
+    `merged` maps each large tensor to its ungrouped form.
+    """
     editor, edit.removed = edit.editor, set(region)
     for node in region:
         b = edit.before(node)
@@ -111,7 +114,7 @@ def _replace(region: list[Node], merged: dict[Value, Value], edit: Edit) -> None
 
 
 def _has_shape(editor: Editor, reader: Node, y: Expr) -> bool:
-    """Whether it is a RESHAPE to the shape of `y`."""
+    """Whether `reader` is a RESHAPE to the shape of `y`."""
     if reader.op != _RESHAPE:
         return False
     dims, wanted = editor.dims(reader.output), editor.dims(y.value)
@@ -119,14 +122,14 @@ def _has_shape(editor: Editor, reader: Node, y: Expr) -> bool:
 
 
 def _reduced(b: TfliteBuilder, x: Expr) -> Expr:
-    """Each channel is reduced first, and then the few numbers of each group."""
+    """Apply the builder's reduction to each channel first, and then within each group."""
     (by_channel,) = b.same_op(x, list(range(1, x.rank - 1)), keep_dims=True)
     groups = tensors.default_shape(b.node.inputs[0])[-2:]
     return b.same_op(b.reshape(by_channel, [-1, *[1] * (x.rank - 2), *groups]), b.node.inputs[1])[0]
 
 
 def _spread(b: TfliteBuilder, small: Expr, large: Expr) -> Expr:
-    """The small tensor with a number for each channel."""
+    """Broadcast and reshape the small tensor so that it has one number for each channel."""
     if small.shape == ():
         return small
     groups = tensors.default_shape(large.value)[-2:]

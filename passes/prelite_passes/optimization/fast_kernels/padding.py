@@ -20,7 +20,7 @@ from prelite_passes.rewrite.rules import (
 from prelite_passes.tflite.concatenation import joined
 
 _WIDEST_MIRROR = 4
-"""Each mirrored row takes an op."""
+"""The widest mirror padding that is rewritten, since each mirrored row takes an op."""
 
 _PADDED = op("tfl.pad", capture("x"), constant().named("amounts")).unshared()
 
@@ -96,6 +96,6 @@ def mirror_padding_by_slices(b: TfliteBuilder, x: Expr, amounts: Expr, *, mode: 
 
 
 def _row(x: Expr, axis: int, at: int) -> Expr:
-    """XNNPACK needs bounds for every axis."""
+    """Slice one row out of `x`. Every axis gets bounds, because XNNPACK needs them."""
     one = slice(at, at + 1 or None)
     return x[tuple(one if each == axis else slice(None) for each in range(x.rank))]

@@ -11,7 +11,10 @@ REDUCTIONS = named("mean reduce_max reduce_min sum")
 
 
 def axes_of(reduction: Node) -> set[int] | None:
-    """Counted from the front. None if they are computed, or if the rank is unknown."""
+    """Return the reduced axes, counted from the front.
+
+    The result is None if the axes are computed, or if the rank is unknown.
+    """
     shape, axes = reduction.inputs[0].type.shape, tensors.stored_array(reduction.inputs[1])
     return {int(axis) % len(shape) for axis in axes.flat} if shape and axes is not None else None
 
@@ -21,9 +24,10 @@ def drops_axes(node: Node) -> bool:
 
 
 def regions(editor: Editor, links: Mapping[Node, Sequence[Value]]) -> Iterator[list[Node]]:
-    """The groups of these nodes that hand on or share these operands, each in its order.
+    """Yield the connected groups of the nodes in `links`, each in execution order.
 
-    A reduction that drops axes hands nothing on.
+    `links` maps a node to its data operands. Two nodes are connected if they share such an operand,
+    or if one computes it for the other. The result of a reduction that drops axes connects nothing.
     """
     seen: set[Node | Value] = set()
     for start in links:

@@ -31,7 +31,7 @@ from prelite_passes.rewrite.rules import (
 
 _SHORTEST, _LONGEST = 128, 2048
 _LEAST_FRAMES = 8
-"""For fewer, reading the matrices takes as long as the transform."""
+"""With fewer frames, reading the matrices takes as long as the transform."""
 _MOST_COLUMNS = 16
 """The second product's weights grow with the columns."""
 
@@ -166,7 +166,7 @@ def _spectrogram(
 
 
 def _samples(b: TfliteBuilder, frames: Expr, length: int, columns: int) -> Expr:
-    """The frames as matrices, without the rows of zeros that only filled them up."""
+    """Reshape the frames to matrices, leaving out the rows that hold only zero padding."""
     x = frames
     while sources := x.operands_of("tfl.reshape", "tfl.expand_dims"):
         x = sources[0]
@@ -182,7 +182,10 @@ def _samples(b: TfliteBuilder, frames: Expr, length: int, columns: int) -> Expr:
 
 
 def _first_sizes(spectrum: Expr, frames: Expr) -> list[Any]:
-    """Those of the spectrum but the last. Several open ones must be those of the frames."""
+    """Return all sizes of the spectrum but the last.
+
+    If several are open, they must be those of the frames, and are read from there.
+    """
     if spectrum.shape.count(None) <= 1:
         return [size or -1 for size in spectrum.shape[:-1]]
     squeezed = spectrum.value.node.attrs.get("squeeze_dims", ())
@@ -191,12 +194,15 @@ def _first_sizes(spectrum: Expr, frames: Expr) -> list[Any]:
     while (sources := x.operands_of("tfl.expand_dims", "tfl.pad")) and (
         (sources[0].fact.dims or ())[:count] == (x.fact.dims or ())[:count]
     ):
-        x = sources[0]  # So these copies are not made for their shape alone.
+        x = sources[0]  # Otherwise these copies would be computed only for their shape.
     return [x.size(axis) for axis in range(count)]
 
 
 def _keep_float(result: Expr, start: Expr) -> None:
-    """Rounded factors would leak the loud bins into the quiet ones."""
+    """Mark the ops from `start` to `result` so that they are not quantized.
+
+    Rounded factors would leak the loud bins into the quiet ones.
+    """
     pending = [result.value]
     while pending:
         if (value := pending.pop()) is not start.value and tensors.is_float(value):

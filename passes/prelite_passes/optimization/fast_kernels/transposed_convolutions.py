@@ -14,9 +14,9 @@ from prelite_passes.rewrite.examples import Example
 from prelite_passes.rewrite.rules import Expr, TfliteBuilder, example, fixed, lowers, require
 
 LEAST_FILTERS = 8
-"""XNNPACK's float kernels compute at least this many at once."""
+"""XNNPACK's float kernels compute at least this many filters at once."""
 LEAST_CHANNELS = 8
-"""With fewer, the new copies cost more than the products."""
+"""With fewer channels, the new copies cost more than the products."""
 
 
 def _example(taps: int, stride: int, made: list[int], filters: int = 2, **options: Any) -> Example:
@@ -28,8 +28,8 @@ def _example(taps: int, stride: int, made: list[int], filters: int = 2, **option
 
 @lowers(
     "tfl.transpose_conv",
-    because="XNNPACK takes none with an open batch, and computes at least 8 filters at once, on "
-    "Arm too, which the pixels of one stride can fill",
+    because="XNNPACK takes no TRANSPOSE_CONV with an open batch, and computes at least 8 filters "
+    "at once, on Arm too, which the pixels of one stride can fill",
     examples=[
         _example(4, 2, [6, 8], fused_activation_function="RELU"),
         _example(3, 2, [5, 8]),
@@ -80,7 +80,10 @@ def by_pixels(
     kept: Sequence[range],
     activation: str,
 ) -> Expr:
-    """These rows and columns of the transposed convolution's uncropped result."""
+    """Compute a transposed convolution as a CONV_2D and a DEPTH_TO_SPACE.
+
+    `kept` gives the rows and the columns of the uncropped result to return.
+    """
     filters, *window, channels = kernel.shape
     rows, columns = steps = [-(-taps // stride) for taps in window]
     filled = np.pad(kernel, [(0, 0), *((0, -taps % stride) for taps in window), (0, 0)])

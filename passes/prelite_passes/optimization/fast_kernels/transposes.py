@@ -29,16 +29,16 @@ Order = tuple[int, ...]
 _TRANSPOSE, _CONCATENATION = "tfl.transpose", "tfl.concatenation"
 _UPDATE = "tfl.dynamic_update_slice"
 _SPLITS = {"tfl.split": 0, "tfl.split_v": 2}
-"""With the position of the operand that gives the axis."""
+"""Maps each split op to the position of the operand that gives the axis."""
 _LISTS_OF_AXES = {
     **dict.fromkeys(named("mirror_pad pad padv2"), 1),
     "tfl.slice": 2,
     "tfl.strided_slice": 3,
 }
-"""With how many operands after the data have an entry for each axis."""
+"""Maps each op to the number of operands after the data that have one entry for each axis."""
 _CHANGE_THE_RANK = "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"
 _ROUNDS = 4
-"""Of two regions with a transpose between them, only one changes in a round."""
+"""The limit on sweeps. Of two regions with a transpose between them, only one changes in each."""
 
 
 @rewrites_graph(
@@ -73,7 +73,7 @@ def _sweep(editor: Editor) -> None:
 
 
 def order_of(node: Node) -> Order:
-    """It is empty unless the node is a TRANSPOSE with a constant order."""
+    """Return the permutation of a TRANSPOSE with a constant order, or else an empty tuple."""
     order = tensors.stored_array(node.inputs[1]) if node.op == _TRANSPOSE else None
     return () if order is None else tuple(int(axis) % len(order) for axis in order)
 
@@ -93,7 +93,10 @@ def _stored(value: Value) -> Value | None:
 
 
 def data_operands(node: Node) -> list[Value]:
-    """The computed operands that would change their layout. None if the op cannot follow."""
+    """Return the computed operands that a change of layout would transpose.
+
+    The list is empty if the op cannot work in another layout.
+    """
     if node.op in ELEMENTWISE or node.op == _CONCATENATION:
         data = [each for each in node.inputs if _rank(each) and not _stored(each)]
         settings: list[Value] = []
@@ -121,7 +124,10 @@ def data_operands(node: Node) -> list[Value]:
 
 
 class Region:
-    """With an `order`, each of its tensors is replaced by the transpose with that order."""
+    """Connected ops that can change their layout together.
+
+    Given an `order`, each of their tensors is replaced by its transpose with that order.
+    """
 
     def __init__(self, editor: Editor, links: dict[Node, list[Value]]) -> None:
         self._editor, self._links = editor, links
@@ -138,13 +144,16 @@ class Region:
         return list(filter(None, dict.fromkeys((*undoing, *following))))
 
     def allows(self, order: Order) -> bool:
-        """A reduction that drops axes must leave the others in their order."""
+        """Whether the region can work in this order.
+
+        A reduction that drops axes must leave the others in their order.
+        """
         dropped = (axes_of(node) or set() for node in self._links if drops_axes(node))
         left = ([axis for axis in order if axis not in axes] for axes in dropped)
         return all(axes == sorted(axes) for axes in left)
 
     def gain(self, order: Order) -> int:
-        """By how many fewer elements are transposed."""
+        """Return how many fewer elements are transposed if the region works in this order."""
         gain = 0
         for value in self._given:
             if order_of(value.node) == inverse(order):
@@ -176,7 +185,10 @@ class Region:
                     edit.replace(old, b.transpose(new, list(inverse(order))))
 
     def _enter(self, edit: Edit, b: TfliteBuilder, value: Value, order: Order) -> Value:
-        """A tensor from outside in the new layout. It is not transposed twice in the same way."""
+        """Return a tensor from outside the region in the new layout.
+
+        An existing TRANSPOSE is reused, so that no tensor is transposed twice in the same way.
+        """
         if order_of(value.node) == inverse(order):
             return value.node.inputs[0]
         others, positions = self._transposes_of(value, order), self._editor.positions
@@ -200,7 +212,7 @@ class Region:
 
 
 def _in_order(b: TfliteBuilder, moved: dict[Value, Value], order: Order) -> list[Expr]:
-    """The builder's op on the moved operands."""
+    """Rebuild the builder's op on the transposed operands, with its axes and options permuted."""
     node, places, options = b.node, inverse(order), dict[str, Any]()
     operands: list[Any] = [moved.get(value, value) for value in node.inputs]
 

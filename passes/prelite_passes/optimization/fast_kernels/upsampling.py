@@ -29,9 +29,9 @@ from prelite_passes.rewrite.rules import (
 
 _RESIZE = "tfl.resize_nearest_neighbor"
 _LEAST_CHANNELS, _LEAST_SIDE = 16, 4
-"""Below these, the new copies and the border cost about as much as the products that are saved."""
+"""Below these sizes, the new copies and the border cost about as much as the products saved."""
 _MERGED_TAPS = np.array([[0, 0, 1], [0, 1, 1], [1, 1, 0], [1, 0, 0]], np.float32)
-"""For each of the four results that a doubled pixel reaches: the taps that read it."""
+"""For each of the four results that a doubled pixel reaches, this marks the taps that read it."""
 
 
 def _repeated(x: Pattern) -> Pattern:
@@ -126,7 +126,10 @@ def convolution_before_upsampling(
     *,
     fused_activation_function: str,
 ) -> Expr | None:
-    """What is joined to the doubled picture, as in a U-Net, gets a convolution of its own."""
+    """Fold an upsampling by 2 into the 3x3 convolution that follows it.
+
+    Whatever is concatenated with the doubled picture, as in a U-Net, gets a convolution of its own.
+    """
     height, width, channels = (x.need_size(axis, "a size") for axis in (1, 2, 3))
     sizes = doubled.operands_of(_RESIZE)[1].need_constant("its size").tolist()
     require(sizes == [2 * height, 2 * width], "it does not double the picture")
@@ -149,7 +152,7 @@ def convolution_before_upsampling(
 
 
 def _on_doubled(b: TfliteBuilder, x: Expr, kernel: Array, offsets: Array, activation: str) -> Expr:
-    """It is a transposed convolution with a window of 4x4."""
+    """Convolve the doubled `x`, as a transposed convolution of `x` with a 4x4 window."""
     merged = np.einsum("it,ju,ftuc->fijc", _MERGED_TAPS, _MERGED_TAPS, kernel, optimize=True)
     kept = [range(1, 1 + 2 * x.need_size(axis, "a size")) for axis in (1, 2)]
     return by_pixels(b, x, merged, offsets, 2, kept, activation)

@@ -12,7 +12,10 @@ from prelite_passes.ops.tfl import counterparts_of, named
 from prelite_passes.optimization.editing import Editor
 
 Axes = dict[int, int]
-"""By the position of an operand, its axis. An operand that is not listed is read whole."""
+"""Maps the position of an operand to one of its axes.
+
+An operand that is not listed is read whole.
+"""
 
 ELEMENTWISE = frozenset(
     {*counterparts_of(UNARY), *BROADCASTING_IN_BOTH_DIALECTS}
@@ -27,7 +30,11 @@ _BY_SAMPLE = named("average_pool_2d conv_3d depth_to_space max_pool_2d space_to_
 
 
 def operand_axes(editor: Editor, node: Node, axis: int) -> Axes | None:
-    """Where position n of the result's axis comes from position n of the operands' axes alone."""
+    """Return the axis of each operand that corresponds to `axis` of the node's result.
+
+    Position n of the result must depend only on position n of those axes. If the op mixes
+    positions, the result is None.
+    """
     rule = _RULES.get(node.op)
     axes = rule(editor, node, axis) if rule else None
     size = editor.dims(node.output)[axis]
@@ -51,7 +58,10 @@ def _broadcast(editor: Editor, node: Node, axis: int, operands: Sequence[Value] 
 
 
 def _select(editor: Editor, node: Node, axis: int) -> Axes | None:
-    """A condition of a lower rank picks along the first axis."""
+    """Treat SELECT as broadcasting, unless its condition has a lower rank.
+
+    Such a condition picks along the first axis.
+    """
     is_plain = len(editor.dims(node.inputs[0])) == len(editor.dims(node.output))
     return _broadcast(editor, node, axis) if is_plain else None
 
@@ -106,7 +116,7 @@ def _convolution(editor: Editor, node: Node, axis: int) -> Axes | None:
 
 
 def is_pointwise(editor: Editor, node: Node) -> bool:
-    """Whether it is a dense layer or a 1x1 convolution that keeps all sizes but the last."""
+    """Whether the node is a dense layer or a 1x1 convolution that keeps all sizes but the last."""
     if node.op not in LAYERS or not editor.is_movable(node):
         return False
     axes = range(len(editor.dims(node.output)) - 1)

@@ -20,7 +20,9 @@ def _ends_a_norm(node: Node) -> bool:
     return is_turned and back.inputs[0].node.op == "tfl.add"
 
 
-@rewrites_graph(because="a norm along the last axis needs neither, and lets a slice move past it")
+@rewrites_graph(
+    because="a norm along the last axis needs no transposes, and lets a slice move past it"
+)
 def layer_norm_without_transposes(
     module: Module, context: Context, target: Target, budget: SizeBudget
 ) -> int:
@@ -35,7 +37,7 @@ def _operands(value: Value, op: str) -> list[Value]:
 
 
 def _by_row(value: Value) -> Value:
-    """Passes the reshapes that only add or drop leading ones."""
+    """Return the value before any reshapes that only add or drop leading axes of size 1."""
     while value.node.op == "tfl.reshape":
         shapes = (each.type.shape for each in (value, value.node.inputs[0]))
         require(all(each and set(each[:-1]) <= {1} for each in shapes), _OTHER)
@@ -55,7 +57,10 @@ def _averaged(value: Value) -> Value:
 
 
 def _along_rows(edit: Edit, node: Node) -> None:
-    """It matches `t * gain + (0 - mean * gain)`, where `t` has the shape [1, size, 1, rows]."""
+    """Rewrite Keras 2's layer norm as a norm along the last axis.
+
+    The pattern is `t * gain + (0 - mean * gain)`, where `t` has the shape [1, size, 1, rows].
+    """
     editor = edit.editor
     total, back = _operands(node.inputs[0], "transpose")
     product, shift = _operands(total, "add")

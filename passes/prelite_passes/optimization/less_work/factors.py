@@ -15,11 +15,11 @@ from prelite_passes.rewrite.rules import Expr, Size, TfliteBuilder
 class Factor:
     size: Dim
     origin: tuple[Value, int] | None = None
-    """The axis that it is. Without one, it counts copies."""
+    """The value and the axis that this factor comes from, or None if the factor counts copies."""
 
 
 Layout = list[list[Factor]]
-"""For each axis its factors, the outermost first. An axis of size 1 has none."""
+"""The factors of each axis, the outermost first. An axis of size 1 has none."""
 
 
 def layout_of(value: Value, dims: Sequence[Dim]) -> Layout:
@@ -34,7 +34,7 @@ def size_of(factors: Sequence[Factor]) -> Dim:
 
 
 def regrouped(layout: Layout, dims: Sequence[Dim]) -> Layout | None:
-    """The layout after a reshape. None if that splits a factor, or merges an open one."""
+    """Return the layout after a reshape, or None if that splits a factor or merges an open one."""
     left, result, in_doubt = list(chain(*layout)), Layout(), 0
     for dim in dims:
         count = 1
@@ -48,7 +48,8 @@ def regrouped(layout: Layout, dims: Sequence[Dim]) -> Layout | None:
             return None
         result.append(left[:count])
         del left[:count]
-    return None if left or in_doubt > 1 else result  # The count of elements settles one size.
+    # The number of elements determines one unknown size, but not two.
+    return None if left or in_doubt > 1 else result
 
 
 def moves_elements(old: Layout, new: Layout) -> bool:
@@ -56,7 +57,7 @@ def moves_elements(old: Layout, new: Layout) -> bool:
 
 
 def rearranged(b: TfliteBuilder, x: Expr, old: Layout, new: Layout) -> Expr:
-    """`x` in another layout of the same factors, with at most one TRANSPOSE."""
+    """Bring `x` into another layout of the same factors, with at most one TRANSPOSE."""
     if not moves_elements(old, new):
         return x if old == new else _reshaped(b, x, new)
     if len(old) != len(new) or any(axis not in old for axis in new):
@@ -75,7 +76,10 @@ def rearranged(b: TfliteBuilder, x: Expr, old: Layout, new: Layout) -> Expr:
 
 
 def _reshaped(b: TfliteBuilder, x: Expr, layout: Layout) -> Expr:
-    """Of several open sizes none is left to RESHAPE, which cannot tell it if another is 0."""
+    """Reshape `x` to the layout.
+
+    If several sizes are open, all are computed, because RESHAPE cannot infer one when another is 0.
+    """
     dims = [size_of(axis) for axis in layout]
     sizes: list[Size] = [dim if isinstance(dim, int) else -1 for dim in dims]
     if sum(isinstance(dim, Symbol) for dim in dims) > 1:

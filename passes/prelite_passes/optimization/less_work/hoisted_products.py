@@ -17,7 +17,10 @@ from prelite_passes.targets import Target
 def project_inside_loops(
     module: Module, context: Context, target: Target, budget: SizeBudget
 ) -> int:
-    """Where a dense layer widens a sequence whose rows a loop reads, carry the narrow sequence."""
+    """Move a dense layer into the loop that reads its result row by row.
+
+    This applies if the layer widens the sequence, so that the loop then carries the narrow one.
+    """
     if not target.table.has_arena:
         return 0
     callers = Counter(name for function in module.functions for _, name in references(function))
@@ -47,7 +50,7 @@ def project_inside_loops(
 
 
 def _widens(node: Node) -> bool:
-    """Whether it is a float dense layer with stored weights, which makes each row longer."""
+    """Whether the node is a float dense layer with stored weights, which makes each row longer."""
     if node.op != "tfl.fully_connected" or not tensors.is_float(node.output):
         return False
     given, made = node.inputs[0].type.shape, node.output.type.shape
@@ -58,7 +61,10 @@ def _widens(node: Node) -> bool:
 
 
 def _sole_read(condition: Function, body: Function, position: int) -> Node | None:
-    """The GATHER of rows, if nothing else in the loop reads or changes this operand."""
+    """Return the GATHER that reads this operand's rows, if nothing else in the loop uses it.
+
+    The body must pass the operand on unchanged.
+    """
     sequence = body.arguments[position]
     returned = [at for at, value in enumerate(body.body.results) if value is sequence]
     if returned != [position] or Uses(condition).is_used(condition.arguments[position]):

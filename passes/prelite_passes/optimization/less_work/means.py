@@ -26,7 +26,7 @@ _POOL = "tfl.average_pool_2d"
 _REDUCTIONS = named("mean sum") | {_POOL}
 _LAYERS = named("conv_2d fully_connected")
 _LEAST_UNITS = 16
-"""With fewer, reducing the layer's input can cost more than the layer does."""
+"""With fewer units, reducing the layer's input can cost more than the layer does."""
 
 
 def _follows_a_layer(node: Node) -> bool:

@@ -21,7 +21,7 @@ from prelite_passes.rewrite.rules import (
 )
 
 _LEAST_CLASSES = 32
-"""With fewer, the product is as fast as the ops that replace it."""
+"""With fewer classes, the product is as fast as the ops that replace it."""
 
 _ROWS = op(
     "tfl.one_hot",
@@ -74,7 +74,10 @@ def one_hot_as_lookup(
     *,
     fused_activation_function: str,
 ) -> Expr | None:
-    """An index out of range is clamped onto a spare row at either end of the table."""
+    """Replace a dense layer on one-hot rows by a GATHER from a table of its weights.
+
+    An index out of range is clamped onto a spare row at either end of the table.
+    """
     units, classes = (weights.need_size(at, "a size of the weights") for at in (0, 1))
     result = b.wrap(b.node.output)
     if axis not in (-1, indices.rank) or rows.shape[-1] != classes or classes < _LEAST_CLASSES:
@@ -84,7 +87,7 @@ def one_hot_as_lookup(
     table = np.pad(real * (high - low), [(1, 1), (0, 0)]) + low * real.sum(0)
     require(np.isfinite(table).all(), "zero times a weight is NaN")
     narrow = [each for each in indices.operands_of("tfl.cast") if each.dtype == INT32]
-    indices = narrow[0] if narrow else indices  # Keras widens them, and Micro has no int64.
+    indices = narrow[0] if narrow else indices  # Keras casts indices to int64, which Micro lacks.
     positions = b.clip(indices, -1, classes) + 1
     keeps_rank = b.node.attrs.get("keep_num_dims") and b.node.inputs[0].type.shape == rows.shape
     if not keeps_rank:

@@ -21,9 +21,9 @@ PICKING = named("gather slice strided_slice")
 @dataclass(frozen=True)
 class Pick:
     rows: range | tuple[int, ...]
-    """Along an open axis, negative ones count from its end."""
+    """The picked positions. Along an open axis, negative ones count from its end."""
     is_exact: bool = True
-    """If not, the axis is open, and may have fewer rows than these."""
+    """False if the axis is open and may have fewer rows than these."""
 
     @property
     def is_run(self) -> bool:
@@ -35,7 +35,7 @@ class Pick:
 
 
 Picks = Mapping[int, Pick]
-"""By axis."""
+"""Maps an axis to the positions that are picked along it."""
 
 
 class Cut(NamedTuple):
@@ -43,11 +43,11 @@ class Cut(NamedTuple):
 
     picks: Picks
     sources: Sequence[int | None]
-    """For each axis of the result, that of the operand."""
+    """For each axis of the result, the operand's axis that it comes from. None is a new axis."""
 
 
 def cut_of(editor: Editor, node: Node) -> Cut | None:
-    """None unless the node picks positions that are known beforehand."""
+    """Return what the node takes from its operand, or None unless the positions are constant."""
     if node.op not in PICKING or not editor.is_movable(node) or node.attrs.get("offset"):
         return None
     dims, key = editor.dims(node.inputs[0]), _key_of(editor, node)
@@ -110,7 +110,10 @@ def picked_dims(dims: Sequence[Dim], picks: Picks) -> list[Dim]:
 
 
 def picked(b: TfliteBuilder, x: Expr, picks: Picks) -> Expr:
-    """The result has the rank of `x`. A constant is cut at once, however it is stored."""
+    """Take the picked positions from `x`, keeping its rank.
+
+    A constant is cut at once, however it is stored.
+    """
     if not picks:
         return x
     if stored := stored_operand(x):
@@ -132,7 +135,7 @@ def picked(b: TfliteBuilder, x: Expr, picks: Picks) -> Expr:
 
 
 def sizes_for(editor: Editor, b: TfliteBuilder, dims: Sequence[Dim]) -> list[Size]:
-    """Each open size is read from the first value that has it."""
+    """Return `dims` as sizes, where each open one is read from the first value that has it."""
     require(all(isinstance(d, int) or d in editor.origins for d in dims), "a size is unknown")
     origins = {dim: editor.origins[dim] for dim in dims if isinstance(dim, Symbol)}
     first = editor.positions[b.node]
@@ -143,7 +146,7 @@ def sizes_for(editor: Editor, b: TfliteBuilder, dims: Sequence[Dim]) -> list[Siz
 
 
 def reshaped(editor: Editor, b: TfliteBuilder, x: Expr, dims: Sequence[Dim]) -> Expr:
-    """`x` with these dimensions. One that is open is left for RESHAPE to work out."""
+    """Reshape `x` to these dimensions. One open size is left for RESHAPE to infer."""
     shape = shape_of(tuple(dims)) or ()
     for each in x, (x := b.wrap(_past_reshapes(editor, x.value))):
         if each.fact.dims == tuple(dims) or (each.known_shape == shape and shape.count(None) < 2):
@@ -156,7 +159,10 @@ def reshaped(editor: Editor, b: TfliteBuilder, x: Expr, dims: Sequence[Dim]) -> 
 
 
 def _past_reshapes(editor: Editor, value: Value) -> Value:
-    """Only new ones are passed, as the operand of an old one may be on its way out."""
+    """Return the value before any reshapes that this sweep has added.
+
+    Older reshapes are not skipped, because their operand may be about to be removed.
+    """
     while (node := (value := editor.rewriter.current(value)).node).op == "tfl.reshape":
         if node in editor.positions:
             break

@@ -24,7 +24,10 @@ def is_product(node: Node) -> bool:
 
 
 def has_few_rows(editor: Editor, product: Node) -> bool:
-    """If so, reading the right operand takes about as long as the multiplications."""
+    """Whether the result has so few rows that reading the right operand is a main cost.
+
+    It then takes about as long as the multiplications.
+    """
     return elements(editor.dims(product.output)[-2:-1]) <= _FEW_ROWS
 
 
@@ -59,6 +62,7 @@ def _swap(edit: Edit, node: Node) -> None:
             return
         b = edit.before(node, source)
         operands.append(copy_of(b, source, [source.inputs[0], b.expr(_swapped(order))]).value)
-    if not any(each.type.quantization for each in operands):  # Its sides differ in integers.
+    # In integers, a product's two operands are not interchangeable.
+    if not any(each.type.quantization for each in operands):
         b = edit.before(node, product)
         edit.replace(node.output, copy_of(b, product, operands[::-1], adj_x=False, adj_y=False))

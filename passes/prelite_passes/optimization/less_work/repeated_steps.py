@@ -1,8 +1,8 @@
 """Running as one batch what a file does to each step of a sequence in turn.
 
-Keras 3 writes `TimeDistributed` so: a slice for each step, a copy of the layer on each, and a PACK.
-A *column* is the values that stand at the same place in all the copies. It becomes one value,
-which holds them one after another along its first axis.
+Keras 3 writes `TimeDistributed` as a slice for each step, a copy of the layer on each, and a PACK.
+A *column* is the values that stand at the same place in all the copies. It becomes one value, which
+holds them one after another along its first axis.
 """
 
 from collections.abc import Sequence
@@ -64,7 +64,7 @@ def _options(node: Node) -> dict[str, Any]:
 
 
 def _step_of(editor: Editor, value: Value) -> tuple[Value, int, Pick] | None:
-    """The sequence of which the value is one step, its axis, and which step."""
+    """Return the sequence that the value is one step of, its time axis, and the step, or None."""
     node = value.node
     if node.op == "tfl.unpack" and (rank := len(editor.dims(node.inputs[0]))):
         pick = Pick(range(value.index, value.index + 1))
@@ -82,7 +82,7 @@ class _Batch:
         self._steps = len(pack.inputs)
         self._sequences: dict[_Column, tuple[Value, int]] = {}
         self._operands: dict[_Column, dict[int, _Column]] = {}
-        """By position, the operands that differ from step to step."""
+        """For each column, the operands that differ from step to step, by their position."""
         self._made: dict[_Column, Value] = {}
 
     def write(self) -> None:

@@ -23,7 +23,10 @@ from prelite_passes.rewrite.rules import require
 from prelite_passes.targets import Target
 
 _REPEATING = named("reshape tile gather") | RESIZES
-"""Keras 3 writes nearest upsampling as tiles between reshapes."""
+"""The ops that upsampling is made of.
+
+Keras 3 writes nearest upsampling as tiles between reshapes.
+"""
 _PRODUCTS_PER_ELEMENT = 32
 """About how many multiplications of a convolution take as long as resizing one element."""
 
@@ -32,7 +35,9 @@ def _follows_a_resize(node: Node) -> bool:
     return node.op in LAYERS and node.inputs[0].node.op in _REPEATING
 
 
-@rewrites_graph(because="it treats each pixel alike, and there are fewer before the upsampling")
+@rewrites_graph(
+    because="a 1x1 convolution treats each pixel alike, and there are fewer before the upsampling"
+)
 def pointwise_before_upsampling(
     module: Module, context: Context, target: Target, budget: SizeBudget
 ) -> int:
@@ -40,7 +45,10 @@ def pointwise_before_upsampling(
 
 
 def _steps_before(editor: Editor, layer: Node) -> list[Node]:
-    """The nodes that lead to the layer alone and keep the channels last, as they run."""
+    """Return the chain of upsampling nodes that only the layer reads, in execution order.
+
+    Each of them keeps the channels on the last axis.
+    """
     steps, value = list[Node](), layer.inputs[0]
     while node := editor.sole_source(value, _REPEATING):
         x = node.inputs[0]
@@ -57,7 +65,7 @@ def _steps_before(editor: Editor, layer: Node) -> list[Node]:
 
 
 def _growth(editor: Editor, node: Node) -> float:
-    """By how much the node multiplies the pixels. It is 0 if that is not known."""
+    """Return the factor by which the node multiplies the pixels, or 0 if that is unknown."""
     old, new = (editor.analysis[each].shape or () for each in (node.inputs[0], node.output))
     if node.op == "tfl.reshape":
         return 1

@@ -30,13 +30,13 @@ from prelite_passes.targets import Target
 _ARITHMETIC = named("add div mul sub")
 _DEPTHWISE = "tfl.depthwise_conv_2d"
 _MOST_SWEEPS = 4
-"""Each folds one op into a layer. A norm ahead of attention's queries takes them all."""
+"""Each sweep folds one op into a layer. A norm ahead of attention's queries needs all four."""
 _MOST_SPREAD = 4
 """How much noisier factors for the input channels may make weights that are later rounded."""
 _LARGEST_SHIFT = 4
-"""A larger one centres the data, and without it the layer's sums would cancel."""
+"""A larger shift centres the data, and without it the layer's sums would cancel."""
 _RANGE_IN_FLOAT16 = 2.0**-8, 2.0**12
-"""Of a layer's largest weight. Below it, the smaller weights lose bits."""
+"""The allowed range of a layer's largest weight. Below it, the smaller weights lose bits."""
 
 
 class _Affine(NamedTuple):
@@ -60,7 +60,9 @@ def _has_a_constant(node: Node) -> bool:
     return any(tensors.float_array(each) is not None for each in (*node.inputs, *inner))
 
 
-@rewrites_graph(because="the weights can hold them, which saves a pass over the tensor")
+@rewrites_graph(
+    because="the weights can hold a constant factor or shift, which saves a pass over the tensor"
+)
 def folded_scales(module: Module, context: Context, target: Target, budget: SizeBudget) -> int:
     if len(entry_functions(module)) > 1:
         return 0  # Signatures share their weights in the file only while those stay equal.
@@ -109,7 +111,10 @@ def _affine_of(editor: Editor, node: Node) -> _Affine | None:
 
 
 def _takes_folding(editor: Editor, layer: Node, *, is_scaling: bool) -> bool:
-    """Its weights must be its own. Quantized ones take only a factor, in their scales."""
+    """Whether a factor or a shift can be folded into the layer.
+
+    No other op may read its weights. Quantized weights take only a factor, in their scales.
+    """
     if layer.op not in LAYERS or not editor.is_movable(layer):
         return False
     weights, bias = layer.inputs[1], tensors.operand(layer, 2)
@@ -124,7 +129,10 @@ def _takes_folding(editor: Editor, layer: Node, *, is_scaling: bool) -> bool:
 
 
 def _path_to_a_layer(editor: Editor, affine: _Affine) -> list[Node]:
-    """From a layer with no activation to the node that gives `x`. It is empty if there is none."""
+    """Return the nodes from a layer with no activation to the one that computes `affine.x`.
+
+    The list is empty if there is no such layer.
+    """
     passes = RESHAPES | (named("batch_matmul transpose") if affine.is_scaling else set())
     paths: list[tuple[Value, list[Node]]] = [(affine.x, [])]
     for value, path in paths:
@@ -158,7 +166,10 @@ def _fold_back(edit: Edit, node: Node, affine: _Affine, path: list[Node]) -> Non
 
 
 def _fold_gamma(edit: Edit, node: Node) -> None:
-    """Keras writes a norm as `centred * (rsqrt(variance) * gamma)`."""
+    """Fold a norm's gamma into the layers that follow.
+
+    Keras writes a norm as `centred * (rsqrt(variance) * gamma)`.
+    """
     editor = edit.editor
     for centred, gain in node.inputs, node.inputs[::-1]:
         product = editor.sole_source(gain, ["tfl.mul"])
@@ -178,7 +189,7 @@ def _fold_forward(edit: Edit, node: Node, affine: _Affine) -> None:
     require({sizes.size, affine.shift.size} <= {1, channels} and sizes.all(), "not by channel")
     for layer in layers:
         fits = _takes_folding(editor, layer, is_scaling=affine.is_scaling)
-        require(fits and editor.dims(layer.inputs[1])[-1] == channels, "a reader is no such layer")
+        require(fits and editor.dims(layer.inputs[1])[-1] == channels, "a reader cannot take it")
         has_border = layer.attrs.get("padding") == "SAME" and editor.dims(layer.inputs[1])[1:3] != (
             1,
             1,
@@ -212,7 +223,7 @@ def _scaled(b: TfliteBuilder, weights: Value, factors: Array) -> Expr:
         scale = replace(scale, scales=np.asarray(scale.scales * factors.item(), np.float32))
         type = Type(weights.type.dtype, weights.type.shape, quantization=scale)
         return b.unchecked(weights.node.op, (), [type], value=weights.node.attrs["value"])[0]
-    require(tensors.is_float(weights), "its weights are no floats")
+    require(tensors.is_float(weights), "its weights are not floats")
     with np.errstate(over="ignore"):
         array = np.asarray(tensors.float_array(weights)) * factors
     limits = np.finfo(np.float32)

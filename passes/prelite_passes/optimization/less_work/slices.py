@@ -48,13 +48,13 @@ from prelite_passes.tflite.work import PRODUCTS_PER_COPY, work_of
 
 @dataclass
 class _Plan:
-    """How a node is computed anew."""
+    """The positions of its result that a node will compute, and those that it needs to read."""
 
     result: dict[int, Pick] = field(default_factory=dict)
     operands: dict[int, dict[int, Pick]] = field(default_factory=dict)
-    """By position."""
+    """The picks for each operand, by the operand's position."""
     strides: dict[int, int] = field(default_factory=dict)
-    """By axis, the new strides of a convolution."""
+    """The new strides of a convolution, by axis."""
 
     def ask(self, position: int, axis: int, pick: Pick) -> None:
         self.operands.setdefault(position, {})[axis] = pick
@@ -67,7 +67,7 @@ def _discards_rows(node: Node) -> bool:
 
 
 def _skipped_axes(node: Node) -> Iterator[int]:
-    """Those along which a convolution has one tap, and a stride."""
+    """Yield the axes along which a convolution skips rows, as it has one tap and a stride."""
     if node.op in CONVOLUTIONS and len(weights := node.inputs[1].type.shape or ()) == 4:
         yield from (at for at in (1, 2) if weights[at] == 1 < node.attrs.get(stride_option(at), 1))
 
@@ -150,7 +150,7 @@ def _stride_for(editor: Editor, node: Node, axis: int, pick: Pick) -> int | None
 
 
 def _regions(editor: Editor, plans: dict[Node, _Plan]) -> Iterator[list[Node]]:
-    """Each has nodes that are narrowed, and all their readers, in the order in which they run."""
+    """Yield each connected group of narrowed nodes and their readers, in execution order."""
 
     def neighbours(node: Node) -> list[Node]:
         sources = [v.node for v in node.inputs if v.node in plans and plans[v.node].result]

@@ -35,7 +35,7 @@ from prelite_passes.tflite.summary import quantization_mode
 
 _MASKING = named("add select select_v2")
 _HIGHEST_FILL = -1e9
-"""No score is expected below it."""
+"""A fill value must be at most this to count as a mask. No score is expected below it."""
 _LEAST_BLOCK, _MOST_BLOCKS = 128, 8
 _MOST_KEPT = 0.8
 """Blocks pay if they leave no more than this share of the scores."""
@@ -81,7 +81,7 @@ def _sweep(editor: Editor) -> None:
 
 
 def _mask_of(editor: Editor, node: Node) -> tuple[_Mask, Value] | None:
-    """The mask, and the scores."""
+    """Split a masking op into its mask and its scores, or return None if it is not one."""
     *flags, first, second = node.inputs
     for scores, other in (first, second), (second, first):
         if editor.analysis[scores].constant or not tensors.is_float(scores):
@@ -101,7 +101,7 @@ def _mask_of(editor: Editor, node: Node) -> tuple[_Mask, Value] | None:
 
 
 def _fits(editor: Editor, value: Value, scores: Value) -> bool:
-    """Whether the value adds nothing to the shape of the scores."""
+    """Whether the value broadcasts to the shape of the scores without enlarging it."""
     dims, own = editor.dims(scores), editor.analysis[value].dims
     return own is not None and broadcast(dims, own) == dims
 
@@ -144,7 +144,7 @@ def _apply(edit: Edit, mask: _Mask, sites: Sequence[_Site]) -> None:
 
 
 def _kept(editor: Editor, mask: _Mask) -> Array | None:
-    """A constant mask as one matrix, if it is the same for all samples and heads."""
+    """Return a constant mask as one matrix, or None if it differs between samples or heads."""
     kept = np.ones((1, 1), bool)
     for term in mask.terms:
         if (array := editor.analysis[term].array) is None or not array.size:
@@ -192,7 +192,11 @@ class _Windows:
             self._edit.replace(site.node.output, self._masked(b, b.wrap(site.scores), *self._whole))
 
     def _attention(self, site: _Site) -> tuple[Node, Node | None, Node, Node] | None:
-        """The product with the keys, its scaling, the softmax, and the product with the values."""
+        """Return the nodes of the attention around this mask, or None if it has another form.
+
+        They are the product with the keys, its scaling, the softmax, and the product with the
+        values.
+        """
         editor, products = self._editor, ["tfl.batch_matmul"]
         scaling = editor.sole_source(site.scores, named("mul div"))
         if scaling and editor.analysis[scaling.inputs[1]].sizes not in ((), (1,)):
@@ -230,7 +234,10 @@ class _Windows:
         self._edit.replace(second.output, b.concat(parts, parts[0].rank - 2))
 
     def _masked(self, b: TfliteBuilder, scores: Expr, rows: range, keys: range) -> Expr:
-        """The mask is computed from vectors, as a stored matrix would be large."""
+        """Mask one block of scores.
+
+        The mask is computed from vectors, as a stored matrix would be large.
+        """
         starts, stops, columns = self._starts[rows, None], self._stops[rows, None], np.array(keys)
         sides = [(stops - 1, columns)] if stops.min() <= keys[-1] else []
         sides += [(columns, starts)] if starts.max() > keys[0] else []
@@ -244,7 +251,7 @@ class _Windows:
 
 
 def _window_mask(b: TfliteBuilder, sides: Sequence[tuple[Array, Array]]) -> Expr:
-    """It hides a score if the first of any pair is less than the second."""
+    """Build a mask that hides a score where, in any pair, the first is less than the second."""
     if b.target.integers:
         hidden = reduce(operator.or_, (b.expr(more) < less for more, less in sides))
         return b.cast(hidden, FLOAT32) * _HIGHEST_FILL

@@ -30,7 +30,10 @@ _HIGHEST_RANK = 5
 class _Part(NamedTuple):
     whole: Value
     indices: dict[int, int]
-    """By axis of the whole. The part lacks these axes, and has all of the others."""
+    """Maps an axis of the whole to the index taken.
+
+    The part lacks these axes, and has the others.
+    """
 
 
 def _taken_from(editor: Editor, value: Value) -> _Part | None:
@@ -58,7 +61,10 @@ def _wholes(editor: Editor, value: Value) -> Iterator[_Part]:
 
 
 def _require_taken(b: TfliteBuilder, x: Expr) -> Expr:
-    """A stack has a high rank, which may keep the op from the GPU."""
+    """Return `x`, or decline if the runtime lacks its op.
+
+    A stack has a high rank, which may keep the op from the GPU.
+    """
     require(b.target.table.takes_node(x.value.node), "the runtime lacks it")
     return x
 
@@ -79,7 +85,7 @@ def _is_stack_of_stacks(node: Node) -> bool:
 
 
 def _leaves(editor: Editor, value: Value, axes: Sequence[int]) -> list[_Part]:
-    """What nested PACK ops put into a tensor with these axes, and where."""
+    """Return the tensors that nested PACK ops stack, each with its indices along `axes`."""
     node = value.node
     if node.op != _PACK:
         return [_Part(value, {})]
@@ -92,7 +98,11 @@ def _leaves(editor: Editor, value: Value, axes: Sequence[int]) -> list[_Part]:
 
 
 def _update_whole(edit: Edit, stack: Node) -> None:
-    """Each leaf is a part of one tensor with new rows, and goes back to the place that it had."""
+    """Replace the updates of a stack's parts by one update of the whole.
+
+    Each stacked tensor must be a part of the same tensor with new rows, and go back to the place
+    that it had.
+    """
     editor, b, dims = edit.editor, edit.before(stack), edit.editor.dims(stack.output)
     leaves = _leaves(editor, stack.output, range(len(dims)))
     first, stacked = leaves[0].whole.node, leaves[0].indices.keys()
@@ -130,7 +140,7 @@ def _update_whole(edit: Edit, stack: Node) -> None:
 
 
 def _is_alike(editor: Editor, node: Node, first: Node) -> bool:
-    """Whether both put as many rows in the same place."""
+    """Whether both nodes write the same number of rows to the same place."""
     if node.op != _UPDATE:  # The parts have one shape, and so have the results.
         return len(node.inputs) == 2 and node.attrs.get("axis", 0) == first.attrs.get("axis", 0)
     rows, others = (editor.analysis[each.inputs[1]].dims for each in (node, first))
@@ -167,7 +177,10 @@ def _cut_directly(editor: Editor) -> None:
 
 
 def _shortcut(editor: Editor, value: Value) -> _Part | None:
-    """The farthest whole, if nothing needs the tensors in between."""
+    """Return the value as a part of the farthest tensor that it can be cut from directly.
+
+    Nothing else may need the tensors in between.
+    """
     if _is_only_cut(editor, value) or not editor.is_large(value):
         return None
     found = None
@@ -182,7 +195,7 @@ def _shortcut(editor: Editor, value: Value) -> _Part | None:
 
 
 def _is_only_cut(editor: Editor, value: Value) -> bool:
-    """Whether all its readers take parts of it."""
+    """Whether all readers of the value only take parts of it."""
     return not editor.uses.is_returned(value) and all(
         _cuts(node) and _taken_from(editor, node.outputs[0]) for node in editor.uses.readers(value)
     )

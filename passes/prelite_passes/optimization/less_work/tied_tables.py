@@ -44,7 +44,10 @@ def tied_tables(module: Module, context: Context, target: Target, budget: SizeBu
 
 
 def _tied(product: Node, table: Value, body: NewBody) -> Value | None:
-    """Compute the product from the table, if its matrix is that with a factor for each column."""
+    """Compute the product from the table, or return None.
+
+    The product's matrix must equal the table with a factor for each column.
+    """
     matrix, rows = np.asarray(matrix_of(product)), np.asarray(tensors.float_array(table))
     if product.op == "tfl.fully_connected" and np.array_equal(matrix, rows):
         return None  # The writer stores equal contents once.
@@ -60,7 +63,10 @@ def _tied(product: Node, table: Value, body: NewBody) -> Value | None:
 
 
 def _factors(matrix: Array, rows: Array) -> Array | None:
-    """They are fitted to some rows, and have to hold for all."""
+    """Return the factor for each column that turns `rows` into `matrix`, or None.
+
+    The factors are fitted to some rows, and then checked on all.
+    """
     step, tiny = -(-len(rows) // _ROWS_AT_ONCE), np.finfo(np.float32).tiny
     with np.errstate(all="ignore"):
         some = rows[::step].astype(float)

@@ -49,7 +49,7 @@ class _Step(NamedTuple):
     node: Node
     source: Value
     kind: str
-    """It is `reshape`, `transpose`, `map`, `tile` or `pick`."""
+    """One of `reshape`, `transpose`, `map`, `tile` and `pick`."""
     rows: Sequence[int] = ()
     axis: int = 0
     """A `pick` takes these rows along this axis."""
@@ -93,7 +93,10 @@ def _elements(layout: Layout) -> int:
 
 
 def _paths(editor: Editor, value: Value) -> Iterator[list[_Step]]:
-    """The longest first. Ahead of the first copy, a path has only reshapes."""
+    """Yield the chains of steps that lead to the value, the longest first.
+
+    Before its first copying step, a chain has only reshapes.
+    """
     path: list[_Step] = []
     while len(path) < _LONGEST_PATH and (step := _step_to(editor, value)):
         path.insert(0, step)
@@ -118,7 +121,10 @@ def _step_to(editor: Editor, value: Value) -> _Step | None:
 
 
 def _mapping(editor: Editor, node: Node) -> _Step | None:
-    """A function of each element alone, or the product with ones by which old files broadcast."""
+    """Return the step for an elementwise op with one computed operand, or None.
+
+    A product with ones, by which old files broadcast, counts as a `tile`.
+    """
     computed = [each for each in node.inputs if not editor.analysis[each].constant]
     if len(computed) != 1:
         return None
@@ -195,12 +201,12 @@ def _after_step(editor: Editor, step: _Step, layout: Layout) -> Layout | None:
 
 
 def _copied_axes(layout: Layout) -> list[int]:
-    """Counted from the end, as a product aligns its operands there."""
+    """Return the axes that hold copies, counted from the end, where a product aligns operands."""
     return [at for at in range(-len(layout), 0) if any(not f.origin for f in layout[at])]
 
 
 def _broadcast(editor: Editor, layout: Layout, queries: Value) -> Layout:
-    """With the copies that the product itself makes of a single head."""
+    """Add to the layout the copies that the product itself makes by broadcasting one head."""
     dims = editor.dims(queries)
     if min(len(dims), len(layout)) < 3 or layout[-3] or not isinstance(dims[-3], int):
         return layout

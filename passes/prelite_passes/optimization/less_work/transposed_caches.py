@@ -1,4 +1,4 @@
-"""Products of a few queries with a long cache, which the kernel reads as it lies."""
+"""Products of a few queries with a long cache, arranged so that the cache is not transposed."""
 
 from prelite_passes.ir import Module, Node
 from prelite_passes.ops.tfl import is_quantized

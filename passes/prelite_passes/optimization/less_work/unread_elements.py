@@ -1,4 +1,4 @@
-"""Sparing a costly op the elements that nothing reads, such as the third gate of a GRU."""
+"""Keeping a costly op from computing unread elements, such as the third gate of a GRU."""
 
 import math
 
@@ -15,7 +15,9 @@ from prelite_passes.targets import Target
 _COSTLY = named("logistic tanh")
 
 
-@rewrites_graph(because="on Micro, an op more costs less than the elements that nothing reads")
+@rewrites_graph(
+    because="on Micro, one more op costs less than computing elements that nothing reads"
+)
 def slice_before_activations(
     module: Module, context: Context, target: Target, budget: SizeBudget
 ) -> int:

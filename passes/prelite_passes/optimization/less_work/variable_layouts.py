@@ -61,7 +61,10 @@ def transposed_variables(
 
 
 def _variable_of(node: Node) -> str | None:
-    """The name of the variable that the node reads or writes through a handle of its function."""
+    """Return the name of the variable that the node reads or writes, or None.
+
+    The handle must come from a VAR_HANDLE in the node's own function.
+    """
     handle = node.inputs[0].node if node.op in (_READ, _ASSIGN) else node
     return _name_of(handle) if handle is not node and handle.op == _HANDLE else None
 
@@ -71,7 +74,10 @@ def _name_of(handle: Node) -> str:
 
 
 def _fixed_variables(editors: Sequence[Editor]) -> set[str]:
-    """Those whose handle is passed on, or whose contents have no single fixed type."""
+    """Return the variables that must keep their layout.
+
+    Their handle is passed on, or their contents have no single static type.
+    """
     fixed, types = set[str](), dict[str, Type]()
     for editor in editors:
         for handle in (node for node in editor.nodes if node.op == _HANDLE):
@@ -91,7 +97,11 @@ def _fixed_variables(editors: Sequence[Editor]) -> set[str]:
 
 
 def _groups(module: Module, editors: Sequence[Editor]) -> list[_Group]:
-    """Reads and writes count among the ops that work in any layout. What runs once is free."""
+    """Group the variables that must change their layout together.
+
+    Reads and writes count among the ops that work in any layout. Functions that run only once are
+    ignored, as their cost does not matter.
+    """
     calls = (node for node in opcodes.all_operators(module) if node.op == opcodes.CALL_ONCE)
     starts = {function for node in calls for function in opcodes.subgraphs_of(module, node)}
     groups: list[_Group] = []

@@ -5,7 +5,7 @@ from functools import partial
 from prelite_passes.rewrite.rules import Expr, TfliteBuilder, example, lowers, usual
 
 _LEAST_NORM = 1e-6
-"""The float kernel of L2_NORMALIZATION divides by no less."""
+"""The float kernel of L2_NORMALIZATION never divides by less than this."""
 
 _spelled_out = partial(
     lowers,

@@ -24,7 +24,7 @@ from prelite_passes.rewrite.rules import (
 )
 
 _LONGEST_CUMSUM = 1024
-"""The matrix for a longer one would take more than a megabyte."""
+"""The matrix for a longer cumulative sum would take more than a megabyte."""
 _MOST_SUMMANDS = 2**16
 """The sum of more int16 values may overflow the 32 bits in which the kernels add them."""
 
@@ -79,7 +79,7 @@ def sum_of_many(b: TfliteBuilder, *terms: Expr) -> Expr:
 def simple_quotient(
     b: TfliteBuilder, x: Expr, y: Expr, *, fused_activation_function: str
 ) -> Expr | None:
-    """A division by a constant or by a square root is a product."""
+    """Write a division by a constant or by a square root as a product."""
     if x.dtype != FLOAT32:
         return None
     if radicands := y.operands_of("tfl.sqrt"):
@@ -101,7 +101,7 @@ def simple_quotient(
 def cumulative_sum(
     b: TfliteBuilder, x: Expr, axis: Expr, *, exclusive: bool, reverse: bool
 ) -> Expr | None:
-    """A product with a triangular matrix of ones."""
+    """Write a cumulative sum as a product with a triangular matrix of ones."""
     if x.dtype != FLOAT32:
         return None
     along = int(axis.need_constant("its axis").item())

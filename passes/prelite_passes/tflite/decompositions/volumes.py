@@ -138,7 +138,10 @@ def in_two_dimensions(b: TfliteBuilder, node: Node, bias: Expr | None, activatio
 
 
 def _windows(b: TfliteBuilder, slices: Expr, starts: Sequence[int], step: int, count: int) -> Expr:
-    """From each start, `count` slices along axis 1, joined in the channels. Beyond it lie zeros."""
+    """Take `count` slices along axis 1 from each start, and join them in the channels.
+
+    Positions outside the axis read as zeros.
+    """
     depth, pixels, channels = (slices.need_size(axis, "a size") for axis in (1, 2, 3))
     before = max(0, -min(starts))
     groups = max((before + max(starts)) // step + count, -(-(before + depth) // step))

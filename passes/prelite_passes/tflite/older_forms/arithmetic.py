@@ -26,7 +26,10 @@ _FINITE = floats(4, 16, low=-1e4, high=1e4)
     examples=[example(_FINITE, absolute=2e-6), example(_FINITE, approximate=True, absolute=2e-6)],
 )
 def gelu(b: TfliteBuilder, x: Expr, *, approximate: bool) -> Expr:
-    """The form with `tanh` is off by less than 5e-4, which is less than 8-bit weights are."""
+    """Write GELU with `erf`, or with `tanh` if it is approximate or will be quantized.
+
+    The form with `tanh` is off by less than 5e-4, which is less than 8-bit weights are.
+    """
     if approximate or b.target.integers:
         root = math.sqrt(2 / math.pi)
         gate = b.tanh(x * (x * x * (0.044715 * root) + root))
@@ -60,7 +63,7 @@ def atan2(b: TfliteBuilder, y: Expr, x: Expr) -> Expr:
 
 
 def _has_minus_sign(b: TfliteBuilder, x: Expr) -> Expr:
-    """The reciprocal tells -0 from 0."""
+    """Whether `x` is negative or -0. The reciprocal tells -0 from 0."""
     return x + 1.0 / x < 0.0
 
 

@@ -30,7 +30,7 @@ _STARTS = integers(3, low=-2, high=6, batched=False)
     ],
 )
 def broadcast_by_gathering(b: TfliteBuilder, x: Expr, shape: Expr) -> Expr:
-    """GATHER has more types in old releases than TILE has."""
+    """Write BROADCAST_TO with GATHER, which takes more types than TILE in old releases."""
     rank = shape.need_size(0, "the result's rank")
     if x.rank < rank:
         x = b.reshape(x, [*[1] * (rank - x.rank), *x.sizes])
@@ -53,7 +53,11 @@ def broadcast_by_gathering(b: TfliteBuilder, x: Expr, shape: Expr) -> Expr:
     ],
 )
 def update_by_gathering(b: TfliteBuilder, x: Expr, update: Expr, starts: Expr) -> Expr:
-    """Slices at a computed place would have open sizes, and these indices do not."""
+    """Write DYNAMIC_UPDATE_SLICE with GATHER.
+
+    Slices at a computed position would have open sizes, whereas the gathered indices have fixed
+    ones.
+    """
     pairs = zip(x.fact.dims or (), update.fact.dims or (), strict=False)
     axes = [axis for axis, (size, length) in enumerate(pairs) if size != length]
     require(x.rank == update.rank, "its update has another rank")
@@ -99,7 +103,7 @@ def reverse_each_axis(b: TfliteBuilder, x: Expr, axes: Expr) -> Expr | None:
 def slice_without_offset(
     b: TfliteBuilder, x: Expr, begin: Expr, end: Expr, strides: Expr, *, offset: bool
 ) -> list[Expr] | None:
-    """With an offset, `end` is counted from `begin`."""
+    """Replace the option `offset`, which counts `end` from `begin`, by an absolute end."""
     starts = begin.need_constant("where it begins") if offset else None
     if starts is None or (starts < 0).any() or b.node.attrs.get("begin_mask"):
         return None

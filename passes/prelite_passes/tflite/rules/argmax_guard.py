@@ -30,7 +30,10 @@ _GUARDED = op(
 
 
 def search_of(scores: Pattern, *ops: str) -> Pattern:
-    """A RESHAPE comes between for a search of all axes, and to keep the GPU right."""
+    """Return a pattern for one of `ops` on the scores, with or without a RESHAPE between.
+
+    The RESHAPE occurs in a search of all axes, and where it keeps the GPU correct.
+    """
     reshaped = op("tfl.reshape", scores, capture("shape"))
     return op(ops, one_of(scores, reshaped).named("searched"), capture("axis"))
 
@@ -59,5 +62,5 @@ def _guarded(replacement: float, *shape: int) -> Example:
     quantized=False,
 )
 def without_guard(b: TfliteBuilder, x: Expr, axis: Expr, shape: Expr | None = None) -> list[Expr]:
-    """The guard only makes -0.0 lose a tie with 0.0. Without it, the first of the two wins."""
+    """Drop the guard, which only makes -0.0 lose a tie with 0.0. The first of the two then wins."""
     return b.same_op(x if shape is None else b.op("tfl.reshape", x, shape), axis)

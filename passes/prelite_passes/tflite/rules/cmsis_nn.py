@@ -15,14 +15,17 @@ from prelite_passes.tflite.lacking import lacked, legalizes
 
 _INT16 = DType.named("int16")
 _WIDENED_SIZES = range(8, 2049)
-"""Fewer values do not pay for two more ops, and more would take too much of the arena."""
+"""The tensor sizes for which computing in int16 pays.
+
+Fewer values do not pay for two more ops, and more would take too much of the arena.
+"""
 _FINE_ENOUGH = 16
 """A mean in int16 may give up this factor of its resolution, which still leaves it 12 bits."""
 _LONGEST_SUM = 2**16
-"""Of more int16 values, the sum may overflow 32 bits."""
+"""The sum of more int16 values than this may overflow 32 bits."""
 
 _INT8_SUMS: dict[str, Any] = {"quantize": "int8", "padding": "SAME", "absolute": 0.2}
-"""For an example. Two kernels may round a sum to neighbouring steps."""
+"""The options of an int8 example. Two kernels may round a sum to neighbouring steps."""
 
 _for_micro = partial(legalizes, runtime="micro")
 
@@ -96,7 +99,7 @@ def dense_as_convolution(
     stored, scales = _stored_weights(weights), weights.value.type.quantization
     assert scales and x.value.type.quantization
     units, depth = stored.shape
-    if bias is None:  # LiteRT's convolution needs one.
+    if bias is None:  # LiteRT's convolution needs a bias.
         bias_scales = Quantization.symmetric(scales.scales * x.value.type.quantization.scales)
         bias = _quantized(b, np.zeros(units, np.int64), bias_scales)
     y = b.op(
@@ -120,7 +123,10 @@ def dense_as_convolution(
 def without_groups(
     b: TfliteBuilder, x: Expr, weights: Expr, bias: Expr | None, *, fused_activation_function: str
 ) -> Expr:
-    """Each filter gets zeros for the channels of the other groups."""
+    """Write a grouped convolution as a plain one.
+
+    Each filter gets zeros for the channels of the other groups.
+    """
     stored = _stored_weights(weights)
     groups = x.need_size(3, "its channels") // stored.shape[3]
     is_own = np.eye(groups, dtype=np.int8).repeat(len(stored) // groups, 0)
@@ -197,7 +203,10 @@ def whole_and_then_cropped(
     *,
     fused_activation_function: str,
 ) -> Expr:
-    """Zeros widen the windows until they leave no gap, and cover the whole result."""
+    """Compute the transposed convolution without padding, and then crop its result.
+
+    Zeros widen the windows until they leave no gap, and cover the whole result.
+    """
     axes, stored = cmsis_nn.transposed_axes(b.node), _stored_weights(weights)
     batch, *_sizes, channels = shape = tensors.default_shape(b.node.output)
     whole = [max(each.covered, each.stop) for each in axes]
@@ -259,7 +268,10 @@ def transpose_with_three_axes(b: TfliteBuilder, x: Expr, order: Expr) -> Expr:
     counter_examples=[example(fixed(1, 4), quantize="int8"), example(fixed(4, 64))],
 )
 def through_int16(b: TfliteBuilder, x: Expr) -> Expr | None:
-    """In steps of 1/4096, int16 reaches to 8, where both functions have long been flat in int8."""
+    """Compute an int8 LOGISTIC or TANH in int16.
+
+    In steps of 1/4096, int16 reaches to 8, where both functions have long been flat in int8.
+    """
     given = x.value.type.quantization
     size = math.prod(tensors.default_shape(x.value))
     if not given or size not in _WIDENED_SIZES or given.scales > 1:
@@ -282,9 +294,10 @@ def through_int16(b: TfliteBuilder, x: Expr) -> Expr | None:
     counter_examples=[example(fixed(3, 4, 5), [0, 2], quantize="int8")],
 )
 def mean_by_a_fast_kernel(b: TfliteBuilder, x: Expr, axes: Expr) -> Expr | None:
-    """Pooling rounds to its operand's scale, so it serves only where that is fine enough.
+    """Write a quantized MEAN as an average pool, or as a product with a row of ones.
 
-    A product with a row of ones rounds once, to the result's own scale, as MEAN does.
+    Pooling rounds to its operand's scale, so it serves only where that is fine enough. The product
+    rounds once, to the result's own scale, as MEAN does.
     """
     given, wanted = x.value.type.quantization, b.node.output.type.quantization
     if not (given and wanted) or axes.constant is None or None in x.shape:

@@ -50,7 +50,10 @@ def known_results(b: TfliteBuilder, *_: Expr) -> list[Expr] | None:
     ],
 )
 def moved_integers(b: TfliteBuilder, x: Expr, *others: Expr) -> Expr | None:
-    """The analysis knows no value for a quantized constant, but these ops only move its values."""
+    """Fold an op that only moves the elements of a quantized constant.
+
+    The analysis knows no value for such a constant, so the op is applied to the stored integers.
+    """
     stored = tensors.stored_array(x.value)
     found = as_counterpart(b.node, [each.fact for each in (x, *others)])
     if stored is None or found is None or not x.value.type.quantization:
@@ -86,7 +89,10 @@ def with_float32_constants(b: TfliteBuilder, *operands: Expr) -> list[Expr] | No
     examples=[example(fixed(2, 32, 32), _WEIGHTS, op="tfl.add", quantize="dynamic", absolute=1e-5)],
 )
 def restored_in_rank_four(b: TfliteBuilder, stored: Expr) -> Expr | None:
-    """The integers stay in the file. Several scales become a product."""
+    """Dequantize a constant at rank 4, keeping its integers in the file.
+
+    If it has several scales, they are applied by a multiplication afterwards.
+    """
     array, scale = tensors.stored_array(stored.value), stored.value.type.quantization
     if array is None or scale is None or array.ndim > LOW_RANK:
         return None

@@ -36,7 +36,7 @@ _LOGARITHM = example(fixed(1, 2, 2, 3, low=0.1), op="tfl.log")
 
 
 def _computed(b: TfliteBuilder, constant: Expr, integers: Expr) -> Expr:
-    """A constant as a computed tensor: the sum of it and an integer that is clipped to 0."""
+    """Turn a constant into a computed tensor, by adding one of `integers` clipped to 0."""
     flat = view(b, integers, [1, 1, math.prod(sizes_of(integers)), 1])
     zero = b.clip(b.max(flat, 2, keep=True), 0, 0)
     zero = b.cast(zero, FLOAT32) if forms.is_real(constant.value) else zero
@@ -54,7 +54,7 @@ def _computed(b: TfliteBuilder, constant: Expr, integers: Expr) -> Expr:
     quantized=False,
 )
 def integers_clipped(b: TfliteBuilder, x: Expr, y: Expr, *, fused_activation_function: str) -> Expr:
-    require(fused_activation_function in _BOUNDS, "its fused activation is no clipping")
+    require(fused_activation_function in _BOUNDS, "its fused activation does not clip")
     low, high = _BOUNDS[fused_activation_function]
     result = b.maximum(b.op(b.node.op, x, y), low)
     return result if high is None else b.minimum(result, high)
@@ -173,7 +173,10 @@ def extreme_of_negated(b: TfliteBuilder, x: Expr, axes: Expr, *, keep_dims: bool
 def apart_from_padding(
     b: TfliteBuilder, *operands: Expr | None, fused_activation_function: str
 ) -> list[Expr]:
-    """The back end computes two negations within the PAD, and no longer merges that."""
+    """Put two negations between a PAD and its reader, so that the GPU does not merge the two.
+
+    The back end computes the negations within the PAD.
+    """
     return b.same_op(
         *(
             b.op("tfl.neg", -x) if x is not None and forms.is_merged_wrongly(b.node, at) else x
@@ -188,7 +191,10 @@ def apart_from_padding(
     quantized=False,
 )
 def top_of_whole_groups(b: TfliteBuilder, x: Expr, count: Expr) -> list[Expr]:
-    """The padding repeats each row's least value, and loses a tie since it comes last."""
+    """Pad the last axis of a TOPK_V2's operand to a multiple of 4.
+
+    The padding repeats each row's least value, and loses a tie since it comes last.
+    """
     *rest, size = sizes_of(x)
     rows = view(b, x, [1, 1, math.prod(rest), size])
     padded = b.concat([rows, *[b.min(rows, 3, keep=True)] * (-size % forms.LANES)], 3)
@@ -246,7 +252,7 @@ def bias_on_its_own(
 
 
 def _pointwise(depth: int, mode: str, **options: Any) -> Example:
-    """It has enough weights for `dynamic` to quantize them."""
+    """Return an example of a 1x1 convolution, with enough weights for `dynamic` to quantize."""
     weights, bias = _RANDOM.normal(0, 0.05, (66, 1, 1, depth)), _RANDOM.normal(size=66)
     return example(fixed(2, 5, 4, 48), weights, bias, quantize=mode, absolute=0.05, **options)
 
@@ -262,7 +268,10 @@ def _pointwise(depth: int, mode: str, **options: Any) -> Example:
 def strides_as_slice(
     b: TfliteBuilder, x: Expr, *others: Expr | None, fused_activation_function: str
 ) -> list[Expr]:
-    """A window of 1 by 1 is never padded, so it reads the same positions with either padding."""
+    """Replace the strides of a 1x1 convolution by a slice of its input.
+
+    Such a window is never padded, so it reads the same positions with either padding.
+    """
     steps = 1, b.node.attrs["stride_h"], b.node.attrs["stride_w"], 1
     ranges = [range(0, size, step) for size, step in zip(sizes_of(x), steps, strict=True)]
     return b.same_op(sliced(b, x, ranges), *others, stride_h=1, stride_w=1)
@@ -364,7 +373,10 @@ def transposed_and_cropped(
 def unused_channels_cleared(
     b: TfliteBuilder, *operands: Expr | None, fused_activation_function: str | None
 ) -> list[Expr]:
-    """A PAD writes zeros into them, and a SLICE makes them unused again."""
+    """Set the unused channels of the operands to zero.
+
+    A PAD writes zeros into them, and a SLICE makes them unused again.
+    """
     cleared = list(operands)
     for at in padded_channels.spoilt_operands(b.node):
         x = b.wrap(b.node.inputs[at])

@@ -17,7 +17,7 @@ _DEEPEST_SEARCH = 8
 
 _COMPARISONS = named("equal greater greater_equal less less_equal not_equal")
 _NO_LARGER = COPYING | named("abs floor_div floor_mod neg")
-"""No result of theirs is larger in magnitude than all their operands."""
+"""The ops whose result is never larger in magnitude than their largest operand."""
 _INDICES = named("arg_max arg_min")
 _ARITHMETIC = named("add mul sub sum")
 
@@ -52,7 +52,7 @@ def _count(x: Expr) -> float:
 
 
 def _narrowed(b: TfliteBuilder, x: Expr) -> Expr | None:
-    """The int32 tensor with the same values, if one is at hand."""
+    """Return `x` as int32, if it is a constant that fits or a cast from a narrower type."""
     if x.constant is not None:
         return b.expr(x.constant) if _largest(x) <= _INT32_MAX else None
     sources = x.operands_of("tfl.cast")
@@ -85,7 +85,10 @@ def cast_past_int64(b: TfliteBuilder, x: Expr) -> Expr | None:
     counter_examples=[example(_WIDENED, _WIDENED, op="tfl.mul")],
 )
 def in_int32(b: TfliteBuilder, *operands: Expr) -> list[Expr] | None:
-    """Where the values provably fit. The CAST back to int64 goes away if its readers follow."""
+    """Compute an int64 op in int32, where the values provably fit.
+
+    The CAST back to int64 goes away if its readers are narrowed too.
+    """
     node = b.node
     narrow = [_narrowed(b, each) if each.dtype == INT64 else each for each in operands]
     if any(each is None for each in narrow):
@@ -123,7 +126,10 @@ def repeat_as_floats(b: TfliteBuilder, x: Expr, sizes: Expr) -> Expr | None:
 def cumulative_sum_by_doubling(
     b: TfliteBuilder, x: Expr, axis: Expr, *, exclusive: bool, reverse: bool
 ) -> Expr | None:
-    """Each step adds the sums from twice as far back as the step before."""
+    """Compute a cumulative sum of int32 in log2(size) additions.
+
+    Each step adds the sums from twice as far back as the step before.
+    """
     if x.dtype != INT32:
         return None
     at = axis.need_constant("its axis").item() % x.rank

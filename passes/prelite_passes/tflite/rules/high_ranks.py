@@ -117,7 +117,10 @@ def with_merged_axes(
     ],
 )
 def transpose_in_steps(b: TfliteBuilder, x: Expr, permutation: Expr) -> list[Expr]:
-    """Merges the axes that stay neighbours. If over four are left, moves one at a time."""
+    """Transpose at rank 4, by merging the axes that stay neighbours.
+
+    If more than four axes are left, they are moved one at a time.
+    """
     sizes = sizes_of(x)
     order = [axis % x.rank for axis in permutation.need_constant("its permutation").tolist()]
     places = {axis: at for at, axis in enumerate(axis for axis in order if sizes[axis] != 1)}
@@ -251,7 +254,10 @@ def repeat_in_turn(b: TfliteBuilder, x: Expr, _: Expr) -> list[Expr]:
     ],
 )
 def join_views(b: TfliteBuilder, *parts: Expr, axis: int) -> list[Expr]:
-    """All that follows the axis lies side by side in memory, so it merges into that axis."""
+    """Concatenate views of rank 4.
+
+    All later axes are contiguous in memory, so they merge into the joined axis.
+    """
     rows = math.prod(result_sizes(b)[:axis])
     require(rows, "its result is empty")
     views = [view(b, each, with_rank([rows, math.prod(sizes_of(each)) // rows])) for each in parts]

@@ -1,4 +1,4 @@
-"""Division of int32 that rounds down, where the runtime's only rounds towards zero."""
+"""Division of int32 that rounds down, for a runtime whose division rounds towards zero."""
 
 import numpy as np
 
@@ -24,7 +24,10 @@ _DIVISORS = integers(4, 8, low=-9, high=9, batched=False, adjust=lambda x: np.wh
     runtime="micro",
 )
 def by_truncating_division(b: Builder, x: Expr, y: Expr) -> Expr | None:
-    """The quotient is one too large where a remainder is left whose sign is not the divisor's."""
+    """Compute FLOOR_DIV or FLOOR_MOD from a division that rounds towards zero.
+
+    That quotient is one too large where the remainder is not zero and lacks the divisor's sign.
+    """
     if x.dtype != INT32 or b.target.lacks("tfl.div", INT32):
         return None
     quotient = b.op("tfl.div", x, y)

@@ -37,7 +37,10 @@ _ROWS = np.random.default_rng(0).normal(size=(3, 5))
 def operands_in_rank_four(
     b: TfliteBuilder, *operands: Expr, fused_activation_function: str | None
 ) -> list[Expr]:
-    """The back end does not broadcast an operand along a constant's batch, so a TILE does."""
+    """Give all operands rank 4.
+
+    The back end does not broadcast an operand along a constant's batch, so a TILE does.
+    """
     views = [view(b, x, with_rank(sizes_of(x))) for x in operands]
     batch = max((sizes_of(x)[0] for x in views if is_fixed(x.value)), default=1)
     views = [
@@ -124,7 +127,7 @@ def update_behind_batch(b: TfliteBuilder, x: Expr, update: Expr, start: Expr) ->
 
 
 def _behind_zero(b: TfliteBuilder, start: Expr) -> Expr:
-    """A position with one more axis in front."""
+    """Return the start position with a 0 in front, for a new first axis."""
     zero = np.zeros((), start.dtype.numpy)
     if parts := start.operands_of("tfl.pack"):
         return b.stack([zero, *parts])

@@ -22,11 +22,11 @@ from prelite_passes.tflite.lacking import INT8, lacked, legalizes
 
 _TABLE = np.random.default_rng(0).normal(size=(40, 32))
 _IDS = integers(2, 3, high=4, batched=False)
-_is_no_plain_gather = lacked(forms.has_no_vector_of_indices, forms.has_batch_dims)
+_lacks_gather_form = lacked(forms.has_no_vector_of_indices, forms.has_batch_dims)
 
 
 def _flat(b: TfliteBuilder, indices: Expr) -> Expr:
-    """A position in a tensor always fits int32."""
+    """Return the indices as a vector of int32, which any position in a tensor fits."""
     return view(b, b.cast(indices, INT32), [math.prod(sizes_of(indices))])
 
 
@@ -34,7 +34,7 @@ def _flat(b: TfliteBuilder, indices: Expr) -> Expr:
     "tfl.gather",
     because="the runtime gathers only with a vector of int32",
     only_if=lambda target, node: (
-        _is_no_plain_gather(target, node) or has_too_high_rank(target.table, node)
+        _lacks_gather_form(target, node) or has_too_high_rank(target.table, node)
     ),
     examples=[
         example(_TABLE, _IDS, axis=0, quantize="dynamic", absolute=1e-5),
@@ -46,7 +46,11 @@ def _flat(b: TfliteBuilder, indices: Expr) -> Expr:
 def gather_with_a_vector(
     b: TfliteBuilder, x: Expr, indices: Expr, *, axis: int, batch_dims: int
 ) -> list[Expr]:
-    """With batch axes, all examples' rows form one table, and each example's indices an offset."""
+    """Write any GATHER as one with a vector of int32 indices.
+
+    With batch axes, the rows of all examples form one table, and each example's indices get an
+    offset.
+    """
     sizes, axis, flat = sizes_of(x), axis % x.rank, _flat(b, indices)
     if batch_dims := batch_dims + indices.rank * (batch_dims < 0):
         batch, between = math.prod(sizes[:batch_dims]), math.prod(sizes[batch_dims:axis])

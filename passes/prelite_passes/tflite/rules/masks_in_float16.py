@@ -1,4 +1,4 @@
-"""Masks and exponentials that hold in float16, where all beyond 65,504 is infinite.
+"""Masks and exponentials that hold in float16, where every number beyond 65,504 is infinite.
 
 The masks keep their values, so float32 gives the same results as before, also for a wholly masked
 row. In float16 a masked logit becomes minus infinity, and the rules keep that from turning to NaN.
@@ -24,9 +24,12 @@ from prelite_passes.tflite.miscomputed import in_float16
 
 _LARGEST = 65504.0
 _FACTOR = 2.0**15
-"""A power of 2, so that a product with it is exact."""
+"""The factor is a power of 2, so that a product with it is exact."""
 _DEPTH, _RELATIVE_DEPTH = 200.0, 1 / 64
-"""How far the floor lies below a row's largest logit. The second survives that logit's rounding."""
+"""How far the floor lies below a row's largest logit.
+
+The relative part survives the rounding of that logit.
+"""
 _MOST_FOLLOWED = 64
 _CARRYING_MASKS = named(
     "add broadcast_to concatenation div expand_dims gather minimum mul neg pad padv2 reshape "
@@ -38,7 +41,7 @@ _SHIFT = example(_MASK, -1e9, op="tfl.mul")
 
 
 def _is_huge(x: Expr) -> bool:
-    """Whether it is a constant with a value that is finite in float32 alone."""
+    """Whether `x` is a constant with a value that is finite in float32 but not in float16."""
     array = x.constant
     if array is None or array.dtype.kind != "f":
         return False

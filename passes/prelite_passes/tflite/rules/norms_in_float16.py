@@ -27,7 +27,7 @@ from prelite_passes.rewrite.views import as_results, sizes_of, view
 from prelite_passes.tflite.miscomputed import in_float16
 
 _LEAST_DIVISOR = 2.0**-13
-"""It and its reciprocal are normal numbers in float16."""
+"""This number and its reciprocal are both normal numbers in float16."""
 _LEAST_NORMAL = 2.0**-14
 """A GPU may take a smaller number for 0."""
 _ADDING_EPSILON = "tfl.add", "tfl.maximum"
@@ -61,7 +61,10 @@ _BOUND_OF_BUILTIN = _Step("tfl.maximum", float(np.float32(1e-12)))
 
 
 def _producer(x: Expr, *ops: str) -> list[Expr]:
-    """The operands of the op that gives `x` in any shape, if that has no fused activation."""
+    """Return the operands of the node that computes `x`, looking through reshapes.
+
+    The list is empty unless that node has one of `ops` and no fused activation.
+    """
     node = (x := _past_views(x)).made_by(*ops)
     return x.operands_of(*ops) if node and _activation(node) == "NONE" else []
 
@@ -77,7 +80,7 @@ def _activation(node: Node) -> str:
 
 
 def _number(x: Expr) -> float | None:
-    """The one value that all its elements have."""
+    """Return the value that all elements of a constant have, or None."""
     array = x.constant
     is_uniform = array is not None and array.size and (array == array.flat[0]).all()
     return float(array.flat[0]) if array is not None and is_uniform else None
@@ -88,7 +91,10 @@ def _count(x: Expr) -> int:
 
 
 def _squared(x: Expr) -> list[Expr]:
-    """What `x` is the square of: one value, or the two of a difference. Empty for no square."""
+    """Return what `x` is the square of: one value, or the two of a difference.
+
+    The list is empty if `x` is not a square.
+    """
     if found := _producer(x, "tfl.square", "tfl.squared_difference"):
         return found
     factors, power = _producer(x, "tfl.mul"), _producer(x, "tfl.pow")
@@ -98,7 +104,10 @@ def _squared(x: Expr) -> list[Expr]:
 
 
 def _reduction(x: Expr) -> tuple[Expr, list[_Step]] | None:
-    """The mean or the sum from which `x` comes by ops with numbers, and those in their order."""
+    """Trace `x` back to a mean or a sum, through ops whose other operand is a number.
+
+    Return the reduction and those ops in execution order, or None.
+    """
     steps: list[_Step] = []
     while len(steps) < _MOST_STEPS and not (x := _past_views(x)).made_by(*_REDUCTIONS):
         node, operands = x.value.node, x.operands_of(*named("add div maximum mul relu"))
@@ -165,7 +174,7 @@ def root_of_scaled_squares(b: TfliteBuilder, x: Expr, *exponent: Expr) -> list[E
 
 
 def _never_zero(b: TfliteBuilder, x: Expr) -> Expr:
-    """For a value with a tiny epsilon, which is 0 only in float16. There it becomes 1."""
+    """Replace 0 by 1 in a value that includes a tiny epsilon, and so is 0 only in float16."""
     return x + b.cast(b.equal(x, 0.0), x.dtype)
 
 
@@ -183,7 +192,7 @@ def divisor_never_zero(
 
 
 def _enlarged(x: Expr) -> tuple[Expr, float] | None:
-    """The value and the factor above 1 whose product `x` is."""
+    """Split `x` into a value and a constant factor above 1, or return None."""
     for value, factor in permutations(_producer(x, "tfl.mul"), 2):
         if (number := _number(factor) or 0) > 1 and value.has_shape_of(x):
             return value, number
@@ -210,7 +219,10 @@ _LENGTHS = example(
     ],
 )
 def factor_as_epsilon(b: TfliteBuilder, x: Expr, axes: Expr) -> Expr | None:
-    """The builtin op has one epsilon, so `guard-rewrites` enlarges its input for a smaller one."""
+    """Turn the factor ahead of an L2 normalization back into a smaller epsilon.
+
+    The builtin op has a fixed epsilon, so `guard-rewrites` enlarges its input to get a smaller one.
+    """
     if (found := _enlarged(x)) is None:
         return None
     squares = b.op("tfl.sum", b.square(found[0]), axes, keep_dims=True)
@@ -251,7 +263,7 @@ def variance_of_differences(
 
 
 def _divisor_and_rest(b: TfliteBuilder, x: Expr, name: str) -> tuple[Expr, Expr] | None:
-    """The two parts of what `root_of_scaled_squares` gives, in the shape of `x`."""
+    """Split a result of `root_of_scaled_squares` into its divisor and its root, shaped as `x`."""
     parts = _producer(x, name)
     if not (parts and _is_largest_magnitude(parts[1]) and _count(parts[1]) == _count(x)):
         return None
@@ -287,7 +299,7 @@ def divisor_first(
 
 
 def _with_gains(factor: Expr) -> Iterator[tuple[Expr, Expr | None]]:
-    """The ways to see it as a root, or as a root times a gain."""
+    """Yield each way to read the factor as a root and an optional gain."""
     yield factor, None
     if (node := factor.made_by("tfl.mul")) and _activation(node) == "NONE":
         first, second = factor.operands_of("tfl.mul")
@@ -310,7 +322,7 @@ def _terms(x: Expr, sign: int) -> list[_Term]:
 
 
 def _scaled_term(term: _Term) -> Iterator[tuple[_Term, Expr]]:
-    """The ways to see a term as a signed value times a norm's factor."""
+    """Yield each way to read the term as a signed value times a norm's factor."""
     node = term.value.made_by("tfl.mul")
     operands = term.value.operands_of("tfl.mul") if node and _activation(node) == "NONE" else []
     for x, factor in permutations(operands, 2):

@@ -47,7 +47,11 @@ def swapped_product(b: TfliteBuilder, x: Expr, y: Expr, *, adj_x: bool, adj_y: b
     ],
 )
 def product_with_one_batch_axis(b: TfliteBuilder, x: Expr, y: Expr, *, adj_x: bool) -> list[Expr]:
-    """Where all share one matrix on the right, the batch joins the rows, and nothing is copied."""
+    """Write a BATCH_MATMUL with a single batch axis.
+
+    If the whole batch shares one matrix on the right, the batch joins the rows, and nothing is
+    copied.
+    """
     *batch, _, _ = result_sizes(b)
     left, right = sizes_of(x), sizes_of(y)
     if math.prod(right[:-2]) == 1 and not adj_x:
@@ -144,7 +148,10 @@ def activation_apart(b: TfliteBuilder, *operands: Expr, fused_activation_functio
     quantized=False,
 )
 def part_of_a_spectrum(b: TfliteBuilder, z: Expr) -> list[Expr] | None:
-    """A Fourier transform of rows is one dense layer for each part of its result."""
+    """Compute the real or imaginary part or the magnitude of a Fourier transform of rows.
+
+    The real and the imaginary part take one dense layer each.
+    """
     while sources := z.operands_of("tfl.reshape", "tfl.squeeze"):
         z = sources[0]
     if not (operands := z.operands_of("tfl.rfft2d")):

@@ -1,4 +1,4 @@
-"""Scatters, segments and diagonals, as a choice for each pair of a source and a place."""
+"""Scatters, segments and diagonals, as a SELECT over all pairs of a source and a destination."""
 
 import math
 from functools import partial
@@ -34,7 +34,7 @@ _chosen = partial(
 def _reduce_by_place(
     b: TfliteBuilder, x: Expr, places: Expr, count: int, op: str, empty: float
 ) -> list[Expr]:
-    """Each of the result's `count` rows reduces the rows of `x` that have it as their place."""
+    """Reduce with `op` the rows of `x` that `places` sends to each of the `count` result rows."""
     sources, size = math.prod(sizes_of(places)), math.prod(result_sizes(b))
     require(0 < sources * size <= _MOST_PAIRS, f"it would make over {_MOST_PAIRS:,} choices")
     every_place = np.arange(count).reshape(1, count, 1, 1)

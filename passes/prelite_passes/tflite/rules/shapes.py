@@ -49,7 +49,7 @@ def as_reshape(b: TfliteBuilder, x: Expr, *_: Expr) -> Expr | None:
     examples=[example(fixed(1, 1), np.zeros(0, np.int32), **INT8)],
 )
 def reshape_to_known_shape(b: TfliteBuilder, x: Expr, *shape: Expr) -> Expr | None:
-    """A scalar's shape goes into the options."""
+    """Give a RESHAPE a constant shape. The empty shape of a scalar goes into the options."""
     if not (sizes := result_sizes(b)):
         return b.op("tfl.reshape", x, to=b.node.output.type, new_shape=()) if shape else None
     return b.op("tfl.reshape", x, sizes) if has_computed_bounds(b.node) else None

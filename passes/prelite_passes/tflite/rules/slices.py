@@ -28,7 +28,10 @@ _COUNTS = integers(4, 3, low=-(2**31), high=2**31, batched=False)
     ],
 )
 def plain_slice(b: TfliteBuilder, x: Expr, *bounds: Expr) -> list[Expr] | None:
-    """GATHER takes the steps that STRIDED_SLICE cannot."""
+    """Write a STRIDED_SLICE as one that only steps forward.
+
+    GATHER takes the steps that the runtime's STRIDED_SLICE cannot.
+    """
     if has_computed_bounds(b.node):
         return None
     can_stride = b.target.table.takes(b.node.op, data_type(b.node))
@@ -79,7 +82,11 @@ def parts_of_other_types(b: TfliteBuilder, *operands: Expr) -> list[Expr] | None
     examples=[example(fixed(2, 3), op="tfl.unpack", num=2, results=1, **INT8)],
 )
 def parts_as_slices(b: TfliteBuilder, *operands: Expr) -> list[Expr]:
-    """A row of the table sees no readers, so it cannot tell these forms from the sound ones."""
+    """Write every split as slices.
+
+    A row of the table cannot see a node's readers, so it cannot tell the wrong forms from the sound
+    ones.
+    """
     return split_by_slices(b, *operands)
 
 

@@ -25,7 +25,10 @@ _PICTURE, _COUNTS = fixed(1, 4, 4, 5), integers(3, 4, low=-99, high=99, batched=
     examples=[example(fixed(3, 4), 1, output_type=INT32), example(_COUNTS, 0, output_type=INT32)],
 )
 def index_of_the_least(b: TfliteBuilder, x: Expr, axis: Expr) -> Expr | None:
-    """For integers, -1 - x reverses the order and cannot overflow."""
+    """Write ARG_MIN as ARG_MAX of the negation.
+
+    For integers, -1 - x reverses the order and cannot overflow.
+    """
     if x.dtype not in (FLOAT32, INT32) or b.target.lacks("tfl.arg_max", x.dtype):
         return None
     reverse = -x if x.dtype == FLOAT32 else -1 - x
@@ -42,7 +45,10 @@ def squared_difference_of_integers(b: TfliteBuilder, x: Expr, y: Expr) -> Expr |
 
 @_spelled_out("tfl.pow", examples=[example(_COUNTS, 3)])
 def power_of_integers(b: TfliteBuilder, x: Expr, exponent: Expr) -> Expr | None:
-    """Any other base than -1, 0 and 1 overflows at an exponent of 32."""
+    """Write a power with a constant exponent below 32 as repeated multiplication.
+
+    Any base other than -1, 0 and 1 overflows at an exponent of 32.
+    """
     count = exponent.fact.scalar() if x.dtype == INT32 and not exponent.rank else None
     return reduce(operator.mul, [x] * count) if isinstance(count, int) and 0 < count < 32 else None
 
@@ -90,7 +96,10 @@ def root_of_the_mean_square(b: TfliteBuilder, x: Expr, *, fused_activation_funct
 def local_response(
     b: TfliteBuilder, x: Expr, *, radius: int, bias: float, alpha: float, beta: float
 ) -> Expr | None:
-    """A dense layer with a band of weights sums the squares of the neighbouring channels."""
+    """Compute the normalization with a dense layer, whose weights are a band matrix.
+
+    The layer sums the squares of the neighbouring channels.
+    """
     if b.target.lacks("tfl.pow"):
         return None
     channels = np.arange(x.need_size(-1, "its channels"))
