@@ -147,7 +147,7 @@ def named(graph, name):
             "'while/add' has inputs from different",
         ),
         ("while/Exit", lambda n: n.input.__setitem__(0, "while/add"), "'while/Exit' does not come"),
-        ("while/Exit", lambda n: n.input.__setitem__(0, "x"), "'while/Exit' is in no loop"),
+        ("while/Exit", lambda n: n.input.__setitem__(0, "x"), "'while/Exit' is not in a loop"),
     ],
 )
 def test_a_malformed_frame_names_its_node(node, change, message):

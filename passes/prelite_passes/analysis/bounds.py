@@ -13,17 +13,23 @@ _SELECTIONS = (
     *("Identity", "Reshape", "ExpandDims", "Squeeze", "Transpose", "Tile", "BroadcastTo", "Cast"),
     *("Slice", "StridedSlice", "GatherV2", "GatherNd", "EnsureShape", "ReverseV2", "Unpack"),
 )
-"""Their results hold only values of their first operand."""
+"""The ops whose results hold only values of their first operand."""
 _COMBINATIONS = "Add", "AddV2", "Sub", "Maximum", "Minimum", "FloorMod", "Select", "SelectV2"
 
 
 def integer_bounds(value: Value, analysis: Analysis) -> Bounds | None:
-    """Both ends are included. None is for a tensor that holds neither integers nor Booleans."""
+    """Return the least and the largest value that the tensor can hold, both included.
+
+    The result is None for a tensor that holds neither integers nor Booleans.
+    """
     return _Search(analysis).bounds(value)
 
 
 class _Search:
-    """It looks at a limited number of nodes. Of any other, only the type is known."""
+    """A search for bounds that visits a limited number of nodes.
+
+    Beyond that limit, only a value's type bounds it.
+    """
 
     def __init__(self, analysis: Analysis) -> None:
         self._analysis = analysis

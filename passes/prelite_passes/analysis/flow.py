@@ -95,7 +95,10 @@ def inference_functions(module: Module) -> list[Function]:
 
 
 def _callees(module: Module, node: Node) -> list[Function]:
-    """A TFLite subgraph declares all its types, so no facts need to flow into it."""
+    """Return the functions that a node of either dialect runs.
+
+    A TFLite subgraph declares all its types, so no facts need to flow into it.
+    """
     if node.op in (opcodes.CALL_ONCE, opcodes.COMPOSITE, opcodes.IF, opcodes.WHILE):
         return [module.functions[n] for n in named_functions(node.attrs) if n in module.functions]
     return [invocation.function for invocation in invocations(module, node) or ()]
@@ -126,9 +129,9 @@ class Readers:
     def of(
         self, function: Function, value: Value, through: frozenset[str]
     ) -> Iterator[tuple[Node, int] | None]:
-        """Each reader with the operand's position, going on past the ops in `through`.
+        """Yield each reader with the operand's position, going on past the ops in `through`.
 
-        None stands for a place where the value leaves sight, as a function's result.
+        None is yielded where the value cannot be followed further, as when a function returns it.
         """
         seen = {value}
         pending: list[tuple[Function, Value, Node | None]] = [(function, value, None)]
@@ -136,7 +139,7 @@ class Readers:
             function, value, caller = pending.pop()
             uses = self._uses(function)
             onward: list[tuple[Function, Value, Node | None]] = []
-            if uses.is_returned(value) and not _is_handed_round(function, value, caller, seen):
+            if uses.is_returned(value) and not _stays_in_loop(function, value, caller, seen):
                 yield None
             for node in dict.fromkeys(uses.readers(value)):
                 if node in self._module.housekeeping:
@@ -164,7 +167,7 @@ class Readers:
         state: _State,
         step: Callable[[Use, _State], Iterable[tuple[Value, _State]]],
     ) -> Iterator[tuple[Use, _State]]:
-        """Each use of the value and of what `step` derives from it, in either dialect.
+        """Yield each use of the value and of what `step` derives from it, in either dialect.
 
         `step` gives the values to go on with, each with a state that describes it. They are results
         of the use's node, or arguments of any function that its caller runs.
@@ -208,9 +211,7 @@ def is_loop(node: Node) -> bool:
     return node.op in WHILES or node.op == opcodes.WHILE
 
 
-def _is_handed_round(
-    function: Function, value: Value, caller: Node | None, seen: set[Value]
-) -> bool:
+def _stays_in_loop(function: Function, value: Value, caller: Node | None, seen: set[Value]) -> bool:
     """Whether a loop's body returns the value only in the place where it came in."""
     if caller is None or caller.op not in WHILES:
         return False

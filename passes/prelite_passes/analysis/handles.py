@@ -14,11 +14,11 @@ class Handle:
     function: Function
     node: Node
     uses: list[Use]
-    """The nodes that read or write through it, wherever calls, branches and loops take it."""
+    """The nodes that read or write through the handle, also inside calls, branches and loops."""
     carriers: list[Use]
-    """The nodes that only pass it on."""
+    """The nodes that only pass the handle on."""
     escapes: bool
-    """Whether a function returns it, so that it may have more uses."""
+    """Whether a function returns the handle, so that it may have more uses."""
 
     @classmethod
     def of(cls, module: Module, readers: Readers, function: Function, node: Node) -> "Handle":

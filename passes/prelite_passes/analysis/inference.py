@@ -48,7 +48,10 @@ class Analysis:
     def __init__(
         self, module: Module, context: Context, formulas: Mapping[Value, Dims] | None = None
     ) -> None:
-        """If `formulas` gives the dimensions of some inputs, other sizes become formulas too."""
+        """Analyze the module.
+
+        If `formulas` gives the dimensions of some inputs, other sizes become formulas too.
+        """
         self.module = module
         self.ops = context.ops
         self._formulas = formulas or {}
@@ -90,7 +93,10 @@ class Analysis:
         value.type = value.type.with_shape(fact.shape)
 
     def _kept_if_alike(self, value: Value, fact: Fact) -> Fact:
-        """An input's earlier fact if it says the same, so that all that followed from it stands."""
+        """Return an input's earlier fact if it says the same as `fact`, and otherwise `fact`.
+
+        Everything that was inferred from the earlier one then stays valid.
+        """
         earlier = self._given.get(value)
         return earlier if earlier and _is_alike(earlier, fact) else fact
 

@@ -25,7 +25,7 @@ class Scale:
     is_picture: bool = False
     """Whether the values are pixels from 0 to 255."""
     is_standardized: bool = field(default=False, compare=False)
-    """The first ops shift and scale values that are small already, such as those from 0 to 1."""
+    """Whether the first ops shift and scale values that are small already, such as 0 to 1."""
 
 
 PIXELS = Scale((127.5,), (64.0,), is_picture=True)
@@ -37,7 +37,7 @@ _ORDERINGS = ("Less", "LessEqual", "Greater", "GreaterEqual")
 _UNIFORM = ("RandomUniform", "StatelessRandomUniform", "StatelessRandomUniformV2")
 _MEASURES = ("Shape", "ShapeN", "Size", "Rank")
 _THROUGH_EXPONENTIAL = ("Exp", "Expm1", "Elu", "Selu", "Sigmoid", "Softmax", "Softplus")
-"""For small operands, their results are not small, or are accurate only in absolute terms."""
+"""For small operands, these ops' results are not small, or are accurate only in absolute terms."""
 _ZOOM_FACTOR, _ZOOM_DIVISOR = 0.6, 8.0
 _MAX_EPSILON = 1e-2
 _BELOW_ANY_EPSILON = 1e-8
@@ -97,7 +97,8 @@ def value_without_dropout(
 ) -> float | None:
     """Return 1 for a keep probability, 0 for a dropout rate, and None for any other input.
 
-    Such an input is held against uniform noise. The state is whether a value is 1 minus the input.
+    Such an input is compared with uniform noise. The search's state is whether a value is 1 minus
+    the input.
     """
 
     def step(use: Use, is_complement: bool) -> Iterator[tuple[Value, bool]]:
@@ -133,7 +134,7 @@ def value_of_a_zoom(
     """For a scalar that scales the pictures of a pyramid, return a value that shrinks them.
 
     A loop resizes those until they are small. With another value they grow until memory runs out.
-    The state is whether the input is a divisor of a value.
+    The search's state is whether the input is a divisor of a value.
     """
 
     def divides(use: Use, is_divisor: bool) -> bool:
@@ -156,7 +157,10 @@ def value_of_a_zoom(
 
 
 def _is_uniform(value: Value) -> bool:
-    """Whether it is uniform noise. TensorFlow 1 scales and shifts even that between 0 and 1."""
+    """Whether the value is uniform noise, possibly scaled and shifted.
+
+    TensorFlow 1 scales and shifts even the noise between 0 and 1.
+    """
     seen = set()
     while (node := value.node) not in seen and node.inputs:
         if node.op in _UNIFORM or node.op == "tfl.random_uniform":
@@ -173,8 +177,8 @@ def small_magnitudes(
 ) -> tuple[float, ...]:
     """The powers of ten at which the input is small enough for an epsilon to matter.
 
-    The input is followed until a bias is added, since behind that it is not small any more. The
-    state is the epsilon that has just been added, or 0.
+    The input is followed until a bias is added, since after that it is not small any more. The
+    search's state is the epsilon that has just been added, or 0.
     """
 
     def step(use: Use, epsilon: float) -> Iterator[tuple[Value, float]]:

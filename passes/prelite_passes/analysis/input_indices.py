@@ -51,9 +51,9 @@ class Indexing:
     mask_value: float | None = None
     """A value that the graph tests for, as it does to find padding. Of several, 0 is preferred."""
     sentinels: tuple[float, ...] = ()
-    """The values that it tests for, but for a mask value that it looks for in the whole input."""
+    """The values that the graph tests for, except a mask value that it seeks in the whole input."""
     keys: tuple[int, ...] = ()
-    """The graph searches for the values among these scattered integers."""
+    """The scattered integers among which the graph searches for the input's values."""
 
 
 @dataclass(frozen=True)
@@ -248,14 +248,15 @@ class _Tracer:
         op, span = tensorflow_op(use.node), self._span(other)
         if span is None or (op in ("ClipByValue", "FloorMod") and use.position):
             return
-        if span.is_range and op in (*_ORDERINGS, *_EQUALITIES):  # It makes a mask of positions.
+        # The graph makes a mask of positions.
+        if span.is_range and op in (*_ORDERINGS, *_EQUALITIES):
             extra = int(op in _ORDERINGS and _excludes_end(use))
             low, high = span.low + extra, span.high + extra
         elif op in _EQUALITIES or span.high > _MAX_THRESHOLD or not _is_integer(self._value):
             return
-        elif trace.is_reduced or span.size:  # It is a length, which the graph caps or checks.
+        elif trace.is_reduced or span.size:  # The input is a length that is capped or checked.
             low, high = 1, span.high
-        else:  # The values go past a threshold, and twice round a ring.
+        else:  # Let the values go past a threshold, and through a modulus twice.
             low, high = 0, 2 * span.high if op == "FloorMod" else span.high + 1
         reach = IndexRange(span.size, -high, low) if span.size else IndexRange(high, 0, low)
         yield from self._bound(reach, replace(trace, is_clamped=True))

@@ -17,7 +17,7 @@ from prelite_passes.ops.tfl import tensorflow_op
 
 _MEASURES = ("Shape", "ShapeN", "Size", "Rank")
 _UNKNOWN_LENGTH = 1 << 30
-"""As a shortest length, it keeps an input from being shortened at all."""
+"""A shortest length so large that it keeps an input from being shortened at all."""
 _KEEP_SHAPE = ("BiasAdd", "Softmax", "LRN", "tfl.quantize", "tfl.dequantize")
 
 
@@ -44,9 +44,9 @@ class _Path:
     least: int = 1
     shortest: int = 1
     net_loss: int = 0
-    """This is `lost` less the padding that other ops have added."""
+    """The steps that are `lost`, less the padding that other ops have added."""
     dilation: int = 1
-    """It is set between SpaceToBatchND and BatchToSpaceND."""
+    """The dilation that applies between a SpaceToBatchND and its BatchToSpaceND."""
 
     def through(self, each: Window) -> "_Path":
         reach = self.lost + self.stride * each.size
@@ -123,7 +123,8 @@ def _steps_cut(node: Node, analysis: Analysis) -> int:
 def _window(node: Node, analysis: Analysis) -> Window | None:
     shapes = [analysis[each].shape for each in node.inputs]
     if node.op == "RFFT" and isinstance(length := analysis[node.inputs[1]].scalar(), int):
-        # Frames of a signal. Their step is not in the op, and half a frame is the usual one.
+        # The operand holds frames of a signal. Their step is not in the op, and half a frame is the
+        # usual one.
         return Window(length, max(1, length // 2), shrinks=True)
     is_dilation = tensorflow_op(node) == "SpaceToBatchND"
     if is_dilation and (block := analysis[node.inputs[1]].array) is not None:
@@ -134,7 +135,7 @@ def _window(node: Node, analysis: Analysis) -> Window | None:
 
 
 def _table_rows(node: Node, analysis: Analysis) -> int | None:
-    """For a node that picks from stored values by the input's size alone."""
+    """Return the rows of a stored table, if the node picks from it by the input's size alone."""
     if (op := tensorflow_op(node)) not in ("GatherV2", "ResourceGather", "StridedSlice", "Slice"):
         return None
     table, picked = analysis[node.inputs[0]], analysis[node.output].shape
@@ -147,7 +148,7 @@ def _table_rows(node: Node, analysis: Analysis) -> int | None:
 def shape_needed(function: Function, value: Value, analysis: Analysis, readers: Readers) -> Shape:
     """The rank and the sizes that the input's readers require, or None if they take any.
 
-    The state lists the axes that ExpandDims has added since.
+    The search's state lists the axes that ExpandDims has added on the way.
     """
 
     def step(use: Use, added: tuple[int, ...]) -> Iterator[tuple[Value, tuple[int, ...]]]:

@@ -18,7 +18,7 @@ _TABLES = ("HashTableV2", "tfl.hashtable")
 _IMPORTS = ("LookupTableImportV2", "InitializeTableV2", "tfl.hashtable_import")
 _FINDS = ("LookupTableFindV2", "tfl.hashtable_find")
 _MAX_KEYS = 4096
-"""Of a larger table, this many evenly spaced keys are kept."""
+"""A larger table is thinned out to this many evenly spaced keys."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from prelite_passes.ir import Function, FunctionRef, Module, Node, Type
 from prelite_passes.ir.types import shapes_compatible
 
 SELECTED_FOR = "_selected_for"
-"""On a call whose twins have been chosen between: the device type that it was chosen for."""
+"""The attribute of a call that names the device type for which its twin was chosen."""
 
 INTERFACE_ATTRIBUTES = (
     *("api_implements", "experimental_api_implements"),
@@ -55,7 +55,10 @@ def is_tagged_lstm(function: Function) -> bool:
 
 
 def is_tagged_indy_lstm(function: Function) -> bool:
-    """Its units are independent: the recurrent weights are [units, 4], one for each gate."""
+    """Whether the function is tagged as an IndyLSTM.
+
+    Its units are independent: the recurrent weights are [units, 4], one for each gate.
+    """
     return (implemented_api(function) or "").startswith("indy_lstm_")
 
 
@@ -77,7 +80,10 @@ def has_fused_op(function: Function) -> bool:
 
 
 def is_guarded(function: Function) -> bool:
-    """Whether TFLite fuses it by its attributes and signature, so passes must keep it whole."""
+    """Whether passes must keep the function whole.
+
+    TFLite fuses such a function by its attributes and signature.
+    """
     return is_composite(function) or is_tagged_lstm(function)
 
 
@@ -129,7 +135,10 @@ class InterfaceIndex:
         return name in self._by_name
 
     def get(self, name: str) -> Implementation | None:
-        """None for a composite, an ordinary function or an unknown name."""
+        """Return the implementation of this name.
+
+        The result is None for a composite, an ordinary function or an unknown name.
+        """
         return self._by_name.get(name)
 
     def twins(self, name: str) -> list[str]:
@@ -141,7 +150,7 @@ class InterfaceIndex:
         return name if name in matches else next(iter(matches), None)
 
     def best(self, name: str, device: str) -> str:
-        """As `for_device`, falling back on the CPU twin, then on the first in the library."""
+        """Work like `for_device`, but fall back on the CPU twin, then on the library's first."""
         if name not in self:
             return name
         fallback = self.for_device(name, "CPU") or self._family(name)[0].name

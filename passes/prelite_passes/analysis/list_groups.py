@@ -23,11 +23,11 @@ READERS = ("TensorListGetItem", "TensorListStack", "TensorListGather", *CONCATS)
 class ListGroup:
     values: list[tuple[Function, Value]] = field(default_factory=list)
     nodes: list[tuple[Function, Node]] = field(default_factory=list)
-    """The nodes that make or read it, other than those that only hand it on."""
+    """The nodes that make or read the list, other than those that only hand it on."""
     carriers: list[Node] = field(default_factory=list)
-    """Those that do: calls, branches, loops and identities."""
+    """The nodes that only hand the list on: calls, branches, loops and identities."""
     escapes: bool = False
-    """It is seen outside the module, or by a function that others call too."""
+    """Whether the list is seen outside the module, or by a function that others call too."""
 
     def item_dtype(self) -> DType | None:
         for _, node in self.nodes:

@@ -39,8 +39,8 @@ def inexact_integer_steps(analysis: Analysis) -> list[Node]:
 def is_narrowed(analysis: Analysis, value: Value) -> bool:
     """Whether the model computes with more digits of this input than float32 holds.
 
-    A float input is so unless the model's first step is a cast to a shorter float. An integer input
-    is so if it is subtracted in float64, where its leading digits may cancel.
+    That holds for a float input unless the model's first step is a cast to a shorter float. It
+    holds for an integer input that is subtracted in float64, where its leading digits may cancel.
     """
     if value.type.dtype in _WIDE_INTEGERS:
         casts = [
@@ -60,7 +60,10 @@ def is_narrowed(analysis: Analysis, value: Value) -> bool:
 
 
 def may_cancel(operands: Iterable[Fact]) -> bool:
-    """A small constant cannot cancel the leading digits of a large integer in a sum."""
+    """Whether a sum of these operands may cancel the leading digits of a large integer.
+
+    It cannot if one of them is a small constant.
+    """
     return not any(each.array is not None and (abs(each.array) < _SMALL).all() for each in operands)
 
 

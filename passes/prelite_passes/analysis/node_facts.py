@@ -23,7 +23,7 @@ from prelite_passes.ops.families import FILLERS, REDUCTIONS
 from prelite_passes.pipeline import Context
 
 _MAX_CONSTANT_DEPTH = 64
-"""Constants are computed on demand, by recursion."""
+"""The limit on a chain of constants, which are computed on demand by recursion."""
 
 
 def declared_shapes(node: Node) -> list[Shape]:
@@ -65,7 +65,10 @@ class NodeFacts:
         return list(map(with_hint, facts, hints))
 
     def _infer_tflite(self, node: Node, inputs: Sequence[Fact], hints: list[Shape]) -> list[Fact]:
-        """A quantized constant has no value here, so no rule takes its integers for its numbers."""
+        """Infer the facts about a `tfl` node's outputs.
+
+        A quantized constant gets no value, so that no rule mistakes its integers for real numbers.
+        """
         if node.op == opcodes.CONSTANT and isinstance(tensor := node.attrs.get("value"), Tensor):
             is_plain = len(hints) == 1 and not node.output.type.quantization and tensor.dtype.numpy
             return [Fact(as_dims(hint), tensor if is_plain else None) for hint in hints]
@@ -145,7 +148,7 @@ class NodeFacts:
         return _moved_elements(node, inputs)
 
     def _is_pure(self, node: Node) -> bool:
-        if node.op in tfl.BY_COUNTERPART:  # This spares a TFLite file TensorFlow's list of ops.
+        if node.op in tfl.BY_COUNTERPART:  # A TFLite file need not load TensorFlow's list of ops.
             return True
         is_pure = effect_of(node.op, self._context.ops) == Effect.NONE
         return is_pure and not named_functions(node.attrs)
@@ -190,7 +193,10 @@ def by_rule(
 
 
 def _may_learn_more(hints: Sequence[Shape], inputs: Sequence[Fact]) -> bool:
-    """An open batch going in explains an open batch coming out."""
+    """Whether the declared shapes leave anything open that inference could find.
+
+    An open batch in a result does not count if the first operand has one too.
+    """
     has_open_batch = bool(inputs) and (inputs[0].shape or (0,))[0] is None
     return not all(is_static(hint and hint[has_open_batch:]) for hint in hints)
 
@@ -217,7 +223,10 @@ def _moved_elements(node: Node, inputs: Sequence[Fact]) -> list[Array] | None:
 
 
 def _merged_sizes(node: Node, inputs: Sequence[Fact]) -> Fact | None:
-    """The converter computes the shapes of an einsum as products of segments of a shape."""
+    """Return the fact about a product of segments of a shape, or None.
+
+    The converter computes the shapes of an einsum in this way.
+    """
     if len(inputs) != 3 or len(node.outputs) != 1 or node.output.type.dtype != INT32:
         return None
     sizes, segments, count = inputs[0].elements, inputs[1].array, inputs[2].scalar()

@@ -19,7 +19,7 @@ FIND, SIZE = "LookupTableFindV2", "LookupTableSizeV2"
 @dataclass(frozen=True)
 class Table:
     handles: list[Handle]
-    """There are several if nodes share the table's name."""
+    """The handles of the table. There are several if nodes share the table's name."""
 
     @property
     def node(self) -> Node:
@@ -48,7 +48,7 @@ def tables_of(module: Module) -> list[Table]:
 
 
 def table_identity(node: Node) -> Hashable:
-    """Nodes that agree in this are the same table."""
+    """Return a key that is equal for all nodes that name the same table."""
     if node.op == "tfl.hashtable":
         return int(node.attrs.get("table_id", 0))
     return node.attrs.get("shared_name") or node

@@ -11,7 +11,7 @@ from prelite_passes.ops.effects import VARIABLE_READS
 from prelite_passes.ops.facts import Fact, as_dims
 
 BOUND_VARIABLE = "tf_saved_model.bound_input"
-"""On an argument that stands for one of the module's variables."""
+"""The attribute of an argument that stands for one of the module's variables."""
 
 _READS = IDENTITIES | VARIABLE_READS
 
@@ -30,7 +30,7 @@ def variable_facts(module: Module, ops: OpRegistry) -> dict[Value, Fact]:
 
 
 def variable_handles(module: Module) -> dict[str, list[tuple[Function, Value]]]:
-    """By a saved variable's name, the values that stand for it in inference."""
+    """Map each saved variable's name to the values that stand for it in inference."""
     handles = defaultdict(list)
     saved = [node for node in module.graph.body.nodes if node.name in module.variables]
     by_identity = {_identity(node): node.name for node in saved if node.outputs}
@@ -46,7 +46,7 @@ def variable_handles(module: Module) -> dict[str, list[tuple[Function, Value]]]:
 
 
 def _identity(node: Node) -> tuple[str, str, str]:
-    """Nodes that agree in this are the same variable."""
+    """Return a key that is equal for all nodes that name the same variable."""
     return node.op, node.attrs.get("container", ""), node.attrs.get("shared_name") or node.name
 
 

@@ -1,1 +1,1 @@
-"""Passes that change no op, but make a graph easier to see through."""
+"""Passes that change no op, but make a graph easier to analyze."""

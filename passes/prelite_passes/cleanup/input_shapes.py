@@ -13,7 +13,7 @@ _SIZE = re.compile(r"[0-9]{1,10}")
 
 @dataclass(frozen=True)
 class InputShapes:
-    """By input name. None leaves a dimension as it is."""
+    """The shapes given to inputs, by input name. A size of None leaves that dimension as it is."""
 
     entries: tuple[tuple[str, tuple[int | None, ...]], ...] = ()
 
@@ -41,7 +41,7 @@ def parse_input_shape(text: str) -> tuple[str, tuple[int | None, ...]]:
     """Read `NAME=1,?,40`. `?`, `-1` and `None` leave a dimension as it is."""
     name, equals, sizes = text.rpartition("=")
     if not name or not equals:
-        raise UsageError(f"'{text}' is no input shape", hint="write it as NAME=1,49,40")
+        raise UsageError(f"'{text}' is not an input shape", hint="write it as NAME=1,49,40")
     parts = re.split("[,x]", sizes.strip().strip("[]()").removesuffix(","))
     return name, () if parts == [""] else tuple(_size(part.strip(), text) for part in parts)
 
@@ -51,7 +51,7 @@ def _size(part: str, text: str) -> int | None:
         return None
     if not _SIZE.fullmatch(part) or not 0 < int(part) <= MAX_SIZE:
         raise UsageError(
-            f"'{part}' in the input shape '{text}' is no size",
+            f"'{part}' in the input shape '{text}' is not a size",
             hint=f"a size is a number from 1 to {MAX_SIZE}, or ? to leave it open",
         )
     return int(part)

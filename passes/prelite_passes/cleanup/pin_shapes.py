@@ -131,7 +131,10 @@ def _record_shapes(function: Function, analysis: Analysis) -> None:
 
 
 def _pin_element_shapes(analysis: Analysis) -> None:
-    """Keras writes -1 for the batch into the constants that give a list's element shape."""
+    """Write the known sizes into the element shapes of TensorLists.
+
+    Keras writes -1 for the batch into the constants that give a list's element shape.
+    """
     rewriters = {function: Rewriter(analysis.module, function) for function in analysis.functions}
     for group in list_groups(analysis):
         shape = shape_of(group.item_dims(analysis))

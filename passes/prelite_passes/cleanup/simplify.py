@@ -91,13 +91,14 @@ def _forward_identities(module: Module, function: Function) -> None:
         for node in function.body.nodes:
             is_copy = node.op in ("Identity", "IdentityN", "StopGradient") and not node.controls
             is_end = node in module.anchors or node in function.body.control_results
-            is_paired = len(node.inputs) == len(node.outputs)  # Not so for a template's lists.
+            # A template's list operands do not pair up.
+            is_paired = len(node.inputs) == len(node.outputs)
             if is_copy and is_paired and not is_end and not any(map(_is_reference, node.inputs)):
                 rewriter.substitute(node, node.inputs, [value.node for value in node.inputs])
 
 
 def _is_reference(value: Value) -> bool:
-    """Identity is how TensorFlow 1 reads a variable."""
+    """Whether the value is a reference variable, which TensorFlow 1 reads with an Identity."""
     dtype = value.type.dtype
     return value.node.op.startswith("Variable") or (isinstance(dtype, DType) and dtype.is_reference)
 
@@ -121,7 +122,7 @@ def _drop_dead_nodes(module: Module, function: Function, effects: Effects) -> in
 def _prune_loop(
     module: Module, loop: Node, inner: list[Function], uses: Uses, effects: Effects
 ) -> bool:
-    """Drop the values that a loop carries to no purpose."""
+    """Drop the loop values that nothing needs, and return whether any were dropped."""
     if loop in module.anchors:
         return False
     body, condition = inner

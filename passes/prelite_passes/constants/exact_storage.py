@@ -53,7 +53,10 @@ def store_exactly(module: Module, narrow_types: Collection[str]) -> None:
 
 
 def _from_4_bits(matrix: Array) -> Value | None:
-    """New ops that give the matrix from 4 bits, if its rows or groups in them fit those."""
+    """Build ops that give the matrix from 4-bit integers, or return None if it does not fit them.
+
+    The scales are for each row, or for each group of a row's weights.
+    """
     if matrix.ndim != 2:
         return None
     count, depth = matrix.shape

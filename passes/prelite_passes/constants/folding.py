@@ -78,7 +78,10 @@ _MAX_BROADCAST_RANK = 4
 def limit_folding(
     module: Module, context: Context, computed: Computed, narrow_types: Collection[str]
 ) -> None:
-    """`narrow_types` are the source's. The converted file needs `remove_folding_barriers`."""
+    """Fold each large constant, or hide it behind a barrier so that the file computes it.
+
+    `narrow_types` are the source's. The converted file needs `remove_folding_barriers`.
+    """
     analysis = analyze(module, context)
     functions = [each for each in inference_functions(module) if not is_guarded(each)]
     loops = (n for each in functions for n in live_nodes(module, each) if n.op in WHILES)
@@ -90,7 +93,7 @@ def limit_folding(
 
 
 class _FileSizes(Storage):
-    """It counts only the ops that the file can compute, and cheaply."""
+    """The sizes of constants in the file, counting only the ops that it can compute cheaply."""
 
     def __init__(self, analysis: Analysis, computed: Computed, *, has_halves: bool) -> None:
         super().__init__(analysis, self.is_cheap)
@@ -101,7 +104,7 @@ class _FileSizes(Storage):
         return super().stored(value) // (2 if self.fits(value, as_float16, as_bfloat16) else 1)
 
     def fits(self, value: Value, *narrowings: Callable[[Array], Array | None]) -> bool:
-        """Whether lowering has widened this constant, and `store_exactly` can narrow it so."""
+        """Whether lowering has widened this constant, and one of `narrowings` can undo that."""
         is_candidate = self._has_halves and value.node.op == "Const" and value.type.dtype == FLOAT32
         if not is_candidate or super().stored(value) < LARGE_BYTES:
             return False
@@ -109,7 +112,10 @@ class _FileSizes(Storage):
         return array is not None and any(each(array) is not None for each in narrowings)
 
     def is_worth_computing(self, value: Value) -> bool:
-        """A table of 16 bits, with its scales, is a little over half the size of its floats."""
+        """Whether the constant is large, and computing it saves at least a quarter of its size.
+
+        A table of 16 bits, with its scales, is a little over half the size of its floats.
+        """
         size = self.stored(value)
         return size >= LARGE_BYTES and self.least(value) <= size * 3 // 4
 
@@ -207,7 +213,10 @@ class _Folder:
         return self._sizes.is_worth_computing(self._source(reader.inputs[position]))
 
     def _weights(self, value: Value) -> Value:
-        """The converter does not fold the cast of a variable of integers."""
+        """Return the weights to give a layer, folded here if they come from a narrow type.
+
+        The converter does not fold the cast of a variable of integers.
+        """
         is_widened = value.type.dtype == FLOAT32 and self._has_narrow_source(value)
         return self._stored(value) if is_widened else self._folded(value)
 
@@ -224,7 +233,10 @@ class _Folder:
         return is_covered and self._any_op.grows(value)
 
     def _without_scale(self, reader: Node, position: int, weights: Value) -> Value | None:
-        """Float16 weights, if their scale can be moved from them to the reader's result."""
+        """Move the scale of float16 weights from them to the reader's result.
+
+        Return the unscaled weights, or None if the scale cannot be moved.
+        """
         is_plain = reader.op in _PRODUCTS or reader.attrs.get("data_format", "NHWC")[-1] == "C"
         is_linear = is_plain and reader.op in (*_PRODUCTS, *_CONVOLUTIONS) and position == 1
         if not is_linear or weights.node.op != "Mul" or reader in self._module.anchors:
@@ -251,7 +263,10 @@ class _Folder:
         return self._any_op.grows(value) or any(map(self._has_grown_source, sources))
 
     def _folded(self, value: Value) -> Value:
-        """The converter is left to fold what it is sure to, such as a transpose of weights."""
+        """Fold the constant here if it grows from smaller ones, and otherwise return it as it is.
+
+        The converter is left to fold what it is sure to, such as a transpose of weights.
+        """
         return self._stored(value) if self._has_grown_source(value) else value
 
     def _store(self, value: Value) -> Value:

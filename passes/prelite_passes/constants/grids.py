@@ -9,7 +9,7 @@ _ROUNDING = 4 * float(np.finfo(np.float32).eps)
 _MAX_GAP = 15
 """In a short row, the nearest two values may be several steps apart. This many are tried."""
 _SHORTEST_ROW = 8
-"""Each row's scale and zero point take 12 bytes."""
+"""The least length of a row. Each row's scale and zero point take 12 bytes."""
 
 
 def as_int8(array: Array) -> tuple[Array, Quantization] | None:
@@ -31,7 +31,8 @@ def as_integers(array: Array, axis: int | None, bits: int) -> tuple[Array, Quant
             return None
         grids.append(found)
     scales, lowest, highest = np.concatenate(grids, 1)
-    # Quantizers choose so too. A table that the file also holds as integers is then stored once.
+    # Quantizers also prefer a zero point of 0. A table that the file also holds as integers is then
+    # stored once.
     is_symmetric = -limit <= lowest.min() and highest.max() < limit
     zero_points = np.zeros(count) if is_symmetric else -limit - lowest
     if count == 1:

@@ -55,7 +55,7 @@ class GatherBeforeWidening(Pass):
 
     name = "gather-before-widening"
 
-    runtime: Runtime = option("interpreter", "as for lower-ops")
+    runtime: Runtime = option("interpreter", "the runtime whose ops may be used")
     integers: bool = option(False, "leave tables of integers for the quantizer to store")
 
     def run(self, module: Module, context: Context) -> None:
@@ -100,7 +100,7 @@ class _Lookup:
         return source_of(value, self._analysis.module)
 
     def _is_widened(self, value: Value) -> bool:
-        """Whether it is computed, element by element, from a narrow table of the same shape."""
+        """Whether the value is computed elementwise from a narrow table of the same shape."""
         node = value.node
         operands = node.op in _WIDENING_OPS and operands_of_constant(node, self._analysis)
         return any(self._has_narrow_source(self._source(each)) for each in operands or ())

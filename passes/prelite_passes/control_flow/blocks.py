@@ -37,12 +37,15 @@ _BLOCK_COUNTS = (8, 10, 9, 7, 6, 12, 11, 5, 13, 4)
 _GROWING_BLOCK_LENGTH = 16
 _MOST_ITEM_AXES = 4
 _LARGE_ITEM = 1024
-"""Elements for each row of a batch, from which a short sequence must not pay for a whole block."""
+"""The size of a large item, in elements for each row of a batch.
+
+A short sequence of such items must not pay for a whole block.
+"""
 _GROWS = "resize_if_index_out_of_bounds"
 
 
 def block_length(steps: int) -> int:
-    """One that makes a few whole blocks, or else about twice the square root."""
+    """Choose a block length that divides `steps` a few times, or else about 2 * sqrt(steps)."""
     if count := next((count for count in _BLOCK_COUNTS if steps % count == 0), None):
         return steps // count
     return 2 * math.isqrt(steps)
@@ -98,7 +101,7 @@ class _Sequence:
         return self.grows or self.reserved is None or self.reserved > LONGEST_UNBLOCKED
 
     def length(self, b: Builder) -> Size:
-        """Of the list as it is created."""
+        """Return the length of the list as it is created."""
         return b.wrap(self.creator.inputs[1]) if self.reserved is None else self.reserved
 
 
@@ -107,7 +110,7 @@ def _sequences(loop: Node, uses: Uses, analysis: Analysis) -> list[_Sequence]:
     if not inner or any(each.name not in analysis.owned for each in inner):
         return []
     body, condition = inner
-    if analysis.effects.of_function(condition):  # It will run once more for each block.
+    if analysis.effects.of_function(condition):  # The condition would run once more for each block.
         return []
     if condition.body.results[0].type.dtype != BOOL:
         return []
@@ -161,7 +164,10 @@ def _sequence(
 
 
 def _block(loop: Loop, sequences: list[_Sequence], rewriter: Rewriter, analysis: Analysis) -> None:
-    """The node becomes the outer loop, and its functions the inner one's."""
+    """Split the loop into an outer loop over blocks and an inner loop over their steps.
+
+    The node becomes the outer loop, and its functions become the inner one's.
+    """
     module, node, b = loop.module, loop.node, Builder.before(loop.node, rewriter, analysis)
     length = _chosen_length(b, next(each for each in sequences if each.is_long))
     entries = list(node.inputs)
@@ -252,7 +258,7 @@ def _joined(b: Builder, blocks: Expr) -> Expr:
 def _in_place(
     b: Builder, sequence: _Sequence, written: Expr, entries: list[Value], steps: Expr
 ) -> Expr:
-    """What stacking the original list gives. `entries` are the loop's original operands."""
+    """Return what stacking the original list gives. `entries` are the loop's original operands."""
     length = b.maximum(sequence.length(b), steps) if sequence.grows else sequence.length(b)
     if sequence.counter is None:
         return b.slice(written, 0, 0, length)

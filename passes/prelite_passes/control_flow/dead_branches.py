@@ -18,7 +18,10 @@ _LOGIC: dict[str, Callable[..., int]] = {
 
 
 def fold_switches(module: Module, function: Function, nodes: list[Node]) -> int:
-    """Returns how many Switch nodes have become copies. Dead nodes leave the function."""
+    """Turn each Switch with a known predicate into a copy, and return how many there were.
+
+    The nodes on the sides not taken are removed from the function.
+    """
     known: dict[Value, int] = {}
     dead: set[Node] = set()
     taken: dict[Node, int] = {}
@@ -62,7 +65,7 @@ def fold_switches(module: Module, function: Function, nodes: list[Node]) -> int:
 
 
 def _value(node: Node, known: dict[Value, int], module: Module) -> int | None:
-    """Of a flag or a small whole number."""
+    """Return the node's value if it is a known flag or a small whole number, or else None."""
     if node.op == "Const":
         tensor = tensor_of(node.output, module)
         is_flag = (

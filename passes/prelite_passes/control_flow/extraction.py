@@ -16,7 +16,7 @@ from prelite_passes.ops.effects import Effect
 
 
 class MalformedError(Exception):
-    """Takes the node at fault, and what is wrong with it."""
+    """Raised for malformed control flow, with the node at fault and what is wrong with it."""
 
     def located(self, function: Function) -> PreliteError:
         node, fault = self.args
@@ -63,7 +63,10 @@ class Extractor:
         )
 
     def keep_effects(self, function: Function) -> None:
-        """Once it holds no more Switch, a function can name the nodes that must run."""
+        """Make the nodes that write the function's control results, so that they still run.
+
+        This is valid only once the function holds no more Switch.
+        """
         nodes = function.body.nodes
         function.body.control_results = [n for n in nodes if self.effects.of(n) == Effect.WRITES]
 
@@ -72,21 +75,24 @@ class Extractor:
 
 
 def forget_colocation(nodes: Iterable[Node]) -> None:
-    """A node may be placed with one that has gone, or is now in another function."""
+    """Drop the nodes' colocation constraints.
+
+    These may name a node that has been removed, or is now in another function.
+    """
     for node in nodes:
         if "_class" in node.attrs:
             node.attrs = node.attrs.without("_class")
 
 
 def plain(type: Type) -> Type:
-    """A function takes a reference variable by its value."""
+    """Return the type without its reference, as a function takes a reference variable by value."""
     if isinstance(type.dtype, DType) and type.dtype.is_reference:
         return Type(type.dtype.base, type.shape)
     return type
 
 
 def forward_order(nodes: Sequence[Node]) -> list[Node]:
-    """Each node after all that it reads, but for the edges from NextIteration back to Merge."""
+    """Sort the nodes after all that they read, ignoring the edges from NextIteration to Merge."""
     cut = {n: n.inputs for n in nodes if any(v.node.op in NEXT_ITERATIONS for v in n.inputs)}
     for node, inputs in cut.items():
         node.inputs = [value for value in inputs if value.node.op not in NEXT_ITERATIONS]
@@ -109,7 +115,7 @@ def within(roots: Iterable[Node], members: Collection[Node]) -> set[Node]:
 
 
 def become_copy(node: Node, value: Value, controls: Sequence[Node] = ()) -> None:
-    """It keeps its name, which may be fetched."""
+    """Turn the node into an Identity of `value`. It keeps its name, which may be fetched."""
     node.op, node.inputs, node.controls = "Identity", [value], controls
     node.attrs, node.origin = Attributes(), None
     del node.outputs[1:]

@@ -25,12 +25,15 @@ class Frame:
     name: str = ""
     parent: "Frame | None" = None
     nodes: list[Node] = field(default_factory=list)
-    """With its Enter nodes, and with the Exit nodes of the frames inside it."""
+    """The frame's nodes, including its Enter nodes and the Exit nodes of the frames inside it."""
     exits: list[Node] = field(default_factory=list)
 
 
 def frames_of(nodes: list[Node]) -> list[Frame]:
-    """The nodes outside all loops come first, and each frame comes before those inside it."""
+    """Group the nodes by frame.
+
+    The nodes outside all loops come first, and each frame comes before those inside it.
+    """
     root = Frame()
     frames: dict[tuple[Frame, str], Frame] = {}
     homes: dict[Node, Frame] = {}
@@ -47,7 +50,7 @@ def frames_of(nodes: list[Node]) -> list[Frame]:
             frame = frames.setdefault((frame, name), Frame(name, frame))
         elif node.op in (*EXITS, *NEXT_ITERATIONS, "LoopCond"):
             if frame.parent is None or len(node.inputs) != 1:
-                raise MalformedError(node, "is in no loop's frame")
+                raise MalformedError(node, "is not in a loop's frame")
             if node.op in EXITS:
                 frame.exits.append(node)
                 frame = frame.parent
@@ -67,7 +70,7 @@ def frames_of(nodes: list[Node]) -> list[Frame]:
 def collapse(
     frame: Frame, extractor: Extractor, names: Names, finish: Callable[[Function], None]
 ) -> Node:
-    """The While for a frame that has no other left inside it. `finish` gets each new function."""
+    """Build the While for a frame with no frame left inside it. `finish` gets each new function."""
     enters = [node for node in frame.nodes if node.op in ENTERS]
     tests = [node for node in frame.nodes if node.op == "LoopCond"]
     carried = {node: _carried(node) for node in frame.nodes if _is_loop_merge(node)}
@@ -91,7 +94,7 @@ def collapse(
             raise MalformedError(switch, "has a reader other than Exit on its false side")
         bound[switch.outputs[1]] = positions[switch.outputs[0]] = position
     if stray := next((node for node in carried if node.outputs[1] in read), None):
-        raise MalformedError(stray, "is asked which input it took, which no loop's Merge is")
+        raise MalformedError(stray, "is asked which input it took, unlike any loop's Merge")
 
     operands = [each.inputs[0] for each in (*(enter for enter, _ in carried.values()), *fixed)]
     shapes = [declared_shapes(node)[0] for node in (*carried, *fixed)]
@@ -137,7 +140,7 @@ def _is_loop_merge(node: Node) -> bool:
 
 
 def _carried(merge: Node) -> tuple[Node, Node]:
-    """Where a loop value starts, and where it is handed to the next iteration."""
+    """Return the Enter and the NextIteration that a loop's Merge joins."""
     sources = sorted((value.node for value in merge.inputs), key=lambda node: node.op not in ENTERS)
     if len(sources) != 2 or sources[0].op not in ENTERS:
         raise MalformedError(merge, "must join one Enter and one NextIteration")

@@ -27,8 +27,8 @@ class FunctionalizeControlFlow(Pass):
 
     A Switch on a constant, or on a default that is not fed, folds away first. A malformed frame is
     an error. A graph stays as it is, with a warning, if it writes a reference variable inside a
-    loop or a branch, or if a value from inside one is fetched. What only trains a SavedModel goes
-    with the nodes that it read.
+    loop or a branch, or if a value from inside one is fetched. The nodes that only train a
+    SavedModel are removed along with the nodes that they read.
     """
 
     name = "functionalize-control-flow"
@@ -61,7 +61,8 @@ class _Functionalizer:
             "branches folded", fold_switches(module, function, _live(module, function))
         )
         spare = [node for node in body.nodes if node in module.housekeeping]
-        frames_of(_live(module, function))  # A malformed one is an error even if it would stay.
+        # This raises on a malformed frame, even one that would stay.
+        frames_of(_live(module, function))
         if obstacle := self._obstacle(function):
             message = f"TensorFlow 1 control flow stays, since {obstacle[1]}"
             self._remarks.warn(message, function.where(obstacle[0]))
@@ -71,7 +72,7 @@ class _Functionalizer:
             self._collapse_branches(function)
             forget_colocation(body.nodes)
         kept = [node for node in body.nodes if node not in module.housekeeping]
-        body.nodes = [*kept, *_still_fed(spare, set(kept))]
+        body.nodes = [*kept, *_surviving_nodes(spare, set(kept))]
         gone = before.difference(body.nodes)
         module.anchors -= gone
         module.housekeeping -= gone
@@ -127,7 +128,10 @@ class _Functionalizer:
 
 
 def _is_unused_pivot(node: Node, fetched: set[Value | Node]) -> bool:
-    """Every `tf.cond` leaves these, and with no fetch named they count as fetched."""
+    """Whether the node is a pivot or a frame op, none of whose outputs is fetched.
+
+    Every `tf.cond` leaves such nodes, and with no fetch named they count as fetched.
+    """
     is_pivot = node.op == "Identity" and node.inputs[0].node.op in SWITCHES
     return (is_pivot or node.op in FRAME_OPS) and fetched.isdisjoint(node.outputs)
 
@@ -140,8 +144,8 @@ def _node_of(end: Value | Node) -> Node:
     return end.node if isinstance(end, Value) else end
 
 
-def _still_fed(spare: list[Node], kept: set[Node]) -> list[Node]:
-    """Those that read nothing that has gone, directly or not."""
+def _surviving_nodes(spare: list[Node], kept: set[Node]) -> list[Node]:
+    """Return the `spare` nodes that depend on no removed node, directly or indirectly."""
     readers: dict[Node, list[Node]] = {}
     for node in spare:
         for each in dependencies(node):

@@ -18,11 +18,11 @@ from prelite_passes.rewrite.rules import (
 )
 
 AS_ROWS = "_prelite_as_rows"
-"""On the ops of a list whose tensor holds its items end to end, not stacked."""
+"""Marks the ops of a list whose tensor holds its items end to end, not stacked."""
 
 
 def _on_dense(*ops: str) -> Callable[[Callable[..., Any]], Rule]:
-    """A rule that leaves a list alone if it has stayed one."""
+    """Declare a rule for these ops that applies only once their list has a dense type."""
 
     def decorate(function: Callable[..., Any]) -> Rule:
         @wraps(function)
@@ -42,7 +42,10 @@ def _empty(b: Builder, length: Size) -> Expr:
 
 
 def _widened(b: Builder, dense: Expr, item: Expr) -> Expr:
-    """By tiling, since LiteRT broadcasts one element at a time."""
+    """Widen the list's tensor to the item's sizes.
+
+    It uses a tile, since LiteRT broadcasts one element at a time.
+    """
     is_fixed = [size and size == own for size, own in zip(item.shape, dense.shape[1:], strict=True)]
     if all(is_fixed):
         return dense

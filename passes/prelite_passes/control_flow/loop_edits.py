@@ -17,7 +17,7 @@ class Loop:
         return self.body.body.results[position] is self.body.arguments[position]
 
     def carry(self, value: Value) -> int:
-        """Add an operand, which the body hands on unchanged. Gives its position."""
+        """Add an operand that the body hands on unchanged, and return its position."""
         node, position = self.node, len(self.node.inputs)
         node.inputs.append(value)
         node.outputs.append(Value(node, position, value.type))
@@ -30,7 +30,7 @@ class Loop:
         return position
 
     def replace_operand(self, position: int, value: Value) -> None:
-        """The loop value takes on the type of its new operand."""
+        """Replace an operand, and give the loop value at that position the new operand's type."""
         self.node.inputs[position] = value
         self.node.outputs[position].type = self.body.results[position].type = value.type
         for function in self.body, self.condition:

@@ -11,19 +11,22 @@ from prelite_passes.rewrite.builder import Builder
 from prelite_passes.rewrite.expr import Expr, Size
 
 Step = Callable[[Sequence[Expr], Sequence[Expr]], tuple[Expr, list[Expr]]]
-"""From one row of each sequence, and the states, to the step's output and the next states."""
+"""Maps one row of each sequence, and the states, to the step's output and the next states."""
 
 
 @dataclass(frozen=True)
 class Scan:
-    """The states keep the shapes that they start with. Outputs are float32."""
+    """A loop that applies `step` to each row of the sequences.
+
+    The states keep the shapes that they start with. Outputs are float32.
+    """
 
     b: Builder
     name: str
     step: Step
     sequences: Sequence[Expr]
     output_shape: Sequence[int | None]
-    """Of one step. An open size is that of the first state."""
+    """The shape of one step's output. An open size is that of the first state."""
 
     def final_states(self, states: Sequence[Expr]) -> list[Expr]:
         def take_step(index: Expr, *before: Expr) -> list[Expr]:
@@ -40,7 +43,10 @@ class Scan:
     def _in_one_loop(
         self, states: Sequence[Expr], steps: Size, capacity: int
     ) -> tuple[Expr, list[Expr]]:
-        """The outputs have `capacity` rows, of which the first `steps` are written."""
+        """Run all steps in one loop.
+
+        The outputs have `capacity` rows, of which the first `steps` are written.
+        """
 
         def take_step(index: Expr, *carried: Expr) -> list[Expr]:
             output, after = self.step(self._rows(index), carried[:-1])

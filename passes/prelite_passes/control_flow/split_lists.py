@@ -51,7 +51,7 @@ def _lower(
     rewriters: dict[Function, Rewriter],
     analysis: Analysis,
 ) -> str | None:
-    """Returns the reason if the list has to stay."""
+    """Rewrite one split and the reads of its list, or return the reason why it has to stay."""
     if not analysis[split.inputs[0]].dims:
         return "the rank of its tensor is unknown"
     b = Builder.before(split, rewriters[function], analysis)

@@ -20,7 +20,7 @@ Path = tuple[tuple[Value, int], ...]
 
 
 class Branches:
-    """Of a function with no loop frames."""
+    """The branches of a function that has no loop frames."""
 
     def __init__(self, function: Function) -> None:
         self._function = function
@@ -41,7 +41,10 @@ class Branches:
         return not self._paths.get(node)
 
     def collapse(self, extractor: Extractor, finish: Callable[[Function], None]) -> int:
-        """Replace the outermost branches. `finish` gets each new function, and the rest with it."""
+        """Replace the outermost branches, and return their number.
+
+        `finish` gets each new function, which still holds the branches nested in it.
+        """
         body, names = self._function.body, Names(node.name for node in self._order)
         inside = {node for node in self._order if self._paths[node]}
         read = {value for node in self._order for value in node.inputs}.union(body.results)
@@ -66,7 +69,7 @@ class Branches:
         return (*path, (selector, value.index)) if selector else path
 
     def _original(self, value: Value) -> Value:
-        """Switches on one predicate each get their own copy of it."""
+        """Trace a predicate back through its copies, since each Switch on it gets its own."""
         while value.node.op == "Identity":
             value = value.node.inputs[0]
         return self._original(value.node.inputs[0]) if value.node in self._selectors else value
@@ -87,7 +90,7 @@ class Branches:
         return paths[0][:-1]
 
     def _groups(self, inside: set[Node]) -> list[list[Node]]:
-        """The outermost Merge nodes, together where they share work. Each group is one If."""
+        """Group the outermost Merge nodes that share work. Each group becomes one If."""
         merges = [node for node in self._order if node.op in MERGES and node not in inside]
         shared = {node for node in inside if not _is_free_to_copy(node)}
         links = defaultdict(list)
@@ -165,7 +168,10 @@ def _outer(value: Value) -> Value:
 
 
 def _is_free_to_copy(node: Node) -> bool:
-    """Optimizers share these between branches that have nothing else in common."""
+    """Whether the node is a constant or a pivot, which each branch can have its own copy of.
+
+    Optimizers share these between branches that have nothing else in common.
+    """
     if node.op == "Const":
         return all(map(_is_free_to_copy, node.controls))
     return node.op == "Identity" and node.inputs[0].node.op in SWITCHES and not node.controls

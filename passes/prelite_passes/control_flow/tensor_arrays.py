@@ -55,7 +55,7 @@ class TensorArraysToLists(Pass):
         analysis = analyze(module, context)
         flow = _Flow(module, functions)
         arrays: dict[Node, Node] = {}
-        only_read: set[Node] = set()  # Filled at once, so its size does not matter.
+        only_read: set[Node] = set()  # These are filled at once, so their size does not matter.
         for function in functions:
             for node in (each for each in live_nodes(module, function) if each.op == _CREATE):
                 handles, lists = map(flow.copies, node.outputs)
@@ -187,7 +187,7 @@ def _element_shape(node: Node, array: Node) -> int | list[int]:
 
 
 def _count(indices: Value, module: Module) -> Value | int | None:
-    """For the indices 0, 1, 2 and so on, how many there are."""
+    """Return the number of indices if they are 0, 1, 2 and so on, or else None."""
     if (listed := constant_of(indices, module)) is not None:
         return len(listed) if np.array_equal(listed, np.arange(len(listed))) else None
     node = source_of(indices, module).node
@@ -219,7 +219,10 @@ def _takes_all(indices: Value, flow: Value, array: Node, module: Module) -> bool
 
 
 def _forget_effects(module: Module, context: Context, functions: list[Function]) -> None:
-    """A write to an array was an effect, and one to a list is none."""
+    """Mark as stateless the control flow that has no effects left.
+
+    A write to an array was an effect, and a write to a list is not.
+    """
     effects = Effects(module, context.ops)
     for function in functions:
         for node in live_nodes(module, function):

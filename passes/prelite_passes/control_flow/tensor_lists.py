@@ -191,7 +191,7 @@ def _retype(group: ListGroup, analysis: Analysis, dtype: DType, dims: Sequence[D
 
 
 def _restate(node: Node, analysis: Analysis) -> None:
-    """Update a node that hands a list on."""
+    """Update the types and shapes of a node that hands a list on."""
     for value in node.outputs:
         if value.type.shape is None:
             value.type = value.type.with_shape(analysis[value].shape)

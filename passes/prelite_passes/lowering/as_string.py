@@ -37,7 +37,7 @@ def _reads_text(node: Node) -> bool:
 
 
 def _printed(b: Builder, printer: Node, numbers: Expr) -> Expr:
-    """Prints other numbers as this AsString does."""
+    """Prints `numbers` in the format of the AsString node `printer`."""
     return b.op("AsString", numbers, **{k: printer.attrs[k] for k in _FORMAT if k in printer.attrs})
 
 

@@ -30,7 +30,10 @@ def band(b: Builder, x: Expr, lower: Expr, upper: Expr) -> Expr | None:
 
 
 def keep_band(b: Builder, x: Expr, below: int, above: int) -> Expr:
-    """Zero what lies further from the diagonal than this. A negative bound keeps everything."""
+    """Zeroes the elements more than `below` under or `above` over the diagonal.
+
+    A negative bound keeps everything on its side.
+    """
     if below < 0 and above < 0:
         return x
     rows, columns = b.expand(b.range(x.size(-2)), 1), b.range(x.size(-1))

@@ -144,7 +144,10 @@ def unary(b: Builder, z: Expr) -> Expr | None:
 
 @lowers("Angle", because="TFLite has no such op", examples=[example(_Z)])
 def angle(b: Builder, z: Expr) -> Expr | None:
-    """The parts have one shape, so the rule that broadcasts the operands of Atan2 is kept off."""
+    """Computes the angle as Atan2 of the parts.
+
+    The parts have one shape, so the rule that broadcasts the operands of Atan2 is kept off.
+    """
     return b.final("Atan2", *parts(b, z)[::-1])[0] if z.dtype == COMPLEX64 else None
 
 

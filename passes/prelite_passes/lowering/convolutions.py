@@ -201,7 +201,10 @@ def grouped_conv_3d(b: Builder, x: Expr, kernel: Expr, *, data_format: str) -> E
     ],
 )
 def grouped_transposed_conv(b: Builder, sizes: Expr, kernel: Expr, x: Expr) -> Expr | None:
-    """The filter's last two axes are one group's output channels, and all the input channels."""
+    """Splits a grouped transposed convolution into one for each group.
+
+    The filter's last two axes are one group's output channels, and all the input channels.
+    """
     rank = 4 if b.node.op == "Conv2DBackpropInput" else 5
     listed = sizes.fact.listed() or []
     known = listed if len(listed) == rank else b.wrap(b.node.output).known_shape or [None]

@@ -58,7 +58,7 @@ def product_of_bytes(b: Builder, x: Expr, y: Expr, *, adj_x: bool, adj_y: bool) 
 
 
 _FLOAT8 = {"float8_e4m3fn": (3, 2.0**-9, 448.0), "float8_e5m2": (2, 2.0**-16, 57344.0)}
-"""The bits of each type's fraction, and its least and largest positive number."""
+"""For each type: the bits of its fraction, and its least and largest positive number."""
 _FRACTION_BITS = 23
 
 

@@ -40,7 +40,7 @@ def _reads_float64(node: Node) -> bool:
 
 
 def _exactly(b: Builder, operands: tuple[Expr, ...], compute: Callable[..., Expr]) -> Expr | None:
-    """Gives `compute` a reader and the operands' ratios.
+    """Calls `compute` with a reader and the operands as ratios, or returns None if inexact.
 
     Where a divisor is 0, the float result stays.
     """
@@ -61,7 +61,7 @@ def _exactly(b: Builder, operands: tuple[Expr, ...], compute: Callable[..., Expr
 
 
 def _tensors(b: Builder, *numbers: Integer) -> list[Expr]:
-    """Returns them in int32 if each is a small number or has that type, and else in int64."""
+    """Returns the numbers in int32 if each is small or has that type, and else in int64."""
     is_narrow = all(
         each.bound < 2**31 if isinstance(each.value, int) else each.value.dtype == INT32
         for each in numbers
@@ -70,7 +70,10 @@ def _tensors(b: Builder, *numbers: Integer) -> list[Expr]:
 
 
 def _rounded(b: Builder, ratio: Ratio, how: str) -> Expr:
-    """`how` is the op that rounds. A cast rounds towards zero, and a tie goes to the even side."""
+    """Rounds the ratio as the op named by `how` does.
+
+    A cast rounds towards zero, and `Round` sends a tie to the even side.
+    """
     numerator, denominator = _tensors(b, ratio.numerator, ratio.denominator)
     if ratio.denominator.number == 1:
         return numerator
@@ -187,7 +190,10 @@ def difference_of_ratios(b: Builder, x: Expr, y: Expr) -> Expr | None:
         return None
 
     def compute(reader: RatioReader, left: Ratio, right: Ratio) -> Expr:
-        """The result is not rounded to a whole number, so rounded operands do no harm."""
+        """Adds or subtracts the ratios in integers.
+
+        The result is not rounded to a whole number, so rounded operands do no harm.
+        """
         need(not reader.zero_divisors)
         first, second, denominator = left.cross_products(right)
         total = first + (-second if b.node.op == "Sub" else second)

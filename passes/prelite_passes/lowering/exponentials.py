@@ -36,9 +36,10 @@ _GATE = example(example(_INPUT, op="Softplus"), op="Tanh")
     counter_examples=[example(floats(4, 16), _GATE, op="Mul")],
 )
 def mish(b: Builder, x: Expr) -> Expr:
-    """With s = sigmoid(x) and m = s * (2 - s), tanh(softplus(x)) is m / (2 - m).
+    """Computes x * tanh(softplus(x)) from a sigmoid.
 
-    Nothing in that cancels, and nothing overflows, even in float16.
+    With s = sigmoid(x) and m = s * (2 - s), tanh(softplus(x)) is m / (2 - m). Nothing in that
+    cancels, and nothing overflows, even in float16.
     """
     s = b.sigmoid(x)
     m = s * (2.0 - s)

@@ -35,7 +35,10 @@ def _as_range(b: Builder, x: Expr, scale: float, lowest: int, highest: int) -> E
 
 
 def _nudged(low: Array, high: Array, count: int, *, is_narrow: bool) -> tuple[float, int]:
-    """The scale and the lowest level. As in TensorFlow, float32 decides a tie of the zero point."""
+    """Returns the scale and the lowest level of a range that is moved so that 0 is a level.
+
+    As in TensorFlow, float32 decides a tie of the zero point.
+    """
     scale = (high - low) / np.float32(count)
     zero_point = float(np.float32(is_narrow) - low / scale) - is_narrow
     return float(scale), -int(np.clip(np.floor(zero_point + 0.5), 0, count))
@@ -58,7 +61,10 @@ def _nudged(low: Array, high: Array, count: int, *, is_narrow: bool) -> tuple[fl
 def fake_quant(
     b: Builder, x: Expr, *ends: Expr, min: float, max: float, num_bits: int, narrow_range: bool
 ) -> Expr:
-    """The range is moved so that 0 is a level. The driver folds the rounding of a constant."""
+    """Rounds `x` to the levels of a range that is moved so that 0 is a level.
+
+    The rule driver folds the rounding of a constant.
+    """
     low, high = ends or (b.expr(min, FLOAT32), b.expr(max, FLOAT32))
     count = 2**num_bits - 1 - narrow_range
     start, stop = low.constant, high.constant

@@ -32,7 +32,7 @@ def find_ranges(b: Builder, lows: Array, highs: Array, wanted: Expr) -> Expr:
 
 
 def values_at(b: Builder, values: Array, positions: Expr, default: Expr) -> Expr:
-    """Gathers a table's values. The position behind the last stands for the default."""
+    """Gathers a table's values. The position after the last stands for the default."""
     fallback = default.constant
     if fallback is not None and fallback.shape == values.shape[1:]:
         return b.gather(b.expr(np.concatenate([values, fallback[None]]), default.dtype), positions)

@@ -91,7 +91,7 @@ class LowerExactIntegers(Pass):
 
     name = "lower-exact-integers"
 
-    runtime: Runtime = option("interpreter", "as for lower-ops")
+    runtime: Runtime = option("interpreter", "the runtime whose ops may be used")
 
     def run(self, module: Module, context: Context) -> None:
         count = apply_rules(module, context, families()["exact_integers"], Target(self.runtime))

@@ -61,7 +61,10 @@ def _is_ones(x: Expr) -> bool:
     counter_examples=[example(fixed(3, dtype="bool"), fixed(3, 2), fixed(3, 2))],
 )
 def select_rows_of_square(b: Builder, flags: Expr, first: Expr, second: Expr) -> Expr | None:
-    """The converter does so only where there are as many columns as rows."""
+    """Writes a Select with a vector of flags as a SelectV2 that picks rows.
+
+    The converter picks columns only where there are as many columns as rows.
+    """
     shape = first.known_shape or ()
     if len(shape) < 2 or shape[-1] is None or flags.known_shape != shape[-1:]:
         return None

@@ -55,7 +55,7 @@ def advanced(b: Builder, counter: Expr, steps: Expr) -> Expr:
 
 
 def bits_from_state(b: Builder, key: Expr, counter: Expr, numbers: Expr) -> Expr:
-    """As `bits`, for the stream of a generator's key and counter, which are int64."""
+    """Works like `bits`, for the stream of a generator's key and counter, which are int64."""
     counters = advanced(b, counter, b.cast(numbers, INT64))
     return _apply_rounds(b, counters, b.reshape(_words(b, key), [2]))
 

@@ -64,7 +64,7 @@ def _require_philox(algorithm: Expr) -> None:
 
 
 def _before(b: Builder, x: Expr, op: str) -> Expr:
-    """The signed integers that `op` has made the uint64 `x` of."""
+    """Returns the signed integers from which `op` has made the uint64 `x`, or else `x` itself."""
     producer = x.made_by(op)
     return b.wrap(producer.inputs[0]) if producer else x
 
@@ -118,7 +118,10 @@ def stateless(b: Builder, shape: Expr, *operands: Expr) -> Expr:
     ],
 )
 def read_and_skip(b: Builder, handle: Expr, algorithm: Expr, count: Expr) -> Expr:
-    """The state is a counter of two int64 and a key. Each number drawn takes 256 blocks."""
+    """Returns the generator's state, and advances it past `count` numbers.
+
+    The state is a counter of two int64 and a key. Each number drawn takes 256 blocks.
+    """
     _require_philox(algorithm)
     state = b.reshape(b.op("ReadVariableOp", handle, dtype=INT64), [3])
     steps = b.reshape(b.cast(_before(b, count, "Cast"), INT64), [1]) * _BLOCKS_PER_GROUP

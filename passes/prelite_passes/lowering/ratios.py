@@ -24,7 +24,7 @@ _MOVEMENTS = (
 )
 """Ops that only move the elements of their first operand."""
 _MOVEMENT_OPTIONS = ("_mask", "squeeze_dims", "batch_dims", "axis", "num", "num_split")
-"""How the names of those ops' attributes end, leaving out the ones that give types."""
+"""The endings of the names of those ops' attributes, without the ones that give types."""
 _LARGEST_WHOLE = 2**53
 """Up to here float64 holds every integer, so a model's integers are assumed to be no larger."""
 _LARGEST_DENOMINATOR = 2**20
@@ -89,14 +89,14 @@ class Rounding(IntEnum):
 
     NONE = 0
     ONCE = 1
-    """It is the nearest float64, so equal ratios give equal floats."""
+    """The result is the nearest float64, so equal ratios give equal floats."""
     SEVERAL = 2
-    """It may be off in its last bits, but not if the ratio's denominator is a power of two."""
+    """The result may be off in its last bits, unless the denominator is a power of two."""
 
 
 @dataclass(frozen=True)
 class Ratio:
-    """If the denominator is a number, it is positive."""
+    """A numerator over a denominator. If the denominator is a number, it is positive."""
 
     numerator: Integer
     denominator: Integer = ONE
@@ -171,7 +171,7 @@ class RatioReader:
         self._feeds = b.analysis.module.feeds
         self._ratios: dict[Value, Ratio] = {}
         self.zero_divisors: list[Expr] = []
-        """Each is true where a divisor is 0. The ratios that were read do not hold there."""
+        """Masks that are true where a divisor is 0. The ratios that were read do not hold there."""
 
     def read(self, x: Expr, depth: int = 0) -> Ratio:
         need(depth < _MAX_DEPTH)
@@ -217,7 +217,7 @@ class RatioReader:
         return x * y if op == "Mul" else x + (-y if op == "Sub" else y)
 
     def without_zeros(self, divisor: Ratio) -> Ratio:
-        """Puts 1 for each 0, since LiteRT stops at an integer division by zero."""
+        """Replaces each 0 in the divisor by 1, as LiteRT stops at an integer division by zero."""
         need(divisor.numerator.number != 0)
         value = divisor.numerator.value
         if isinstance(value, int) or (value.constant is not None and value.constant.all()):

@@ -1,6 +1,7 @@
 """Sparse tensors.
 
-One is three operands: a matrix with the index of each value, the values, and the dense shape.
+A sparse tensor is three operands: a matrix with the index of each value, the values, and the dense
+shape.
 """
 
 from itertools import pairwise
@@ -222,7 +223,10 @@ def reduce(
 
 @lowers("SparseSoftmax", because=LACKING, examples=[example(*_sparse(is_ordered=False))])
 def softmax(b: Builder, indices: Expr, values: Expr, shape: Expr) -> Expr:
-    """Gives its results in row-major order, as TensorFlow does for any order of the indices."""
+    """Computes the softmax over the stored values of each row.
+
+    The results are in row-major order, as in TensorFlow for any order of the indices.
+    """
     indices, values = _in_order(b, indices, values, shape)
     rows, groups = b.results("Unique", _offsets(b, indices[:, :-1], shape[:-1]))
 
@@ -266,7 +270,10 @@ def _unit(b: Builder, shape: Expr, axis: int) -> Expr:
 def split(
     b: Builder, axis: Expr, indices: Expr, values: Expr, shape: Expr, *, num_split: int
 ) -> list[Expr]:
-    """The first parts are one longer than the others, if the length does not divide evenly."""
+    """Splits a sparse tensor along one axis.
+
+    The first parts are one longer than the others, if the length does not divide evenly.
+    """
     along = _unit(b, shape, at := int(axis.need_constant("the axis")))
     least, longer = shape[at] // num_split, shape[at] % num_split
     starts = [(least * n + b.minimum(longer, n)) * along for n in range(num_split + 1)]

@@ -65,7 +65,7 @@ def _is_computed_zero(x: Expr, depth: int = _MAX_DEPTH) -> bool:
 
 
 def _are_same(x: Expr, y: Expr, depth: int) -> bool:
-    """Whether they are one value, or the results of one elementwise formula."""
+    """Whether `x` and `y` are one value, or the results of one elementwise formula."""
     x, y = ((each.operands_of("Identity", "StopGradient") or [each])[0] for each in (x, y))
     if x.value is y.value:
         return True

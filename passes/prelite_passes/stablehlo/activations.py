@@ -1,4 +1,7 @@
-"""The functions that JAX spells out, as the single ops that the converter and later passes know."""
+"""Recognizing the functions that JAX spells out, and writing each as the op that it stands for.
+
+The converter and the later passes know these ops.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -79,7 +82,7 @@ _CUBIC, _GELU_SCALE = 0.044715, math.sqrt(2 / math.pi)
 
 @_spells(X * (0.5 * (1 + op("Tanh", _near(_GELU_SCALE) * (X + _near(_CUBIC) * (X * X * X))))))
 def approximate_gelu(b: Builder, x: Expr) -> Expr:
-    """As `tf.nn.gelu` writes it, which the converter fuses."""
+    """Write GELU as `tf.nn.gelu` does, in the form that the converter fuses."""
     return 0.5 * x * (1.0 + b.tanh(_GELU_SCALE * (x + _CUBIC * b.op("Pow", x, 3.0))))
 
 
@@ -113,7 +116,11 @@ _MOVES = ("ExpandDims", "Reshape", "Transpose")
 
 
 def _normalized(b: Builder, name: str, x: Expr, shift: Expr, axes: Expr) -> Expr | None:
-    """The shift is a maximum that keeps exp from overflowing. Under `vmap` it is also moved."""
+    """Write the op `name` on `x`, if the pattern normalizes along the last axis.
+
+    `shift` must be a maximum, which keeps exp from overflowing. Under `vmap` it is also reshaped or
+    transposed.
+    """
     is_same_in_row = shift.shape[-1:] in ((), (1,))
     while moved := shift.operands_of(*_MOVES):
         shift = moved[0]
@@ -147,7 +154,11 @@ def mean(b: Builder, x: Expr, axes: Expr, count: Expr, keep: bool) -> Expr | Non
 
 @_spells(X * constant().named("factor") / constant().named("divisor"))
 def average_pool(b: Builder, x: Expr, factor: Expr, divisor: Expr) -> Expr | None:
-    """A window's sum was written as its mean times a count, by which a model then divides."""
+    """Cancel a factor and an equal divisor.
+
+    They arise when a window's sum is translated as its mean times a count, by which the model then
+    divides.
+    """
     if factor.constant is None or divisor.constant is None:
         return None
     cancels = np.allclose(factor.constant, divisor.constant, rtol=3e-7, atol=0)

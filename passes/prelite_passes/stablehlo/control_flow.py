@@ -38,7 +38,10 @@ def branch(t: Translator, node: Node) -> list[Expr]:
 
 @translates("case")
 def case(t: Translator, node: Node) -> list[Expr]:
-    """An index that is out of range takes the last branch."""
+    """Translate `case` as a tree of two-way branches.
+
+    An index that is out of range takes the last branch.
+    """
     index, last = t.dense(node.inputs[0]), len(node.regions) - 1
     if (chosen := t.integers(node.inputs[0])[0].value) is not None:
         return _results(t, region_of(node, chosen if 0 <= chosen < last else last))
@@ -55,7 +58,10 @@ def case(t: Translator, node: Node) -> list[Expr]:
 
 @translates("while")
 def loop(t: Translator, node: Node) -> list[Translated]:
-    """Which outputs are written row by row shows only in a first translation, which is dropped."""
+    """Translate `while`, with a list for each output that is written row by row.
+
+    Which outputs those are shows only in a first translation, which is then dropped.
+    """
     writer = _Loop(t, node)
     results = writer.write({})
     return writer.write(lists) if (lists := writer.filled_by_rows()) else results
@@ -78,7 +84,7 @@ class _Loop:
         self._prepare_sequences()
 
     def _form(self, value: Value) -> Linear | None:
-        """Of a scalar that is the same in every step."""
+        """Return the linear form of a scalar that is the same in every step, or None."""
         inner = self._t.nested()
         if name_of(value.node) == "constant":
             inner.run_nodes([value.node])
@@ -105,11 +111,14 @@ class _Loop:
             x = t.values.get(node.inputs[0]) if name_of(node).endswith("dynamic_slice") else None
             if isinstance(x, Expr) and t.sizes(x)[:1] == [self._steps]:
                 t.reversed[x.value] = flipped(t, x, 0)
-                if self._steps.terms:  # So that the analysis sees one step for each row.
+                if self._steps.terms:  # This lets the analysis see one step for each row.
                     t.bind(self._steps, t.b.expr(x.size(0)))
 
     def filled_by_rows(self) -> dict[int, bool]:
-        """The values of which each step writes its own row, each with whether from the end."""
+        """Return the positions of the loop values of which each step writes its own row.
+
+        Each maps to whether the rows are written from the end.
+        """
         blocks = list(nested_blocks([self._test, self._body]))
         uses = Counter(value for block in blocks for node in block.nodes for value in node.inputs)
         uses.update(value for block in blocks for value in block.results)

@@ -29,11 +29,11 @@ def is_same_padding(
 
 @dataclass(frozen=True)
 class _Steps:
-    """Each has an entry for each spatial axis."""
+    """The strides, dilations and padding of a convolution, with one entry for each spatial axis."""
 
     strides: list[int]
     spacing: list[int]
-    """Of the input's elements. Above 1, the convolution is a transposed one."""
+    """The spacing of the input's elements. Above 1, the convolution is a transposed one."""
     dilations: list[int]
     lows: list[Linear]
     highs: list[Linear]
@@ -101,7 +101,10 @@ def _plain(t: Translator, x: Expr, kernel: Expr, steps: _Steps, groups: int) -> 
 
 
 def _transposed(t: Translator, x: Expr, kernel: Expr, steps: _Steps) -> Expr:
-    """TensorFlow's VALID form is the convolution with a whole kernel less one of padding."""
+    """Write a convolution of a spaced input as TensorFlow's transposed convolution.
+
+    TensorFlow's VALID form equals a convolution whose padding is the kernel's size minus one.
+    """
     b, count = t.b, x.rank - 2
     kernel = dilated(t, kernel, [*(each - 1 for each in steps.dilations), 0, 0])
     taps, (batch, *sizes, _) = _taps(kernel), t.sizes(x)

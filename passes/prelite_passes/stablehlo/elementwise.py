@@ -68,7 +68,7 @@ _ON_BOOLEANS = {
 _ON_COMPLEX = ("add", "divide", "exponential", "multiply", "negate", "subtract")
 _UINT32 = DType.named("uint32")
 _BY_VALUE = ("divide", "maximum", "minimum", "remainder", "sign")
-"""The other ops on integers give the same bits whether those are signed or not."""
+"""The ops that depend on signedness. The other ops on integers give the same bits either way."""
 _COMPARISONS = {
     "EQ": "Equal",
     "NE": "NotEqual",
@@ -89,13 +89,13 @@ _NEUTRAL = {
 
 def _applied(t: Translator, node: Node, function: Callable[..., Expr]) -> Broadcast:
     operands = [t.lazy(value) for value in node.inputs]
-    shaped = [x.sizes for x in operands if x.sizes]  # A scalar may stand beside them.
+    shaped = [x.sizes for x in operands if x.sizes]  # Some operands may be scalars.
     sizes = tuple(None if None in each else each[0] for each in zip(*shaped, strict=True))
     return Broadcast(function(*(x.core for x in operands)), sizes)
 
 
 def combined(b: Builder, name: str, *operands: Expr) -> Expr:
-    """The StableHLO op of that name."""
+    """Apply the elementwise StableHLO op of this name to the operands."""
     dtype = operands[0].dtype
     if dtype.is_complex and name == "abs":
         return b.op("ComplexAbs", *operands, Tout=_part_type(dtype))
@@ -113,7 +113,10 @@ def combined(b: Builder, name: str, *operands: Expr) -> Expr:
 
 
 def _divided(b: Builder, name: str, x: Expr, y: Expr) -> Expr:
-    """Towards zero. As in XLA, x / 0 has all bits set, and x % 0 is x."""
+    """Divide integers, or take the remainder, rounding towards zero.
+
+    As in XLA, x / 0 has all bits set, and x % 0 is x.
+    """
     rounding = "Floor" if str(x.dtype).startswith("uint") else "Truncate"
     op = f"{rounding}{'Div' if name == 'divide' else 'Mod'}"
     if y.constant is not None and y.constant.all():
@@ -141,10 +144,10 @@ def plain(t: Translator, node: Node) -> Translated:
 
 
 def total_order(b: Builder, x: Expr) -> Expr:
-    """Integers in the order -NaN < -inf < -0 < 0 < inf < NaN of these floats."""
+    """Map floats to integers that sort in the order -NaN < -inf < -0 < 0 < inf < NaN."""
     require(x.dtype.bits <= 32, f"it orders numbers of type {x.dtype}")
     bits = b.op("Bitcast", b.cast(x, FLOAT32), type=INT32)
-    # It flips all bits but the sign of a negative number.
+    # This flips all bits but the sign of a negative number.
     return b.xor(bits, b.cast(bits < 0, INT32) * (2**31 - 1))
 
 
@@ -208,13 +211,19 @@ def _part(op: str) -> Callable[..., Expr]:
 
 
 def _rounded_away_from_zero(b: Builder, dtype: DType, x: Expr) -> Expr:
-    """Adding one half first would round the float just below it up."""
+    """Round to the nearest whole number, with ties away from zero.
+
+    Adding one half first would wrongly round up the float just below one half.
+    """
     whole = b.floor(size := b.abs(x))
     return b.sign(x) * (whole + b.cast(size - whole >= 0.5, dtype))
 
 
 def _shift(op: str, kind: str) -> Callable[..., Expr]:
-    """TensorFlow clamps the amount, where StableHLO shifts every bit out."""
+    """Return the formula for a shift.
+
+    TensorFlow clamps an amount that is too large, whereas StableHLO shifts every bit out.
+    """
 
     def shifted(b: Builder, dtype: DType, x: Expr, amount: Expr) -> Expr:
         own = DType.named(f"{kind}{dtype.bits}")
@@ -248,7 +257,10 @@ _FORMULAS: dict[str, Callable[..., Expr]] = {
     "shift_right_arithmetic": _shift("RightShift", "int"),
     "shift_right_logical": _shift("RightShift", "uint"),
 }
-"""Each takes the builder, the result's type, and the operands."""
+"""The ops that need a formula.
+
+Each formula takes the builder, the result's type and the operands.
+"""
 
 
 @translates("complex")

@@ -19,7 +19,10 @@ _READ, _WRITE = "ReadVariableOp", "AssignVariableOp"
 
 
 def drop_idle_writes(module: Module, context: Context) -> None:
-    """The graph must have been simplified."""
+    """Remove the writes to variables that change no result.
+
+    The graph must already be simplified.
+    """
     graph, readers = module.graph, defaultdict(list)
     for function in inference_functions(module):
         for node in live_nodes(module, function):

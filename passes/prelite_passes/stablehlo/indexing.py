@@ -35,7 +35,7 @@ class _Windows:
     batch: list[Linear]
     """The shape of the indices, without the axis along which one index lies."""
     starts: dict[int, Expr]
-    """By the operand's axis. Each has the shape `batch`."""
+    """The start indices for each axis of the operand. Each has the shape `batch`."""
     paired: dict[int, int]
     """The operand's batching axes, each with its axis in `batch`."""
 
@@ -55,9 +55,9 @@ class _Windows:
     def positions(
         self, axes: Sequence[int], sizes: Sequence[Linear], lengths: Sequence[Linear]
     ) -> Expr:
-        """Of each element of each window, in those axes taken as one.
+        """Return the position of each element of each window, with `axes` merged into one.
 
-        Its shape is `batch`, and then the lengths other than 1.
+        The result's shape is `batch`, followed by the lengths other than 1.
         """
         t, b = self.t, self.t.b
         long = [axis for axis in axes if lengths[axis] != ONE]
@@ -80,12 +80,12 @@ class _Windows:
         return total if t.sizes(total) == shape else b.broadcast_to(total, [*map(t.number, shape)])
 
     def per_element(self, x: Expr, count: int) -> Expr:
-        """With an axis of size 1 for each of the windows' axes."""
+        """Append `count` axes of size 1 to `x`, one for each of the windows' axes."""
         return with_new_axes(self.t, x, range(x.rank, x.rank + count))
 
 
 def _merged(t: Translator, x: Expr, axes: Sequence[int]) -> Expr:
-    """With those axes first, as one."""
+    """Move these axes of `x` to the front, and merge them into one."""
     x = t.transposed(x, [*axes, *(axis for axis in range(x.rank) if axis not in axes)])
     if len(axes) == 1:
         return x
@@ -96,12 +96,15 @@ def _merged(t: Translator, x: Expr, axes: Sequence[int]) -> Expr:
 def _labels(
     batch: int, long: Sequence[int], before: Sequence[int], after: Sequence[int]
 ) -> list[int]:
-    """The operand's axis for each axis of what a gather gives. Those of the batch are negative."""
+    """Label each axis of a gather's result with the operand's axis.
+
+    Batch axes get negative labels.
+    """
     return [*before, *range(-batch, 0), *long, *after]
 
 
 def _stated_labels(batch: int, window_axes: Sequence[int], at: Sequence[int]) -> list[int]:
-    """The same for StableHLO's result, or updates, which have the windows' axes at given places."""
+    """Work like `_labels` for StableHLO's result or updates, whose window axes lie at `at`."""
     inner, outer = iter(window_axes), iter(range(-batch, 0))
     return [next(inner if axis in at else outer) for axis in range(batch + len(at))]
 
@@ -154,7 +157,10 @@ def _scatter_op(node: Node) -> str:
 
 @translates("scatter")
 def scatter(t: Translator, node: Node) -> Translated:
-    """A window that is not wholly inside goes to one more row, which is then cut off."""
+    """Translate `scatter`.
+
+    A window that is not wholly inside goes to an extra row, which is then cut off.
+    """
     require(len(node.outputs) == 1, "the StableHLO op 'scatter' has several results")
     b, op, x, updates = t.b, _scatter_op(node), t.dense(node.inputs[0]), t.dense(node.inputs[2])
     require(x.dtype != BOOL or op == "TensorScatterUpdate", "it combines scattered Booleans")

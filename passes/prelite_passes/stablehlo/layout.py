@@ -45,7 +45,10 @@ def iota(t: Translator, node: Node) -> Translated:
 
 
 def with_new_axes(t: Translator, x: Expr, axes: Sequence[int]) -> Expr:
-    """Where they are the axes that a reduction or a squeeze has just dropped, they are kept."""
+    """Insert axes of size 1 into `x`.
+
+    If a reduction or a squeeze has just dropped those axes, it is made to keep them instead.
+    """
     if axes and (made := x.made_by(*REDUCTIONS)) and not made.attrs.get("keep_dims"):
         operand, reduced = x.operands_of(made.op)
         if reduced.constant is not None and reduced.constant.tolist() == list(axes):
@@ -100,7 +103,10 @@ def reshaped(t: Translator, x: Broadcast, sizes: Sequence[Linear]) -> Broadcast:
 
 
 def _repeated(t: Translator, x: Broadcast) -> Expr:
-    """As `tf.repeat` writes it, in which the later passes know an upsampling."""
+    """Write a broadcast as a tile where possible, as `tf.repeat` does.
+
+    The later passes recognize an upsampling in that form.
+    """
     own, sizes = t.sizes(x.core), t.sizes_of(x)
     if len(own) == len(sizes) and x.core.dtype == FLOAT32:
         pairs = zip(own, sizes, strict=True)
@@ -148,7 +154,10 @@ def reverse(t: Translator, node: Node) -> Translated:
 
 
 def flipped(t: Translator, x: Expr, axis: int) -> Expr:
-    """One axis at a time, as LiteRT's kernel takes only neighbouring ones."""
+    """Reverse one axis of `x`.
+
+    It takes a single axis because LiteRT's kernel reverses only neighbouring ones.
+    """
     inner = x.operands_of("ReverseV2")
     if inner and inner[1].fact.listed() == [axis]:
         return inner[0]

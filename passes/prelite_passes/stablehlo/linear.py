@@ -14,7 +14,7 @@ from prelite_passes.ir import Array, Node
 from prelite_passes.stablehlo.program import name_of
 
 _MAX_FACTOR, _MAX_OFFSET = 64, 2**30
-"""A form within these does not overflow int32, which would make its order differ."""
+"""A form within these limits does not overflow int32, which would change how it compares."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +24,7 @@ class Unknown:
     number: int
     """Puts the terms of a sum in an order that is the same on every run."""
     is_natural: bool
-    """Whether it is at least 0."""
+    """Whether the scalar is known to be at least 0."""
     most: "Linear | None" = None
 
 
@@ -55,7 +55,7 @@ class Linear:
         return self + other * -1
 
     def is_at_least(self, other: "Linear | int") -> bool:
-        """Whether that holds on every run."""
+        """Whether this form is at least `other` on every run."""
         rest = self - other
         while bounded := [(u, n) for u, n in rest.terms if n < 0 and u.most is not None]:
             unknown, factor = bounded[-1]
@@ -109,7 +109,7 @@ def as_forms(tensor: Array) -> Array:
 
 
 def evaluate(node: Node, operands: list[Array], shape: tuple[int, ...]) -> Array | None:
-    """The op's result as an array of `Linear`, as its operands are. None if it is not linear."""
+    """Evaluate the op on arrays of `Linear` forms, or return None if its result is not linear."""
     name = name_of(node)
     if name == "concatenate":
         return np.concatenate(operands, node.attrs["dimension"])

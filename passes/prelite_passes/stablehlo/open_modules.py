@@ -20,7 +20,7 @@ from prelite_passes.stablehlo.translator import TRANSLATIONS, Translator, dtype_
 
 _OP = "XlaCallModule"
 OPENED = "XLA modules opened"
-"""The remarks count them under this name."""
+"""The name under which the remarks count the translated modules."""
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,8 @@ class OpenXlaModules(Pass):
     """Translate the StableHLO in each `XlaCallModule`, as JAX exports it, into TensorFlow's ops.
 
     A module with an op that has no translation stays, with a remark. Writes to variables that
-    change no result go, such as those of Keras's seeds. Inputs whose sizes are given here leave no
-    arithmetic on shapes.
+    change no result are removed, such as those of Keras's seeds. Inputs whose sizes are given here
+    leave no arithmetic on shapes.
     """
 
     name = "open-xla-modules"

@@ -16,7 +16,7 @@ from prelite_passes.stablehlo.slicing import dilated, padded, unless_zero
 from prelite_passes.stablehlo.translator import Translated, Translator, known, translates
 
 MAX_TAPS = 256
-"""Along one axis of a window whose elements are added or multiplied one slice at a time."""
+"""The most taps, along one axis, of a window that is added or multiplied slice by slice."""
 _CUMULATIVE = {"add": "Cumsum", "multiply": "Cumprod"}
 
 
@@ -79,7 +79,10 @@ def _pooled(
     lows: Sequence[Linear],
     highs: Sequence[Linear],
 ) -> Expr:
-    """A sum is a mean times the number of elements, which SAME counts without the padding."""
+    """Write a windowed maximum or sum as a pooling op.
+
+    A sum is a mean times the number of elements, which SAME counts without the padding.
+    """
     b, shape = t.b, x.shape
     is_same = any(amount != ZERO for amount in (*lows, *highs))
     is_same &= is_same_padding(shape, taps, strides, [1] * x.rank, lows, highs)

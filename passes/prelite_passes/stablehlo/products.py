@@ -13,7 +13,7 @@ from prelite_passes.stablehlo.translator import Translated, Translator, dtype_of
 
 
 def _subscripts(node: Node, left_rank: int, right_rank: int) -> tuple[str, str, str]:
-    """As in an einsum: of the operands, and of the result."""
+    """Return the einsum subscripts of the two operands and of the result."""
     require(left_rank + right_rank <= len(ascii_lowercase), "it has a product of too high a rank")
     batch, summed = (
         dict(
@@ -39,7 +39,7 @@ def dot(t: Translator, node: Node) -> Translated:
     resized = as_resize(t, x, left, y, right, result), as_resize(t, y, right, x, left, result)
     if found := [each for each in resized if each is not None]:
         return found[0]
-    if y.rank == 1:  # It gives the result no axis of its own, so it may as well come first.
+    if y.rank == 1:  # A vector gives the result no axis of its own, so it may as well come first.
         x, y, left, right = y, x, right, left
     summed = "".join(letter for letter in left if letter not in result)
     if len(summed) == 1 and y.rank == 2 and left[-1] == summed and not {*left[:-1]} & {*right}:

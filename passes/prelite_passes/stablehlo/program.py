@@ -8,9 +8,9 @@ from prelite_passes.ir.traversal import operands
 from prelite_passes.rewrite.rule import require
 
 MAX_OPS = 1_000_000
-"""After inlining, which can double their number at each level of calls."""
+"""The limit on ops after inlining, which can double their number at each level of calls."""
 MAX_DEPTH = 64
-"""Of calls and regions within each other."""
+"""The limit on how deeply calls and regions may be nested."""
 
 _CALLEE_KEYS = {"stablehlo.call": "callee", "stablehlo.composite": "decomposition"}
 _NAME_KEYS = {"stablehlo.custom_call": "call_target_name", "stablehlo.composite": "name"}
@@ -25,7 +25,7 @@ def name_of(node: Node) -> str:
 
 
 def integers_of(node: Node, key: str) -> list[int]:
-    """A list attribute. One that the op's version lacks is empty."""
+    """Return a list attribute, or an empty list if this version of the op lacks it."""
     tensor = node.attrs.get(key)
     return [] if tensor is None else [int(each) for each in tensor.array.flat]
 
@@ -35,9 +35,10 @@ def region_of(node: Node, index: int = 0) -> Block:
 
 
 def main_block(module: Module, known: Collection[str]) -> Block:
-    """A composite becomes its decomposition, unless its name is `known`.
+    """Return the body of `main`, with its calls inlined and its unused ops dropped.
 
-    The functions that a custom call names become its regions.
+    A composite becomes its decomposition, unless its name is in `known`. The functions that a
+    custom call names become its regions.
     """
     inliner = _Inliner(module, known)
     block = inliner.block(inliner.body_of("main"), {}, 0)
@@ -91,7 +92,7 @@ class _Inliner:
 
 
 def _drop_unused(block: Block) -> bool:
-    """Returns whether what is left has an effect."""
+    """Remove the block's unused nodes, and return whether what is left has an effect."""
     needed, kept, has_effect = {value.node for value in block.results}, [], False
     for node in reversed(block.nodes):
         inner = [_drop_unused(region[0]) for region in node.regions]
@@ -104,7 +105,10 @@ def _drop_unused(block: Block) -> bool:
 
 
 def _has_effect(node: Node) -> bool:
-    """An assertion on shapes has none that counts: it only says which inputs are allowed."""
+    """Whether the node has a side effect.
+
+    An assertion on shapes does not count, as it only says which inputs are allowed.
+    """
     if any("token" in value.type.spelling for value in node.outputs):
         return True
     return bool(node.attrs.get("has_side_effect")) and name_of(node) != "shape_assertion"

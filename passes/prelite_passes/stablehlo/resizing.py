@@ -8,7 +8,7 @@ from prelite_passes.rewrite.rules import Expr
 from prelite_passes.stablehlo.translator import Translator
 
 _ROUNDING = 1e-6
-"""Of a weight. JAX computes each position in float32, as the resize op does."""
+"""The error allowed in a weight. JAX computes each position in float32, as the resize op does."""
 
 
 def _bilinear_weights(before: int, after: int) -> Array:

@@ -25,7 +25,7 @@ def window(
     lengths: Sequence[Linear],
     strides: Sequence[int] = (),
 ) -> Expr:
-    """Of the elements from each start on, within each length, every stride-th."""
+    """Slice `x`: on each axis, take every stride-th element from the start, within the length."""
     sizes = t.sizes(x)
     if any(start.terms for start in starts):
         counts = [-1 if n == size else t.number(n) for n, size in zip(lengths, sizes, strict=True)]
@@ -43,7 +43,10 @@ def window(
 
 
 def _restated(t: Translator, x: Expr, sizes: Sequence[Linear | None]) -> Expr:
-    """If one bound is computed, the converter loses all sizes, and a convolution needs one."""
+    """State the sizes of a slice or a pad, by a Reshape if the converter needs one.
+
+    If one bound is computed, the converter loses all sizes, and a convolution needs its channels.
+    """
     bounds = (t.b.analysis[value] for value in x.value.node.inputs[1:])
     x = t.with_sizes(x, sizes)
     if all(each.constant for each in bounds) or None not in x.shape:
@@ -54,7 +57,10 @@ def _restated(t: Translator, x: Expr, sizes: Sequence[Linear | None]) -> Expr:
 def sliced(
     t: Translator, x: Expr, starts: Sequence[Linear], lengths: Sequence[Linear]
 ) -> Broadcast:
-    """A single row is read by its index, which is how the later passes know a loop's step."""
+    """Slice `x` at these starts and lengths.
+
+    A single row is read by its index, which is how the later passes recognize a loop's step.
+    """
     sizes = t.sizes(x)
     cut = [axis for axis, size in enumerate(sizes) if (starts[axis], lengths[axis]) != (ZERO, size)]
     if len(cut) != 1 or lengths[axis := cut[0]] != ONE or (axis and not starts[axis].terms):
@@ -109,7 +115,7 @@ def dynamic_update_slice(t: Translator, node: Node) -> Translated:
 
 
 def dilated(t: Translator, x: Expr, gaps: Sequence[int], value: Expr | None = None) -> Expr:
-    """With that many elements of padding between each two, on each axis."""
+    """Insert `gaps[axis]` elements of padding between each two elements along each axis."""
     for axis, gap in enumerate(gaps):
         sizes = t.sizes(x)
         if gap and sizes[axis] not in (ZERO, ONE):
@@ -127,7 +133,7 @@ def padded(
     highs: Sequence[Linear],
     value: Expr | None = None,
 ) -> Expr:
-    """A negative amount cuts elements off. Without a value, the padding is zeros."""
+    """Pad `x` with `value`, or else with zeros. A negative amount cuts elements off."""
     added = [(t.clamped(low), t.clamped(high)) for low, high in zip(lows, highs, strict=True)]
     if any(pair != (ZERO, ZERO) for pair in added):
         sizes = [size + low + high for size, (low, high) in zip(t.sizes(x), added, strict=True)]

@@ -23,7 +23,10 @@ class _Key(NamedTuple):
 
 
 def _keys(block: Block) -> list[_Key]:
-    """The comparator must be `a < b`, or `a < b or (a == b and ...)`, with either direction."""
+    """Return the sort keys of a comparator, the most significant first.
+
+    It must be `a < b`, or `a < b or (a == b and ...)`, with either direction.
+    """
     sides: list[dict[Value, Hashable]] = [
         {value: at for at, value in enumerate(block.arguments[side::2])} for side in (0, 1)
     ]
@@ -52,7 +55,7 @@ def _keys(block: Block) -> list[_Key]:
 
 
 def _ranked(b: Builder, x: Expr, *, is_total: bool) -> Expr:
-    """Int32 numbers in the order of these."""
+    """Map `x` to int32 numbers that sort in the same order."""
     if x.dtype.is_floating:
         return total_order(b, x if is_total else b.where(b.equal(x, 0), 0, x))
     if str(x.dtype) == "uint32":
@@ -90,7 +93,10 @@ def sort(t: Translator, node: Node) -> list[Expr]:
 def _key_tensors(
     t: Translator, block: Block, keys: Sequence[_Key], operands: Sequence[Expr]
 ) -> list[Expr]:
-    """The comparator's ops work on scalars, and so just as well on all elements at once."""
+    """Compute each key for all elements at once.
+
+    The comparator's ops work on scalars, and so just as well on whole tensors.
+    """
     inner, needed = t.nested(), ancestors(key.value.node for key in keys)
     inner.values.update(zip(block.arguments[::2], operands, strict=True))
     inner.run_nodes(node for node in block.nodes if node in needed)

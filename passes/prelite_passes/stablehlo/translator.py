@@ -1,4 +1,4 @@
-"""Going through a StableHLO block, with what stands for each of its values in the new graph."""
+"""The translator, which walks a StableHLO block and maps its values to those of the new graph."""
 
 import itertools
 import math
@@ -25,7 +25,7 @@ class Broadcast:
     """A tensor whose broadcast is not written yet, since an elementwise op does not need it."""
 
     core: Expr
-    """It broadcasts to the tensor as in numpy, so it may have a lower rank."""
+    """The value that broadcasts to the tensor as in numpy, so it may have a lower rank."""
     sizes: tuple[Linear | None, ...]
     """The tensor's size on each axis, or None where `core` has that size."""
 
@@ -35,7 +35,7 @@ def whole(x: Expr) -> Broadcast:
 
 
 Translated = Expr | Broadcast | Array
-"""An array holds a small integer tensor as `Linear` forms."""
+"""What a StableHLO value translates to. An array holds a small integer tensor as `Linear` forms."""
 Translation = Callable[["Translator", Node], Translated | list[Translated] | list[Expr]]
 
 TRANSLATIONS: dict[str, Translation] = {}
@@ -79,7 +79,10 @@ class Translator:
         self._numbers = itertools.count()
 
     def nested(self) -> Self:
-        """For a region. It sees the values here, and what it makes stays in it."""
+        """Return a translator for a region.
+
+        It sees this one's values, and keeps what it makes to itself.
+        """
         inner = copy(self)
         inner.values, inner._scalars = self.values.new_child(), self._scalars.new_child()
         inner._symbols = self._symbols.new_child()
@@ -142,7 +145,7 @@ class Translator:
         return [self.dense(value) for value in node.inputs]
 
     def spread(self, x: Broadcast) -> Expr:
-        """Write the broadcast."""
+        """Write the pending broadcast as ops, and return the full tensor."""
         b, core, sizes = self.b, x.core, self.sizes_of(x)
         if sizes != [ONE] * (len(sizes) - core.rank) + self.sizes(core):
             shape = list(map(self.number, sizes))
@@ -160,7 +163,7 @@ class Translator:
         return self.b.cast(self.b.expr(nested, INT32), dtype)
 
     def unknown(self, *, is_natural: bool, most: Linear | None = None) -> Linear:
-        """It needs `bind` before it is used in the graph."""
+        """Return a form for a new unknown scalar. Call `bind` before using it in the graph."""
         return Linear.of(Unknown(next(self._numbers), is_natural, most))
 
     def bind(self, form: Linear, scalar: Expr) -> Linear:
@@ -182,7 +185,7 @@ class Translator:
         return self._scalars[form]
 
     def sizes(self, x: Expr) -> list[Linear]:
-        """Sizes that the analysis knows to be equal are one unknown."""
+        """Return the sizes of `x` as forms. Sizes that are known to be equal share one unknown."""
         dims = x.fact.dims
         if dims is None:
             raise DeclinedError("the rank of one of its values is unknown")
@@ -239,14 +242,14 @@ class Translator:
         return [given[axis] if n is None else Linear(n) for axis, n in enumerate(declared)]
 
     def as_index(self, x: Expr) -> Expr:
-        """As int32. An index too large for that stays out of range."""
+        """Cast an index to int32. An index too large for that stays out of range."""
         if x.dtype.bits < 32 or x.dtype == INT32:
             return self.b.cast(x, INT32)
         require(str(x.dtype) != "uint64", "it has an index of type uint64")
         return self.b.cast(self.b.clip(self.b.cast(x, INT64), -(2**30), 2**30), INT32)
 
     def clamped(self, form: Linear, most: Linear | None = None) -> Linear:
-        """Within 0 and `most`, which is no less than 0."""
+        """Clamp the form to the range from 0 to `most`, which must not be negative."""
         if ZERO.is_at_least(form) or most == ZERO:
             return ZERO
         if most is not None and form.is_at_least(most):

@@ -11,7 +11,10 @@ from prelite_passes.lowering.guards.graph_view import (
 
 
 def activation_that_broadcasts(graph: GraphView, node: Node) -> None:
-    """The converter knows an activation by its constants' values, and ignores their shapes."""
+    """Guards an activation's formula in which a constant broadcasts the operand.
+
+    The converter knows an activation by its constants' values, and ignores their shapes.
+    """
     if node.output.type.dtype != FLOAT32 or not (positions := graph.computed_and_constant(node)):
         return
     x, constant = (node.inputs[at] for at in positions)
@@ -26,7 +29,10 @@ def activation_that_broadcasts(graph: GraphView, node: Node) -> None:
 
 
 def activation_inside_log_softmax(graph: GraphView, node: Node) -> None:
-    """The converter finds LOG_SOFTMAX even if an activation follows `x - max(x)`."""
+    """Hides `x - max(x)` from an activation that follows it.
+
+    The converter would find LOG_SOFTMAX in spite of the activation.
+    """
     position = int(node.op in BOUNDS and graph.is_constant(node.inputs[0]))
     shift = graph.producer(node.inputs[position], past_copies)
     if shift.op == "Sub" and graph.producer(shift.inputs[1], past_reshapes).op == "Max":
@@ -34,7 +40,10 @@ def activation_inside_log_softmax(graph: GraphView, node: Node) -> None:
 
 
 def negative_one_hot(graph: GraphView, node: Node) -> None:
-    """The converter folds a cast into a one-hot encoding, and reads its integers as unsigned."""
+    """Hides a one-hot encoding with a negative value from the cast that follows it.
+
+    The converter folds the cast into the encoding, and reads its integers as unsigned.
+    """
     source = graph.producer(node.inputs[0], past_copies)
     levels = map(graph.array, source.inputs[2:]) if source.op == "OneHot" else ()
     if any(level is not None and level < 0 for level in levels):

@@ -43,7 +43,7 @@ class GraphView:
         self._edits: dict[tuple[Node, int], Value] = {}
 
     def dims(self, value: Value) -> tuple[Dim, ...]:
-        """An unknown rank counts as a scalar."""
+        """Returns the value's dimensions. An unknown rank counts as a scalar."""
         return self.analysis[value].dims or ()
 
     def is_constant(self, value: Value) -> bool:
@@ -56,7 +56,10 @@ class GraphView:
         return (array := self.array(value)) is not None and bool(np.all(array == number))
 
     def computed_and_constant(self, node: Node) -> tuple[int, int] | None:
-        """The positions of a binary op's operands, if just one of them is a constant."""
+        """Returns the positions of a binary op's computed and constant operand, in that order.
+
+        The result is None unless exactly one of them is a constant.
+        """
         first, second = map(self.is_constant, node.inputs)
         return None if first == second else (int(first), int(second))
 
@@ -69,7 +72,7 @@ class GraphView:
         return len(sizes) > len(dims) or any(size not in (1, dim) for size, dim in pairs)
 
     def origin(self, value: Value, step: Step) -> Value:
-        """The value at which a search backwards stops."""
+        """Follows `step` backwards from the value, and returns the value at which it stops."""
         known = self._origins[step]
         passed: dict[Value, None] = {}
         while value not in known and value not in passed:
@@ -99,14 +102,17 @@ class GraphView:
             self.replace(node, position, barrier(b, b.wrap(value)))
 
     def apply_edits(self) -> int:
-        """They wait until now, so that each guard judges the graph as it was."""
+        """Applies the recorded edits, and returns their number.
+
+        They wait until now, so that each guard judges the graph as it was.
+        """
         for (node, position), value in self._edits.items():
             node.inputs[position] = value
         return len(self._edits)
 
 
 def barrier(b: Builder, x: Expr) -> Expr:
-    """A copy that the converter neither drops nor looks through."""
+    """Returns a copy of `x` that the converter neither drops nor looks through."""
     return b.op("MirrorPad", x, np.zeros((x.rank, 2), np.int32), mode="SYMMETRIC")
 
 

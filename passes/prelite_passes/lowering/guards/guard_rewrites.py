@@ -55,7 +55,7 @@ class GuardRewrites(Pass):
 
     name = "guard-rewrites"
 
-    integers: bool = option(False, "as for lower-ops")
+    integers: bool = option(False, "the file will be quantized to integers, as for lower-ops")
 
     def run(self, module: Module, context: Context) -> None:
         analysis = analyze(module, context)

@@ -17,13 +17,19 @@ _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_ax
 
 
 def constant_before_transpose(graph: GraphView, node: Node) -> None:
-    """The converter moves a transpose behind `c - x` or `c / x`, and swaps the operands."""
+    """Hides a transpose from a `c - x` or `c / x` that reads it, where `c` is a constant.
+
+    The converter would move the transpose after that op, and swap the operands.
+    """
     if graph.is_constant(node.inputs[0]) and _may_end_in_transpose(graph, node.inputs[1]):
         graph.hide(node, 1)
 
 
 def _may_end_in_transpose(graph: GraphView, value: Value) -> bool:
-    """The converter adds transposes to some products, and to ops whose channels come first."""
+    """Whether the value may come from a transpose once it is converted.
+
+    The converter adds transposes to some products, and to ops whose channels come first.
+    """
     source = graph.producer(value, _past_all_but_transposes)
     if source.op in PRODUCTS:
         return source.op == "Einsum" or graph.is_constant(source.inputs[0])
@@ -37,9 +43,10 @@ def _past_all_but_transposes(graph: GraphView, node: Node) -> Value | None:
 
 
 def transposes_around_reshape(graph: GraphView, node: Node) -> None:
-    """The converter drops two transposes if they restore the shape, whatever their orders are.
+    """Separates two transposes around a reshape that restore the shape but not the order.
 
-    It does so where a reshape between them removes leading axes of size 1.
+    The converter drops two transposes if they restore the shape, whatever their orders are. It does
+    so where a reshape between them removes leading axes of size 1.
     """
     middle = graph.producer(node.inputs[0], past_elementwise)
     if not is_reshape(graph, middle):
@@ -67,7 +74,10 @@ def _order_of_long_axes(graph: GraphView, transpose: Node) -> list[int]:
 
 
 def reshape_of_transposed_matrix(graph: GraphView, node: Node) -> None:
-    """The converter moves such a reshape before the transpose, and fails on a size of -1."""
+    """Guards a reshape of a transposed matrix, by stating its sizes or hiding the transpose.
+
+    The converter moves such a reshape before the transpose, and fails on a size of -1.
+    """
     dims, sizes = graph.dims(node.inputs[0]), graph.analysis[node.output].sizes
     is_matrix = len(dims) == 2 and isinstance(dims[0], int)
     if not is_matrix or not _may_end_in_transpose(graph, node.inputs[0]):
@@ -79,14 +89,20 @@ def reshape_of_transposed_matrix(graph: GraphView, node: Node) -> None:
 
 
 def squeeze_counted_from_the_end(graph: GraphView, node: Node) -> None:
-    """The converter swaps a squeeze with a transpose, and misreads a negative axis."""
+    """Counts the axes of a squeeze that follows a transpose from the front.
+
+    The converter swaps a squeeze with a transpose, and misreads a negative axis.
+    """
     axes, rank = node.attrs.get("squeeze_dims", ()), len(graph.dims(node.inputs[0]))
     if rank and min(axes, default=0) < 0 and _may_end_in_transpose(graph, node.inputs[0]):
         node.attrs["squeeze_dims"] = tuple(axis % rank for axis in axes)
 
 
 def operands_with_open_sizes(graph: GraphView, node: Node) -> None:
-    """The converter takes any two open sizes to be equal, and drops a tile or two reshapes."""
+    """Hides a tile or a reshape with open sizes from the binary op that reads it.
+
+    The converter takes any two open sizes to be equal, and drops a tile or two reshapes.
+    """
     sources = [graph.producer(each, past_copies) for each in node.inputs]
     for position, source in enumerate(sources):
         if source.op == "Tile" and None in (graph.analysis[source.output].shape or ()):
@@ -103,15 +119,19 @@ def operands_with_open_sizes(graph: GraphView, node: Node) -> None:
 
 
 def slice_up_to_an_offset(graph: GraphView, node: Node) -> None:
-    """The converter takes an end of `begin - n` for `begin + n`."""
+    """Hides a subtraction that computes the end of a slice.
+
+    The converter takes an end of `begin - n` for `begin + n`.
+    """
     if graph.producer(node.inputs[2], past_reshapes).op == "Sub":
         graph.hide(node, 2)
 
 
 def slice_past_the_end(graph: GraphView, node: Node) -> None:
-    """The converter writes a strided slice that has no masks as SLICE, which does not clamp.
+    """Adds a mask to a strided slice whose end may lie beyond its operand.
 
-    A mask for an axis that does not exist means nothing, but keeps the converter from that.
+    The converter writes a strided slice that has no masks as SLICE, which does not clamp. A mask
+    for an axis that does not exist means nothing, but keeps the converter from that.
     """
     if any(node.attrs.get(mask) for mask in _MASKS) or not graph.is_filled_with(node.inputs[3], 1):
         return
@@ -122,7 +142,10 @@ def slice_past_the_end(graph: GraphView, node: Node) -> None:
 
 
 def elements_stacked_again(graph: GraphView, node: Node) -> None:
-    """The converter takes a stack of a vector's first elements for the whole vector."""
+    """Hides a vector from a slice whose element is stacked again.
+
+    The converter takes a stack of a vector's first elements for the whole vector.
+    """
     last = graph.producer(node.inputs[-1], past_copies)
     if len(node.inputs) not in (3, 4) or not is_reshape(graph, last):
         return

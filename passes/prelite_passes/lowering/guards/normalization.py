@@ -55,14 +55,17 @@ def _sums_last_axis(graph: GraphView, total: Node, norm: Value) -> bool:
 
 
 def _keep_builtin(graph: GraphView, node: Node, position: int, total: Node) -> bool:
-    """Whether the builtin op has the formula's epsilon, once its input is scaled if need be."""
+    """Returns whether the builtin op can compute the norm, scaling its input if that is needed.
+
+    The scaling makes the builtin's epsilon act as the formula's smaller one.
+    """
     root = graph.producer(node.inputs[position], past_reshapes)
     if root.op not in _ROOTS:
         return False
     bound = graph.producer(root.inputs[0], past_reshapes)
     if (epsilon := _epsilon(graph, bound, total)) is None or epsilon > _EPSILON_OF_BUILTIN:
         return False
-    if graph.integers:  # Their rounding is far coarser than such an epsilon.
+    if graph.integers:  # Rounding to integers is far coarser than such an epsilon.
         return True
     if bound.op != "Maximum" or epsilon < _EPSILON_OF_KERAS:
         return False
@@ -76,7 +79,7 @@ def _keep_builtin(graph: GraphView, node: Node, position: int, total: Node) -> b
 
 
 def _epsilon(graph: GraphView, bound: Node, total: Node) -> float | None:
-    """The one constant that stands between the sum and its root."""
+    """Returns the constant between the sum and its root, 0 if there is none, or None if unusual."""
     if bound is total:
         return 0.0
     if bound.op not in (*SUMS, "Maximum") or not (positions := graph.computed_and_constant(bound)):
@@ -88,7 +91,10 @@ def _epsilon(graph: GraphView, bound: Node, total: Node) -> float | None:
 
 
 def _scale_input(graph: GraphView, node: Node, position: int, factor: float) -> None:
-    """Normalizing `factor * x` with the builtin's epsilon is normalizing `x` with a smaller one."""
+    """Rebuilds the norm on `factor * x`.
+
+    Normalizing `factor * x` with the builtin's epsilon is normalizing `x` with a smaller one.
+    """
     b = graph.builder(node)
     # The barrier keeps the factor out of the weights before it, which may become float16.
     x = barrier(b, b.wrap(node.inputs[1 - position])) * factor

@@ -26,9 +26,10 @@ LAYERS = PRODUCTS | {
 
 
 def activation_after_product(graph: GraphView, node: Node) -> None:
-    """The converter fuses an activation into a product, and loses it when it drops a transpose.
+    """Hides a product from the activation that follows it, where the converter would lose that.
 
-    That happens to a product with no bias whose right factor is computed, or whose left factor is
+    The converter fuses an activation into a product, and loses it when it drops a transpose. That
+    happens to a product with no bias whose right factor is computed, or whose left factor is
     transposed.
     """
     position = int(node.op in BOUNDS and graph.is_constant(node.inputs[0]))
@@ -56,7 +57,10 @@ def _has_transposed_left_factor(graph: GraphView, product: Node) -> bool:
 
 
 def open_product_as_left_factor(graph: GraphView, node: Node) -> None:
-    """The converter drops the transposes around a product, and crashes if its shape is open."""
+    """Hides a product with an open shape from the product whose left factor it is.
+
+    The converter drops the transposes around a product, and crashes if its shape is open.
+    """
     inner = graph.producer(node.inputs[0], past_moves)
     if inner.op not in PRODUCTS or graph.analysis[inner.output].sizes is not None:
         return
@@ -66,7 +70,10 @@ def open_product_as_left_factor(graph: GraphView, node: Node) -> None:
 
 
 def reshaped_transpose_as_right_factor(graph: GraphView, node: Node) -> None:
-    """The converter folds both into a batched product, and mistakes which axes they join."""
+    """Hides a right factor that is transposed and then reshaped.
+
+    The converter folds both ops into a batched product, and mistakes which axes they join.
+    """
     last = graph.producer(node.inputs[1], past_elementwise)
     if len(graph.dims(node.output)) > 2 and is_reshape(graph, last):
         first = graph.producer(last.inputs[0], past_elementwise_and_reshapes)
@@ -75,9 +82,9 @@ def reshaped_transpose_as_right_factor(graph: GraphView, node: Node) -> None:
 
 
 def einsum_that_joins_axes(graph: GraphView, node: Node) -> None:
-    """The converter transposes and reshapes such a right factor, and then misfolds those ops.
+    """Transposes an Einsum's right factor whose axes will be joined, and puts a barrier after it.
 
-    So the factor is transposed here, behind a barrier.
+    Otherwise the converter transposes and reshapes that factor, and then folds those ops wrongly.
     """
     if len(node.inputs) != 2 or _is_stored(graph, factor := node.inputs[1]):
         return
@@ -99,7 +106,10 @@ def einsum_that_joins_axes(graph: GraphView, node: Node) -> None:
 
 
 def reshape_as_transposed_left_factor(graph: GraphView, node: Node) -> None:
-    """The converter drops reshapes around a batch of one product, as if nothing were transposed."""
+    """Hides a left factor that is reshaped and then transposed.
+
+    The converter drops reshapes around a batch of one product, as if nothing were transposed.
+    """
     if graph.dims(node.inputs[1])[:-2] != (1,):
         return
     left = graph.producer(node.inputs[0], past_elementwise)
@@ -113,14 +123,20 @@ def reshape_as_transposed_left_factor(graph: GraphView, node: Node) -> None:
 
 
 def widened_input_of_layer(graph: GraphView, node: Node) -> None:
-    """The converter folds a constant into the layer behind it, and forgets its broadcast."""
+    """Hides from a layer an input that a constant broadcasts to a larger shape.
+
+    The converter folds the constant into the layer, and forgets its broadcast.
+    """
     for position, value in enumerate(node.inputs):
         if _is_widening(graph, graph.producer(value, _past_folded_constants)):
             graph.hide(node, position)
 
 
 def widened_result_of_layer(graph: GraphView, node: Node) -> None:
-    """The converter folds a constant into the layer before it, and forgets its broadcast."""
+    """Hides a layer from an op whose constant broadcasts its result to a larger shape.
+
+    The converter folds the constant into the layer, and forgets its broadcast.
+    """
     if _is_widening(graph, node):
         position = int(graph.is_constant(node.inputs[0]))
         if graph.producer(node.inputs[position], _past_fused_ops).op in LAYERS:
@@ -147,10 +163,10 @@ def _past_folded_constants(graph: GraphView, node: Node) -> Value | None:
 
 
 def constant_with_one_element(graph: GraphView, node: Node) -> None:
-    """The converter takes such a constant for one with an element for each channel.
+    """Reshapes a constant with one element, which the converter takes for one per channel.
 
-    It folds a scalar correctly into the layer behind it, and a full vector into a transposed
-    convolution before it. So the constant gets that shape, and no fold is lost.
+    The converter folds a scalar correctly into the layer after it, and a full vector into a
+    transposed convolution before it. So the constant gets that shape, and no fold is lost.
     """
     positions = graph.computed_and_constant(node)
     if not positions or node.op == "BiasAdd" or _is_widening(graph, node):
