@@ -117,7 +117,7 @@ def test_constants(text, elements):
 
 def test_a_constant_of_the_wrong_size_fails_when_it_is_needed():
     tensor = attribute("dense<[1, 2]> : tensor<3xi32>")
-    with pytest.raises(PreliteError, match=r"m.mlir:1:1: this constant is no tensor<3xi32>"):
+    with pytest.raises(PreliteError, match=r"m.mlir:1:1: this constant is not a tensor<3xi32>"):
         _ = tensor.array
 
 

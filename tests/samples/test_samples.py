@@ -124,7 +124,7 @@ def test_a_file_gives_its_rows_however_they_are_stored(tmp_path, order, dtype):
     [
         ("rows.CSV", b"\xef\xbb\xbfa;b\r\n1;2\r\n", "CSV"),
         ("rows.pkl", pickle.dumps([1]), "pickled"),
-        ("rows.json", b"[1]", "no .npy or .npz"),
+        ("rows.json", b"[1]", "not an .npy or .npz"),
         ("rows.npz", b"PK\3\4", "damaged"),
         ("rows.npy", b"\x93NUMPY\1\0\4\0{'a(", "damaged"),
     ],

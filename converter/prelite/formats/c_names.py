@@ -6,11 +6,11 @@ from prelite_passes.errors import UsageError
 
 HEADERS = {".h": ".c", ".hh": ".cc", ".hpp": ".cpp"}
 COMPANIONS = dict.fromkeys((".c", ".cc", ".cpp", ".cxx"), ".h") | HEADERS
-"""By the suffix of the file that the user names, that of the other one of the pair."""
+"""Maps the suffix of the file that the user names to that of the other file of the pair."""
 
 
 def refuse_c_name(path: Path) -> None:
-    """For a command that writes a model, and cannot write it as C."""
+    """Refuse an output named like a C file, for a command that cannot write a model as C."""
     if path.suffix.lower() in COMPANIONS:
         hint = "write a .tflite file, and give that to `prelite convert` with this output"
         raise UsageError(f"only `prelite convert` writes C, which {path.name} should be", hint=hint)

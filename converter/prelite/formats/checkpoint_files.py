@@ -38,7 +38,10 @@ def is_checkpoint(path: Path) -> bool:
 
 
 def checkpoint_files(path: Path) -> CheckpointFiles:
-    """A saver may write the graph only once, so the step in the two names may differ."""
+    """Find the graph and the weights of the checkpoint that `path` names.
+
+    A saver may write the graph only once, so the step in the two names may differ.
+    """
     folder = path if path.is_dir() else path.parent
     if path.is_dir() or path.name == _STATE:
         stem = _latest(folder)
@@ -63,7 +66,10 @@ def checkpoint_files(path: Path) -> CheckpointFiles:
 
 
 def _is_table(path: Path) -> bool:
-    """A table of version 1 has no extension of its own, and an index under another name is lost."""
+    """Whether the file is a checkpoint's table, under a name that TensorFlow can find.
+
+    A table of version 1 has no extension of its own, and a later index must end in `.index`.
+    """
     is_old = Path(f"{_OLD_SHARD.sub('', str(path))}.meta").is_file()
     return (is_old or path.name.endswith(".index")) and is_checkpoint_table(path)
 
@@ -83,7 +89,11 @@ def _weights(folder: Path, stem: str) -> str | None:
 
 
 def _latest(folder: Path) -> str:
-    """Only the last part of the stated path counts: the rest is of the machine that trained."""
+    """Return the stem of the folder's latest checkpoint.
+
+    Only the last part of the path in the state file counts, since the rest belongs to the machine
+    that trained.
+    """
     if not (state := folder / _STATE).is_file():
         if len(graphs := _meta_stems(folder)) == 1:
             return graphs[0]
@@ -93,7 +103,8 @@ def _latest(folder: Path) -> str:
         raise PreliteError(f"the file has more than {MAX_STATE_BYTES:,} bytes", str(state))
     if not (match := _LATEST.search(decode_text(read_file(state), str(state)))):
         raise PreliteError("the file names no checkpoint", str(state), "name the .meta file")
-    # Not protobuf's parser: a Windows path that was typed by hand has single backslashes.
+    # Protobuf's parser is not used, since a Windows path that was typed by hand has single
+    # backslashes.
     path = _ESCAPE.sub(_unescaped, match[1].encode()).decode(errors="replace")
     return re.split(r"[/\\]", path)[-1]
 

@@ -35,7 +35,10 @@ class GraphIndex:
 
 
 def set_endpoints(module: Module, feeds: Sequence[str], fetches: Sequence[str]) -> None:
-    """Without `fetches`, every node that nothing consumes is an output."""
+    """Set the module's feeds and fetches from their names.
+
+    Without `fetches`, every node that nothing consumes is an output.
+    """
     body = module.graph.body
     index = GraphIndex(module)
     placeholders = [node.output for node in body.nodes if node.op in PLACEHOLDERS]

@@ -195,7 +195,7 @@ def dumps(module: Module, format: str, options: "PrintOptions | None" = None) ->
 def chunks(
     module: Module, format: str, options: "PrintOptions | None" = None
 ) -> Iterator[wire.Piece]:
-    """The file, piece by piece. The module stays as it is."""
+    """Return the module's file in this format, piece by piece. The module stays as it is."""
     _check_format(format)
     _check_dialect(module, format)
     if format == TFLITE:

@@ -49,7 +49,7 @@ def _members(value: Any) -> Any:
 
 
 def member(holder: Any, key: str, kind: type, default: Any = None) -> Any:
-    """A value of the given type. Without a default, it has to be there."""
+    """Return `holder[key]`, checked to have this type. Without a default, it has to be there."""
     if not isinstance(holder, dict):
         raise PreliteError(f"expected an object with '{key}'")
     value = default if holder.get(key) is None else holder[key]

@@ -24,7 +24,11 @@ def with_weights_beside(document: dict[str, Any], file: Path) -> KerasParts:
 
 
 def _parts(topology: dict[str, Any], weights: Any) -> KerasParts:
-    """Python's converter wraps the model as HDF5 does. The browser and `to_json` do not."""
+    """Split a model's JSON into its configuration, its Keras version and its backend.
+
+    Python's converter wraps the model in `model_config`, as HDF5 does. The browser and `to_json` do
+    not.
+    """
     model = member(topology, "model_config", dict, topology)
     member(model, "class_name", str)
     version, backend = (member(topology, key, str, "") for key in ("keras_version", "backend"))

@@ -37,7 +37,7 @@ def likely_outputs(module: Module) -> list[str]:
 
 
 def _sources(nodes: Sequence[Node], ops: Collection[str]) -> dict[Node, int]:
-    """For each node, one bit for each node of these ops that it is computed from."""
+    """Map each node to a mask with one bit for each node of `ops` that it is computed from."""
     masks = {node: 1 << at for at, node in enumerate(each for each in nodes if each.op in ops)}
     for node in list(nodes) * _SWEEPS:
         for value in node.inputs:

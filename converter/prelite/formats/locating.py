@@ -57,7 +57,10 @@ def locate(path: Path) -> Located:
 
 
 def _in_folder(folder: Path) -> Located:
-    """An Estimator's folder has checkpoints too, but its export is what was meant for serving."""
+    """Find the model in a folder.
+
+    An Estimator's folder has checkpoints too, but its export is what was meant for serving.
+    """
     if any((folder / name).exists() for name in SAVED_MODEL_FILES):
         return Located(Kind.SAVED_MODEL, folder)
     if (usual := folder / "model.json").is_file() and (found := _described(usual)):

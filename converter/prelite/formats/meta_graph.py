@@ -1,4 +1,4 @@
-"""From a TensorFlow 1 `.meta` graph and its checkpoint to the IR."""
+"""Reading a TensorFlow 1 `.meta` graph and its checkpoint into the IR."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -25,7 +25,10 @@ from prelite_passes.ir.types import shape_text, shapes_compatible
 
 
 def read_meta_graph(path: Path, feeds: Sequence[str], fetches: Sequence[str]) -> Graph:
-    """The graph's own saver tells where each value is stored, and is never run."""
+    """Read a `.meta` graph with its weights.
+
+    The graph's own saver tells where each value is stored, and is never run.
+    """
     files = checkpoint_files(path)
     with located_in(files.meta_graph):
         meta_graph = _parse(files.meta_graph)

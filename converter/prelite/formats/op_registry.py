@@ -7,7 +7,10 @@ from prelite_passes.ir.tfl.opcodes import PREFIX
 
 class _BothDialects:
     def get(self, op: str, /) -> OpDefinition | None:
-        """TensorFlow's list and TFLite's schema are each loaded when first needed."""
+        """Return the op's definition.
+
+        TensorFlow's list and TFLite's schema are each loaded when first needed.
+        """
         if not op.startswith(PREFIX):
             return tensorflow.definition(op)
         from prelite.formats.tflite.options import definition

@@ -63,7 +63,10 @@ SHARD = re.compile(r"(?P<stem>.*)\.data-\d{5}-of-(?P<count>\d{5})")
 
 
 def is_keras(path: Path) -> bool:
-    """By its content. A file that is too damaged to tell goes by its extension."""
+    """Whether the path holds a Keras model, going by its content.
+
+    A file that is too damaged to tell goes by its extension.
+    """
     if path.is_dir():
         return (path / "config.json").is_file() and (path / "metadata.json").is_file()
     if not path.is_file():
@@ -90,7 +93,10 @@ def is_tflite_file(model: object) -> bool:
 
 
 def is_json(path: Path) -> bool:
-    """Also JSON that was encoded twice. The extension decides for a damaged file."""
+    """Whether the file holds JSON, even JSON that was encoded twice.
+
+    The extension decides for a damaged file.
+    """
     if not path.is_file():
         return False
     start = rb'(?:\xef\xbb\xbf)?\s*(?:\{\s*"|"\{)'
@@ -115,7 +121,7 @@ def graph_format(path: Path) -> str | None:
     head = _ends(path)[0] if path.is_file() else b""
     if re.match(_TEXT_START + rb"node\s*[{:]", head):
         return "pbtxt"
-    # The first node, with its name and then its op.
+    # A binary GraphDef opens with a node, which has its name and then its op.
     is_binary = re.match(rb"\n[\x80-\xff]{0,4}.\n.[\w./>-]{1,127}\x12.[A-Z_]", head, re.DOTALL)
     return "graphdef" if is_binary else None
 
@@ -148,7 +154,7 @@ def saved_models_in(folder: Path) -> list[Path]:
 
 
 def check_downloaded(path: Path) -> None:
-    """Refuse what stands in the place of a file of any kind."""
+    """Refuse an empty file or a Git LFS pointer, which a failed download leaves."""
     if path.is_file():
         head, _ = _ends(path)
         if not head or head.startswith(_LFS_START):
@@ -173,7 +179,10 @@ def check_graph_file(path: Path) -> None:
 
 
 def check_not_meta_graph(content: bytes, file: str, parse: Callable[..., Any]) -> None:
-    """For what failed as a binary GraphDef: only a full parse tells the two apart."""
+    """Refuse a MetaGraphDef, given content that failed to load as a binary GraphDef.
+
+    Only a full parse tells the two apart.
+    """
     try:
         nodes = parse("MetaGraphDef", content, file).graph_def.node
     except PreliteError:
@@ -229,7 +238,7 @@ def missing_part(folder: Path, stem: str) -> str | None:
     check_downloaded(index)
     matches = (SHARD.fullmatch(each.name) for each in sorted(folder.iterdir()))
     shards = {each[0]: int(each["count"]) for each in matches if each and each["stem"] == stem}
-    for name in shards:  # One may rightly be empty.
+    for name in shards:  # A shard may rightly be empty.
         if _ends(folder / name)[0].startswith(_LFS_START):
             raise _error(_LFS, folder / name)
     return f"{stem}.data-*" if len(shards) < max(shards.values(), default=1) else None

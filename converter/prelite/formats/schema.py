@@ -28,7 +28,7 @@ def tensorflow_version() -> str:
 
 
 def _installation() -> str:
-    """Tells one TensorFlow from another, whichever distribution brought it."""
+    """Return a key that tells one installed TensorFlow from another, whatever its distribution."""
     if not (spec := find_spec("tensorflow")) or not spec.origin:
         hint = "run: pip install tensorflow, or tensorflow-cpu"
         raise PreliteError("TensorFlow is not installed", hint=hint)
@@ -41,7 +41,8 @@ def _installation() -> str:
 def _parts() -> dict[str, bytes]:
     name = f"tensorflow-{_installation()}.{_CACHE_FORMAT}.zip"
     path = platformdirs.user_cache_path("prelite") / name
-    # A zip, for its checksums. Whatever is wrong with the cache, the worker can replace it.
+    # The cache is a zip archive, for its checksums. Whatever is wrong with it, the worker can
+    # replace it.
     with contextlib.suppress(Exception), zipfile.ZipFile(path) as archive:
         return {part: archive.read(part) for part in _PARTS}
     parts = registry.export()

@@ -1,4 +1,4 @@
-"""Every kind of model that `convert` takes, as a SavedModel."""
+"""Loading every kind of model that `convert` takes, as a SavedModel."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -49,7 +49,7 @@ class Loading:
 
 
 def as_saved_model(model: Model, scratch: Path, how: Loading) -> Module:
-    """Load `model`, by way of a SavedModel in `scratch` if it is none itself.
+    """Load `model`, by way of a SavedModel in `scratch` if it is not one itself.
 
     Each signature's ports are in the author's order. Only a graph is cut at its feeds here.
     """
@@ -105,7 +105,7 @@ def _mended(module: Module, scratch: Path, how: Loading) -> Module:
         workers.export.add_signatures(module.origin.folder.absolute(), tags, scratch / "signed")
         module, tags = io.load(scratch / "signed"), ()
     elif not module.signatures and not meta_graph.HasField("object_graph_def"):
-        _sign(module, how)
+        _add_signature(module, how)
         write_saved_model(module, scratch / "signed")
         module = io.load(scratch / "signed", tags=tags, trust=how.trust)
     if restore_originals(module):
@@ -114,8 +114,11 @@ def _mended(module: Module, scratch: Path, how: Loading) -> Module:
     return module
 
 
-def _sign(module: Module, how: Loading) -> None:
-    """A TensorFlow 1 graph with no signature has training in it too, so its outputs need naming."""
+def _add_signature(module: Module, how: Loading) -> None:
+    """Give a SavedModel with no signature one whose outputs are the fetches.
+
+    Such a TensorFlow 1 graph has training in it too, so its outputs need naming.
+    """
     if not how.fetches:
         hint = "name its outputs with --fetch"
         raise PreliteError("the SavedModel has no signature", str(module.origin.folder), hint)
@@ -166,7 +169,7 @@ def _read_graph(found: Located, how: Loading) -> tuple[Graph, bool]:
 
 
 def _renamed(ports: dict[str, Value], declared: Mapping[str, Value]) -> dict[str, Value]:
-    """The ports that the author has declared get their names, and come first in that order."""
+    """Give the ports that the author has declared their names, and put them first in that order."""
     names = {key: short_name(value) for key, value in declared.items()}
     others = {name: value for name, value in ports.items() if name not in names.values()}
     if not others.keys().isdisjoint(names):
@@ -186,7 +189,7 @@ def _cut(graph: Graph, feeds: Sequence[str]) -> tuple[Signature, Graph]:
         if value.node.op not in PLACEHOLDERS or len(ends) == 1
     }
     needed = ancestors(value.node for value in outputs.values())
-    initializers = [each for each in graph.initializers if _prepares(each, needed)]
+    initializers = [each for each in graph.initializers if _is_useful(each, needed)]
     needed |= ancestors(initializers)
     for node in module.graph.body.nodes:
         if node in needed and node.op in VARIABLES and node.name not in module.variables:
@@ -204,8 +207,8 @@ def _cut(graph: Graph, feeds: Sequence[str]) -> tuple[Signature, Graph]:
     return Signature(inputs, outputs), Graph(module, initializers)
 
 
-def _prepares(initializer: Node, needed: set[Node]) -> bool:
-    """False for one that fills only tables which nothing reads."""
+def _is_useful(initializer: Node, needed: set[Node]) -> bool:
+    """Whether the initializer does anything but fill tables that nothing reads."""
     tables = [node for node in ancestors([initializer]) if "HashTable" in node.op]
     shared = {node.attrs.get("shared_name") for node in needed} - {None, ""} if tables else set()
     return not tables or any(t in needed or t.attrs.get("shared_name") in shared for t in tables)

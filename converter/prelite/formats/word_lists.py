@@ -44,7 +44,10 @@ def read_labels(given: WordList) -> tuple[str, ...]:
 
 
 def read_vocabulary(given: WordList) -> Tokenizer:
-    """A line is a word, whose id is the line's number from 0, or every line is `word id`."""
+    """Read a vocabulary from a file, a list or a mapping.
+
+    A line is a word, whose id is the line's number from 0, or every line is `word id`.
+    """
     entries, where = _entries(given, "vocabulary")
     if where and isinstance(entries, list):
         matches = [_WORD_AND_ID.fullmatch(str(line)) for line in entries if line != ""]

@@ -25,13 +25,16 @@ _TENSOR = 12
 _OPERATOR = 32
 _VARIABLE = 20
 _FULL_TENSOR = 52
-"""With its quantization. A port has one, and so has each operand while its op is prepared."""
+"""A tensor with its quantization.
+
+A port has one, and so has each operand while its op is prepared.
+"""
 _SCRATCH_REQUEST = 12
 _SPARE_REQUESTS = 12
 _PLANNER_ENTRY = 24
-"""While it plans, for each tensor and each scratch buffer."""
+"""The bytes that the planner needs, while it plans, for each tensor and each scratch buffer."""
 _PLANNED_BUFFER = 40
-"""While it plans, for each of those that it has to place."""
+"""The further bytes that it needs for each buffer that it has to place."""
 
 
 @dataclass
@@ -42,19 +45,22 @@ class _Lifetime:
 
 
 def is_predictable(module: Module) -> bool:
-    """Whether all its kernels are known, and it leaves the placing of its tensors to Micro."""
+    """Whether the arena can be computed: all kernels are known, and Micro places the tensors."""
     names = (entry["name"] for entry in module.graph.attrs.get(metadata.METADATA, ()))
     ops = {node.op for node in opcodes.all_operators(module)}
     return metadata.MEMORY_PLAN not in names and ops.isdisjoint(UNKNOWN)
 
 
 def least_arena(module: Module) -> int:
-    """In bytes, for the build of CMSIS-NN that needs most."""
+    """Return the arena's size in bytes, for the build of CMSIS-NN that needs most."""
     return max(least_arena_for(module, build) for build in Build)
 
 
 def least_arena_for(module: Module, build: Build) -> int:
-    """The arena's end holds what lasts. Its start serves to prepare, to plan, and then to run."""
+    """Return the arena's size in bytes for this build.
+
+    The arena's end holds what lasts. Its start serves to prepare, to plan, and then to run.
+    """
     asked = {node: buffers(node, build) for node in opcodes.all_operators(module)}
     values = [value for function in module.functions for value in tensors_in_order(function)]
     scratch_count = sum(len(each.scratch) for each in asked.values())
@@ -100,7 +106,10 @@ def _variable_bytes(module: Module) -> int:
 
 
 def _bytes_to_prepare(node: Node) -> int:
-    """Each tensor gets a copy of its zero points. A convolution asks twice for all but its bias."""
+    """Return the temporary bytes that preparing the op takes.
+
+    Each tensor gets a copy of its zero points. A convolution asks twice for all but its bias.
+    """
     listed = [*node.inputs, *node.outputs]
     if "conv" in node.op:
         listed += [*node.inputs[:2], *node.outputs]
@@ -112,7 +121,10 @@ def _bytes_to_prepare(node: Node) -> int:
 def _lifetimes(
     module: Module, values: Sequence[Value], asked: Mapping[Node, Buffers]
 ) -> list[_Lifetime]:
-    """Of all that the planner places, in its order. A subgraph's ops count inside their caller."""
+    """Return the lifetime of each buffer that the planner places, in the planner's order.
+
+    A subgraph's ops count inside their caller.
+    """
     found: dict[Value, _Lifetime] = {}
     scratch: dict[Node, list[_Lifetime]] = {}
     now = 0
@@ -153,9 +165,12 @@ def _callees(module: Module, node: Node) -> list[Function]:
 
 
 def _planned_bytes(lifetimes: Sequence[_Lifetime]) -> int:
-    """The largest buffer goes first, and of equal ones the last. Each takes the lowest gap."""
+    """Place the buffers as Micro's planner does, and return the bytes that they span.
+
+    The largest buffer goes first, and of equal ones the last. Each takes the lowest gap.
+    """
     placed: dict[int, list[tuple[int, int]]] = {}
-    """By the time, the offsets at which the buffers then in use start and end."""
+    """For each time step, the offsets at which the buffers then in use start and end."""
     total, by_size = 0, sorted(lifetimes, key=lambda each: round_up(each.size, _ALIGNMENT))
     for each in reversed(by_size):
         size, offset = round_up(each.size, _ALIGNMENT), 0

@@ -19,7 +19,7 @@ _LARGE_BYTES = 1 << 16
 
 
 def outside_xnnpack(content: bytes) -> dict[str, int]:
-    """How often each of those ops occurs, in all subgraphs."""
+    """Count by name the ops that XNNPACK leaves to the plain kernels, in all subgraphs."""
     module = read_tflite(content)
     names = [opcodes.operator_name(node) for node in opcodes.all_operators(module)]
     left = (name for name, is_taken in zip(names, _verdicts(module), strict=True) if not is_taken)
@@ -27,12 +27,12 @@ def outside_xnnpack(content: bytes) -> dict[str, int]:
 
 
 def taken_by_xnnpack(content: bytes) -> list[bool]:
-    """A verdict for each op, in the order of `opcodes.all_operators`."""
+    """Return whether XNNPACK takes each op, in the order of `opcodes.all_operators`."""
     return _verdicts(read_tflite(content))
 
 
 def _verdicts(module: Module) -> list[bool]:
-    """The module is of no further use afterwards."""
+    """Return whether XNNPACK takes each op. This changes the module, which is then unusable."""
     every = list(opcodes.all_operators(module))
     whole = _as_one_function(module)
     _share_weights(whole)
@@ -59,7 +59,10 @@ def _verdicts(module: Module) -> list[bool]:
 
 
 def _share_weights(function: Function) -> None:
-    """Their values decide nothing, so one buffer serves all of a type, and the file stays small."""
+    """Make all large constants of one type and shape share a buffer, to keep the file small.
+
+    Their values do not affect what XNNPACK takes.
+    """
     first: dict[Type, Tensor] = {}
     for node in function.body.nodes:
         if "value" in node.attrs and stored_bytes(node.output) > _LARGE_BYTES:
@@ -68,7 +71,7 @@ def _share_weights(function: Function) -> None:
 
 
 def _as_one_function(module: Module) -> Function:
-    """The interpreter lists only the first subgraph's ops, so all are put side by side in it."""
+    """Merge all subgraphs into one function, as the interpreter lists only the first one's ops."""
     block, results = Block(ordered=True), list[Value]()
     for function in module.functions:
         block.arguments += function.arguments

@@ -24,11 +24,14 @@ _REFUSALS = re.compile(r"not supported by GPU delegate:\n(.*?)\n[^\n]*operations
 _FAULTS = re.compile(
     r"(?:Validation error|Variable tensors not|only supports static|Failed to .*?[A-Z_]{8,}:).*"
 )
-"""A shader that does not compile is only logged, and its results are then zeros."""
+"""The faults to look for in the log.
+
+A shader that does not compile is only logged, and its results are then zeros.
+"""
 
 
 def start(content: bytes, *, in_float16: bool = False) -> Invoke:
-    """The ops that the back end refuses run on the CPU, as they do in an app."""
+    """Load a file on the GPU. The ops that it refuses run on the CPU, as they do in an app."""
 
     def compile(content: bytes) -> Any:
         return _compile(content, HardwareAccelerator.GPU | HardwareAccelerator.CPU, in_float16)

@@ -1,4 +1,4 @@
-"""Native runtimes give the cause of a failure only in their log."""
+"""Capturing the log of native runtimes, which give the cause of a failure only there."""
 
 import os
 import sys
@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def native_log() -> Iterator[Callable[[], str]]:
-    """Gives a reader of what was written to stderr so far. It is passed on at the end."""
+    """Capture stderr, and give a function that reads it so far. It is passed on at the end."""
     with tempfile.TemporaryFile(buffering=0) as file:
 
         def read() -> str:

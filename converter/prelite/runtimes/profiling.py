@@ -26,7 +26,7 @@ from prelite_passes.tflite.excerpts import Cutter, Excerpt, is_source
 _clock = time.perf_counter if sys.platform == "win32" else time.thread_time
 _LEAST_TURNS = 3
 _LEAST_SECONDS = 0.3
-"""Quick files get more turns, until all of them together have taken so long."""
+"""Quick files get more turns, until all of them together have taken this long."""
 _SECONDS_FOR_A_READING = 1e-4
 """A quicker file is invoked several times at once, so that reading the clock does not count."""
 _BYTES_AT_ONCE = 256 << 20
@@ -44,7 +44,9 @@ class Times:
 def time_parts(
     content: bytes, call: Call, parts: Sequence[Sequence[int]], seconds: float
 ) -> Times | Refusal:
-    """Each part lists positions among the signature's operators. The parts are in running order.
+    """Time the whole signature and each of its parts.
+
+    Each part lists positions among the signature's operators. The parts are in running order.
 
     If one invocation takes more than `seconds`, the worker ends.
     """

@@ -25,7 +25,9 @@ def entry_point(entries: Mapping[str, EntryPoint], signature: str) -> EntryPoint
 def play(
     content: bytes, invoke: Invoke, calls: Iterable[Call], seconds: float | None = None
 ) -> Iterator[Outcome]:
-    """Each call's outcome. The caller gives and gets floats where the file has them quantized.
+    """Make the calls, and yield their outcomes.
+
+    The caller gives and gets floats where the file has them quantized.
 
     If a call takes more than `seconds`, the worker ends.
     """
@@ -50,7 +52,10 @@ def play(
 
 
 def refusal(error: Exception) -> Refusal:
-    """LiteRT tells the cause only in words, which are read here and nowhere else."""
+    """Turn a runtime's error into a `Refusal`.
+
+    LiteRT tells the cause only in words, which are read here and nowhere else.
+    """
     reason = " ".join(str(error).split())
     return Refusal(reason, lacks_kernel=bool(_LACKS_KERNEL.search(reason)))
 

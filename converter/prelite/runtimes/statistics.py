@@ -15,7 +15,10 @@ _VALUES_FROM_A_CALL = 512
 
 @dataclass
 class Statistics:
-    """`low`, `high` and each call's entry in `means` are by channel, along the last axis."""
+    """The statistics of one float tensor over some calls.
+
+    `low`, `high` and each call's entry in `means` are by channel, along the last axis.
+    """
 
     low: Array
     high: Array

@@ -36,7 +36,10 @@ _TABLE_SUFFIXES = ".csv", ".tsv", ".txt"
 
 @dataclass(frozen=True)
 class Arrays(Stored):
-    """A key is an input's name, or `SIGNATURE/INPUT` if the array is for one signature only."""
+    """Data that is held as named arrays.
+
+    A key is an input's name, or `SIGNATURE/INPUT` if the array is for one signature only.
+    """
 
     arrays: Mapping[str, _Array]
     where: str = ""
@@ -49,7 +52,7 @@ class Arrays(Stored):
 
     @classmethod
     def of(cls, data: Any) -> Self:
-        """From an array, a mapping of them, or a mapping of those by signature."""
+        """Make the data from an array, a mapping of arrays, or a mapping of those by signature."""
         flat: dict[str, Any] = {}
         for key, each in data.items() if isinstance(data, Mapping) else [(UNNAMED, data)]:
             if isinstance(each, Mapping):
@@ -127,7 +130,10 @@ def type_fault(dtype: np.dtype[Any]) -> str:
 
 
 def _unpacked(path: Path) -> dict[str, FileArray]:
-    """Each array is copied to a file of its own, since a compressed one has no random access."""
+    """Open the arrays of an `.npz` file.
+
+    Each is copied to a file of its own, since a compressed one has no random access.
+    """
     arrays = {}
     with zipfile.ZipFile(path) as archive:
         names = [name for name in archive.namelist() if name.endswith(".npy")]
@@ -152,5 +158,5 @@ def _no_arrays(path: Path, start: bytes) -> PreliteError:
     elif path.suffix.lower() in (".npy", ".npz"):
         message, hint = "the data is damaged", FORMAT_HINT
     else:
-        message = "the data is no .npy or .npz file"
+        message = "the data is not an .npy or .npz file"
     return PreliteError(message, str(path), hint)

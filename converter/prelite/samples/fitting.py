@@ -28,7 +28,7 @@ class WildValue:
     input: str
     value: float
     place: str
-    """Where the user finds it: the sample's number, and for a folder its file."""
+    """Where the user finds the value: the sample's number, and for a folder its file."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Fitted:
             values = np.char.encode(values)
         elif self.normalization and values.dtype == np.uint8 and self._takes_pictures(name):
             values = normalization_for(name, spec, self.normalization).normalized(values)
-        elif spec.encoding and values.dtype == spec.encoding.dtype:  # These are the port's own.
+        elif spec.encoding and values.dtype == spec.encoding.dtype:  # These are already quantized.
             values = spec.encoding.quantization.dequantize(values)
         return np.array(values, spec.dtype, order="C")
 

@@ -19,7 +19,10 @@ from prelite_passes.ir.types import shape_text
 
 SUFFIXES = (*pictures.SUFFIXES, ".wav")
 _UNREAD_SUFFIXES = ".heic", ".heif", ".avif", ".dng", ".mp3", ".m4a", ".flac", ".ogg", ".aac"
-"""The user will have meant such files as samples, so leaving them out gets a warning."""
+"""The formats that are not read.
+
+The user will have meant such files as samples, so leaving them out gets a warning.
+"""
 
 _Decoded = Iterator[tuple[Path, NDArray[Any]]]
 
@@ -51,7 +54,7 @@ class Folder(Stored):
         return self.files[0].suffix.lower() != ".wav"
 
     def table(self, names: Sequence[str], specs: Specs, sample_rate: int | None) -> Table:
-        """The files are decoded once, into a spool."""
+        """Decode the files once, into a temporary file, and return them as a table."""
         if len(specs) != 1:
             raise PreliteError(
                 f"a folder gives one input, and the signature '{names[0]}' has "
@@ -107,7 +110,10 @@ class Folder(Stored):
 
 
 def _files_below(top: Path) -> Iterator[Path]:
-    """Hidden files and folders are left out. A link to a folder is followed once."""
+    """Yield the files below a folder, except hidden ones and those in hidden folders.
+
+    A link to a folder is followed once.
+    """
 
     def fail(error: OSError) -> None:
         raise error

@@ -28,7 +28,7 @@ from prelite_passes.errors import PreliteError
 
 
 class Generated(Stored):
-    """The samples are spooled, because a generator can run only once."""
+    """The samples of an iterable, kept in a temporary file since a generator can run only once."""
 
     def __init__(self, source: Any) -> None:
         self._spool = Spool()

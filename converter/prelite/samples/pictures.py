@@ -51,7 +51,7 @@ def layout_of(spec: InputSpec) -> Layout | None:
 
 
 def normalization_for(name: str, spec: InputSpec, given: Normalization | None) -> Normalization:
-    """`--mean` and `--std`, along the channels of this input."""
+    """Return `--mean` and `--std` as a normalization along the channels of this input."""
     if given and spec.dtype.kind != "f":
         message = f"the input '{name}' takes {spec.dtype}, which cannot be normalized"
         raise PreliteError(message, hint="leave out --mean and --std")
@@ -91,7 +91,7 @@ def with_sizes_of(layout: Layout, pixels: NDArray[Any]) -> Layout:
 
 
 def _in_8_bits(picture: Image.Image, path: Path) -> Image.Image:
-    """Pillow's own conversion of 16-bit grey clips it at 255."""
+    """Convert a 16-bit grey picture to 8 bits. Pillow's own conversion would clip it at 255."""
     if not picture.mode.startswith(("I", "F")):
         return picture
     if picture.mode in ("I", "F") and path.suffix.lower() != ".pgm":
@@ -101,7 +101,10 @@ def _in_8_bits(picture: Image.Image, path: Path) -> Image.Image:
 
 
 def _size(own: tuple[int, int], layout: Layout) -> tuple[int, int]:
-    """An open size keeps the picture's proportions, as nearly as the model's strides allow."""
+    """Return the width and the height to resize a picture to.
+
+    An open size keeps the picture's proportions, as nearly as the model's strides allow.
+    """
     factor = (layout.width or 0) / own[0] or (layout.height or 0) / own[1] or 1
     width, height = (max(1, round(size * factor / layout.step)) * layout.step for size in own)
     return layout.width or width, layout.height or height

@@ -38,7 +38,10 @@ class Layout:
 
 
 def layout_of(spec: InputSpec) -> Layout | None:
-    """None unless the input has one long axis, and beside it at most a batch and two channels."""
+    """Return how the input holds a clip, or None if it cannot hold one.
+
+    It must have one long axis, and beside it at most a batch and two channels.
+    """
     shape = spec.known_shape or ()
     is_long = [size is None or size > 2 for size in shape]
     has_batch = any(is_long[1:])
@@ -66,7 +69,10 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 def check_rates(paths: Sequence[Path], wanted: int | None) -> None:
-    """Resampling is the application's choice, so all files must have the model's rate."""
+    """Refuse files whose sample rates differ from each other or from `wanted`.
+
+    Resampling is the application's choice, so all files must have the model's rate.
+    """
     source = "--sample-rate is" if wanted else f"{paths[0].name} has"
     for path in paths:
         with _opened(path) as sound:

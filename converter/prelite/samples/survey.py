@@ -13,7 +13,7 @@ _FAR = 10
 _SIMILAR = 4
 """Far values are similar if their distances differ by less than this factor."""
 _LEAST_EVENT = 3
-"""If so many samples have similar far values, they are a real event."""
+"""If at least this many samples have similar far values, they are a real event."""
 _LEAST_SAMPLES = 5
 """Fewer samples do not show what is usual."""
 _ENDS_OF_TYPES = 2**15 - 1, 2**15, 2**16 - 1
@@ -44,7 +44,7 @@ class Survey:
 
     @property
     def has_floats(self) -> bool:
-        """The other figures exist only for an input of floats."""
+        """Whether the input holds floats. The other figures exist only if it does."""
         return bool(self._ends)
 
     @property
@@ -57,7 +57,7 @@ class Survey:
 
     @property
     def usual_range(self) -> tuple[float, float]:
-        """From the lower quartile of the samples' minima to the upper one of their maxima."""
+        """The range from the lower quartile of the minima to the upper quartile of the maxima."""
         lows, _, highs, _ = self._by_sample.T
         low, high = (
             np.quantile(lows, 0.25, method="higher"),

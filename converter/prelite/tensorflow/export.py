@@ -26,7 +26,9 @@ _SIGNATURE_HINT = "give a tf.function an input_signature, or pass its get_concre
 
 
 def export(model: Any, folder: Path, shapes: InputShapes = NO_SHAPES) -> Ports | None:
-    """Returns the order of the default signature's ports, where the SavedModel loses it.
+    """Save the model in `folder`.
+
+    Return the order of the default signature's ports, if the SavedModel loses it.
 
     A Keras model is traced with `shapes`, since some layers need to know their sizes.
     """
@@ -58,13 +60,16 @@ def add_signatures(source: Path, tags: Sequence[str], folder: Path) -> None:
 
 
 def summary(error: BaseException) -> str:
-    """Keras puts whole configurations, and codes for bold type, into its messages."""
+    """Return an error's message as one short line.
+
+    Keras puts whole configurations, and codes for bold type, into its messages.
+    """
     plain = re.sub(r"\x1b\[\d+m", "", str(error))
     return " ".join(plain.split())[:300] or type(error).__name__
 
 
 def input_specs(model: Any, shapes: InputShapes) -> Any:
-    """Of a Keras 3 model that has inputs, in the structure that a call takes."""
+    """Return the input specs of a Keras 3 model, in the structure that a call takes."""
     keras = sys.modules["keras"]
     inputs = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
     return _pinned(keras.tree.map_structure(lambda each: _spec(each, each.name), inputs), shapes)
@@ -79,7 +84,10 @@ def _spec(tensor: Any, name: str) -> Any:
 
 
 def _pinned(specs: Any, shapes: InputShapes) -> Any:
-    """A name or a shape that fits no input is left for `pin-shapes` to refuse."""
+    """Apply the given shapes to the specs.
+
+    A name or a shape that fits no input is left for `pin-shapes` to refuse.
+    """
     given = dict(shapes.entries)
 
     def pin(spec: Any) -> Any:
@@ -92,7 +100,7 @@ def _pinned(specs: Any, shapes: InputShapes) -> Any:
 
 
 def _port_name(name: str) -> str:
-    """Keras allows spaces and more in a name, and a signature does not."""
+    """Replace the characters, such as spaces, that Keras allows in a name and signatures do not."""
     return re.sub(r"[^A-Za-z0-9_./>-]", "_", name)
 
 
@@ -158,7 +166,7 @@ def _export_function(function: Any, folder: Path) -> None:
 
 
 def _signatures(module: Any) -> Any:
-    """Those that it was loaded with, or else each of its functions whose inputs are known."""
+    """Return the signatures that a module was loaded with, or its functions with known inputs."""
     if loaded := getattr(module, "signatures", None):
         return loaded
     children = tf.train.TrackableView.children(module, save_type="savedmodel", cache={})

@@ -18,7 +18,7 @@ _KEPT = (
     "NextIteration",
     "Switch",
 )
-"""Ops whose names start so would mean something else in float64, or belong to a loop."""
+"""The name prefixes of ops that would mean something else in float64, or belong to a loop."""
 
 
 def widen(graph: Any) -> None:

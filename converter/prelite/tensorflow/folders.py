@@ -12,9 +12,10 @@ _TEXT_FILE = "saved_model.pbtxt"
 
 
 def readable(folder: Path) -> Path:
-    """`folder`, or links to its entries, which last as long as the worker.
+    """Return `folder`, or a temporary folder of links to its entries that TensorFlow can read.
 
-    TensorFlow takes a checkpoint's path for a pattern, and fails on a byte-order mark.
+    TensorFlow takes a checkpoint's path for a pattern, and fails on a byte-order mark. The links
+    last as long as the worker.
     """
     folder = folder.absolute()
     is_text = (folder / _TEXT_FILE).is_file() and not (folder / "saved_model.pb").exists()
@@ -31,6 +32,9 @@ def readable(folder: Path) -> Path:
 
 @contextlib.contextmanager
 def in_empty_folder() -> Iterator[None]:
-    """So that a model which takes a generated word for a path finds no file of the user's."""
+    """Run the block in an empty working folder.
+
+    A model that takes a generated word for a path then finds no file of the user's.
+    """
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         yield

@@ -42,7 +42,10 @@ def keep_needed(graph: Any, roots: Iterable[str]) -> None:
 
 
 def watch(graph: Any, names: Collection[str]) -> dict[str, str]:
-    """Make these functions set a variable. Gives for each the tensor that tells if it is set."""
+    """Make each of these functions set a variable when it runs.
+
+    Return for each the name of the tensor that tells whether its variable is set.
+    """
     flags: dict[str, str] = {}
     for function in graph.library.function:
         if (name := function.signature.name) in names:
@@ -55,7 +58,10 @@ def watch(graph: Any, names: Collection[str]) -> dict[str, str]:
 
 
 def place_on_cpu(graph: Any) -> None:
-    """A session swaps a call for its CPU twin only in the top graph, so that is done here."""
+    """Place every node on the CPU, and point each call at its CPU twin.
+
+    A session does the latter only in the top graph.
+    """
     twins = {
         f.signature.name: (
             _attribute(f, "api_implements").s,
@@ -90,7 +96,10 @@ def reseed(graph: Any) -> bool:
 
 
 def perturb_constants(graph: Any, share: float, random: np.random.Generator) -> None:
-    """Constants that are tested for equality stay, as a mask's values must."""
+    """Change each float32 weight by `share` of its value.
+
+    Constants that are tested for equality stay, as a mask's values must.
+    """
     tested = {
         name.partition(":")[0]
         for node in _all_nodes(graph)
@@ -162,7 +171,10 @@ def _calls_beside(
 
 
 def perturbed(values: Any, share: float, random: np.random.Generator) -> Any:
-    """Whole numbers stay, as they may be counts or indices."""
+    """Return the values, each moved up or down by `share` of itself.
+
+    Whole numbers stay, as they may be counts or indices.
+    """
     moved = values * (1 + share * random.choice([-1, 1], np.shape(values)))
     return np.where(values == np.round(values), values, moved).astype(values.dtype)
 
@@ -182,7 +194,7 @@ def _all_nodes(graph: Any) -> Iterator[Any]:
 
 
 def _attribute(holder: Any, key: str) -> Any:
-    """Indexing would add the key."""
+    """Return an attribute, or an empty one. Indexing would add the key."""
     return holder.attr.get(key) or tf.compat.v1.AttrValue()
 
 

@@ -38,9 +38,11 @@ def to_saved_model(
     shapes: InputShapes = NO_SHAPES,
     parts: KerasParts | None = None,
 ) -> Ports | None:
-    """`objects` are the user's own, or the file or module that has them. Only that is sent here.
+    """Load a Keras file, and save it as a SavedModel in `folder`.
 
-    `parts` are what has been read from `file` and beside it, if that is no Keras file.
+    `objects` are the user's own, or the file or module that has them. Only a file or a module is
+    sent to the worker. `parts` are what has been read from `file` and beside it, if that is not a
+    Keras file.
     """
     with opened(file, folder.parent, objects, trust=trust, shapes=shapes, parts=parts) as model:
         return export(model, folder, shapes)
@@ -56,7 +58,11 @@ def opened(
     shapes: InputShapes = NO_SHAPES,
     parts: KerasParts | None = None,
 ) -> Iterator[Any]:
-    """The model, while its author's code imports the right Keras. Its copy lies in `parent`."""
+    """Load the model, and give it to the block.
+
+    During the block, its author's code imports the right Keras. The file's temporary copy lies in
+    `parent`.
+    """
     try:
         with ExitStack() as stack:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=parent)))
@@ -64,7 +70,8 @@ def opened(
             version = _version(stored)
             keras = importlib.import_module("keras") if version.major >= 3 else _keras2()
             if not isinstance(objects, Mapping):
-                keras.backend.clear_session()  # Or default names count on from the last model.
+                # Otherwise default names count on from the last model.
+                keras.backend.clear_session()
             if isinstance(objects, str):
                 stack.enter_context(one_keras(keras, objects))
                 objects = import_objects(objects, keras)
@@ -74,7 +81,8 @@ def opened(
         raise PreliteError(error.message, error.where or str(file), error.hint) from None
     except Exception as error:
         cause: BaseException = error
-        while inner := cause.__cause__ or cause.__context__:  # Keras wraps it in the whole config.
+        # Keras wraps the cause in errors that quote the whole config.
+        while inner := cause.__cause__ or cause.__context__:
             cause = inner
         raise PreliteError(f"cannot load the model: {summary(cause)}", str(file)) from None
 
@@ -146,7 +154,10 @@ def _from_config(config: Any, keras: Any, objects: dict[str, Any], *, trust: boo
 
 
 def _build_sublayers(model: Any, keras: Any, shapes: InputShapes) -> Any:
-    """Keras 3 does not call a layer that states its output's shape, so its parts stay unbuilt."""
+    """Trace a Keras 3 model once if some of its layers are not built.
+
+    Keras 3 does not call a layer that states its output's shape, so its parts stay unbuilt.
+    """
     is_unbuilt = any(not layer.built for layer in model._flatten_layers())
     if keras.__name__ == "keras" and is_unbuilt and getattr(model, "inputs", None):
         call = tf.function(lambda inputs: model(inputs, training=False))
@@ -155,7 +166,10 @@ def _build_sublayers(model: Any, keras: Any, shapes: InputShapes) -> Any:
 
 
 def _load_by_name(stored: Stored, keras: Any) -> Any:
-    """A model whose Merge has been rewritten has its layers in another order."""
+    """Build the model, and load its weights by the layers' names.
+
+    A model whose Merge has been rewritten has its layers in another order.
+    """
     model = keras.models.model_from_json(json.dumps(stored.config))
     with h5py.File(stored.path) as file:
         held = set(file["model_weights"])

@@ -25,7 +25,7 @@ def run_passes(text: str, pipeline: str) -> str:
 
 
 def vhlo_text(bytecode: bytes) -> str:
-    """The public wrapper of this function takes only text."""
+    """Return StableHLO's bytecode as VHLO text. The public wrapper takes only text as input."""
     return _checked(lambda: _pywrap_mlir.ExperimentalRunPassPipeline(bytecode, b"", False))
 
 

@@ -27,7 +27,10 @@ def begin(content: bytes) -> None:
 
 
 def feed(calls: Sequence[Call], seconds: float | None) -> None:
-    """The state in the file's variables carries over from the calls before."""
+    """Run these calls through the calibrator.
+
+    The state in the file's variables carries over from the calls before.
+    """
     (run,) = _running
     for call in calls:
         entry = next(

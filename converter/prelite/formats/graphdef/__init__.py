@@ -1,1 +1,1 @@
-"""GraphDef, binary and text."""
+"""Reading and writing GraphDef, both binary and text."""

@@ -1,4 +1,4 @@
-"""Between AttrValue and attribute values."""
+"""Converting between AttrValue messages and the IR's attribute values."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache

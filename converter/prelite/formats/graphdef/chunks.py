@@ -1,4 +1,4 @@
-"""From the IR to a binary GraphDef, in pieces."""
+"""Writing the IR as a binary GraphDef, in pieces."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -22,7 +22,7 @@ def binary_chunks(module: Module) -> list[Piece]:
             yield from wire.field(number, [piece])
         del protos[:]
 
-    # A message is its fields in any order, so what is left of each can follow its nodes.
+    # A message's fields may come in any order, so the rest of each message can follow its nodes.
     pieces = list(body(wire.GRAPH_NODE, module.graph.body.nodes, graph.node))
     if graph.HasField("library"):
         library: list[Piece] = []

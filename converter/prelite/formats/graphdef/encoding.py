@@ -1,4 +1,4 @@
-"""Between bytes and protobuf messages."""
+"""Converting between bytes and protobuf messages."""
 
 import re
 from typing import Any

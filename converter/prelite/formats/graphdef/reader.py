@@ -1,4 +1,4 @@
-"""From a GraphDef message to the IR. Each part keeps the message that it came from."""
+"""Reading a GraphDef message into the IR. Each part keeps the message that it came from."""
 
 import re
 from collections.abc import Iterable
@@ -175,7 +175,7 @@ class _NodeReader:
         producer = self.node_named(name, reader)
         if producer.op == ARGUMENT:
             is_element = port and producer.output.type.is_list
-            if not is_element and port not in ("", "0"):  # It counts as a list of one.
+            if not is_element and port not in ("", "0"):  # A plain argument is a list of one.
                 raise self._no_output(text, reader)
             return [_port_value(producer, port) if is_element else producer.output]
         if producer in self._unsized:

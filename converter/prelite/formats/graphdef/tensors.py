@@ -1,4 +1,4 @@
-"""Between TensorProto and arrays, and between TensorShapeProto and shapes."""
+"""Converting between TensorProto and arrays, and between TensorShapeProto and shapes."""
 
 import math
 from typing import Any
@@ -44,7 +44,7 @@ def read_tensor(proto: Any) -> Tensor:
 
 
 def element_type(dtype: DType) -> "np.dtype[Any] | None":
-    """As `DType.numpy`, with bfloat16 too."""
+    """Return the numpy type as `DType.numpy` does, but for bfloat16 too."""
     if str(dtype) != "bfloat16":
         return dtype.numpy
     import ml_dtypes

@@ -11,7 +11,7 @@ LARGE_FILE = 1 << 24
 LARGE_NODE = 1 << 12
 
 GRAPH_NODE, GRAPH_LIBRARY, LIBRARY_FUNCTION, FUNCTION_NODE = 1, 2, 1, 3
-"""Field numbers."""
+"""The numbers of the protobuf fields that hold nodes and functions."""
 
 Piece = bytes | memoryview
 
@@ -26,7 +26,7 @@ class Encoded:
     """What `graph` was parsed from."""
 
     def large_nodes(self) -> dict[int, tuple[Any, memoryview]]:
-        """Each large NodeDef with its bytes, by `id`: a message has no hash."""
+        """Map the `id` of each large NodeDef to it and its bytes, since a message has no hash."""
         whole = memoryview(self.content)
         try:
             bodies = [(self.graph.node, _fields(whole, GRAPH_NODE))]
@@ -40,7 +40,7 @@ class Encoded:
                 for node, piece in zip(nodes, pieces, strict=True)
                 if len(piece) >= LARGE_NODE
             }
-        except ValueError:  # An unknown group, which only the slow way carries over.
+        except ValueError:  # Only a full serialization carries an unknown group over.
             return {}
 
 

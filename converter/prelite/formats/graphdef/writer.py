@@ -1,4 +1,4 @@
-"""From the IR to a GraphDef message. What no pass touched is copied from the message read."""
+"""Writing the IR as a GraphDef message. What no pass touched is copied from the message read."""
 
 from collections.abc import Collection, Sequence
 from functools import cached_property
@@ -24,7 +24,10 @@ from prelite_passes.ir.names import Names
 from prelite_passes.ir.opcodes import DIRECT_CALL
 
 _PRODUCER_VERSION = 1882
-"""For graphs that came with none. Old versions give placeholders' shapes another meaning."""
+"""The version for graphs that came with none.
+
+Old versions give placeholders' shapes another meaning.
+"""
 
 
 def write_graph(module: Module, graph: Any = None, leave_blank: Collection[int] = ()) -> Any:
@@ -77,7 +80,7 @@ def tensor_name(value: Value) -> str:
 
 
 def short_name(value: Value) -> str:
-    """As users write it, with no `:0`."""
+    """Return the value's name as users write it, with no `:0`."""
     return tensor_name(value).removesuffix(":0")
 
 
@@ -159,7 +162,7 @@ class _FunctionWriter:
         return _same_references(ours, [each for text in read for each in self._elements(text)])
 
     def _elements(self, text: str) -> list[str]:
-        """In a function, `node:output` stands for all the elements of that output."""
+        """Expand a reference `node:output`, which in a function stands for all of that output."""
         name, _, output = text.partition(":")
         ports = self._ports.get(name, ())
         return [f"{name}:{port}" for port in ports if port.startswith(f"{output}:")] or [text]
@@ -168,7 +171,7 @@ class _FunctionWriter:
         if (definition := op_registry.definition(node.op)) is None:
             return
         missing = missing_attributes(node, definition)
-        if not with_defaults:  # Only what a pass took out to have it derived again.
+        if not with_defaults:  # Add only what a pass took out to have it derived again.
             missing = {key: missing[key] for key in node.attrs.removed_keys() if key in missing}
         else:
             missing = {
@@ -270,7 +273,10 @@ def _write_port(name: str, type: Type, read: Any, args: Any) -> None:
 
 
 def _same_references(ours: list[str], read: Sequence[str]) -> bool:
-    """`node` and `node:0` are one value, and the spelling that was read is kept."""
+    """Whether two lists of inputs name the same values.
+
+    `node` and `node:0` are one value, and the spelling that was read is kept.
+    """
     return len(ours) == len(read) and all(
         a == b or a.removesuffix(":0") == b.removesuffix(":0")
         for a, b in zip(ours, read, strict=True)

@@ -1,1 +1,1 @@
-"""TF-dialect MLIR text."""
+"""Reading and writing MLIR text in TensorFlow's dialects."""

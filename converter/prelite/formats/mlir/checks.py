@@ -6,7 +6,7 @@ from prelite_passes.ir.calls import CallGraph, callee_name, check_call, referenc
 
 
 def check_calls(module: Module) -> None:
-    """TensorFlow's own verifier accepts a call with the wrong results."""
+    """Check each call against its callee, as TensorFlow's verifier accepts wrong results."""
     for function in module.all_functions():
         for node, name in references(function):
             if name == callee_name(node) and (callee := module.functions.get(name)):

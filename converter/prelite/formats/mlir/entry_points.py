@@ -97,7 +97,10 @@ def add_signatures(exported: Module, graph: Function, source: Module) -> None:
 
 
 def _declare_variables(exported: Module, cutter: "_Cutter", source: Module) -> dict[str, Value]:
-    """The handle of each global tensor. A TensorFlow 1 variable can only become a constant."""
+    """Declare a global tensor for each resource variable, and return their handles by symbol.
+
+    A TensorFlow 1 variable can only become a constant.
+    """
     handles = {}
     for handle, fact in variable_facts(source, OPS).items():
         if handle.node.name not in source.variables or handle.node.name not in cutter.nodes:
@@ -149,7 +152,10 @@ class _Cutter:
         *,
         whole: bool = False,
     ) -> Function:
-        """Unless `whole`, with only the nodes that the results and targets need."""
+        """Build a public function from `feeds` to `results`.
+
+        Unless `whole` is set, it has only the nodes that the results and targets need.
+        """
         arguments = {value: argument(key, value.type) for key, value in feeds.items()}
         for value, new in arguments.items():
             if value.node.device:

@@ -1,4 +1,4 @@
-"""From a GraphDef or SavedModel to MLIR, by way of TensorFlow's importer."""
+"""Converting a GraphDef or SavedModel to MLIR, by way of TensorFlow's importer."""
 
 import math
 from dataclasses import replace
@@ -24,11 +24,11 @@ _ORIGINAL_NAME = "_prelite_name"
 _KEPT_FUNCTIONS = "_prelite_functions"
 _CONSTANT_NUMBER = "_prelite_constant"
 _LARGE = 1024
-"""Constants with more elements go round TensorFlow, which takes the graph as text."""
+"""Constants with more elements bypass TensorFlow, which takes the graph as text."""
 
 
 def to_mlir(module: Module) -> Module:
-    """A new module, with every function under its own name."""
+    """Return the module as a new MLIR module, with every function under its own name."""
     check_safe_for_tensorflow(module, "export this to MLIR")
     outbound, constants = _outbound(module)
     graph_def = write_graph(outbound)
@@ -99,5 +99,5 @@ def _restore_functions(exported: Module, graph: Function, source: Module) -> Non
     holder = replace(exported, graph=graph)
     rename_functions(holder, names)
     exported.gradients = holder.gradients
-    # In the source's order, which decides the twin to fall back on.
+    # The source's order is kept, as it decides the twin to fall back on.
     exported.functions = Library(holder.functions[each.name] for each in source.functions)

@@ -79,7 +79,7 @@ def legalize(function: Function, names: Names, named: set[Node]) -> None:
     for value in function.arguments:
         _check_type(value.type, function, None)
     function.attrs = _plain_attributes(function.attrs)
-    # Those with a name choose first, so that no made-up name takes one.
+    # Nodes with a name choose first, so that no generated name takes theirs.
     for node in sorted(function.body.nodes, key=lambda node: not node.name):
         if "." in node.op or node.regions:
             raise PreliteError(f"a GraphDef cannot hold the op '{node.op}'", function.where(node))
@@ -149,7 +149,7 @@ def _node_attributes(function: Function, node: Node) -> Attributes:
 
 
 def _unmangled(value: Any) -> Any:
-    """Older MLIR spells types, shapes and tensors as strings of protobuf text."""
+    """Decode a type, shape or tensor that older MLIR spells as a string of protobuf text."""
     if isinstance(value, tuple):
         return tuple(map(_unmangled, value))
     prefix, _, text = value.partition("$") if isinstance(value, str) else ("", "", "")

@@ -1,4 +1,4 @@
-"""From MLIR to a module that the GraphDef writer takes: entry functions become the graph."""
+"""Converting MLIR to a module that the GraphDef writer takes. Entry functions become the graph."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -48,7 +48,7 @@ DEFAULT_SIGNATURE = "serving_default"
 class Graph:
     module: Module
     initializers: Sequence[Node] = ()
-    """To run once, after `module.variables` have their values."""
+    """The nodes to run once, after `module.variables` have their values."""
 
 
 def to_graph(module: Module) -> Graph:
@@ -233,7 +233,7 @@ def _bound_values(module: Module, source: Module, made: NodeList) -> dict[str, V
 
 
 def with_init_node(graph: Graph) -> Module:
-    """For a GraphDef, which has no checkpoint: a node `init` gives the variables their values."""
+    """Add a node `init` that gives the variables their values, as a GraphDef has no checkpoint."""
     module, nodes = graph.module, graph.module.graph.body.nodes
     if module.variables or graph.initializers:
         made = NodeList(Names(node.name for node in nodes))

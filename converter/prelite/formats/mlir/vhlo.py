@@ -26,7 +26,10 @@ _TYPES = {"bool": "i1", "token": "!stablehlo.token"}
 
 
 def read_vhlo(text: str) -> Module:
-    """Ops lose their versions, and the case of an enumeration becomes a string."""
+    """Read VHLO text as a StableHLO module.
+
+    Ops lose their versions, and the case of an enumeration becomes a string.
+    """
     if "vhlo.func_v" not in text:
         raise PreliteError("it is not in the versioned form")
     closers: list[str] = []

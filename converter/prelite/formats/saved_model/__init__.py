@@ -1,1 +1,1 @@
-"""SavedModel folders."""
+"""Reading and writing SavedModel folders."""

@@ -83,7 +83,10 @@ class Places:
 
     @cached_property
     def _is_numbered(self) -> bool:
-        """Some versions of Keras 3 run the layer `dense` in the scope `dense_1`."""
+        """Whether the scopes add a number to the layers' names.
+
+        Some versions of Keras 3 run the layer `dense` in the scope `dense_1`.
+        """
         handles = (node for node in self.nodes if node.op in VARIABLES)
         owners = {
             part for n in handles for part in (n.attrs.get("debug_name") or n.name).split("/")
@@ -107,7 +110,10 @@ def _unnumbered(scope: str) -> str:
 
 
 def cut(analysis: Analysis, name: str, feeds: Sequence[str], fetches: Sequence[str]) -> None:
-    """An input that the outputs no longer need is dropped."""
+    """Give the signature `name` these feeds as inputs and these fetches as outputs.
+
+    An input that the outputs no longer need is dropped.
+    """
     module = analysis.module
     signature = module.signatures[name]
     places = Places(module, signature)
@@ -132,7 +138,10 @@ def cut(analysis: Analysis, name: str, feeds: Sequence[str], fetches: Sequence[s
 def _forget_order_after_inputs(
     module: Module, inputs: set[Value], outputs: Iterable[Value]
 ) -> None:
-    """A control edge must not keep the part that was cut off, and so the old input."""
+    """Drop the control edges that come from the part that was cut off.
+
+    They would keep that part, and so the old input.
+    """
     needed = ancestors(
         (value.node for value in outputs), lambda node: (v.node for v in node.inputs)
     )

@@ -1,4 +1,4 @@
-"""Telling that Keras 3 exported a TimeDistributed layer with the batch for its number of steps."""
+"""Detecting a TimeDistributed layer that Keras 3 exported with the batch as its number of steps."""
 
 from prelite_passes.analysis.constants import constant_of
 from prelite_passes.ir import Module, Node, Value
@@ -7,7 +7,10 @@ _LOOP = "/pfor/all_indices"
 
 
 def miscounting_layers(module: Module) -> list[str]:
-    """Keras maps a layer over a range only if the steps are open. Nothing may be folded yet."""
+    """Return the TimeDistributed layers that take the batch size for their number of steps.
+
+    Keras maps a layer over a range only if the steps are open. Call this before any folding.
+    """
     found = []
     for function in module.graph, *module.functions:
         nodes = {node.name: node for node in function.body.nodes}

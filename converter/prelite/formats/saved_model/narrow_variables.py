@@ -18,13 +18,15 @@ _WIDER = {
     **dict.fromkeys(map(DType.named, ("int16", "uint16")), INT32),
     DType.named("uint32"): INT64,
 }
-"""Each wider type holds every value of the narrow one."""
+"""Maps each narrow type to a wider one that holds all of its values."""
 _ASSIGN = "AssignVariableOp"
 _READS = "ReadVariableOp", "ResourceGather"
 
 
 def widen_variables(module: Module, context: Context) -> None:
-    """Run it after lowering, which leaves only reads and whole assignments.
+    """Replace each written variable of a type that TFLite lacks by one of a wider type.
+
+    Run this after lowering, which leaves only reads and whole assignments.
 
     The new variable gets its first value from an initializer, and the saver keeps the old one.
     """

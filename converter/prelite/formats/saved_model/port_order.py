@@ -42,7 +42,10 @@ def _ordered(values: dict[str, Value], first: Iterable[str]) -> dict[str, Value]
 def _inner_positions(
     module: Module, signature: Signature
 ) -> tuple[dict[Value, int], dict[Value, int]]:
-    """TensorFlow 2 wraps the author's function in one that takes and gives its ports sorted."""
+    """Return the positions of the inputs and of the outputs in the author's own function.
+
+    TensorFlow 2 wraps that function in one that takes and gives its ports sorted.
+    """
     call = next((value.node for value in signature.outputs.values()), None)
     wrapper: Function | None = module.functions.get(callee_name(call) or "") if call else None
     inner = [node for node in wrapper.body.nodes if callee_name(node)] if wrapper else []
@@ -56,7 +59,10 @@ def _inner_positions(
 
 
 def _output_layers(module: Module) -> dict[str, int]:
-    """Keras 2 returns a dictionary, which is sorted, but describes its model beside the graph."""
+    """Return the position of each output layer, from the metadata that Keras 2 saves.
+
+    The model returns a dictionary, which is sorted, so the graph itself has lost the order.
+    """
     file = module.origin.folder / "keras_metadata.pb"
     text = file.read_bytes().decode(errors="replace") if file.is_file() else ""
     start = re.search(r'{"name": ', text)

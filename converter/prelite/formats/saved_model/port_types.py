@@ -35,7 +35,10 @@ def retype_ports(
 
 
 def widen_bfloat16_ports(module: Module) -> list[str]:
-    """Make them float32, since LiteRT cannot hand bfloat16 to an app. Returns their names."""
+    """Make the bfloat16 ports float32, and return their names.
+
+    LiteRT cannot hand bfloat16 to an app.
+    """
     signatures = module.signatures.values()
     inputs = {v: k for s in signatures for k, v in s.inputs.items() if v.type.dtype == _BFLOAT16}
     outputs = {v: k for s in signatures for k, v in s.outputs.items() if v.type.dtype == _BFLOAT16}

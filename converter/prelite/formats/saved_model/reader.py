@@ -1,4 +1,4 @@
-"""From a SavedModel folder to the IR."""
+"""Reading a SavedModel folder into the IR."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

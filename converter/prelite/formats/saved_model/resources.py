@@ -17,7 +17,7 @@ def replace_handle(old: Handle, new: Value) -> None:
 
 
 def add_initializers(module: Module, steps: Sequence[Node]) -> None:
-    """The model gets one initializer, which waits for its old ones and for these."""
+    """Give the model one initializer, which waits for its old ones and for `steps`."""
     if not (steps := [*initializers(module), *steps]):
         return
     group = Node("NoOp", Rewriter(module, module.graph).names.fresh("initializers"))

@@ -43,7 +43,10 @@ _ASSET_COLLECTION = "saved_model_assets"
 def chosen_signatures(
     module: Module, names: Sequence[str], *, dense_only: bool = True
 ) -> list[str]:
-    """Unless it is asked for, one that gives nothing is left out: TFLite has no such thing."""
+    """Return the names of the signatures to convert, after checking that each can be.
+
+    Without `names`, a signature with no outputs is left out, since TFLite cannot hold one.
+    """
     declared = module.origin.meta_graph.signature_def
     chosen = list(names or (name for name in module.signatures if declared[name].outputs))
     if not chosen:
@@ -112,7 +115,7 @@ def placeholder_for(value: Value, shape: Shape, module: Module, rewriter: Rewrit
 
 
 def declare(module: Module, name: str) -> None:
-    """Make the SavedModel's own record of a signature say what the module's does."""
+    """Update the SavedModel's own record of a signature to match the module's."""
     signature, definition = module.signatures[name], module.origin.meta_graph.signature_def[name]
     sides = (signature.inputs, definition.inputs), (signature.outputs, definition.outputs)
     for values, infos in sides:
@@ -124,7 +127,10 @@ def declare(module: Module, name: str) -> None:
 
 
 def _cut_at_inputs(module: Module) -> None:
-    """In TensorFlow 1 any tensor can be an input, such as what a training pipeline yields."""
+    """Replace each input that the graph computes by a placeholder, and fix each unfed default.
+
+    In TensorFlow 1 any tensor can be an input, such as what a training pipeline yields.
+    """
     signatures = module.signatures
     inner = [
         v for s in signatures.values() for v in s.inputs.values() if v.node.op not in PLACEHOLDERS
@@ -142,7 +148,7 @@ def _cut_at_inputs(module: Module) -> None:
     for node in module.graph.body.nodes:
         if node.op == "PlaceholderWithDefault" and node.output not in fed and node.inputs:
             is_savers = node.output.type.dtype == STRING
-            if not is_savers:  # So that a switch on it folds.
+            if not is_savers:  # This lets a switch on the default fold.
                 node.op, node.attrs, node.origin = "Identity", Attributes(), None
 
 
@@ -156,7 +162,7 @@ def asset_files(module: Module) -> list[Any]:
 
 
 def asset_paths(module: Module) -> dict[str, Tensor]:
-    """What a loader feeds to the nodes that stand for assets, by their names."""
+    """Map the name of each node that stands for an asset to the path that a loader feeds it."""
     folder = module.origin.folder.absolute() / "assets"
     return {
         asset.tensor_info.name.partition(":")[0]: Tensor.of(
@@ -173,7 +179,7 @@ def forget_assets(module: Module) -> None:
 
 
 def check_assets(module: Module, *, follow_links: bool = False) -> None:
-    """An asset's name or link must not lead to a file elsewhere on this machine."""
+    """Refuse an asset whose name or link leads to a file outside the model's folder."""
     folder = module.origin.folder.resolve()
     named = [folder / "assets" / asset.filename.replace("\0", "") for asset in asset_files(module)]
     for path in (*named, *folder.glob("assets*/**/*")):
@@ -186,7 +192,10 @@ def check_assets(module: Module, *, follow_links: bool = False) -> None:
 
 
 def _drop_idle_initializers(module: Module, outputs: list[Value]) -> None:
-    """Filling a table that no signature reads would still put its ops into the file."""
+    """Drop the initializers that fill only tables which no signature reads.
+
+    They would still put their ops into the file.
+    """
     needed = ancestors(value.node for value in outputs)
     called = reachable_from(module, [Function("", [Block(nodes=list(needed))])])
     nodes = [*needed, *(node for name in called for node in walk(module.functions[name]))]

@@ -104,7 +104,10 @@ def _is_indexed(table: Node) -> bool:
 
 
 def _can_gather(table: Table, analysis: Analysis) -> bool:
-    """LiteRT gathers strings only from a vector, and cannot choose between two of them."""
+    """Whether a gather can do the table's lookups.
+
+    LiteRT gathers strings only from a vector, and cannot choose between two of them.
+    """
     defaults = (analysis[use.node.inputs[2]].array for use in table.uses if use.node.op == FIND)
     is_text = table.node.attrs["value_dtype"] == STRING
     return not is_text or all(each is not None and not each.ndim for each in defaults)
@@ -152,7 +155,8 @@ def _replace(
     stored = np.arange(len(keys), dtype=np.int64) if is_indexed else values
     name = rewriters[graph].names.fresh(f"{table.node.name}_frozen")
     attrs = {"key_dtype": DType.of(keys), "value_dtype": DType.of(stored), "shared_name": name}
-    attrs["use_node_name_sharing"] = True  # Or Python's loader gives each node a table of its own.
+    # Otherwise Python's loader gives each node a table of its own.
+    attrs["use_node_name_sharing"] = True
     with Builder.at_end(graph, analysis, rewriters[graph].names) as b:
         columns = (b.from_tensor(Tensor.of(each)) for each in (keys, stored))
         b.results(_IMPORT, b.op(FIXED_TABLE, **attrs), *columns)

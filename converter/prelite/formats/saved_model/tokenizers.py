@@ -16,7 +16,7 @@ PAD, UNKNOWN = "<PAD>", "<UNKNOWN>"
 """What the metadata's tokenizer calls the padding, and a word that the vocabulary lacks."""
 
 _ID_OPERANDS = {"Identity": 0, "Cast": 0, "RaggedTensorToTensor": 1, "SelectV2": 2}
-"""For each op that `TextVectorization` has behind its lookup, the operand that holds the ids."""
+"""For each op that `TextVectorization` has after its lookup, the operand that holds the ids."""
 _STEPS = {"StringLower": "lower the case", "StaticRegexReplace": "strip characters"}
 """What `TextVectorization` does with these ops."""
 _CHARACTER_CLASS = re.compile(r"\[(?:[^\]\\]|\\.)+\]")
@@ -62,7 +62,10 @@ def _contents(module: Module, table: Node) -> list[tuple[str, int]]:
 
 
 def _splitting(split: Node) -> tuple[str, str]:
-    """A character that the model deletes also ends a word, for an app that leaves it in."""
+    """Return the pattern between words, and a description of the steps before the split.
+
+    A character that the model deletes also ends a word, for an app that leaves it in.
+    """
     delimiters, steps = ["[[:space:]]"], []
     node = split.inputs[0].node
     while node.inputs:
@@ -76,5 +79,5 @@ def _splitting(split: Node) -> tuple[str, str]:
 
 
 def take_as_int32(module: Module, ports: Collection[Value]) -> None:
-    """Give these inputs the type int32. What read them reads a cast to their old type."""
+    """Give these inputs the type int32. Their readers get a cast to the old type."""
     retype_ports(module, INT32, ports, ())

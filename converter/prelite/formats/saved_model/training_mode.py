@@ -1,4 +1,4 @@
-"""Telling that a SavedModel was exported to train, not to infer."""
+"""Detecting that a SavedModel was exported for training, not for inference."""
 
 from prelite_passes.analysis.constants import constant_of
 from prelite_passes.analysis.flow import live_nodes
@@ -6,7 +6,10 @@ from prelite_passes.ir import Module, Node, Uses
 
 
 def sign_of_training(module: Module) -> tuple[Node, str] | None:
-    """A node that runs on every call, and what it does. Calls must have been inlined."""
+    """Return a node that shows training mode and a phrase for what it does, or None.
+
+    The node runs on every call. Calls must have been inlined.
+    """
     uses = Uses(module.graph)
     for node in live_nodes(module, module.graph):
         if node.op.startswith("FusedBatchNorm") and node.attrs.get("is_training", True):

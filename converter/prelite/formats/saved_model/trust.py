@@ -1,4 +1,4 @@
-"""Refusing a model that would act on the world when it is loaded or run."""
+"""Refusing a model that would have effects outside its graph when it is loaded or run."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ _PASS_ON = ("Identity", "IdentityN")
 
 
 def check_harmless(module: Module) -> None:
-    """Raise if loading the SavedModel, or calling a signature, would run an op that acts."""
+    """Raise if loading the SavedModel, or calling a signature, would have outside effects."""
     paths = _Paths(module)
     for function, node in _runnable_nodes(module, paths.restore):
         if (what := action(node, OPS)) and not paths.is_own_file(function, node):
@@ -99,7 +99,10 @@ class _Paths:
                         yield None
 
     def _stored_in(self, handle: Node) -> list[Value]:
-        """TensorFlow 2 keeps an asset's path in a variable that the checkpoint does not hold."""
+        """Return the values assigned to a variable, unless the checkpoint holds it.
+
+        TensorFlow 2 keeps an asset's path in such a variable.
+        """
         if handle.name in self._module.variables:
             return []
         nodes = self._module.graph.body.nodes

@@ -19,7 +19,10 @@ Entry = tuple[str, str]
 
 
 def saved_variables(module: Module, restore: Node, folder: Path) -> dict[str, Tensor]:
-    """A variable that the saver restores in any other way than whole is left out."""
+    """Return the saved variables by name, each of which is read on demand.
+
+    A variable that the saver restores in any other way than whole is left out.
+    """
     variables = {
         node.name: Tensor(dtype, shape, partial(_read, _prefix(folder), key))
         for node, dtype, shape, (key, part) in restored_variables(module, restore)
@@ -95,9 +98,10 @@ def entry_of(value: Value, module: Module) -> Entry | None:
 
 
 def restore_originals(module: Module) -> bool:
-    """Mend what `tf.saved_model.save` makes of Keras 3. Returns whether there was anything to mend.
+    """Make the saver of a Keras 3 model restore the original variables, not their copies.
 
-    It saves a copy of each variable, and the graph's saver restores only the copy.
+    `tf.saved_model.save` saves a copy of each variable, and the graph's saver restores only the
+    copy. Returns whether there was anything to repair.
     """
     originals = {}
     for node in module.graph.body.nodes:

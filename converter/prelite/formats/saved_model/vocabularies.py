@@ -23,7 +23,10 @@ _WHOLE_LINE, _LINE_NUMBER = -2, -1
 
 
 def embed_vocabularies(module: Module, context: Context) -> None:
-    """An object graph keeps its assets, and fills its tables from them when Python loads it."""
+    """Replace each initializer that reads a table from an asset by one that imports constants.
+
+    An object graph keeps its assets, and fills its tables from them when Python loads it.
+    """
     if not (assets := asset_paths(module)):
         return
     starting = ancestors(initializers(module))

@@ -1,4 +1,4 @@
-"""From the IR to a SavedModel folder."""
+"""Writing the IR as a SavedModel folder."""
 
 import shutil
 from collections.abc import Iterator
@@ -16,9 +16,9 @@ from prelite_passes.ir import Function, Module, Value
 from prelite_passes.recurrent.manifest import Manifest
 
 MANIFEST_FILE = "prelite.json"
-"""Holds the manifest, and marks the folder as one that prelite may replace."""
+"""The file that holds the manifest, and marks the folder as one that prelite may replace."""
 
-# Not fingerprint.pb, which is a hash of the graph before the passes.
+# fingerprint.pb is not copied, since it is a hash of the graph before the passes.
 _COMPANIONS = ("variables", "assets", "assets.extra", "debug", "keras_metadata.pb")
 
 
@@ -62,7 +62,7 @@ def _check_replaceable(target: Path, source: Path) -> None:
 
 
 def _copy(source: Path, target: Path) -> None:
-    # Not copytree, which would make the copy of a read-only model read-only too.
+    # `copytree` would make the copy of a read-only model read-only too.
     for path in (source, *sorted(source.rglob("*"))):
         if path.is_dir():
             (target / path.relative_to(source)).mkdir()
@@ -91,7 +91,10 @@ def _saved_model_proto(module: Module, origin: SavedModelOrigin) -> Any:
 
 
 def _forget_lost_nodes(meta_graph: Any, read: Any) -> None:
-    """TensorFlow 1's loader fails on a collection that names a node which is not there."""
+    """Remove from the collections the nodes that the passes have removed.
+
+    TensorFlow 1's loader fails on a collection that names a node which is not there.
+    """
     if not meta_graph.collection_def:
         return
     names = {node.name for node in meta_graph.graph_def.node}

@@ -64,7 +64,7 @@ class _Steps:
         return value
 
     def prelu(self, value: str) -> str:
-        """In the form that Keras traces, which TensorFlow's converter makes one op of."""
+        """Add a PReLU in the form that Keras traces, which TensorFlow's converter fuses."""
         below = self._add("Relu", self._add("Neg", value))
         scaled = self._add("Mul", self._add("Neg", self.take()), below)
         return self._add("AddV2", self._add("Relu", value), scaled)

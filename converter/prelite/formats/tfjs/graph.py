@@ -1,4 +1,4 @@
-"""From a TensorFlow.js graph model to the IR."""
+"""Reading a TensorFlow.js graph model into the IR."""
 
 import base64
 from collections.abc import Mapping
@@ -28,7 +28,7 @@ _FILLING = ("LookupTableImport", "InitializeTable")
 
 
 def read_graph_model(document: dict[str, Any], file: Path, *, follow_links: bool) -> Graph:
-    """The module has the model's signature, if it declares one."""
+    """Read a graph model with its weights. The module has its signature, if it declares one."""
     with located_in(file):
         weights = read_weights(document, file.parent, follow_links=follow_links)
         if "modelTopology" in document:
@@ -59,7 +59,10 @@ def _graph_def(topology: dict[str, Any], weights: Mapping[str, Array]) -> Any:
 
 
 def _respelled(value: Any, key: str = "") -> Any:
-    """Early converters wrote bytes as a list of numbers, where protobuf's JSON has base64."""
+    """Rewrite as base64 the bytes that early converters wrote as a list of numbers.
+
+    Protobuf's JSON takes only base64.
+    """
     if isinstance(value, dict):
         return {name: _respelled(inner, name) for name, inner in value.items()}
     if not isinstance(value, list):
@@ -70,7 +73,7 @@ def _respelled(value: Any, key: str = "") -> Any:
 
 
 def _complete(graph: Any, weights: Mapping[str, Array]) -> None:
-    """Make it a graph that TensorFlow runs."""
+    """Fill in the graph's constants and unfuse its ops, so that TensorFlow can run it."""
     graph.versions.producer = max(graph.versions.producer, _FIRST_PRODUCER)
     _fill_constants(graph.node, weights)
     unfuse(graph.node, in_function=False)
@@ -85,13 +88,19 @@ def _complete(graph: Any, weights: Mapping[str, Array]) -> None:
 
 
 def _result(reference: str, identities: set[str]) -> str:
-    """A function refers to a result by its name, which a fused op and an identity do not share."""
+    """Update a reference to a fused node that has become an identity.
+
+    A function refers to a result by its name, which a fused op and an identity do not share.
+    """
     node = reference.partition(":")[0]
     return f"{node}:output:0" if node in identities else reference
 
 
 def _fill_constants(nodes: Any, weights: Mapping[str, Array]) -> None:
-    """The shards have only 32-bit numbers, and each constant gets its own type back."""
+    """Put each weight into its constant, in that constant's own type.
+
+    The shards have only 32-bit numbers.
+    """
     for node in (each for each in nodes if each.op == "Const"):
         tensor = node.attr["value"].tensor
         if (array := weights.get(node.name)) is None:
@@ -123,7 +132,10 @@ def _add_initializer(
     scope = Names(node.name.partition("/")[0] for node in graph.node).fresh("initializer")
 
     def source(name: str) -> str:
-        """Identities and control edges would make each call wait for a table to be filled again."""
+        """Return the merged graph's name for the source of a tensor, past any identities.
+
+        Identities and control edges would make each call wait for a table to be filled again.
+        """
         value = source_of(index.value(name, "the initializer's tensor"), filling)
         return f"{scope}/{short_name(value)}"
 

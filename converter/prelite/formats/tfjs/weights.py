@@ -18,7 +18,7 @@ from prelite_passes.ir import Array
 MAX_WEIGHT_BYTES = 2**31 - 1
 MAX_RANK = 32
 _TYPES = {"float32": "<f4", "int32": "<i4", "bool": "u1", "complex64": "<c8", "string": "<u4"}
-"""How each is stored. Of a string, that is its length, which its bytes follow."""
+"""How each type is stored. For a string, that is its length, which its bytes follow."""
 _QUANTIZED_TYPES = {"uint8": "u1", "uint16": "<u2", "float16": "<f2"}
 _ABSOLUTE = re.compile(r"/|[A-Za-z][A-Za-z0-9+.-]*:")
 """The start of a path from the root, of one with a drive, and of a URL."""
@@ -92,7 +92,7 @@ def _weight(entry: Any) -> _Weight:
 
 def _shard(written: Any, folder: Path, follow_links: bool) -> Path:
     if not isinstance(written, str) or not written.isprintable():
-        raise PreliteError("a path in the manifest is no file name")
+        raise PreliteError("a path in the manifest is not a file name")
     relative = posixpath.normpath(written.replace("\\", "/"))
     outside = f"the shard '{written}' lies outside the model's folder"
     if _ABSOLUTE.match(relative) or relative.partition("/")[0] == "..":
@@ -109,7 +109,7 @@ def _shard(written: Any, folder: Path, follow_links: bool) -> Path:
 
 
 def _group(weights: list[_Weight], shards: list[Path]) -> list[Array]:
-    """The shards are one run of bytes, which may be cut within a weight."""
+    """Decode a group's weights. Its shards are one run of bytes, which may be cut in a weight."""
     content, start, arrays = b"".join(map(read_file, shards)), 0, []
     for weight in weights:
         if (end := start + weight.size * weight.stored.itemsize) > len(content):
@@ -144,7 +144,10 @@ def _strings(content: bytes, start: int, count: int) -> tuple[Array, int]:
 
 
 def _decoded(stored: Array, weight: _Weight) -> Array:
-    """TensorFlow.js scales in float64, and rounds an integer's halves up."""
+    """Convert a stored weight to its own type.
+
+    As in TensorFlow.js, it is scaled in float64, and an integer's halves are rounded up.
+    """
     with np.errstate(all="ignore"):
         if weight.scaling:
             stored = stored.astype(np.float64) * weight.scaling[0] + weight.scaling[1]

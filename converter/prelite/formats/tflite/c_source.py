@@ -50,7 +50,10 @@ def companion(path: Path) -> Path:
 
 
 def check_header(path: Path) -> None:
-    """`path` is not the file that the user named, so it is replaced only if it is ours."""
+    """Refuse to replace a companion file that prelite did not write.
+
+    The user has named only the other file of the pair.
+    """
     if path.is_file() and not read_file(path).removeprefix(BOM_UTF8).startswith(_MARK.encode()):
         hint = "move it away, or give the output another name"
         raise PreliteError("prelite did not write this file, and keeps it", str(path), hint)
@@ -103,7 +106,11 @@ def _cpp_constant(type: str, name: str, value: object) -> str:
 
 
 def _c_constant(type: str, name: str, value: object) -> str:
-    """In C, an enumerator can be the size of an array, and a constant variable cannot."""
+    """Declare a constant in C.
+
+    An integer becomes an enumerator, which can be the size of an array, as a constant variable
+    cannot.
+    """
     if isinstance(value, int):
         return f"enum {{ {name} = {value} }};"
     return f"static const {type} {name} = {value};"
@@ -116,7 +123,10 @@ def _only_in_cpp(*lines: str) -> list[str]:
 def _ports(
     name: str, module: Module, states: Collection[str], constant: Callable[[str, str, object], str]
 ) -> Iterator[str]:
-    """Those of the first subgraph, which is the one that an interpreter's indices refer to."""
+    """Yield the lines that declare the index, scale and zero point of each port.
+
+    They describe the first subgraph, which is the one that an interpreter's indices refer to.
+    """
     main = main_function(module)
     if not (entry := next((e for e in entry_points(module).values() if e.function is main), None)):
         return
@@ -146,12 +156,15 @@ def _ports(
 
 
 def _identifier(text: str) -> str:
-    """C++ reserves names with two underscores in a row."""
+    """Turn text into an identifier.
+
+    It never has two underscores in a row, as C++ reserves those.
+    """
     return re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")
 
 
 def _identifiers(names: Collection[str]) -> dict[str, str]:
-    """A different one for each. A name that will do as it is keeps itself."""
+    """Map each name to a different identifier. A name that is already a valid one keeps it."""
     taken = Names(name for name in names if _identifier(name) == name)
     return {
         name: name

@@ -19,7 +19,7 @@ class _Stored(NamedTuple):
 
 
 def read_constant(data: Array, dtype: DType, shape: tuple[int, ...]) -> Tensor | None:
-    """None for the element types that numpy lacks."""
+    """Return a buffer's contents as a tensor, or None for an element type that numpy lacks."""
     count, element = math.prod(shape), dtype.numpy or dtype.unpacked_numpy
     if element is None:
         return None
@@ -52,7 +52,7 @@ def write_constant(tensor: Tensor) -> Array:
 
 
 def _unpacked(data: Array, bits: int, element: np.dtype[Any]) -> Array:
-    """The first element lies in a byte's lowest bits."""
+    """Unpack elements of fewer than 8 bits. The first lies in a byte's lowest bits."""
     at_the_top = data[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
     return np.asarray(at_the_top.view(element).ravel() >> (8 - bits))
 
@@ -63,7 +63,10 @@ def _packed(data: Array, bits: int) -> Array:
 
 
 def _string_offsets(data: Array, count: int) -> Array:
-    """The buffer holds the count, then where each string starts and where the last one ends."""
+    """Return the checked offsets of the strings in a buffer.
+
+    The buffer holds the count, then where each string starts and where the last one ends.
+    """
     if not count:
         return np.zeros(1, np.int32)
     if len(data) >= 4 * (count + 2):

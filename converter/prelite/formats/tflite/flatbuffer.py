@@ -1,4 +1,4 @@
-"""From bytes to the schema's objects and back, without copying the weights."""
+"""Converting between bytes and the schema's objects, without copying the weights."""
 
 import struct
 from collections.abc import Iterator
@@ -15,7 +15,10 @@ from prelite_passes.ir import Array
 
 IDENTIFIER = b"TFL3"
 MAX_SIZE = 2**31 - 1
-"""A flatbuffer ends here. The weights of a larger file lie behind it, and are found by offset."""
+"""The largest size of a flatbuffer.
+
+The weights of a larger file follow it, and are found by offset.
+"""
 
 _ALIGNMENT = 16
 _DATA_FIELD, _OFFSET_FIELD = 4, 6
@@ -23,7 +26,10 @@ _DATA_FIELD, _OFFSET_FIELD = 4, 6
 _MAX_EXPANSION = 4
 """How many times its size a file may unpack to. This leaves room for shared names and shapes."""
 _TABLE_SIZE = 8 * _MAX_EXPANSION
-"""What a listed table counts for. With its offset, a table that is not shared takes 8 bytes."""
+"""What a listed table counts for against that limit.
+
+With its offset, a table that is not shared takes 8 bytes.
+"""
 _UNIONS = {
     "builtinOptions": schema.BuiltinOptionsCreator,
     "builtinOptions2": schema.BuiltinOptions2Creator,
@@ -51,7 +57,10 @@ def unpacking(content: bytes) -> Iterator[Any]:
 
 
 def unpack(content: bytes) -> schema.ModelT:
-    """Every buffer's `data` is a view of `content`, wherever in it the buffer lies."""
+    """Return the file as the schema's objects.
+
+    Every buffer's `data` is a view of `content`, wherever in it the buffer lies.
+    """
     with unpacking(content) as root:
         unpacker = _Unpacker(len(content))
         model = unpacker.table(root)
@@ -124,7 +133,10 @@ def _getters(table: type) -> dict[str, str]:
 
 
 class _AligningBuilder(flatbuffers.Builder):  # type: ignore[misc]
-    """Kernels read custom options in place, and the generated code does not align them."""
+    """A builder that aligns vectors.
+
+    Kernels read custom options in place, and the generated code does not align them.
+    """
 
     def CreateNumpyVector(self, values: Array) -> Any:
         if values.dtype == np.uint8 and values.size:

@@ -18,7 +18,10 @@ def pack(attributes: Mapping[str, Any]) -> Array:
 
 
 def _add(builder: flexbuffers.Builder, value: Any) -> None:
-    """The library's own `Add` takes only ASCII keys, and only text that is valid UTF-8."""
+    """Add a value to the flexbuffer.
+
+    The library's own `Add` takes only ASCII keys, and only text that is valid UTF-8.
+    """
     if isinstance(value, Mapping):
         with builder.Map():
             for key, each in value.items():

@@ -10,9 +10,12 @@ from prelite_passes.ir import Function, Tensor, Value
 from prelite_passes.ir.tfl.metadata import MEMORY_PLAN, TENSOR_ORDER
 from prelite_passes.ir.tfl.tensors import is_absent
 
-"""Places each tensor in Micro's arena. Code for an NPU has those addresses built in."""
 DEPENDENT_METADATA = (MEMORY_PLAN, "model_control_dependencies")
-"""These entries list tensors or ops by index, so they only hold for the layout they came with."""
+"""The metadata entries that list tensors or ops by index.
+
+They only hold for the layout that they came with. The memory plan places each tensor in Micro's
+arena, and code for an NPU has those addresses built in.
+"""
 
 
 def _as_defined(function: Function) -> list[Value]:
@@ -36,7 +39,7 @@ def tensors_in_order(function: Function) -> list[Value]:
 
 
 def fingerprint(model: schema.ModelT) -> str:
-    """It changes if any tensor's index or size does, or the order of the ops."""
+    """Return a hash that changes with any tensor's index or size, or with the order of the ops."""
     digest = hashlib.sha256()
     for graph in model.subgraphs:
         rows = [(tensor.type, tensor.shape) for tensor in graph.tensors or ()]

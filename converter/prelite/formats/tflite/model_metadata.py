@@ -94,7 +94,7 @@ def unit_of(port: Table, kind: str) -> Table | None:
 
 
 def properties_of(port: Table, kind: str) -> Table | None:
-    """None unless the port's content is of this kind."""
+    """Return the properties of the port's content, or None unless it is of this kind."""
     own, properties = port.get("content", {}).get("content_properties", ("", None))
     return dict(properties) if own == kind else None
 

@@ -29,7 +29,7 @@ OPS = {
 }
 CODES = {op: code for code, op in OPS.items()}
 OTHER_TABLE = "tfl.options"
-"""On a node whose options are in another table than its op's usual one, that table's name."""
+"""The attribute that names a node's table of options, if that is not its op's usual one."""
 
 # The schema has two unions of options, as one cannot have more than 255 members.
 UNIONS = {
@@ -42,7 +42,7 @@ _PLACES = {
     for number, name in names.items()
     if number and hasattr(schema, f"{name}T")
 }
-# The schema does not say which table an op takes. It is the op's own name, but for these.
+# The schema does not say which table an op takes. It is named after the op, except for these.
 _SHARED_TABLES = {
     "Pool2D": "average_pool_2d max_pool_2d l2_pool_2d",
     "Reducer": "mean sum reduce_all reduce_any reduce_max reduce_min reduce_prod",
@@ -52,7 +52,7 @@ _SHARED_TABLES = {
     "L2Norm": "l2_normalization",
     "SequenceRNN": "unidirectional_sequence_rnn",
 }
-# Nor does the generated code say which fields are enumerations.
+# The generated code does not say which fields are enumerations.
 _ENUMERATIONS = {
     "padding": schema.Padding,
     "fused_activation_function": schema.ActivationFunctionType,
@@ -73,7 +73,7 @@ class _Option:
     field: str
     kind: AttributeDefinition
     default: Any
-    """As a field."""
+    """The default, in the form that the schema's field has."""
     names: Mapping[int, Any]
     """For an enumeration, the attribute value that each number stands for."""
 
@@ -173,7 +173,10 @@ def _option_keys(node: Node) -> list[str]:
 
 
 def write_options(node: Node, operator: schema.OperatorT, indices: Mapping[str, int]) -> None:
-    """`indices` are those of the subgraphs. A node that sets no option gets no table."""
+    """Store the node's options in the operator.
+
+    `indices` are those of the subgraphs. A node that sets no option gets no table.
+    """
     name, keys = _table_of(node), _option_keys(node)
     options = _options_in(name)
     if name is None or not (keys or node.origin == name or OTHER_TABLE in node.attrs):
@@ -206,7 +209,10 @@ _ANY_RESULTS: Sequence[Port] = [Port("results", Type(type_list_attr="_result_typ
 
 @cache
 def definition(op: str) -> OpDefinition | None:
-    """The schema knows an op's options, but not its operands or results."""
+    """Return the op's definition, or None for an unknown op.
+
+    The schema knows an op's options, but not its operands or results.
+    """
     if op not in CODES and op not in opcodes.PSEUDO_OPS:
         return None
     options = _options_in(usual_table(op))

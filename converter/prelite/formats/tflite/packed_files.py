@@ -16,11 +16,11 @@ from prelite_passes.ir.tfl.metadata import PACKED_FILES
 _END_RECORD = b"PK\5\6"
 _MEMBER_HEADER = re.compile(rb"PK\x03\x04[\x0a\x14\x2d]\0..[\0\x08]\0", re.DOTALL)
 _METHODS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED
-"""Only these unpack in bounded memory."""
+"""The compression methods that are accepted. Only these unpack in bounded memory."""
 
 
 def read_packed_files(content: bytes, start: int) -> bytes | None:
-    """The files behind a model as an archive of their own, or None if it has none.
+    """The files appended to a model as an archive of their own, or None if it has none.
 
     The model's buffers end at `start`. What looks like an archive before that is their content.
     """
@@ -51,14 +51,17 @@ def packed_files(module: Module) -> dict[str, bytes]:
 
 
 def pack_files(module: Module, files: Mapping[str, bytes]) -> None:
-    """Apps read the files in place, so they are not deflated. They have a fixed date."""
+    """Store these files as the module's packed files.
+
+    Apps read them in place, so they are not deflated. They have a fixed date.
+    """
     with zipfile.ZipFile(target := io.BytesIO(), "w") as archive:
         for name, content in files.items():
             archive.writestr(zipfile.ZipInfo(name), content)
     module.graph.attrs[PACKED_FILES] = byte_tensor(target.getvalue())
 
 
-class _Behind(io.BytesIO):
+class _FileTail(io.BytesIO):
     """The end of a file whose first `start` bytes are elsewhere."""
 
     def __init__(self, start: int) -> None:
@@ -73,8 +76,11 @@ class _Behind(io.BytesIO):
 
 
 def moved_archive(content: bytes, start: int) -> bytes:
-    """The archive in `content`, for the position `start`: its offsets count from the file's top."""
-    target = _Behind(start)
+    """Rewrite the archive in `content` so that it can lie at the offset `start` of a file.
+
+    Its offsets count from the start of that file.
+    """
+    target = _FileTail(start)
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as old, zipfile.ZipFile(target, "w") as new:
             if sum(each.file_size for each in old.infolist()) > MAX_SIZE:

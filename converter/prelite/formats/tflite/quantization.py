@@ -58,7 +58,10 @@ def _uniform(parameters: Any, type: Type) -> Quantization | None:
 
 
 def _blockwise(details: Mapping[str, Any], type: Type) -> Quantization | None:
-    """The form that LiteRT's kernels take: float16 scales, for blocks along the last axis."""
+    """Return blockwise parameters as a `Quantization`, or None unless LiteRT's kernels take them.
+
+    Those take float16 scales, for blocks along the last axis.
+    """
     is_plain = details.keys() == {tables.TABLE, "scales", "zero_points", "block_size"}
     if not is_plain or details[tables.TABLE] != "BlockwiseQuantization" or not type.shape:
         return None
@@ -75,7 +78,10 @@ def _blockwise(details: Mapping[str, Any], type: Type) -> Quantization | None:
 def write_quantization(
     type: Type, fields: Mapping[str, Any], add_constant: Callable[[Constant], int]
 ) -> Any:
-    """`add_constant` adds a tensor to the subgraph, and gives its index."""
+    """Return the tensor's quantization parameters for the file, or None if it has none.
+
+    `add_constant` adds a tensor to the subgraph, and gives its index.
+    """
     found, rest = type.quantization, fields.get("quantization", {})
     if not (found or rest or "range" in fields):
         return None

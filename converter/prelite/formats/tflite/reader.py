@@ -1,4 +1,4 @@
-"""From a `.tflite` file to a module of the `tfl` dialect."""
+"""Reading a `.tflite` file into a module of the `tfl` dialect."""
 
 import math
 from collections import Counter
@@ -41,7 +41,7 @@ from prelite_passes.ir.tfl.signatures import EntryPoint, set_signatures
 
 MAX_RANK = 64
 MAX_ELEMENTS = 2**56
-"""With more, the size in bytes may not fit into 64 bits."""
+"""With more elements, a tensor's size in bytes may not fit into 64 bits."""
 
 _MODEL_FIELDS = (
     *("version", "operator_codes", "subgraphs", "description", "buffers", "metadata_buffer"),
@@ -63,7 +63,7 @@ class TfliteOrigin:
 
 
 def read_tflite(content: bytes, file: str = "") -> Module:
-    """Constants are views of `content`. `file` is its name, for errors."""
+    """Read a TFLite file. Constants are views of `content`. `file` is its name, for errors."""
     with _errors_in(file), collector_paused():
         model = flatbuffer.unpack(content)
         module = _read_model(model)
@@ -170,7 +170,7 @@ def _read_model(model: schema.ModelT) -> Module:
 
 
 def _places(listed: Any) -> dict[int, list[int]]:
-    """By a tensor's index, its positions among a subgraph's inputs or outputs."""
+    """Map each tensor's index to its positions among a subgraph's inputs or outputs."""
     places: dict[int, list[int]] = {}
     for position, index in enumerate(_numbers(listed)):
         places.setdefault(index, []).append(position)
@@ -180,12 +180,18 @@ def _places(listed: Any) -> dict[int, list[int]]:
 def _positions(
     ports: Sequence[schema.TensorMapT] | None, places: Mapping[int, list[int]]
 ) -> dict[str, int]:
-    """Where a subgraph lists one tensor twice, the second port of that tensor gets the second."""
+    """Map each port's name to its position in the subgraph.
+
+    Where a subgraph lists one tensor twice, the second port of that tensor gets the second
+    position.
+    """
     found, seen = {}, Counter[int]()
     for port in ports or ():
         name, own = tables.text_of(port.name), places.get(port.tensorIndex)
         if not own:
-            raise damaged(f"the signature's port '{name}' is no input or output of its subgraph")
+            raise damaged(
+                f"the signature's port '{name}' is not an input or output of its subgraph"
+            )
         found[name] = own[min(seen[port.tensorIndex], len(own) - 1)]
         seen[port.tensorIndex] += 1
     return found
@@ -279,7 +285,7 @@ class _SubgraphReader:
         return FunctionRef(_item(self._function_names, index, "subgraph"))
 
     def _value(self, index: int) -> Value:
-        """A tensor that no earlier op has written gets a pseudo op of its own."""
+        """Return the value of a tensor. One that no earlier op has written gets a pseudo op."""
         if index == -1 and index not in self._values:
             self._values[index] = Node(opcodes.NO_VALUE, types=[tensors.NONE]).output
             self._nodes.append(self._values[index].node)

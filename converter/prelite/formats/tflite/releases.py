@@ -12,7 +12,10 @@ from prelite_passes.targets.table import Row, RuntimeTable, Support
 
 @cache
 def release_table(name: str) -> RuntimeTable:
-    """It refuses just the nodes that would raise a file's `min_runtime_version` above `name`."""
+    """Return the table of the TFLite release `name`.
+
+    It refuses just the nodes that would raise a file's `min_runtime_version` above `name`.
+    """
     oldest, rows = Version(name), list[tuple[Version, Row]]()
     for release in {each for listed in versions.RELEASES.values() for each in listed}:
         ops = frozenset(op for op, listed in versions.RELEASES.items() if release in listed)

@@ -32,7 +32,7 @@ def type_code(dtype: object) -> int:
 
 
 def text_of(raw: bytes | None) -> str:
-    """Names need not be UTF-8, and go back into the file as they were."""
+    """Decode a name. It need not be UTF-8, and goes back into the file as it was."""
     return (raw or b"").decode(errors="surrogateescape")
 
 
@@ -45,7 +45,10 @@ def byte_tensor(raw: bytes | memoryview | Array) -> Tensor:
 
 
 def flattened(array: Array) -> Array:
-    """Text can state one value for a constant of any size, so the size is checked first."""
+    """Return the array as one contiguous vector.
+
+    Text can state one value for a constant of any size, so the size is checked first.
+    """
     if array.nbytes > MAX_BYTES:
         raise PreliteError(f"this constant has {array.nbytes:,} bytes, and TFLite takes 2 GB")
     return np.ascontiguousarray(array).reshape(-1)
@@ -53,13 +56,13 @@ def flattened(array: Array) -> Array:
 
 def bytes_in(tensor: Any) -> Array:
     if not isinstance(tensor, Tensor) or tensor.array is None or tensor.array.dtype.hasobject:
-        raise PreliteError("stored bytes are missing, or are no tensor of numbers")
+        raise PreliteError("stored bytes are missing, or are not a tensor of numbers")
     return flattened(tensor.array).view(np.uint8)
 
 
 @cache
 def fields_in(table: type) -> dict[str, tuple[str, Any]]:
-    """By its name in the schema, each field's name in the object API and its default."""
+    """Map each field's name in the schema to its name in the object API and its default."""
     return {
         re.sub(r"(?<!^)(?=[A-Z])", "_", field).lower(): (field, default)
         for field, default in vars(table()).items()

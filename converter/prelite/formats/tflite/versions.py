@@ -44,7 +44,7 @@ def _gives(names: str, position: int = 0) -> Condition:
 
 
 def _option(key: str, *unset: Any) -> Condition:
-    """The option has another value than those that mean that it is not set."""
+    """Return the condition that the option is set, to a value other than those in `unset`."""
     return lambda node: node.attrs.get(key) not in (None, *(unset or (False,)))
 
 
@@ -89,7 +89,7 @@ def _has_blocks(node: Node) -> bool:
 
 
 def _hybrid(position: int = 1) -> Condition:
-    """The weights are integers, and the activations floats."""
+    """Return the condition that the weights are integers, and the activations floats."""
     return _all(_takes("int8", position), _gives("float32"))
 
 
@@ -114,7 +114,7 @@ def _scales_up(node: Node) -> bool:
 
 
 def _never(node: Node) -> bool:
-    """For a version that the converter no longer gives to any op."""
+    """The condition for a version that the converter no longer gives to any op."""
     return False
 
 
@@ -368,17 +368,23 @@ _CONVOLUTION_WITH_INT32_BIAS = _any(
     _all(_is("conv_2d"), _takes("int32", 2)), _all(_is("transpose_conv"), _takes("int32", 3))
 )
 FIRST_WITH_STATE_RESETS = Version("2.7")
-"""An op may write a variable tensor, which is how a repaired fused LSTM gets its initial state."""
+"""The first release in which an op may write a variable tensor.
+
+That is how a repaired fused LSTM gets its initial state.
+"""
 FIRST_WITH_BLOCKS = Version("2.21")
-"""The kernels read scales for blocks from 2.20 on, but there XNNPACK miscomputes their products."""
+"""The first release for weights with a scale for each block.
+
+The kernels read such scales from 2.20 on, but there XNNPACK miscomputes their products.
+"""
 # What older releases get wrong although they take the op's version, with the first that is right.
 UNVERSIONED: list[tuple[Version, Condition]] = [
     (FIRST_WITH_STATE_RESETS, lambda node: any(map(is_variable, node.outputs))),
-    # Before, the kernel silently takes a result of any rank for a matrix.
+    # Before 2.8, the kernel silently takes a result of any rank for a matrix.
     (Version("2.8"), _all(_INTEGER_DENSE, _INT16, _gives_no_matrix)),
-    # Before, it silently uses the first channel's scale for all of them.
+    # Before 2.10, the kernel silently uses the first channel's scale for all of them.
     (Version("2.10"), _all(_INTEGER_DENSE, _per_channel(1))),
-    # Before, only the first of the axes is reversed.
+    # Before 2.15, only the first of the axes is reversed.
     (Version("2.15"), _all(_is("reverse_v2"), lambda node: default_shape(node.inputs[1]) > (1,))),
     # From 2.12 on, the kernel for several scales also takes any result for a matrix.
     (Version("2.19"), _all(_INTEGER_DENSE, _INT16, _per_channel(1), _gives_no_matrix)),

@@ -1,4 +1,4 @@
-"""From a module of the `tfl` dialect to a `.tflite` file."""
+"""Writing a module of the `tfl` dialect as a `.tflite` file."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -27,12 +27,15 @@ _OWN_FIELDS = frozenset({"name", "shape", "range", "data", "quantization", "scal
 
 
 def write_tflite(module: Module) -> bytes:
-    """The module must have the form of a TFLite file, as the reader and our passes leave it."""
+    """Return the module as a TFLite file, without checking it.
+
+    The module must have the form of a TFLite file, as the reader and our passes leave it.
+    """
     return b"".join(_pieces(module))
 
 
 def checked_pieces(module: Module) -> list[Piece]:
-    """The file in pieces, for a module that may have come from text or from anyone's pass."""
+    """Check a module that may have come from text or any pass, and return its file in pieces."""
     check_tflite(module)
     for function in module.functions:
         for node in opcodes.operators(function):
@@ -44,7 +47,7 @@ def checked_pieces(module: Module) -> list[Piece]:
 
 
 def _pieces(module: Module) -> list[Piece]:
-    """The file in pieces, among which the module's own constants stand uncopied."""
+    """Return the file in pieces, without copying the module's constants."""
     with collector_paused():
         writer = _ModelWriter(module)
         pieces = flatbuffer.pack(writer.model(), writer.buffers.contents)
@@ -205,7 +208,10 @@ class _ModelWriter:
         return tables.set_other_fields(op, node.attrs.get(metadata.OTHER_FIELDS, {}))
 
     def _code_index(self, node: Node) -> int:
-        """All nodes of a builtin op share one code, which has the highest version among them."""
+        """Return the index of the node's op code, adding the code if it is new.
+
+        All nodes of a builtin op share one code, which has the highest version among them.
+        """
         version, number = versions.op_version(node), options.CODES[node.op]
         custom = tables.bytes_of(opcodes.operator_name(node)) if node.op == opcodes.CUSTOM else None
         key = (number, custom, version) if custom is not None else (number,)
@@ -218,7 +224,10 @@ class _ModelWriter:
 
 
 def _tensor_names(function: Function, values: list[Value]) -> dict[Value, str]:
-    """An output keeps its name whichever op comes to compute it, and no other tensor has it."""
+    """Return the name that each tensor gets in the file.
+
+    An output keeps its name whichever op comes to compute it, and no other tensor has it.
+    """
     names = {value: tensors.name_of(value) for value in values}
     ports: dict[Value, str] = {}
     for result, value in zip(function.results, function.body.results, strict=True):

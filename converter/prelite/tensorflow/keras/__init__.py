@@ -1,1 +1,1 @@
-"""Loading Keras files of every age."""
+"""Loading Keras files of every version."""

@@ -10,7 +10,7 @@ _TRAINING_ONLY = ("_initializer", "_regularizer", "_constraint")
 
 
 def entries(config: Any) -> Iterator[Entry]:
-    """Each object that has a class, outermost first. The caller may change it meanwhile."""
+    """Yield each object that has a class, outermost first. The caller may change it meanwhile."""
     if isinstance(config, dict):
         if "class_name" in config:
             yield config
@@ -36,7 +36,7 @@ def layers_in(config: Any) -> Iterator[Entry]:
 
 
 def drop_training_parts(config: Any, is_own: Any) -> None:
-    """What inference does not need must not keep a model from loading.
+    """Remove the settings that only training needs, so that they cannot make loading fail.
 
     A layer for which `is_own` holds is the user's, and may ask for all that it saved.
     """

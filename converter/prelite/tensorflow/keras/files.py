@@ -21,7 +21,7 @@ _CONFIG, _METADATA, _WEIGHTS = "config.json", "metadata.json", "model.weights.h5
 
 @dataclass
 class Stored:
-    """A private copy, which may be changed."""
+    """A private copy of a stored model, which may be changed."""
 
     path: Path
     version: str
@@ -39,7 +39,7 @@ class Stored:
         return self.arrays is None and not self.is_hdf5
 
     def to_load(self, config: Any) -> str:
-        """The path of a file with this config."""
+        """Write the stored model with this config, and return the path of the file to load."""
         if self.is_hdf5:
             with h5py.File(self.path, "r+") as file:
                 file.attrs["model_config"] = json.dumps(config)
@@ -104,7 +104,11 @@ def joined(parts: KerasParts, scratch: Path) -> Stored:
 
 
 def _version_by_keys(config: Any) -> str:
-    """Keras 3 leaves its version out of `to_json`, and is the only one to write these."""
+    """Guess the version of Keras from the config's keys.
+
+    Keras 3 leaves its version out of `to_json`, and is the only one to write `batch_shape` or
+    `DTypePolicy`.
+    """
     for entry in entries(config):
         if "batch_shape" in settings(entry) or entry["class_name"] == "DTypePolicy":
             return "3.0"
@@ -133,7 +137,10 @@ def _hdf5(path: Path) -> Stored:
 
 
 def _mend_groups(path: Path) -> None:
-    """On Windows, Keras joined the parts of a weight's path with backslashes."""
+    """Move the groups of a weights file to the paths at which Keras now looks for them.
+
+    On Windows, Keras joined the parts of a weight's path with backslashes.
+    """
     with h5py.File(path, "r+") as file:
         _refuse_other_files(file)
         for name in sorted(name for name in file if "\\" in name):
@@ -141,11 +148,15 @@ def _mend_groups(path: Path) -> None:
                 file.move(f"{name}/{child}", name.replace("\\", "/") + f"/{child}")
             del file[name]
         if "_layer_checkpoint_dependencies" in file and "layers" not in file:
-            file.move("_layer_checkpoint_dependencies", "layers")  # Its name in Keras 2.13.
+            # Keras 2.13 used the longer name.
+            file.move("_layer_checkpoint_dependencies", "layers")
 
 
 def _refuse_other_files(file: Any) -> None:
-    """HDF5 can take a group or an array from any file on this machine. Keras never writes that."""
+    """Refuse an HDF5 file that takes a group or an array from another file.
+
+    HDF5 can take them from any file on this machine. Keras never writes that.
+    """
     members = [file]
     file.visititems(lambda _, member: members.append(member))
     for member in members:

@@ -21,9 +21,10 @@ _MOVED = re.compile(r"^\.(engine(\.topology|\.base_layer)?|layers\.[a-z_]+)$")
 
 @contextmanager
 def one_keras(keras: Any, source: str) -> Iterator[None]:
-    """This lasts while the model is loaded and traced, since a layer may import in its methods.
+    """Make the author's code get this Keras, under whichever name it imports one.
 
-    The author's modules are forgotten afterwards: the next file may be of the other Keras.
+    This lasts while the model is loaded and traced, since a layer may import in its methods. The
+    author's modules are forgotten afterwards: the next file may be of the other Keras.
     """
     is_third = keras.__name__ == "keras"
     # Keras 3 keeps the old backend functions for those who import it through TensorFlow.
@@ -55,7 +56,10 @@ def one_keras(keras: Any, source: str) -> Iterator[None]:
 
 @contextmanager
 def _replaced(module: Any, name: str, value: Any) -> Iterator[None]:
-    """Not `mock.patch`, which looks into the old value and so wakes TensorFlow's lazy loader."""
+    """Replace a module's attribute for the length of the block.
+
+    `mock.patch` would look into the old value, and so trigger TensorFlow's lazy loader.
+    """
     before = vars(module).get(name)
     setattr(module, name, value)
     try:
@@ -95,7 +99,10 @@ def _submodule(top: Any, keras: Any, path: str, wanted: Sequence[str]) -> Any:
 
 
 def _with_rest_of(package: str, keras: Any) -> Any:
-    """What this Keras lacks, such as `keras.ops` in Keras 2, comes from the package named."""
+    """Return a view of this Keras that takes what it lacks from `package`.
+
+    An example is `keras.ops`, which Keras 2 lacks.
+    """
 
     def attribute(name: str) -> Any:
         return getattr(keras if hasattr(keras, name) else importlib.import_module(package), name)

@@ -1,4 +1,4 @@
-"""Keeping the meaning that a file had when it was written.
+"""Adapting an old Keras file, so that it keeps the meaning that it had when it was written.
 
 The reference is loaded in the same way as the model, so verification cannot see a mistake here.
 """
@@ -21,9 +21,13 @@ _OLD_SOFTMAX = "SoftmaxWithoutMask"
 
 
 def migrate(config: Entry, version: Version, *, is_tf_keras: bool) -> None:
-    """`is_tf_keras` tells TensorFlow's own Keras from the stand-alone one of the same version."""
+    """Rewrite the config of an older Keras in place, so that the installed one computes the same.
+
+    `is_tf_keras` tells TensorFlow's own Keras from the stand-alone one of the same version.
+    """
     for own in map(settings, layers_in(config)):
-        if "batchInputShape" in own:  # Authors write it by hand, to make TensorFlow.js load a file.
+        # Authors write this key by hand, to make TensorFlow.js load a file.
+        if "batchInputShape" in own:
             own["batch_input_shape"] = own.pop("batchInputShape")
     if version.major >= 3:
         _name_op_modules(config)
@@ -45,7 +49,7 @@ def migrate(config: Entry, version: Version, *, is_tf_keras: bool) -> None:
             layer["class_name"] = _OLD_UPSAMPLING if is_old else kind
         if kind == "Softmax" and version < Version("2.4"):
             layer["class_name"] = _OLD_SOFTMAX
-        for key, value in own.items():  # Some versions wrote objects that none can read.
+        for key, value in own.items():  # Some versions wrote objects that no version can read.
             if key.endswith("activation") and "module" not in layer and _is_function(value):
                 own[key] = value["config"]
             if isinstance(value, dict) and value.get("type") == "ndarray":
@@ -55,10 +59,10 @@ def migrate(config: Entry, version: Version, *, is_tf_keras: bool) -> None:
 
 
 def from_browser(config: Entry) -> Version:
-    """Returns the stand-alone Keras whose layers compute what those of TensorFlow.js do.
+    """Clean up a config that TensorFlow.js wrote, and return the Keras version to read it as.
 
-    TensorFlow.js writes null for each setting that has its default, and repeats a cell's
-    settings in its `RNN`.
+    That is the stand-alone Keras whose layers compute what those of TensorFlow.js do. TensorFlow.js
+    writes null for each setting that has its default, and repeats a cell's settings in its `RNN`.
     """
     for layer in layers_in(config):
         own = settings(layer)
@@ -73,10 +77,10 @@ def _is_function(value: Any) -> bool:
 
 
 def retired_objects(keras: Any) -> dict[str, Any]:
-    """What Keras 2 itself once had, and files name."""
+    """Return the layers and functions that Keras 2 once had, and that old files still name."""
 
     class UpSampling2DFromCorners(keras.layers.UpSampling2D):  # type: ignore[misc]
-        """It did not yet take pixels by their centers."""
+        """The old bilinear upsampling, which did not yet take pixels by their centers."""
 
         def call(self, inputs: Any) -> Any:
             is_first = self.data_format == "channels_first"
@@ -89,7 +93,7 @@ def retired_objects(keras: Any) -> dict[str, Any]:
             return tf.transpose(resized, [0, 3, 1, 2]) if is_first else resized
 
     class SoftmaxWithoutMask(keras.layers.Softmax):  # type: ignore[misc]
-        """It handed a mask on to the next layer, but did not yet apply it."""
+        """The old softmax, which handed a mask on to the next layer but did not yet apply it."""
 
         def call(self, inputs: Any) -> Any:
             return super().call(inputs)
@@ -102,9 +106,10 @@ def retired_objects(keras: Any) -> dict[str, Any]:
 
 
 def repeat_masked_outputs(model: Any, keras: Any) -> None:
-    """At a masked step, stand-alone Keras repeats the last output, also inside `Bidirectional`.
+    """Make each `Bidirectional` repeat its last output at a masked step.
 
-    TensorFlow's Keras makes that wrapper write zeros, whatever the file says.
+    Stand-alone Keras does that. TensorFlow's Keras makes that wrapper write zeros, whatever the
+    file says.
     """
     for layer in model._flatten_layers():
         if isinstance(layer, keras.layers.Bidirectional):
@@ -113,7 +118,7 @@ def repeat_masked_outputs(model: Any, keras: Any) -> None:
 
 
 def flip_kernels(model: Any, keras: Any) -> None:
-    """Theano convolves where TensorFlow correlates."""
+    """Flip the kernels of a Theano model, as Theano convolves where TensorFlow correlates."""
     for layer in model._flatten_layers():
         kernels = [
             w for w in getattr(layer, "weights", ()) if "kernel" in w.name and w.shape.rank > 2
@@ -128,9 +133,10 @@ def flip_kernels(model: Any, keras: Any) -> None:
 
 
 def _unwrap_single_ports(config: Entry) -> None:
-    """Keras 3 once wrote a list for a model's only output, and now reads that as a list.
+    """Unwrap the lists around the only input or output of a model nested in a `Sequential`.
 
-    A `Sequential` then hands the list on, and cannot be built.
+    Keras 3 once wrote a list for a model's only output, and now reads that as a list. A
+    `Sequential` then hands the list on, and cannot be built.
     """
     if Version(importlib.import_module("keras").__version__) < Version("3.8"):
         return  # The earliest releases read nothing but a list.
@@ -142,7 +148,10 @@ def _unwrap_single_ports(config: Entry) -> None:
 
 
 def _name_op_modules(config: Entry) -> None:
-    """In HDF5, Keras 3 forgets which entries are ops. It then takes `Add` for the layer."""
+    """Add its module to each entry that is an op, not a layer.
+
+    In HDF5, Keras 3 forgets which entries are ops. It then takes `Add` for the layer.
+    """
     modules = [importlib.import_module(f"keras.src.ops.{name}") for name in _OP_MODULES]
     for entry in entries(config):
         is_op = "inbound_nodes" in entry and entry["inbound_nodes"] and "module" not in entry

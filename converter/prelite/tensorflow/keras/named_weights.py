@@ -13,7 +13,9 @@ _ONLY_CELL = re.compile(r"(lstm|gru|simple_rnn|conv_lstm\w*)_cell(_\d+)?")
 
 
 def assign_weights(model: Any, arrays: Mapping[str, NDArray[Any]]) -> None:
-    """Each weight takes exactly one array, and each array goes to exactly one weight.
+    """Assign the arrays to the model's weights by name.
+
+    Each weight takes exactly one array, and each array goes to exactly one weight.
 
     Which of the enclosing layers a name mentions depends on the writer, so any of them may be left
     out. The order of the arrays decides nothing.

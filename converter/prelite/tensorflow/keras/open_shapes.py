@@ -30,7 +30,10 @@ def traced_as_called(layers: Any) -> Iterator[None]:
 def _every_step(
     layer: Any, call: _Method, inputs: Any, training: Any = None, mask: Any = None
 ) -> Any:
-    """Keras takes as many steps as the batch has rows. So the steps join the batch."""
+    """Call a `TimeDistributed` whose steps are open, with the steps merged into the batch.
+
+    Keras itself would take as many steps as the batch has rows.
+    """
     if inputs.shape[1] is not None:
         return call(layer, inputs, training, mask)
     ops = sys.modules["keras"].ops
@@ -44,7 +47,11 @@ def _every_step(
 
 
 def _crop_or_enlarge(layer: Any, call: _Method, data: Any, **options: Any) -> Any:
-    """Keras takes an open size to be large enough, though it enlarges a picture that is not."""
+    """Call a `CenterCrop` on open sizes, enlarging the picture if it is too small.
+
+    When tracing, Keras takes an open size to be large enough, though a call enlarges a picture that
+    is not.
+    """
     axes = slice(-2, None) if layer.data_format == "channels_first" else slice(-3, -1)
     if not tf.is_tensor(data) or None not in data.shape[axes]:
         return call(layer, data, **options)

@@ -57,7 +57,7 @@ def _only_computes(entry: Entry) -> bool:
 def _reaches_outside(entry: Entry) -> bool:
     kind, module, own = entry.get("class_name"), entry.get("module"), settings(entry)
     if kind == "function":
-        if module == "builtins":  # How Keras marks its own activations and losses.
+        if module == "builtins":  # Keras marks its own activations and losses in this way.
             return not isinstance(entry.get("config"), str) or entry["config"] in vars(builtins)
         return not str(module).endswith(".activations") or not _MODEL_PARTS.fullmatch(str(module))
     if kind == "TensorFlowOpLayer":
@@ -66,5 +66,5 @@ def _reaches_outside(entry: Entry) -> bool:
         return True
     if kind in _OP_LAYERS:
         return not _ARITHMETIC.fullmatch(str(own.get("function")))
-    # A Lambda under another name, or the path of a file to read.
+    # This finds a Lambda under another name, and the path of a file to read.
     return "function" in own or isinstance(own.get("vocabulary"), str)

@@ -51,7 +51,10 @@ class UserCode:
         self._trust = trust
 
     def defines(self, entry: Entry) -> bool:
-        """Also by the name that the class was registered under, without its package."""
+        """Whether the user's code defines the entry's class or function.
+
+        It is also sought by the name that it was registered under, without its package.
+        """
         kind = entry["config"] if entry["class_name"] == "function" else entry["class_name"]
         names = [each for each in (entry.get("registered_name"), kind) if isinstance(each, str)]
         found = (self.objects.get(n) or self.objects.get(n.rpartition(">")[2]) for n in names)
@@ -62,7 +65,10 @@ class UserCode:
         return own is not None
 
     def check_complete(self, config: Entry) -> None:
-        """Name every layer and activation that is neither Keras's nor the user's."""
+        """Refuse a model whose layers or activations neither Keras nor the user defines.
+
+        The error names all that are missing.
+        """
         missing = []
         for layer in (config, *layers_in(config)):
             if not self.defines(layer) and not self._is_built_in(layer):
@@ -75,7 +81,10 @@ class UserCode:
             raise PreliteError(message, hint=_HINT.format("it" if len(names) == 1 else "them"))
 
     def replace_lambdas(self, config: Entry) -> None:
-        """Keras stays in its safe mode, and gets each Lambda's function from here."""
+        """Replace each Lambda by a layer that gets its function from here.
+
+        Keras can then stay in its safe mode.
+        """
         functions: dict[str, Callable[..., Any]] = {}
         for layer in (each for each in layers_in(config) if each["class_name"] == "Lambda"):
             own = settings(layer)
@@ -93,7 +102,7 @@ class UserCode:
         self.objects |= {_FUNCTION: Lambda} if functions else {}
 
     def _check_same_keras(self, name: str) -> None:
-        """A class that the caller has imported already may be of the other Keras."""
+        """Refuse a user's class that derives from the other Keras, as one already imported may."""
         other = sys.modules.get("tf_keras" if self._keras.__name__ == "keras" else "keras")
         own = self.objects.get(name)
         if other and inspect.isclass(own) and issubclass(own, other.layers.Layer):
@@ -177,7 +186,10 @@ def _untupled(value: Any) -> Any:
 
 
 def _unmarshalled(text: Any) -> types.CodeType | None:
-    """Bytecode has no version in it, and another Python's may crash this one, or mislead it."""
+    """Decode a Lambda's bytecode, or return None if it seems to be another Python's.
+
+    Bytecode has no version in it, and another Python's may crash this one, or mislead it.
+    """
     try:
         code = marshal.loads(base64.b64decode(text))
         instructions = list(dis.get_instructions(code))

@@ -1,4 +1,4 @@
-"""A Keras 1 model's description in the words of Keras 2."""
+"""Rewriting a Keras 1 model's description in the terms of Keras 2."""
 
 from typing import Any
 
@@ -67,7 +67,10 @@ def _rename(layer: Entry) -> None:
 
 
 def replace_merges(config: Entry) -> None:
-    """`Merge` lived on until Keras 2.1, also as the first layer of a Sequential."""
+    """Replace each `Merge` by the layer that succeeded it.
+
+    `Merge` lived on until Keras 2.1, also as the first layer of a Sequential.
+    """
     first = next(layers_in(config), {})
     if config["class_name"] == "Sequential" and "layers" in settings(first):
         layers: list[Entry] = []

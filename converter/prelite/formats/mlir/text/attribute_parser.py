@@ -1,4 +1,4 @@
-"""The grammar of attributes. Reading a file checks it; a pass that asks gets the value."""
+"""The grammar of attributes. Reading a file only checks it, and values are decoded on demand."""
 
 import re
 from typing import Any, NamedTuple
@@ -153,7 +153,7 @@ class _Parser:
             number = fit_integer(read_integer(token), type)
             return bool(number) if type == "i1" else number
         except (ValueError, OverflowError):
-            raise self.scanner.error(f"this number is no {type}", start) from None
+            raise self.scanner.error(f"this number is not a valid {type}", start) from None
 
     def _dialect(self, name: str, start: int) -> Any:
         scanner = self.scanner

@@ -1,4 +1,4 @@
-"""Attributes as text: as they were read, or encoded anew where a pass set them."""
+"""Printing attributes: as they were read, or encoded anew where a pass set them."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -44,7 +44,10 @@ class AttributePrinter:
         self._large: list[str] = []
 
     def entries(self, attrs: Attributes, prefixed: bool = False, numbers: str = "") -> Entries:
-        """By the IR's keys. New keys get `tf.` if `prefixed`, and new numbers prefer `numbers`."""
+        """Return the attributes as printable entries, by the IR's keys.
+
+        New keys get `tf.` if `prefixed` is set, and new numbers prefer the type `numbers`.
+        """
         source = attrs.source if isinstance(attrs.source, Dictionary) else None
         edited = attrs.edited_keys() if source else list(attrs)
         entries: Entries = {}
@@ -72,7 +75,7 @@ class AttributePrinter:
         return entries
 
     def dictionary(self, attrs: Attributes | None, prefixed: bool = False) -> str:
-        """With a leading blank, or nothing if it is empty."""
+        """Return the attributes in braces after a blank, or an empty string if there are none."""
         return braces(list(self.entries(attrs, prefixed).values())) if attrs is not None else ""
 
     def value(self, value: Any, number_type: str = "") -> str:
@@ -123,7 +126,7 @@ class AttributePrinter:
         return f"{_MARK}{len(self._large) - 1}{_MARK}"
 
     def chunks(self, text: str) -> Iterator[str]:
-        """`text`, with what its marks stand for in slices, so that nothing large is copied."""
+        """Yield `text` in slices with its marks expanded, so that nothing large is copied."""
         for position, piece in enumerate(text.split(_MARK)):
             whole = self._large[int(piece)] if position % 2 else piece
             for start in range(0, len(whole), _STEP):
@@ -133,7 +136,7 @@ class AttributePrinter:
         if not match[1] or (name := name_of(match[1])) not in blobs:
             return match[0]
         blob = blobs[name]
-        while self.blobs.setdefault(name, blob) != blob:  # Another file's has this name.
+        while self.blobs.setdefault(name, blob) != blob:  # Another file's resource has this name.
             name += "_"
         return f"dense_resource<{name_text(name)}>"
 

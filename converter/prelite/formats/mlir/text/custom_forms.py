@@ -1,4 +1,4 @@
-"""Ops printed in their custom syntax. Where that cannot say it all, there is none."""
+"""Printing ops in their custom syntax, where that syntax can express the whole op."""
 
 from prelite.formats.mlir.text.attribute_parser import Entries
 from prelite.formats.mlir.text.attribute_printer import braces
@@ -24,12 +24,15 @@ def names_text(operands: list[Operand]) -> str:
 
 
 def typed_text(operands: list[Operand]) -> str:
-    """`%a, %b : type, type`"""
+    """Return the operands in the form `%a, %b : type, type`."""
     return f"{names_text(operands)} : {', '.join([type for _, type in operands])}"
 
 
 def custom_form(name: str, inputs: list[Operand], types: list[str], entries: Entries) -> str | None:
-    """The whole op after its results. `inputs` and `types` include control tokens."""
+    """Return the op's text after its results, or None if its custom syntax cannot express it.
+
+    `inputs` and `types` include control tokens.
+    """
     if name.startswith("tf_executor."):
         return _executor(name, inputs, types, entries)
     if name == CALL and (callee := _pop(entries, "f")).startswith("@") and "::" not in callee:

@@ -64,7 +64,7 @@ def _symbol(scanner: Scanner) -> str:
 
 
 def _colon(syntax: Syntax, op: Op) -> Scanner:
-    """Pass the flags and attributes that stand before the types."""
+    """Read the flags and attributes that stand before the types, and then the colon."""
     scanner = syntax.scanner
     for word, key in _FLAGS.items():
         start = scanner.position
@@ -241,7 +241,7 @@ def _replicate(syntax: Syntax, op: Op) -> None:
 
 
 def _hlo_while(syntax: Syntax, op: Op) -> None:
-    """Both regions take the loop's values under the same names."""
+    """Parse a `stablehlo.while`. Both regions take the loop's values under the same names."""
     scanner = syntax.scanner
 
     def start() -> tuple[re.Match[str], Use]:
@@ -291,4 +291,4 @@ CUSTOM_SYNTAX: dict[str, Form] = {
 SHORT_NAMES = {
     name.partition(".")[2]: name for name in CUSTOM_SYNTAX if name.startswith(("builtin.", "func."))
 }
-"""These dialects' ops may go without their prefix."""
+"""The full names of the `builtin` and `func` ops, which may be written without their prefix."""

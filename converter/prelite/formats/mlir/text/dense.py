@@ -18,7 +18,7 @@ Blobs = dict[str, str]
 
 ELIDED = "__elided__"
 
-_MAX_LISTED = 100  # Above it MLIR prints hexadecimal.
+_MAX_LISTED = 100  # MLIR prints a constant with more elements in hexadecimal.
 _HEX_STEP = 1 << 22
 _ELEMENT = re.compile(rf"{STRING}|{NUMBER}|true|false|//[^\r\n]*|[^\s\[\](),]")
 _HEX = re.compile(r'\s*"0x([0-9a-fA-F]*+)"\s*')
@@ -64,7 +64,7 @@ def lazy_tensor(literal: Literal, dtype: DType, shape: tuple[int, ...]) -> Tenso
             return _elements(literal, element, shape)
         except (ValueError, OverflowError) as error:
             type = tensor_text(shape, dtype_text(dtype))
-            raise PreliteError(f"this constant is no {type}: {error}", literal.where) from None
+            raise PreliteError(f"this constant is not a {type}: {error}", literal.where) from None
 
     tensor = Tensor(dtype, shape, load, literal)
     return tensor
@@ -89,7 +89,7 @@ def _elements(literal: Literal, dtype: np.dtype[Any], shape: tuple[int, ...]) ->
 
 
 def _unhex(digits: re.Match[str]) -> Array:
-    """In steps, so that the digits are never copied whole."""
+    """Decode hexadecimal digits to bytes, in steps, so that they are never copied whole."""
     start, end = digits.span(1)
     raw = np.empty((end - start) // 2, np.uint8)
     for offset in range(start, end, _HEX_STEP):
@@ -148,7 +148,8 @@ def _all_equal(array: Array) -> bool:
         return True
     if array.dtype.kind in "OS":
         return all(element == array.flat[0] for element in array.flat)
-    rows = np.ascontiguousarray(array).reshape(-1, 1).view(np.uint8)  # Tells -0.0 from 0.0.
+    # Comparing bytes tells -0.0 from 0.0.
+    rows = np.ascontiguousarray(array).reshape(-1, 1).view(np.uint8)
     return bool((rows[-1] == rows[0]).all() and (rows == rows[0]).all())
 
 

@@ -10,7 +10,10 @@ from prelite_passes.ir import Location
 
 
 class Dictionary:
-    """`entries` are by the IR's keys. `fields` are those that the IR holds in a node's fields."""
+    """The text of an op's attributes, each of which is decoded on demand.
+
+    `entries` are by the IR's keys. `fields` are those that the IR holds in a node's fields.
+    """
 
     __slots__ = ("_decoded", "_function_keys", "blobs", "entries", "fields", "location")
 

@@ -136,7 +136,7 @@ EXECUTOR_SYNTAX: dict[str, Callable[[Syntax, Op], None]] = {
 
 
 def check_region(syntax: Syntax, op: Op) -> None:
-    """A graph or island has one block, whose results are its own."""
+    """Check that a graph or an island has one block, whose results are the op's own."""
     if not op.has_one_plain_block:
         raise syntax.scanner.error(f"'{op.name}' needs one block with no arguments", op.start)
     types = [value.type for value in op.regions[0][0].results]

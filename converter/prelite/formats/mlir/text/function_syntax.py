@@ -151,7 +151,7 @@ def _name_ports(function: Function) -> None:
 
 
 def _flattened(body: Block) -> Block:
-    """A body that is only a graph becomes that graph's block."""
+    """Return the graph's block if the body is only a `tf_executor.graph`, or else the body."""
     if len(body.nodes) != 1 or (graph := body.nodes[0]).op != GRAPH:
         return body
     if body.results != graph.outputs or graph.inputs or graph.device or graph.name:

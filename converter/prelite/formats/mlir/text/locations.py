@@ -1,4 +1,4 @@
-"""`loc(...)`: kept as text, and searched for the name of the node."""
+"""Locations, `loc(...)`, which are kept as text and searched for the name of the node."""
 
 import re
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ class Locations:
         return self._names.get(text, "")
 
     def read(self, scanner: Scanner) -> Loc:
-        """What follows the word `loc`. A lone alias may be defined later."""
+        """Read what follows the word `loc`. A lone alias may be defined later."""
         scanner.expect("(")
         start = scanner.position
         if not scanner.match(_ALIAS):
@@ -73,7 +73,8 @@ class Locations:
     def _name(self, scanner: Scanner) -> str:
         with scanner.nested():
             names = []
-            while scanner.accept_word("callsite"):  # A loop, because stacks can be deep.
+            # This loops, as stacks can be too deep to recurse.
+            while scanner.accept_word("callsite"):
                 scanner.expect("(")
                 names.append(self._name(scanner))
                 scanner.expect_word("at")

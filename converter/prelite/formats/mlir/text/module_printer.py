@@ -26,7 +26,7 @@ def print_mlir(module: Module, options: PrintOptions = _DEFAULT) -> str:
 
 
 def print_chunks(module: Module, options: PrintOptions = _DEFAULT) -> Iterator[str]:
-    """The text in pieces, so that a large constant is never copied whole."""
+    """Yield the module's text in pieces, so that a large constant is never copied whole."""
     origin = module.origin if isinstance(module.origin, MlirOrigin) else MlirOrigin()
     printer = _Printer(options, origin.names_as_attributes)
     printer.callees = module.functions

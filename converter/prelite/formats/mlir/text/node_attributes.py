@@ -80,7 +80,10 @@ class NodeAttributes:
         return entries
 
     def _flatten_callees(self, node: Node, entries: Entries) -> None:
-        """These ops take a bare symbol. TensorFlow puts what it binds beside it, as `f.T`."""
+        """Print each edited callee as a bare symbol, which is all that these ops take.
+
+        TensorFlow puts the attributes that it binds beside it, as in `f.T`.
+        """
         for key in node.attrs.edited_keys():
             if isinstance(callee := node.attrs.get(key), FunctionRef) and callee.attrs:
                 entries[key] = entries[key]._replace(text=f"@{name_text(callee.name)}")

@@ -1,4 +1,4 @@
-"""Numbers, whose text must give back the same bits."""
+"""Reading and printing numbers, so that their text gives back the same bits."""
 
 import re
 from typing import Any
@@ -27,14 +27,14 @@ def fit_integer(number: int, type: str) -> int:
 
 
 def read_float(token: str, dtype: np.dtype[Any]) -> Any:
-    if "x" in token:  # The bits themselves.
+    if "x" in token:  # A hexadecimal float states its bits.
         return np.array(int(token, 16), f"u{dtype.itemsize}").view(dtype)[()]
     with np.errstate(over="ignore"):
         return dtype.type(float(token))
 
 
 def float_text(value: Any) -> str:
-    """Of a numpy float: six decimals where they suffice, as MLIR prints it."""
+    """Print a numpy float with six decimals where they suffice, as MLIR does."""
     if not np.isfinite(value):
         return f"0x{int(value.view(f'u{value.itemsize}')):0{2 * value.itemsize}X}"
     text = f"{float(value):.6e}"

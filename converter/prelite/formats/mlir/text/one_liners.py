@@ -1,4 +1,4 @@
-"""The fast way through the bulk of a file: generic ops that MLIR printed on a line each.
+"""A fast path for the bulk of a file: generic ops that MLIR printed on one line each.
 
 Their attributes and types repeat, so each distinct text is parsed once. A line that is unusual or
 wrong in any way is left to the parser.
@@ -114,7 +114,10 @@ class OneLiners:
         return values
 
     def _parse(self, start: int, length: int, parse: Callable[[], T]) -> T | None:
-        """What `parse` makes of exactly this stretch of the text."""
+        """Run `parse` on exactly this stretch of the text.
+
+        Return None if it fails or ends elsewhere.
+        """
         scanner = self._syntax.scanner
         scanner.move_to(start)
         try:

@@ -17,7 +17,7 @@ EXECUTOR_OPS = {
     for op in ("Switch", "_SwitchN", "Merge", "Enter", "Exit", "LoopCond", "ControlTrigger")
 }
 CONTROL_FLOW = frozenset({"tf.While", "tf.If", "tf.Case"})
-"""These say by `is_stateless` what GraphDef says by the op's name."""
+"""The ops that say by `is_stateless` what a GraphDef says by the op's name."""
 
 _FROM_EXECUTOR = {name: op for op, name in EXECUTOR_OPS.items()}
 

@@ -49,7 +49,7 @@ class OpPrinter(ABC):
 
     @abstractmethod
     def symbol(self, node: Node, indent: str) -> None:
-        """A module, or a function inside a nested one."""
+        """Print a module, or a function inside a nested module."""
 
     def loc(self, loc: Loc | None, location: Location | None = None) -> str:
         if not self.options.debug_info:
@@ -167,7 +167,10 @@ class OpPrinter(ABC):
     def _cast(
         self, operands: list[Operand], types: Sequence[str] | None, indent: str, in_graph: bool
     ) -> list[Operand]:
-        """Passes refine shapes freely, but some of MLIR's ops want their types exactly."""
+        """Insert a cast for each operand whose type is not the wanted one.
+
+        Passes refine shapes freely, but some of MLIR's ops want their types exactly.
+        """
         if types is None or len(types) != len(operands):
             return operands
         cast = []
@@ -337,7 +340,7 @@ def _template(node: Node, origin: OpOrigin) -> Template | None:
 
 
 def _needs_own_line(name: str, origin: OpOrigin) -> bool:
-    """Only the generic form can follow `wraps`."""
+    """Whether the op cannot follow `wraps`, which takes only the generic form."""
     return name == names.GRAPH or bool(origin.template and not origin.template.is_understood)
 
 

@@ -1,4 +1,7 @@
-"""What the reader records for the printer. Copies share these, so all but the first are frozen."""
+"""What the reader records for the printer.
+
+Copies of a module share these records, so all but `MlirOrigin` are frozen.
+"""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -11,7 +14,7 @@ from prelite_passes.ir import Attributes, Function, Location, Node
 @dataclass(eq=False, slots=True)
 class MlirOrigin:
     names_as_attributes: bool = False
-    """Nodes carry their names in a `name` attribute."""
+    """Whether nodes carry their names in a `name` attribute."""
     dialects: dict[str, Location] = field(default_factory=dict)
     """Where an op of each dialect first appears."""
     name: str | None = None
@@ -32,18 +35,21 @@ class Template(NamedTuple):
     outputs: tuple[str, ...]
     blobs: Blobs
     is_understood: bool
-    """If not, it has no generic form."""
+    """Whether the reader knows the op's syntax. If not, the op has no generic form."""
 
 
 class OpOrigin(NamedTuple):
     name: str
     op: str
-    """What the IR called it, by which the printer tells that a pass changed the op."""
+    """The IR's name for the op as it was read.
+
+    The printer tells by it that a pass changed the op.
+    """
     loc: Loc | None = None
     successors: list[int] | None = None
     template: Template | None = None
     island: "Marker | None" = None
-    """The island around it, if that was not written with `wraps`."""
+    """The island around the op, if that was not written with `wraps`."""
     function: Function | None = None
     """For a function in a nested module: all but its blocks, which are the node's region."""
 

@@ -1,4 +1,4 @@
-"""Ops, blocks and regions."""
+"""Parsing ops, blocks and regions."""
 
 import re
 from collections.abc import Sequence

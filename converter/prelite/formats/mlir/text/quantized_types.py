@@ -23,7 +23,7 @@ _SCALE = re.compile(rf"\{{*+({NUMBER})(?::(-?[0-9]{{1,19}}))?\}}*+")
 
 
 def read_quantized(element: str, shape: Shape) -> tuple[DType, Quantization] | None:
-    """None for a type that TFLite cannot store, which then stays mere text."""
+    """Parse a quantized type. Return None for one that TFLite cannot store, which stays text."""
     if not (match := _TYPE.fullmatch("".join(element.split()))):
         return None
     items = [_SCALE.fullmatch(item) for item in match["scales"].split(",")]

@@ -10,7 +10,10 @@ from prelite_passes.errors import PreliteError
 from prelite_passes.ir import Location
 
 MAX_NESTING = 64
-"""Regions, types and attributes together. It keeps every recursion well inside Python's stack."""
+"""The limit on the nesting of regions, types and attributes together.
+
+It keeps every recursion well inside Python's stack.
+"""
 MAX_EXPANSION = 1 << 21
 """The characters that aliases may add to a file, beyond eight times its size."""
 
@@ -111,7 +114,7 @@ class Scanner:
         return items
 
     def skip_brackets(self) -> None:
-        """Pass the bracket at the cursor and all that it holds, whatever its grammar."""
+        """Skip the bracket at the cursor and all that it holds, whatever its grammar."""
         offset, opened = self.position, []
         while match := _BRACKET.match(self.text, offset):
             offset, mark = match.end(), match[1]

@@ -104,7 +104,7 @@ class Scope:
             raise self._undefined(min(uses, key=lambda use: use.start))
 
     def _agree(self, use: Use, value: Value, type: Type) -> None:
-        if value.type is UNKNOWN:  # From an op in unknown syntax: only its uses tell.
+        if value.type is UNKNOWN:  # The op's syntax is unknown, so only a use tells the type.
             value.type = type
         elif value.type.spelling != type.spelling:
             raise self._scanner.error(

@@ -44,7 +44,7 @@ class Op:
         return [len(region) for region in self.regions] == [1] and not self.regions[0][0].arguments
 
     def set(self, key: str, text: str) -> None:
-        """An attribute that custom syntax spells in its own way."""
+        """Record an attribute that custom syntax spells in its own way."""
         self.entries[key] = Entry(key, text, is_property=True)
 
 
@@ -69,7 +69,7 @@ class Syntax(ABC):
 
     @abstractmethod
     def wrapped(self) -> Node:
-        """An op in generic form, whose results have no names."""
+        """Parse an op in generic form, whose results have no names."""
 
     def operands(self, op: Op, uses: list[Use], types: Sequence[Type]) -> None:
         if len(uses) != len(types):

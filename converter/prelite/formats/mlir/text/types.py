@@ -1,4 +1,4 @@
-"""Types, from their text and back."""
+"""Parsing and printing types."""
 
 import re
 from functools import lru_cache
@@ -56,7 +56,7 @@ def read_types(scanner: Scanner) -> list[Type]:
 
 
 def read_signature(scanner: Scanner) -> tuple[list[Type], list[Type]]:
-    """`(inputs) -> results`"""
+    """Read a signature of the form `(inputs) -> results`."""
     inputs = scanner.enclosed("(", lambda: read_type(scanner))
     scanner.expect("->")
     if scanner.sees("("):
@@ -75,7 +75,10 @@ def signature_text(inputs: list[str], results: list[str]) -> str:
 
 
 def _spelling(scanner: Scanner) -> str:
-    """Without aliases and spare blanks, so that equal types have equal spellings."""
+    """Read a type, and return its text without aliases and spare blanks.
+
+    Equal types then have equal spellings.
+    """
     if match := scanner.match(_PLAIN_TENSOR):
         return match[0]
     start = scanner.position
@@ -161,7 +164,10 @@ def parse_type(text: str) -> Type:
 
 
 def element_text(type: Type) -> str:
-    """As it was read, with its subtypes, unless a pass has changed the elements' type."""
+    """Return the text of the element type.
+
+    It is as it was read, with its subtypes, unless a pass has changed it.
+    """
     if match := _SHAPE.fullmatch(type.spelling):
         read = _from_spelling(type.spelling)
         if (read.dtype, read.quantization) == (type.dtype, type.quantization):

@@ -16,7 +16,10 @@ _KNOWN_WHOLE = ("builtin.", "func.", "tf_executor.")
 
 
 def unknown(syntax: Syntax, op: Op) -> None:
-    """The op ends with its line, unless a bracket is open or punctuation joins the next."""
+    """Read an op in an unknown custom syntax, and keep its text.
+
+    The op ends with its line, unless a bracket is open or punctuation joins the next line.
+    """
     scanner = syntax.scanner
     if "." not in op.name or op.name.startswith(_KNOWN_WHOLE):
         raise scanner.error(f"unknown op '{op.name[:80]}'", op.start)

@@ -36,7 +36,7 @@ class ValueNames:
             self._reserved[node] = number
 
     def fresh(self, count: int, number: int | None = None) -> tuple[str, list[str]]:
-        """What stands before an op that has `count` results, and their names."""
+        """Return the text that stands before an op with `count` results, and the results' names."""
         if not count:
             return "", []
         if number is None:
