@@ -106,5 +106,5 @@ def _external(name: str) -> "type[Pass] | None":
         not (isinstance(found, type) and issubclass(found, Pass))
         or getattr(found, "name", "") != name
     ):
-        raise PreliteError(f"{entry.value} is no subclass of Pass with the name '{name}'")
+        raise PreliteError(f"{entry.value} is not a subclass of Pass with the name '{name}'")
     return found

@@ -202,5 +202,6 @@ def test_rounded_weights_are_freed_with_their_module():
     stored = (v.node.attrs.get("value") for op in all_operators(built) for v in op.inputs)
     rounded = [weakref.ref(each) for each in stored if each and str(each.dtype) == "int4"]
     del module, built, stored
+    gc.collect()  # This frees the constants, and the next one what was kept for them.
     gc.collect()
     assert rounded and not any(each() for each in rounded)

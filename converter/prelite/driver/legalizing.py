@@ -16,7 +16,7 @@ _MOST_LAYERS_NAMED = 3
 def legalize_floats(module: Module, options: Options, context: Context) -> None:
     """Legalize before quantizing, because new tensors are easier to add before they need scales.
 
-    An op that is left is no error yet, since `legalize` may still rewrite it.
+    An op that is left is not an error yet, since `legalize` may still rewrite it.
     """
     Legalize(options.runtime).apply(module, context)
     if release := options.oldest_release:

@@ -12,6 +12,7 @@ from prelite_passes.ir import Array, Function, Module, Node, Rewriter, Tensor, U
 from prelite_passes.ir.graph import ARGUMENT
 from prelite_passes.ir.tfl import opcodes, tensors
 from prelite_passes.ir.tfl.signatures import entry_functions
+from prelite_passes.ops.tfl import activation_of
 from prelite_passes.quantization.encoding import Encoding
 from prelite_passes.quantization.kernels import WEIGHTED
 from prelite_passes.quantization.quantizable import has_constant_weights
@@ -127,7 +128,7 @@ def _scale_input(reader: Node, factors: Array, uses: Uses, rewriter: Rewriter) -
         return True
     if not _is_weighted(writer) or len(uses.readers(value)) > 1 or uses.is_returned(value):
         return False
-    if writer.attrs.get("fused_activation_function", "NONE") not in _COMMUTE_WITH_SCALING:
+    if activation_of(writer) not in _COMMUTE_WITH_SCALING:
         return False
     if trained_range(writer.inputs[1]):
         return False
@@ -156,7 +157,7 @@ def _centre_outputs_of(module: Module, function: Function, observed: Observed) -
                 continue
             bias, centres = _array(node, 2), (own.low + own.high) / 2
             reach = float((own.high - centres).max())
-            is_linear = node.attrs.get("fused_activation_function", "NONE") == "NONE"
+            is_linear = activation_of(node) == "NONE"
             if is_linear and bias.shape == centres.shape and np.abs(centres).max() > 2 * reach:
                 _set_constant(node, 2, bias - centres, rewriter)
                 set_range(

@@ -1,4 +1,4 @@
-"""This module generates the values that are no real numbers: indices, lengths, keys and text."""
+"""This module generates the values that are not real numbers: indices, lengths, keys and text."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, islice

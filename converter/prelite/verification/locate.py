@@ -136,7 +136,7 @@ def _source_values(
 def _may_be_wrong(node: Node, values: dict[Value, Array]) -> bool:
     """Return False for a node that gives only zeros, booleans or small counts.
 
-    Such nodes are often fused away, so a missing match is no evidence of a fault.
+    Such nodes are often fused away, so a missing match is not evidence of a fault.
     """
     arrays = (values[each] for each in node.outputs if each in values)
     return any(each.any() if is_inexact(each) else _is_distinctive(each) for each in arrays)

@@ -6,7 +6,7 @@ from prelite.verification.dataflow import Port
 from prelite_passes.ir import Function, Module, Value
 from prelite_passes.ir.tfl import tensors
 from prelite_passes.ir.tfl.signatures import entry_points
-from prelite_passes.ops.tfl import ACTIVATIONS, named
+from prelite_passes.ops.tfl import ACTIVATIONS, activation_of, named
 from prelite_passes.quantization.matrix_ops import (
     LOOKUPS,
     PRODUCTS,
@@ -48,7 +48,7 @@ def _scores_in(function: Function) -> dict[Value, frozenset[int]]:
         if node.op in LOOKUPS and data_of(node) in sizes and picks_rows(node):
             own |= {tensors.default_shape(weights_of(node))[0]}
         sizes |= dict.fromkeys(node.outputs, own)
-        is_plain = node.attrs.get("fused_activation_function", "NONE") == "NONE"
+        is_plain = activation_of(node) == "NONE"
         is_weighted = node.op in PRODUCTS or not scores.isdisjoint(node.inputs)
         if is_weighted and is_plain and node.op not in _CLIPPING:
             scores.update(node.outputs)

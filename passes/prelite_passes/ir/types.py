@@ -114,7 +114,7 @@ class AttrRef:
 
 
 class Type(NamedTuple):
-    """A tensor's type. `dtype` is None where it is unknown, or where this is no tensor."""
+    """A tensor's type. `dtype` is None where it is unknown, or where this is not a tensor."""
 
     dtype: DType | AttrRef | None = None
     shape: Shape = None

@@ -15,6 +15,11 @@ from prelite_passes.ops.dimensions import attribute, dims_of, need, total
 from prelite_passes.ops.facts import Dim, Fact, Symbol
 
 
+def activation_of(node: Node) -> str:
+    """Return the op's fused activation, which is "NONE" also for an op that can have none."""
+    return str(node.attrs.get("fused_activation_function", "NONE"))
+
+
 def named(names: str) -> frozenset[str]:
     """The ops with these names, which are given without their prefix."""
     return frozenset(opcodes.PREFIX + name for name in names.split())
@@ -109,6 +114,7 @@ ACTIVATIONS = {
     "RELU6": "tfl.relu6",
     "RELU_N1_TO_1": "tfl.relu_n1_to_1",
 }
+ACTIVATION_RANGES = {"RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
 """The op that computes each fused activation. Kernels differ on the others: most ignore them."""
 
 FULL_OPERAND_COUNTS = {

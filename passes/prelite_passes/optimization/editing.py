@@ -29,10 +29,6 @@ def elements(dims: Iterable[Dim]) -> int:
     return math.prod(dim if isinstance(dim, int) else _OPEN_SIZE for dim in dims)
 
 
-def activation_of(node: Node) -> str:
-    return str(node.attrs.get("fused_activation_function", "NONE"))
-
-
 class Editor:
     """Collects the edits of one sweep over a function.
 

@@ -45,15 +45,17 @@ class PrepareForTflite(Pass):
 
     batch_size: int | None = option(None, "as for pin-shapes")
     input_shape: InputShapes = option(NO_SHAPES, "as for pin-shapes")
-    recurrent: Forms = option(AUTO, "the form, as for lower-recurrences")
-    no_fusion: str = option("", "as for lower-recurrences")
+    recurrent: Forms = option(AUTO, "the form of recurrent layers, as lower-recurrences takes it")
+    no_fusion: str = option("", "a reason why no recurrent layer can be fused")
     streaming: Literal["off", "blocks", "steps"] = option(
         "off", "run stream-recurrences, with the time axis open (blocks) or 1 (steps)"
     )
 
-    runtime: Runtime = option("interpreter", "as for lower-ops")
-    integers: bool = option(False, "as for lower-ops")
-    compact: bool = option(False, "as for lower-recurrences; Micro and integers imply it")
+    runtime: Runtime = option("interpreter", "the runtime whose ops may be used")
+    integers: bool = option(False, "choose the forms that suit quantized activations")
+    compact: bool = option(
+        False, "give each iteration of a loop one step; Micro and integers imply it"
+    )
     open_xla: bool = option(True, "run open-xla-modules")
 
     def __post_init__(self) -> None:

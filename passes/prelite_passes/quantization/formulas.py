@@ -10,6 +10,7 @@ import numpy as np
 from prelite_passes.ir import Array, Function, Node, Value
 from prelite_passes.ir.tfl import tensors
 from prelite_passes.ir.traversal import ancestors
+from prelite_passes.ops.tfl import activation_of
 
 
 def _gelu(x: Array, approximate: bool = False) -> Any:
@@ -75,17 +76,14 @@ _OPTIONS = "alpha", "approximate"
 def numpy_function(node: Node) -> Callable[..., Array]:
     """What an op in `ELEMENTWISE` computes, with its options and its fused activation."""
     options = {key: node.attrs[key] for key in _OPTIONS if key in node.attrs}
-    function, activation = ELEMENTWISE[node.op], _IN_NUMPY.get(_activation_of(node), np.asarray)
+    function = ELEMENTWISE[node.op]
+    activation = _IN_NUMPY.get(activation_of(node).lower(), np.asarray)
 
     def compute(*operands: Any) -> Array:
         with np.errstate(all="ignore"):
             return np.asarray(activation(function(*operands, **options)))
 
     return compute
-
-
-def _activation_of(node: Node) -> str:
-    return str(node.attrs.get("fused_activation_function", "NONE")).lower()
 
 
 @dataclass
@@ -119,7 +117,7 @@ class Formulas:
         self.sources: dict[Node, Value] = {}
         """For each op that is part of a formula, the tensor that it is a function of."""
         for node in function.body.nodes:
-            if node.op in ELEMENTWISE and _activation_of(node) in ("none", *_IN_NUMPY):
+            if node.op in ELEMENTWISE and activation_of(node).lower() in ("none", *_IN_NUMPY):
                 computed = [each for each in node.inputs if _scalar(each) is None]
                 sources = {self.sources.get(each.node, each) for each in computed}
                 if len(sources) == 1 and _is_source(source := sources.pop(), node):

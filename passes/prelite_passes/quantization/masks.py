@@ -11,7 +11,7 @@ import numpy as np
 
 from prelite_passes.ir import Function, Module, Node, Rewriter, Uses, Value
 from prelite_passes.ir.tfl import tensors
-from prelite_passes.ops.tfl import COPYING, named
+from prelite_passes.ops.tfl import COPYING, activation_of, named
 from prelite_passes.quantization.intervals import Interval, ends_of, magnitude, result_interval
 from prelite_passes.quantization.quantizable import quantizable_functions
 from prelite_passes.quantization.ranges import set_range
@@ -88,7 +88,7 @@ def _reach_of(constant: Value, uses: Uses) -> _Reach | None:
             if node.op == "tfl.softmax" or (node.op in _MAXIMA and _is_small(node.output)):
                 reach.ends.add(node)
                 continue
-            if node.attrs.get("fused_activation_function", "NONE") != "NONE":
+            if activation_of(node) != "NONE":
                 return None
             if node.op == "tfl.mul":
                 other = node.inputs[node.inputs[0] is value]

@@ -8,7 +8,7 @@ import numpy as np
 from prelite_passes.ir import Array, Node, Shape, Type, Value
 from prelite_passes.ir.tfl import tensors
 from prelite_passes.ir.types import FLOAT32, INT32, INT64
-from prelite_passes.ops.tfl import ACTIVATIONS, PLAIN_OPTIONS, named
+from prelite_passes.ops.tfl import ACTIVATIONS, PLAIN_OPTIONS, activation_of, named
 from prelite_passes.quantization.conversions import NewBody
 
 LOOKUPS = named("embedding_lookup gather")
@@ -27,7 +27,7 @@ def data_of(node: Node) -> Value:
 
 def matrix_of(node: Node) -> Array | None:
     """The op's float weights, with a row for each output channel or index, if it has that form."""
-    if node.op not in LOOKUPS | PRODUCTS or _activation(node) not in ("NONE", *ACTIVATIONS):
+    if node.op not in LOOKUPS | PRODUCTS or activation_of(node) not in ("NONE", *ACTIVATIONS):
         return None
     attrs, weights = node.attrs, tensors.float_array(weights_of(node))
     if weights is None or not weights.size:
@@ -51,10 +51,6 @@ def picks_rows(lookup: Node) -> bool:
     """Whether its table is a matrix, of which it takes whole rows."""
     is_matrix, attrs = len(tensors.default_shape(weights_of(lookup))) == 2, lookup.attrs
     return is_matrix and attrs.get("axis", 0) in (0, -2) and not attrs.get("batch_dims")
-
-
-def _activation(node: Node) -> str:
-    return str(node.attrs.get("fused_activation_function", "NONE"))
 
 
 class MatrixOps:
@@ -98,7 +94,7 @@ class MatrixOps:
     def finish_product(self, result: Value) -> Value:
         """Give what `dense` has computed the node's activation, shape and name."""
         # Without XNNPACK, the kernel for blocks ignores a fused activation.
-        if activation := ACTIVATIONS.get(_activation(self.node)):
+        if activation := ACTIVATIONS.get(activation_of(self.node)):
             result = self._add(activation.removeprefix("tfl."), [result], result.type)
         if self._is_flattened:
             x = data_of(self.node)

@@ -6,7 +6,7 @@ import numpy as np
 
 from prelite_passes.ir import Array, Value
 from prelite_passes.ir.tfl import tensors
-from prelite_passes.ops.tfl import named
+from prelite_passes.ops.tfl import activation_of, named
 
 _MOVES = named("expand_dims gather reshape slice squeeze strided_slice")
 _ARITHMETIC = named("add div mul sub")
@@ -37,7 +37,7 @@ def _traced(value: Value, depth: int, steps: int) -> Affine:
     node, array = value.node, tensors.float_array(value)
     if array is not None and (array.size == 1 or array.shape[-1:] == (array.size,) == (depth,)):
         return Affine(np.zeros(depth), np.zeros(depth) + array.ravel())
-    is_plain = node.attrs.get("fused_activation_function", "NONE") == "NONE"
+    is_plain = activation_of(node) == "NONE"
     if not (steps and is_plain and node.op in _MOVES | _ARITHMETIC):
         return _unknown(depth)
     x = _traced(node.inputs[0], depth, steps - 1)

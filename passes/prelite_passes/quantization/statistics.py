@@ -26,7 +26,7 @@ def statistics_of(function: Function) -> set[Node]:
     reduced: set[Node] = set()
     for node in opcodes.operators(function):
         is_behind = node.op in _ARITHMETIC and any(each.node in reduced for each in node.inputs)
-        # A result that is as large as the data again is no statistic.
+        # A result that is as large as the data again is not a statistic.
         is_small = all(map(tensors.is_constant, (v for v in node.inputs if _is_data(v, reduced))))
         if _gives_floats(node) and (node.op in _REDUCTIONS or (is_behind and is_small)):
             reduced.add(node)

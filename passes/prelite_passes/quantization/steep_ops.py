@@ -8,6 +8,7 @@ rules: they need the ranges, and give ranges to what they add.
 import math
 
 from prelite_passes.ir import Node
+from prelite_passes.ops.tfl import activation_of
 from prelite_passes.quantization.intervals import ends_of, magnitude
 from prelite_passes.quantization.ranges import set_range
 from prelite_passes.rewrite.expr import Expr
@@ -25,7 +26,7 @@ def expand_steep_op(b: TfliteBuilder, node: Node, runtime: RuntimeTable) -> Expr
     """The result of a node whose op is in `STEEP`."""
     forms, operands = _Forms(b, runtime), list(map(b.wrap, node.inputs))
     if node.op == "tfl.div":
-        activation = node.attrs.get("fused_activation_function", "NONE")
+        activation = activation_of(node)
         return forms.quotient(operands[0], operands[1], magnitude(node.output), activation)
     return {"tfl.log": forms.log, "tfl.rsqrt": forms.rsqrt, "tfl.sqrt": forms.sqrt}[node.op](
         *operands

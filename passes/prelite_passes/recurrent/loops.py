@@ -84,7 +84,7 @@ class _Finder:
         self._check_shapes([*match.states, *filter(None, [held])], batch, mask)
         hidden = updates[match.states[0]]
         if held and not _is_output(formulas[held], hidden, mask, held):
-            raise NotRecurrentError("it carries a value that is no part of its cell")
+            raise NotRecurrentError("it carries a value that is not part of its cell")
         readers, holds = self._readers(match, hidden, mask, held)
         return Recurrence(
             layer_name(self._function, self._loop),

@@ -61,7 +61,7 @@ class SelectImplementation(Pass):
         except ValueError:
             type = None
         if type is None:
-            raise UsageError(f"'{self.device}' is no device type", self.name, "try CPU or GPU")
+            raise UsageError(f"'{self.device}' is not a device type", self.name, "try CPU or GPU")
         return type
 
     def run(self, module: Module, context: Context) -> None:

@@ -50,7 +50,7 @@ class TrainingPair:
         return TrainingPair(module, function, forward, backwards)
 
     def swap(self, forward: Function, backward: Function | None, results: int | None) -> None:
-        """`results` is how many of the forward call's outputs are no intermediates, if known."""
+        """`results` is how many of the forward call's outputs are not intermediates, if known."""
         uses = Uses(self.function)
         count = self._count_results(uses) if results is None else results
         saved = self.forward.outputs[count:]

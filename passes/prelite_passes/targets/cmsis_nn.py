@@ -3,7 +3,6 @@
 Micro's Python package has only the reference kernels, so it cannot show any of these rows.
 """
 
-import math
 from functools import partial
 from typing import NamedTuple
 
@@ -11,13 +10,12 @@ import numpy as np
 
 from prelite_passes.ir import Node
 from prelite_passes.ir.tfl import tensors
-from prelite_passes.ops.tfl import named
+from prelite_passes.ops.tfl import ACTIVATION_RANGES, named
 from prelite_passes.targets import conditions
 from prelite_passes.targets.ranks import RankAbove
 from prelite_passes.targets.table import Row, Support
 
 _INT8, _INT16 = frozenset({"quantized int8"}), frozenset({"quantized int16"})
-_ACTIVATION_RANGES = {"RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
 _LARGEST_OFFSET = 2**16 - 1
 """The transpose of a matrix counts in 16 bits, and with Helium over eight rows at a time."""
 
@@ -113,7 +111,7 @@ def overruns_its_rows(node: Node) -> bool:
 
 def clips_by_its_activation(node: Node) -> bool:
     """Whether the fused activation does more than the range of the result's type does."""
-    bounds = _ACTIVATION_RANGES.get(node.attrs.get("fused_activation_function", ""))
+    bounds = ACTIVATION_RANGES.get(node.attrs.get("fused_activation_function", ""))
     if bounds is None or (found := node.output.type.quantization) is None:
         return False
     ends = np.iinfo(tensors.numpy_type(node.output))

@@ -5,7 +5,7 @@ import math
 from prelite_passes.ir import Node, Value
 from prelite_passes.ir.tfl import opcodes, tensors
 from prelite_passes.ir.types import BOOL, INT32, INT64
-from prelite_passes.ops.tfl import data_operand
+from prelite_passes.ops.tfl import activation_of, data_operand
 
 _MASKS_THAT_CHANGE_AXES = "ellipsis_mask", "new_axis_mask", "shrink_axis_mask", "offset"
 _WIDE_TYPES = "complex64", "complex128", "float64", "string", "uint64"
@@ -146,7 +146,7 @@ def has_beta(node: Node) -> bool:
 
 
 def has_fused_activation(node: Node) -> bool:
-    return bool(node.attrs.get("fused_activation_function", "NONE") != "NONE")
+    return activation_of(node) != "NONE"
 
 
 def has_blocks_of_one(node: Node) -> bool:

@@ -10,7 +10,7 @@ from prelite_passes.ir import Node, Value
 from prelite_passes.ir.lazy_numpy import np
 from prelite_passes.ir.tfl import tensors
 from prelite_passes.ir.types import INT32, is_static
-from prelite_passes.ops.tfl import is_plain, named
+from prelite_passes.ops.tfl import activation_of, is_plain, named
 from prelite_passes.targets.refused_forms import is_fixed
 
 Sizes = tuple[int, ...]
@@ -94,7 +94,7 @@ def has_integer_constants_first(node: Node) -> bool:
 
 
 def has_integer_activation(node: Node) -> bool:
-    activation = node.attrs.get("fused_activation_function", "NONE")
+    activation = activation_of(node)
     return not is_real(node.output) and activation != "NONE"
 
 

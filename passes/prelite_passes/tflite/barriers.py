@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from prelite_passes.ir import Function, Module, Node, Rewriter, Uses, Value
 from prelite_passes.ir.tfl import tensors
 from prelite_passes.ops import tfl
+from prelite_passes.ops.tfl import activation_of
 from prelite_passes.pipeline import Context
 from prelite_passes.tflite.base import TflitePass
 
@@ -62,7 +63,7 @@ def _fuse_activations(function: Function, nodes: list[Node]) -> list[Node]:
 def _host_for_activation(value: Value, uses: Uses) -> Node | None:
     while len(uses.readers(value)) == 1 and not uses.is_returned(value):
         if (node := value.node).op not in _MOVES:
-            is_free = node.attrs.get("fused_activation_function", "NONE") == "NONE"
+            is_free = activation_of(node) == "NONE"
             return node if node.op in _TAKING_ACTIVATIONS and is_free else None
         value = node.inputs[0]
     return None

@@ -99,7 +99,9 @@ def _check_function(module: Module, function: Function) -> None:
     for value in function.arguments:
         _check_attributes(value.node.attrs, _NODE, function.where())
     if any(map(tensors.is_absent, (*function.arguments, *function.body.results))):
-        raise PreliteError("an input or output is no tensor that TFLite can hold", function.where())
+        raise PreliteError(
+            "an input or output is not a tensor that TFLite can hold", function.where()
+        )
     defined = set(function.arguments)
     for node in function.body.nodes:
         _check_attributes(node.attrs, _NODE, function.where(node))

@@ -10,7 +10,7 @@ each result, with these optional keys:
 | `shape` | the sizes that an open shape has until it is resized, unless the open ones are 1 |
 | `is_variable` | the tensor keeps its contents from one call to the next |
 | `range` | the least and the largest value that calibration has seen |
-| `data` | stored bytes that are no plain array, such as sparse weights |
+| `data` | stored bytes that are not a plain array, such as sparse weights |
 
 The reader adds the schema's remaining fields, such as `sparsity`, under their own names.
 """

@@ -7,6 +7,7 @@ import numpy as np
 from prelite_passes.ir import Type, Value
 from prelite_passes.ir.types import FLOAT32
 from prelite_passes.ops.evaluation import slice_key
+from prelite_passes.ops.tfl import activation_of
 from prelite_passes.ops.windows import STEPS
 from prelite_passes.rewrite.examples import Example
 from prelite_passes.rewrite.rules import (
@@ -146,7 +147,7 @@ def _element(x: Expr, position: int) -> _Sum:
     while (array := x.constant) is None:
         node = x.value.node
         operands = x.operands_of(node.op)
-        if node.op == "tfl.add" and node.attrs.get("fused_activation_function", "NONE") == "NONE":
+        if node.op == "tfl.add" and activation_of(node) == "NONE":
             source, other = sorted(operands, key=lambda each: each.constant is not None)
             if other.constant is None or source.shape != x.shape:
                 break

@@ -4,11 +4,10 @@ import math
 
 from prelite_passes.ir import Module, Node
 from prelite_passes.ir.tfl import tensors
-from prelite_passes.ops.tfl import ACTIVATIONS, named
+from prelite_passes.ops.tfl import ACTIVATIONS, activation_of, named
 from prelite_passes.optimization.budget import SizeBudget
 from prelite_passes.optimization.editing import (
     Edit,
-    activation_of,
     copy_of,
     each_node,
     edit_functions,

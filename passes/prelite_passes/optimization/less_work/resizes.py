@@ -3,12 +3,11 @@
 from prelite_passes.ir import Module, Node
 from prelite_passes.ir.tfl import tensors
 from prelite_passes.ops.facts import Dim
-from prelite_passes.ops.tfl import named
+from prelite_passes.ops.tfl import activation_of, named
 from prelite_passes.optimization.budget import SizeBudget
 from prelite_passes.optimization.editing import (
     Edit,
     Editor,
-    activation_of,
     copy_of,
     each_node,
     edit_functions,

@@ -9,12 +9,11 @@ import numpy as np
 from prelite_passes.ir import Array, Module, Node, Type, Value
 from prelite_passes.ir.tfl import tensors
 from prelite_passes.ir.tfl.signatures import entry_functions
-from prelite_passes.ops.tfl import ACTIVATIONS, is_quantized, named
+from prelite_passes.ops.tfl import ACTIVATIONS, activation_of, is_quantized, named
 from prelite_passes.optimization.budget import SizeBudget
 from prelite_passes.optimization.editing import (
     Edit,
     Editor,
-    activation_of,
     copy_of,
     each_node,
     edit_functions,

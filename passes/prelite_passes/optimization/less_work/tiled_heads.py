@@ -11,13 +11,12 @@ import numpy as np
 
 from prelite_passes.ir import Module, Node, Value
 from prelite_passes.ops.facts import Dim
-from prelite_passes.ops.tfl import is_plain, named
+from prelite_passes.ops.tfl import activation_of, is_plain, named
 from prelite_passes.optimization.budget import SizeBudget
 from prelite_passes.optimization.editing import (
     LEAST_GAIN,
     Edit,
     Editor,
-    activation_of,
     copy_of,
     each_node,
     edit_functions,

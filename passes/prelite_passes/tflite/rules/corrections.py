@@ -8,6 +8,7 @@ import numpy as np
 from prelite_passes.ir import Type
 from prelite_passes.ir.tfl import tensors
 from prelite_passes.ir.types import FLOAT32, INT32
+from prelite_passes.ops.tfl import ACTIVATION_RANGES
 from prelite_passes.rewrite.examples import Example
 from prelite_passes.rewrite.rules import Expr, TfliteBuilder, example, fixed, integers, require
 from prelite_passes.rewrite.slicing import sliced, taken_from_constant
@@ -26,7 +27,6 @@ from prelite_passes.targets.refused_forms import is_fixed
 from prelite_passes.tflite.miscomputed import corrects
 from prelite_passes.tflite.rules.layouts import MIRRORED
 
-_BOUNDS = {"RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
 _LARGEST_MULTIPLIED_EXPONENT = 16
 
 _RANDOM = np.random.default_rng(0)
@@ -54,10 +54,10 @@ def _computed(b: TfliteBuilder, constant: Expr, integers: Expr) -> Expr:
     quantized=False,
 )
 def integers_clipped(b: TfliteBuilder, x: Expr, y: Expr, *, fused_activation_function: str) -> Expr:
-    require(fused_activation_function in _BOUNDS, "its fused activation does not clip")
-    low, high = _BOUNDS[fused_activation_function]
+    require(fused_activation_function in ACTIVATION_RANGES, "its fused activation does not clip")
+    low, high = ACTIVATION_RANGES[fused_activation_function]
     result = b.maximum(b.op(b.node.op, x, y), low)
-    return result if high is None else b.minimum(result, high)
+    return result if math.isinf(high) else b.minimum(result, high)
 
 
 @corrects(

@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from prelite_passes.ir import Node
-from prelite_passes.ops.tfl import named
+from prelite_passes.ops.tfl import activation_of, named
 from prelite_passes.rewrite.rules import (
     ANY,
     Expr,
@@ -66,17 +65,13 @@ def _producer(x: Expr, *ops: str) -> list[Expr]:
     The list is empty unless that node has one of `ops` and no fused activation.
     """
     node = (x := _past_views(x)).made_by(*ops)
-    return x.operands_of(*ops) if node and _activation(node) == "NONE" else []
+    return x.operands_of(*ops) if node and activation_of(node) == "NONE" else []
 
 
 def _past_views(x: Expr) -> Expr:
     while operands := x.operands_of(*_VIEWS):
         x = operands[0]
     return x
-
-
-def _activation(node: Node) -> str:
-    return str(node.attrs.get("fused_activation_function", "NONE"))
 
 
 def _number(x: Expr) -> float | None:
@@ -111,7 +106,7 @@ def _reduction(x: Expr) -> tuple[Expr, list[_Step]] | None:
     steps: list[_Step] = []
     while len(steps) < _MOST_STEPS and not (x := _past_views(x)).made_by(*_REDUCTIONS):
         node, operands = x.value.node, x.operands_of(*named("add div maximum mul relu"))
-        if not operands or _activation(node) not in ("NONE", "RELU"):
+        if not operands or activation_of(node) not in ("NONE", "RELU"):
             return None
         if node.op != "tfl.div":
             operands.sort(key=lambda each: each.constant is not None)
@@ -301,7 +296,7 @@ def divisor_first(
 def _with_gains(factor: Expr) -> Iterator[tuple[Expr, Expr | None]]:
     """Yield each way to read the factor as a root and an optional gain."""
     yield factor, None
-    if (node := factor.made_by("tfl.mul")) and _activation(node) == "NONE":
+    if (node := factor.made_by("tfl.mul")) and activation_of(node) == "NONE":
         first, second = factor.operands_of("tfl.mul")
         yield from ((first, second), (second, first))
 
@@ -314,7 +309,7 @@ class _Term(NamedTuple):
 def _terms(x: Expr, sign: int) -> list[_Term]:
     """The operands of a sum or a difference, or else `x` itself."""
     node = x.made_by("tfl.add", "tfl.sub", "tfl.neg")
-    if not (node and _activation(node) == "NONE"):
+    if not (node and activation_of(node) == "NONE"):
         return [_Term(sign, x)]
     *others, last = x.operands_of(node.op)
     before = [_Term(sign, each) for each in others]
@@ -324,7 +319,7 @@ def _terms(x: Expr, sign: int) -> list[_Term]:
 def _scaled_term(term: _Term) -> Iterator[tuple[_Term, Expr]]:
     """Yield each way to read the term as a signed value times a norm's factor."""
     node = term.value.made_by("tfl.mul")
-    operands = term.value.operands_of("tfl.mul") if node and _activation(node) == "NONE" else []
+    operands = term.value.operands_of("tfl.mul") if node and activation_of(node) == "NONE" else []
     for x, factor in permutations(operands, 2):
         negated = x.operands_of("tfl.neg")
         yield _Term(-term.sign, negated[0]) if negated else _Term(term.sign, x), factor
