@@ -17,7 +17,7 @@ OPEN = {"x": tf.TensorSpec([2, None, 8])}
 OF_OPEN_LENGTH = attention.MASKS | attention.SHARED_HEADS | attention.POSITIONS
 KINDS = OF_OPEN_LENGTH | attention.OF_FIXED_LENGTH
 WITH_CAPACITY = {"constant_cut", "table_cut", "table_looked_up", "relative_table"}
-WITH_CAPACITY |= {"constant_triangle", "bias_for_each_pair"}
+WITH_CAPACITY |= {"constant_triangle", "bias_for_each_pair", *attention.SHIFTS}
 SIGNAL = oracle.normal(2, LONGEST, 8) / 4
 
 
@@ -74,6 +74,41 @@ def test_a_call_past_the_capacity_fails(kinds, name):
         last_states(kinds[name].content, name, LONGEST + 1)
 
 
+def test_relative_positions_in_a_window_go_on_past_the_length_of_the_model(kinds):
+    signal, name = oracle.normal(2, 3 * LONGEST, 8) / 4, "shifted_in_a_window"
+    got = np.concatenate(feed(kinds[name].content, signal, [2 * LONGEST + 1, 1], name), 1)
+    for start in 0, 9, 2 * LONGEST:
+        want = KINDS[name](tf.constant(signal[:, start : start + LONGEST]))
+        np.testing.assert_allclose(got[:, start + 2 : start + LONGEST], want[:, 2:], atol=1e-4)
+
+
+def test_relative_positions_stream_at_a_lower_rate_than_the_inputs(tmp_path):
+    def forward(x):
+        shifted = attention.biased(attention.SHIFTS["shifted_with_zeros"])
+        return shifted(tf.nn.avg_pool1d(x, 2, 2, "VALID"))
+
+    inputs = {"x": tf.TensorSpec([None, LONGEST, 8])}
+    folder = save(tmp_path / "model", serving_default=(forward, inputs))
+    assert_streams(folder, SIGNAL, want=forward(SIGNAL), verify=False)
+
+
+@pytest.mark.parametrize("mask", [lambda s, x: s, selected], ids=["unmasked", "causal"])
+def test_a_whole_input_keeps_what_its_relative_shift_gives_for_later_steps(tmp_path, mask):
+    """The encoder's input is as long as the streamed one, so its attention is analyzed too."""
+
+    def forward(x, memory):
+        def scores(s, x):
+            return mask(s + attention.SHIFTS["shifted_with_a_pad"](x), x)
+
+        return attend(x) + tf.reduce_mean(attend(memory, scores), 1, True)
+
+    inputs = dict.fromkeys(("x", "memory"), tf.TensorSpec([2, LONGEST, 8]))
+    result, _ = convert(save(tmp_path / "model", serving_default=(forward, inputs)), verify=False)
+    memory = SIGNAL[::-1].copy()
+    got = np.concatenate(feed(result.content, SIGNAL, [5, 1], memory=memory), 1)
+    np.testing.assert_allclose(got, forward(tf.constant(SIGNAL), tf.constant(memory)), atol=1e-4)
+
+
 NOT_CAUSAL = "attention that is not causal"
 REFUSED = {
     "unmasked": (masked(lambda s, x: s), NOT_CAUSAL),
@@ -112,6 +147,10 @@ REFUSED = {
     "scaled_by_length": (
         masked(lambda s, x: selected(s / tf.cast(steps(x), tf.float32), x)),
         "length of the whole sequence",
+    ),
+    "shifted": (
+        attention.biased(attention.SHIFTS["shifted_with_zeros"]),
+        "relative positions, export it with a fixed length",
     ),
     "weights": (
         lambda x: tf.nn.softmax(selected(tf.matmul(x, x, transpose_b=True), x)),

@@ -8,7 +8,7 @@ from dataclasses import replace
 from prelite_passes.ir.opcodes import IDENTITIES
 from prelite_passes.streaming.attention import rules as attention
 from prelite_passes.streaming.attention.subgraph import linked_axis
-from prelite_passes.streaming.axis_links import axis_links
+from prelite_passes.streaming.axis_links import PRODUCTS, Links, axis_links
 from prelite_passes.streaming.dependence import NotStreamableError, Pairs, PerStep
 from prelite_passes.streaming.site import Site
 from prelite_passes.streaming.sizes import depends_on_length
@@ -26,6 +26,8 @@ def follow(site: Site) -> PerStep | Pairs:
     if axes != images:
         raise NotStreamableError
     dims = sizes.facts[node.outputs[0]].dims or ()
+    if axes < (pair := _axes_of_a_lookup_for_pairs(site, links)):
+        return _pairs(site, sorted(pair))
     if len(axes := axes | {at for at, dim in enumerate(dims) if depends_on_length(dim)}) > 1:
         return _pairs(site, sorted(axes))
     if node.op not in _ZERO_PRESERVING:
@@ -45,6 +47,23 @@ def follow(site: Site) -> PerStep | Pairs:
             )
         )
     return replace(site.first, axis=axis)
+
+
+def _axes_of_a_lookup_for_pairs(site: Site, links: Links) -> set[int]:
+    """Return the result's two axes, if a product reads a row of a table for each pair of steps.
+
+    Where the length is fixed, no size shows that the second axis is that of the keys.
+    """
+    node, sizes = site.node, site.sizes
+    if node.op not in PRODUCTS or not sizes.steps:
+        return set()
+    steps = (sizes.facts[node.inputs[site.position]].dims or ())[site.first.axis]
+    for position in links.keys() - site.sequences.keys():
+        lookup = node.inputs[position].node
+        if lookup.op == "GatherV2" and sizes.facts[lookup.inputs[1]].dims == (steps, steps):
+            own = axis_links(lookup, sizes).get(1, ())
+            return {axis for at in own if (axis := links[position][at or 0]) is not None}
+    return set()
 
 
 def _pairs(site: Site, axes: list[int]) -> Pairs:

@@ -22,6 +22,7 @@ from prelite_passes.pipeline import Context
 from prelite_passes.recurrent.held_layers import layer_of, state_slots
 from prelite_passes.rewrite.builder import Builder
 from prelite_passes.streaming.attention.cache import Windows
+from prelite_passes.streaming.attention.relative_shift import is_shift_of_open_length
 from prelite_passes.streaming.dependence import NotStreamable, Pairs, PerStep, Summary
 from prelite_passes.streaming.editor import NodeEditor, State, placeholder
 from prelite_passes.streaming.sizes import batch_factor, depends_on_length, set_shape
@@ -29,6 +30,7 @@ from prelite_passes.streaming.time_analysis import TimeAnalysis
 from prelite_passes.streaming.time_axes import drop_masks, find_time
 
 _HINT = "convert it without --streaming"
+_HINT_FOR_A_SHIFT = f"for shifted relative positions, export it with a fixed length, or {_HINT}"
 
 
 class Streamer:
@@ -145,7 +147,9 @@ class Streamer:
         for subject, value in subjects:
             if isinstance(dependence := self._dependences.get(value), NotStreamable):
                 cause = f"{dependence.node.op} '{dependence.node.name}' {dependence.reason}"
-                raise PreliteError(f"cannot stream {subject}: {cause}", hint=_HINT)
+                is_shift = is_shift_of_open_length(dependence.node, self._time.sizes)
+                hint = _HINT_FOR_A_SHIFT if is_shift else _HINT
+                raise PreliteError(f"cannot stream {subject}: {cause}", hint=hint)
             if isinstance(dependence, Pairs):
                 origin = f"{dependence.origin.op} '{dependence.origin.name}'"
                 cause = f"{origin} gives it an entry for each pair of steps"

@@ -13,6 +13,7 @@ from prelite_passes.pipeline import Context
 from prelite_passes.recurrent.held_layers import layer_of
 from prelite_passes.streaming.attention import forms
 from prelite_passes.streaming.attention.mask_inputs import mask_inputs, replace_with_ones
+from prelite_passes.streaming.attention.relative_shift import restore_relative_positions
 from prelite_passes.streaming.dependence import NotStreamable, Pairs, PerStep
 from prelite_passes.streaming.dilations import restore_dilations
 from prelite_passes.streaming.overlap_add import restore_overlaps
@@ -28,6 +29,7 @@ _CANONICALIZATIONS = (
     restore_overlaps,
     restore_paddings,
     normalize_loops,
+    restore_relative_positions,
 )
 """These rewrites bring patterns of several ops into forms that the streaming rules know."""
 _MAX_STREAMED_INPUTS, _MAX_INPUT_CHOICES = 3, 16
