@@ -78,7 +78,8 @@ fuzz: install
 # Each version gets an environment of its own, in which installing prelite must leave it in place.
 VERSIONS := 2.16.2 2.19.1 2.22.1
 QUICK_TESTS := tests/api tests/cli/test_convert.py tests/control_flow tests/formats/test_graphdef.py \
-	tests/quantization tests/recurrent/test_loops.py tests/streaming/test_stream.py tests/verification
+	tests/quantization tests/recurrent/test_loops.py tests/streaming/test_attention.py \
+	tests/streaming/test_stream.py tests/verification
 PLATFORMS := macosx_14_0_arm64 manylinux_2_27_aarch64,manylinux2014_aarch64 win_amd64
 
 versions: $(VERSIONS:%=version-%)

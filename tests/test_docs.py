@@ -73,6 +73,8 @@ def pip(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_commands_succeed(page, python, pip, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    Path("docs").mkdir()
+    shutil.copy(DOCS / "twins.mlir", "docs")
     printed = b""
     for mark, language, title, body in BLOCK.findall(page.read_text()):
         if title:

@@ -1,6 +1,8 @@
 """StableHLO in an `XlaCallModule` becomes a file that gives what XLA gives."""
 
+from contextlib import suppress
 from dataclasses import replace
+from random import Random
 
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
 import prelite
-from fixtures import modules, oracle
+from fixtures import fuzz_stablehlo, modules, oracle
 from fixtures.modules import weights
 from fixtures.oracle import normal
 from fixtures.random_stablehlo import faults, random_program
@@ -279,3 +281,13 @@ def test_comparisons_of_linear_forms_are_decided_rightly():
                 decided += 1
                 assert (compare(*(factors @ runs.T)) == answer).all()
     assert decided > 300
+
+
+def test_damaged_bytecode_is_left_as_it_is_with_the_reason():
+    reasons = set()
+    for seed in range(40):
+        module = fuzz_stablehlo.loaded(fuzz_stablehlo.damaged_graph(Random(seed)))
+        with suppress(prelite.PreliteError):  # The reader may crash.
+            remarks = prelite.Pipeline.parse("open-xla-modules").run(module).entries
+            reasons.update(each.message for each in remarks)
+    assert any("breaks StableHLO's rules" in each for each in reasons)

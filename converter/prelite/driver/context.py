@@ -9,8 +9,9 @@ from prelite.formats.graphdef.reader import read_graph
 from prelite.formats.graphdef.writer import tensor_name, write_graph
 from prelite.formats.io import is_mlir
 from prelite.formats.op_registry import OPS
-from prelite.workers.process import JobError
+from prelite.workers.process import JobError, WorkerCrashError
 from prelite.workers.tensorflow import gradients, kernels, mlir
+from prelite_passes.errors import PreliteError
 from prelite_passes.functions.trim import reachable_from
 from prelite_passes.ir import (
     Array,
@@ -37,6 +38,7 @@ from prelite_passes.ir.names import Names
 from prelite_passes.ir.traversal import ancestors
 from prelite_passes.ops.trust import action
 from prelite_passes.pipeline import Context, Remarks
+from prelite_passes.rewrite.rule import DeclinedError
 
 _NODE_NAME = "subject"
 
@@ -110,7 +112,13 @@ class WorkerTensorFlow:
     def stablehlo(self, content: bytes) -> Module:
         from prelite.formats.mlir.vhlo import read_vhlo
 
-        return read_vhlo(mlir.vhlo_text(content))
+        try:
+            return read_vhlo(mlir.vhlo_text(content))
+        except WorkerCrashError:
+            message = "the model's StableHLO is damaged: TensorFlow crashes or hangs on reading it"
+            raise PreliteError(message, hint="export the model again") from None
+        except PreliteError as error:
+            raise DeclinedError(f"its StableHLO cannot be read: {error.message}") from None
 
 
 def _library(module: Module, function: Function) -> Module:

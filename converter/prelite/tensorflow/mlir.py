@@ -1,5 +1,6 @@
 """`tf.mlir.experimental`, with its failures turned into errors."""
 
+import faulthandler
 import re
 from collections.abc import Callable
 
@@ -9,6 +10,8 @@ from google.protobuf import text_format
 from tensorflow.python import _pywrap_mlir
 
 from prelite_passes.errors import PreliteError
+
+_SECONDS_TO_READ, _BYTES_READ_IN_A_SECOND = 10, 1 << 20
 
 
 def from_graph_def(graph_def: bytes) -> str:
@@ -25,8 +28,33 @@ def run_passes(text: str, pipeline: str) -> str:
 
 
 def vhlo_text(bytecode: bytes) -> str:
-    """Return StableHLO's bytecode as VHLO text. The public wrapper takes only text as input."""
-    return _checked(lambda: _pywrap_mlir.ExperimentalRunPassPipeline(bytecode, b"", False))
+    """Return StableHLO's bytecode as VHLO text, or raise if it is not a valid program.
+
+    On some damaged bytecode the reader never ends, and holds the interpreter's lock. Only
+    `faulthandler` can end the worker then.
+    """
+    seconds = _SECONDS_TO_READ + len(bytecode) / _BYTES_READ_IN_A_SECOND
+    faulthandler.dump_traceback_later(seconds, exit=True)
+    try:
+        # The public wrapper takes only text as input.
+        text = _checked(lambda: _pywrap_mlir.ExperimentalRunPassPipeline(bytecode, b"", False))
+        if "vhlo." in text:
+            _check_stablehlo(bytecode)
+        return text
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
+def _check_stablehlo(bytecode: bytes) -> None:
+    """VHLO has no rules for its ops' axes and shapes. Turning it into StableHLO checks those."""
+    from tensorflow.compiler.mlir.stablehlo import stablehlo
+
+    name = "deserialize_portable_artifact"
+    deserialize = getattr(stablehlo, f"{name}_str", None) or getattr(stablehlo, name)
+    try:
+        deserialize(bytecode)
+    except (ValueError, SystemError):  # TensorFlow 2.16 raises the second.
+        raise PreliteError("it is damaged, as one of its ops breaks StableHLO's rules") from None
 
 
 def _checked(action: Callable[[], str]) -> str:

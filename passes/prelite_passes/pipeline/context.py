@@ -30,7 +30,10 @@ class TensorFlow(Protocol):
         followed by those that it needs. Raises `PreliteError` if there is none."""
 
     def stablehlo(self, content: bytes) -> Module:
-        """The module that an `XlaCallModule` holds. Raises `PreliteError` if it cannot be read."""
+        """Return the program that an `XlaCallModule` holds.
+
+        Raises `DeclinedError` if it cannot be read, and `PreliteError` if it crashes the reader.
+        """
 
 
 @dataclass

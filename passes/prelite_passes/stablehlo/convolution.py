@@ -61,6 +61,8 @@ def convolution(t: Translator, node: Node) -> Translated:
     amounts = t.integers(node.inputs[2]) if is_dynamic else t.parameter(node, "padding", 2)
     keys = "window_strides", "lhs_dilation", "rhs_dilation"
     strides, spacing, dilations = (integers_of(node, key) for key in keys)
+    is_stated = all((strides, spacing, dilations, amounts))
+    require(is_stated, "its 'convolution' leaves out its strides, dilations or padding")
     steps = _Steps(strides, spacing, dilations, amounts[::2], amounts[1::2])
     groups = attrs["feature_group_count"]
     if set(spacing) != {1} and groups == 1:

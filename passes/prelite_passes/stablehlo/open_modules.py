@@ -34,8 +34,8 @@ class OpenXlaModules(Pass):
 
     name = "open-xla-modules"
 
-    batch_size: int | None = option(None, "as for pin-shapes")
-    input_shape: InputShapes = option(NO_SHAPES, "as for pin-shapes")
+    batch_size: int | None = option(None, "the size of each input's open first axis")
+    input_shape: InputShapes = option(NO_SHAPES, "the sizes of inputs, as pin-shapes takes them")
 
     def run(self, module: Module, context: Context) -> None:
         nodes = (node for each in inference_functions(module) for node in live_nodes(module, each))
@@ -47,8 +47,9 @@ class OpenXlaModules(Pass):
         @lowers(_OP, because="no other pass can see into it", examples=())
         def open_module(b: Builder, *operands: Expr) -> list[Expr]:
             content = b.node.attrs.get("module", "").encode(errors="surrogateescape")
+            program = context.tensorflow.stablehlo(content)
             try:
-                return _translated(b, context.tensorflow.stablehlo(content), list(operands))
+                return _translated(b, program, list(operands))
             except PreliteError as error:
                 raise DeclinedError(f"its StableHLO cannot be read: {error.message}") from None
 

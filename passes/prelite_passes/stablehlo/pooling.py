@@ -30,6 +30,8 @@ def reduce_window(t: Translator, node: Node) -> Translated:
         for position, key in enumerate(("window_strides", "base_dilations", "window_dilations"), 3)
     )
     amounts = t.parameter(node, "padding", 6)
+    is_stated = all((strides, spacing, dilations, amounts)) or not x.rank
+    require(is_stated, "its 'reduce_window' leaves out its strides, dilations or padding")
     lows, highs, is_plain = amounts[::2], amounts[1::2], is_neutral(name, start)
     x = dilated(t, x, [each - 1 for each in spacing], unless_zero(start))
     long = [axis for axis in range(x.rank) if (lengths[axis], lows[axis], highs[axis]) != _UNIT]
