@@ -14,7 +14,8 @@ from prelite.verification.judge import Judge, Limits, Sample
 from prelite.verification.plan import Series
 from prelite.verification.reference import SourceProperties
 from prelite.verification.result import MismatchError
-from prelite.verification.verdict import Run, Verdict
+from prelite.verification.running import Run
+from prelite.verification.verdict import Verdict
 from prelite_passes.errors import PreliteError
 
 ULP = 2.0**-23

@@ -93,6 +93,10 @@ class Refusal:
 Outcome = Tensors | Refusal
 
 
+def tensors_of(outcome: Outcome | None) -> Tensors | None:
+    return None if isinstance(outcome, Refusal) else outcome
+
+
 @dataclass(frozen=True)
 class SavedGraph:
     """A SavedModel as TensorFlow is to load it."""

@@ -13,9 +13,9 @@ from prelite.verification.file_source import Reference
 from prelite.verification.judge import Judge, Limits
 from prelite.verification.plan import is_finite_result
 from prelite.verification.result import MismatchError, Verification
-from prelite.verification.running import with_results_of
+from prelite.verification.running import Run, with_results_of
 from prelite.verification.trials import Trial
-from prelite.verification.verdict import Run, Verdict
+from prelite.verification.verdict import Verdict
 from prelite.workers.process import WorkerCrashError
 from prelite_passes.targets.gpu import GPU
 

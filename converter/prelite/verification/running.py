@@ -5,15 +5,14 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from prelite.common.calls import Outcome, Refusal
+from prelite.common.calls import Call, Outcome, Refusal
 from prelite.runtimes.litert import LITERT
 from prelite.verification.batches import Batch
 from prelite.verification.candidate import Candidate
 from prelite.verification.deadlines import deadline_after, first_deadline
 from prelite.verification.file_source import Reference
-from prelite.verification.plan import calls_in_order
+from prelite.verification.plan import Series, calls_in_order
 from prelite.verification.result import MismatchError
-from prelite.verification.verdict import Run
 from prelite.workers.process import WorkerCrashError, WorkerTimeoutError
 from prelite_passes.targets import RUNTIMES
 
@@ -25,6 +24,17 @@ class Answers:
     outcomes: list[Outcome]
     deadline: float
     """The seconds that the file may take for one call."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """One call with the results of both sides. `actual` is None until the file has run."""
+
+    series: Series
+    call: Call
+    is_extreme: bool
+    expected: Outcome
+    actual: Outcome | None
 
 
 def run_source(source: Reference, batch: Batch) -> Answers:

@@ -1,39 +1,29 @@
 """This module turns the results of both sides into a status with notes, or an error."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import product
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
-from prelite.common.calls import Call, Outcome, Refusal, Tensors
+from prelite.common.calls import Refusal, tensors_of
 from prelite.verification import replays
 from prelite.verification.candidate import Candidate
 from prelite.verification.comparison import Comparison, is_inexact, rounded_up
 from prelite.verification.dataflow import Port
+from prelite.verification.excuses import Excuses
 from prelite.verification.fidelity import CannotSimulateError, Fidelity
 from prelite.verification.file_source import Reference
 from prelite.verification.intermediates import compare_intermediates
 from prelite.verification.judge import Judge, Limits, Sample
-from prelite.verification.plan import Series, is_free_of_nan
+from prelite.verification.plan import is_free_of_nan
 from prelite.verification.result import CheckedCall, LostSamples, MismatchError, Verification
+from prelite.verification.running import Run
 from prelite_passes.errors import PreliteError
 from prelite_passes.targets import RUNTIMES
 
 _MAX_SUGGESTED_TOLERANCE = 0.01
 """A float file that needs a larger tolerance is wrong, so no hint suggests one."""
-
-
-@dataclass(frozen=True)
-class Run:
-    """One call with the results of both sides. `actual` is None until the file has run."""
-
-    series: Series
-    call: Call
-    is_extreme: bool
-    expected: Outcome
-    actual: Outcome | None
 
 
 class Verdict:
@@ -76,7 +66,10 @@ class Verdict:
                 (name, judge.output): judge for judge in self._make_judges(name, numbers)
             }
         wrong_stub_inputs = dict(self._check_stub_inputs())
-        self._excuse_by_replays()
+        excuses = Excuses(self._source, self._runs, self._judges)
+        excuses.apply(is_generated=self._is_generated, is_quantized=bool(self._file.mode))
+        self._notes += excuses.notes
+        self._is_partial |= excuses.is_partial
         outputs = dict(self._judges)  # Inner tensors may take the place of some.
         self._judges |= wrong_stub_inputs
         for key, judge in self._judges.items():
@@ -128,10 +121,10 @@ class Verdict:
     def _make_judges(self, signature: str, numbers: Sequence[int]) -> Iterator[Judge]:
         runs = {number: self._runs[number] for number in numbers}
         series = list(dict.fromkeys(run.series for run in runs.values()))
-        for output in sorted(_tensors(runs[numbers[0]].expected) or ()) if numbers else ():
+        for output in sorted(tensors_of(runs[numbers[0]].expected) or ()) if numbers else ():
             samples = []
             for number, run in runs.items():
-                want, got = (_tensors(side) or {} for side in (run.expected, run.actual))
+                want, got = (tensors_of(side) or {} for side in (run.expected, run.actual))
                 place = number, series.index(run.series), run.is_extreme
                 is_held_out = not run.is_extreme and run.call.key in (self._file.held_out or ())
                 samples.append(
@@ -155,76 +148,6 @@ class Verdict:
             elif before and before.has_same_ops:
                 yield key, self._renumber(next(each for each in before.judges if each.fails), judge)
             self._notes += [] if note in self._notes else [note]
-
-    def _excuse_by_replays(self) -> None:
-        """Excuse the differences that the source also shows between its own runs."""
-        if not (failing := [each for each in self._judges.values() if each.fails]):
-            return
-        for outcomes in replays.reseeded(self._source, self._calls):
-            for judge in failing:
-                judge.mark_random_calls([_tensors(each) for each in outcomes])
-            if not any(judge.fails for judge in failing):
-                return
-        if self._is_generated:
-            self._leave_out_nan()
-        if not self._file.mode:
-            self._excuse_rounding(self._failing())
-            self._excuse_source_error(self._failing())
-
-    def _failing(self) -> dict[Port, Judge]:
-        return {key: judge for key, judge in self._judges.items() if judge.fails}
-
-    def _excuse_rounding(self, judges: Mapping[Port, Judge]) -> None:
-        """Excuse what changes in the last bits of the source's inputs and weights explain."""
-        for pair in replays.perturbed(self._source, self._calls) if judges else ():
-            for judge, (factor, outcomes) in product(judges.values(), pair):
-                judge.allow_for_rounding(factor, list(map(_tensors, outcomes)))
-            failing = [judge for judge in judges.values() if judge.fails]
-            if not failing or any(judge.mostly_mismatched for judge in failing):
-                break
-        rankings = self._source.properties.dataflow.rankings
-        self._leave_out_ties([judge for key, judge in judges.items() if key in rankings])
-        self._note_excused(
-            judges,
-            "differs by no more than rounding explains: the source changes as much when its "
-            "inputs and weights change in their last bits",
-        )
-
-    def _leave_out_ties(self, judges: Sequence[Judge]) -> None:
-        """Excuse ranked outputs on the calls where scores tie. A few replays miss most orders."""
-        tied = {
-            number
-            for judge in judges
-            for number in judge.reordered_calls()
-            if is_free_of_nan(self._runs[number].actual or {})
-        }
-        for judge in judges:
-            judge.leave_out(tied & judge.failing_calls())
-
-    def _excuse_source_error(self, judges: Mapping[Port, Judge]) -> None:
-        """Excuse a file that is as close to a float64 run as the source is."""
-        if judges and (outcomes := replays.in_float64(self._source, self._calls)):
-            for judge in judges.values():
-                judge.allow_for_source_error(list(map(_tensors, outcomes)))
-            why = "differs by the source's own rounding: the file is as close to a float64 run"
-            self._note_excused(judges, why)
-
-    def _note_excused(self, judges: Mapping[Port, Judge], why: str) -> None:
-        excused = (key for key, judge in judges.items() if not judge.fails)
-        self._notes += [f"{signature}: {output} {why}" for signature, output in excused]
-
-    def _leave_out_nan(self) -> None:
-        """Excuse an output that differs only on calls where the source gives NaN.
-
-        An op's result is undefined outside its domain, and kernels differ there.
-        """
-        numbers = {n for n, run in enumerate(self._runs) if not is_free_of_nan(run.expected)}
-        for (signature, output), judge in self._judges.items():
-            if judge.fails and judge.failing_calls() <= numbers:
-                judge.leave_out(numbers)
-                self._is_partial = True
-                note = f"{signature}: {output} differs on calls where the source gives NaN"
-                self._notes.append(note + self._advice)
 
     def _assess(self, key: tuple[str, str], judge: Judge) -> None:
         """Record how conclusive the comparison of one output is, in the notes and the status."""
@@ -347,10 +270,6 @@ class Verdict:
         if not (self._file.mode or self._limits.tolerance or least <= _MAX_SUGGESTED_TOLERANCE):
             return ""
         return f"if that error is acceptable, pass --tolerance {rounded_up(least * 1.01)}"
-
-
-def _tensors(outcome: Outcome | None) -> Tensors | None:
-    return None if isinstance(outcome, Refusal) else outcome
 
 
 def _exceeds_rounding(judge: Judge) -> bool:

@@ -21,13 +21,14 @@ from prelite.verification.reference import Source
 from prelite.verification.result import CannotVerifyError, MismatchError, Verification
 from prelite.verification.running import (
     Answers,
+    Run,
     require_running,
     run_both,
     run_source,
     with_results_of,
 )
 from prelite.verification.specs import InputSpec
-from prelite.verification.verdict import Run, Verdict
+from prelite.verification.verdict import Verdict
 
 _CALLS_WHEN_QUANTIZED, _CALLS_WHEN_SLOW = 20, 3
 _Result = TypeVar("_Result")
