@@ -76,6 +76,57 @@ def test_weights_that_feed_a_condition_are_stored_as_floats(type, feeds_conditio
     assert is_exact == [False, feeds_condition]
 
 
+def generator(test, stride):
+    """Picks a token with a layer in each turn, until it is 39 or `test` fails on the counter."""
+    main = Graph()
+    condition, body = Graph(main), Graph(main)
+
+    def carried(graph):
+        names = "count", "token"
+        return *(graph.input(name, (), "int32") for name in names), graph.input("state", SHAPE)
+
+    def made(graph, op, *operands, dtype="bool", **more):
+        return graph.op(op, *operands, results=[graph.tensor(dtype=dtype)], **more)
+
+    def number(value):
+        return np.array(value, np.int32)
+
+    count, token, _ = carried(condition)
+    join, compare = test.split()
+    operands = (count, number(9)) if compare == "LESS" else (number(9), count)
+    tests = made(condition, "NOT_EQUAL", token, number(39)), made(condition, compare, *operands)
+    condition.subgraph.outputs = [made(condition, join, *tests)]
+    count, _, state = carried(body)
+    turned = body.dense(state, np.roll(np.eye(40), 1, 0))
+    options = schema.ArgMaxOptionsT(schema.TensorType.INT32)
+    scores = body.op("RESHAPE", turned, number([40]))
+    token = made(body, "ARG_MAX", scores, number(0), dtype="int32", options=options)
+    count = made(body, "ADD", count, number(stride), dtype="int32", options=ADD)
+    body.subgraph.outputs = [count, token, turned]
+    results = [main.tensor((), "int32"), main.tensor((), "int32"), main.tensor(SHAPE)]
+    options = schema.WhileOptionsT(condition.index, body.index)
+    main.op("WHILE", number(0), number(0), main.input("x", SHAPE), options=options, results=results)
+    return main.finish(y=results[2])
+
+
+@pytest.mark.parametrize(
+    ("test", "stride", "weights"),
+    [
+        ("LOGICAL_AND LESS", 1, "int8"),
+        ("LOGICAL_AND GREATER", 2, "int8"),
+        ("LOGICAL_AND LESS", -1, "float32"),
+        ("LOGICAL_OR LESS", 1, "float32"),
+    ],
+)
+def test_a_layer_that_picks_tokens_is_quantized_if_a_counter_ends_its_loop(test, stride, weights):
+    module = read_tflite(content := generator(test, stride))
+    QuantizeWeights("int8").run(module, new_context())
+    result = write_tflite(module)
+    assert dense_types(result) == [weights]
+    peaks = samples_of(x=np.float32(np.eye(40)[[0, 20, 35], None]))
+    np.testing.assert_allclose(run(result, peaks)["y"], run(content, peaks)["y"], atol=0.02)
+
+
 def test_integers_only_refuses_a_float_condition_and_takes_an_integer_one():
     with pytest.raises(PreliteError, match=r"the condition of the loop '.+' depends on floats"):
         refuse_float_conditions(read_tflite(solver()))

@@ -15,6 +15,8 @@ from prelite_passes.quantization.kernels import WEIGHTED
 from prelite_passes.quantization.ranges import KEEP_FLOAT
 
 _SHAPE_READERS = named("rank shape")
+_LESS, _GREATER = named("less less_equal"), named("greater greater_equal")
+_COUNTER_TYPES = ("int32", "int64")
 _LAYERS = {*WEIGHTED, *named("batch_matmul conv_3d conv_3d_transpose"), opcodes.FUSED_LSTM}
 
 
@@ -32,13 +34,15 @@ def condition_floats(module: Module) -> ConditionFloats:
     """Outside all loops, only the float arithmetic behind the last layer counts.
 
     That finds a step size or a limit. What earlier layers compute is data to the loop, which ends
-    on it as it does on any other input.
+    on it as it does on any other input. The same holds inside a loop that an integer counter ends
+    in any case, such as one that generates tokens up to a length.
     """
     found = ConditionFloats()
     if loops := [node for node in opcodes.all_operators(module) if node.op == opcodes.WHILE]:
         flow = _Flow(module)
         for loop in loops:
-            values = flow.behind(module.functions[loop.attrs["cond"].name].body.results)
+            condition, body = (module.functions[loop.attrs[key].name] for key in ("cond", "body"))
+            values = flow.behind(condition.body.results, is_bounded=_is_bounded(condition, body))
             if floats := [value for value in values if tensors.is_float(value)]:
                 found.loops.append(loop)
                 found.carried.update(value for value in floats if value.node.op == opcodes.WHILE)
@@ -52,6 +56,31 @@ def keep_conditions_in_float(module: Module) -> None:
     for node in (*found.nodes, *(value.node for value in found.carried)):
         if node.op not in opcodes.PSEUDO_OPS:
             node.attrs[KEEP_FLOAT] = True
+
+
+def _is_bounded(condition: Function, body: Function) -> bool:
+    """Return whether the loop runs only while a rising integer is below a limit that stays."""
+    changes = zip(body.arguments, body.body.results, strict=False)
+    carried = dict(zip(condition.arguments, changes, strict=False))
+    pending = [condition.body.results[0].node]
+    for test in pending:
+        if test.op in ("tfl.logical_and", "tfl.reshape"):
+            pending += (value.node for value in test.inputs)
+        elif test.op in _LESS | _GREATER:
+            counter, limit = test.inputs if test.op in _LESS else reversed(test.inputs)
+            stays = tensors.is_constant(limit) or len({*carried.get(limit, ())}) == 1
+            if stays and counter in carried and _rises(*carried[counter]):
+                return True
+    return False
+
+
+def _rises(before: Value, after: Value) -> bool:
+    """Return whether an iteration adds a positive whole number to the value."""
+    others = [value for value in after.node.inputs if value is not before]
+    if after.node.op != "tfl.add" or len(others) != 1:
+        return False
+    step = tensors.stored_array(others[0])
+    return step is not None and str(after.type.dtype) in _COUNTER_TYPES and bool((step > 0).all())
 
 
 def _is_on_floats(node: Node) -> bool:
@@ -82,17 +111,18 @@ class _Flow:
             self._passed.setdefault(argument, []).append(value)
         self._inside.update(function.body.nodes, (each.node for each in function.arguments))
 
-    def behind(self, values: list[Value]) -> set[Value]:
+    def behind(self, values: list[Value], *, is_bounded: bool) -> set[Value]:
         found, pending = set(values), list(values)
         while pending:
-            new = set(filter(self._counts, self._sources(pending.pop()))) - found
+            sources = self._sources(pending.pop())
+            new = {value for value in sources if self._counts(value, is_bounded)} - found
             found |= new
             pending += new
         return found
 
-    def _counts(self, value: Value) -> bool:
+    def _counts(self, value: Value, is_bounded: bool) -> bool:
         if value.node in self._inside or value.node.op == opcodes.WHILE:
-            return True
+            return not (is_bounded and value.node.op in _LAYERS)
         return tensors.is_float(value) and value.node.op not in _LAYERS
 
     def _sources(self, value: Value) -> Iterator[Value]:
