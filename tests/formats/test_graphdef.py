@@ -136,3 +136,9 @@ def test_a_type_attribute_that_a_pass_removed_is_derived_again():
     module = g.load(before)
     del module.graph.body.nodes[1].attrs["Tin"]
     assert type(before).FromString(io.dumps(module, "graphdef")) == before
+
+
+def test_names_that_are_not_ascii_survive_as_text():
+    before = g.graph([g.node("entrée 入力", "Mystery", label="é")])
+    text = io.dumps(g.load(before), "pbtxt")
+    assert text_format.Parse(text, schema.message("GraphDef")()) == before

@@ -42,5 +42,5 @@ def to_binary(message: Any) -> bytes:
 def to_text(message: Any) -> bytes:
     from google.protobuf import text_format
 
-    content: bytes = text_format.MessageToBytes(message)
+    content: bytes = text_format.MessageToBytes(message, as_utf8=False)
     return content

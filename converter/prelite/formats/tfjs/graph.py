@@ -1,6 +1,7 @@
 """Reading a TensorFlow.js graph model into the IR."""
 
 import base64
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -53,7 +54,9 @@ def _graph_def(topology: dict[str, Any], weights: Mapping[str, Array]) -> Any:
         message = schema.message("GraphDef")()
         graph = json_format.ParseDict(_respelled(topology), message, ignore_unknown_fields=True)
     except (json_format.ParseError, TypeError, ValueError, OverflowError) as error:
-        raise PreliteError(f"the graph is not valid: {str(error)[-200:]}") from None
+        # Protobuf names each enclosing field before it gives the cause.
+        cause = re.sub(r"^(Failed to parse \w+ field: )+", "", str(error))
+        raise PreliteError(f"the graph is not valid: {cause[:200]}") from None
     _complete(graph, weights)
     return graph
 
