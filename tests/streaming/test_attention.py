@@ -82,6 +82,21 @@ def test_relative_positions_in_a_window_go_on_past_the_length_of_the_model(kinds
         np.testing.assert_allclose(got[:, start + 2 : start + LONGEST], want[:, 2:], atol=1e-4)
 
 
+def test_a_shift_that_takes_the_scores_of_other_queries_is_refused(tmp_path):
+    """The first step's score comes from a row of the table that a true shift could pick."""
+
+    def shifted(x):
+        scores = tf.pad(x @ weights(8, 2 * LONGEST), [[0, 0], [0, 0], [0, 1]])
+        return tf.reshape(scores, [-1, 2 * LONGEST + 1, LONGEST])[:, 1 : LONGEST + 1]
+
+    def forward(x):
+        return tf.nn.softmax(selected(tf.matmul(x, x, transpose_b=True) + shifted(x), x)) @ x
+
+    inputs = {"x": tf.TensorSpec([2, LONGEST, 8])}
+    with pytest.raises(prelite.PreliteError, match="cannot stream"):
+        convert(save(tmp_path / "model", serving_default=(forward, inputs)), verify=False)
+
+
 def test_relative_positions_stream_at_a_lower_rate_than_the_inputs(tmp_path):
     def forward(x):
         shifted = attention.biased(attention.SHIFTS["shifted_with_zeros"])
