@@ -31,11 +31,14 @@ if TYPE_CHECKING:
     from prelite.runtimes.statistics import Statistics
 
 _SAMPLES_AT_ONCE = 16
-"""So many travel to the worker together."""
+"""How many samples are sent to the worker together."""
 
 
 def _call_composites_as_branches(module: Module) -> None:
-    """The calibrator of an older TensorFlow lacks the composite op, and an IF runs its body too."""
+    """Turn each composite op into an IF whose branches both run the composite's body.
+
+    The calibrator of an older TensorFlow lacks the composite op.
+    """
     for function in module.functions:
         for node in [each for each in function.body.nodes if each.op == opcodes.COMPOSITE]:
             always = tensors.new_constant(f"{node.name}/always", np.array([True]))
@@ -50,7 +53,8 @@ def calibrate(
 ) -> None:
     """Widen each tensor's range to what it holds on these samples.
 
-    They are one run, so state builds up as it will in use. `seconds` is how long one call may take.
+    The samples form one run, so state builds up as it will in use. `seconds` is how long one call
+    may take.
     """
     for node in fused_lstms(module):
         _add_intermediates(node)
@@ -97,7 +101,10 @@ def _add_intermediates(node: Node) -> None:
 
 
 def _with_feedback(content: bytes, calls: Sequence[Call], seconds: float | None) -> list[Call]:
-    """The calibrator gives no outputs, so a run of the float file says what is fed back."""
+    """Return the calls with their fed-back inputs filled in.
+
+    The calibrator gives no outputs, so a run of the float file says what is fed back.
+    """
     if not any(call.feedback for call in calls):
         return list(calls)
     resolved: list[Call] = []
@@ -114,7 +121,7 @@ def _with_feedback(content: bytes, calls: Sequence[Call], seconds: float | None)
 def observe(
     module: Module, calls: Sequence[Call], seconds: float | None = None
 ) -> "dict[Value, Statistics]":
-    """The statistics of the first call's signature. What is inside a loop is not seen."""
+    """Return statistics of the tensors of the first call's signature, except inside loops."""
     key, (probe, cloner) = calls[0].signature, clone_module(module)
     values = list(filter(tensors.is_float, computed_values(module, key)))
     expose(probe, key, [cloner.values[value] for value in values])

@@ -25,7 +25,10 @@ from prelite_passes.ir import Module
 MARGIN = 0.8
 """A file may use 80% of the error limit, which leaves room for unseen samples."""
 _MARGIN_ON_ALL_SAMPLES = 0.9
-"""Here only the differences between runtimes, and from the source, need room."""
+"""The share of the limit that a file may use when it is tried on every sample.
+
+There, only the differences between runtimes, and from the source, need room.
+"""
 _CALLS_TO_SEARCH, _CALLS_TO_RANK = 64, 8
 _MUCH_LONGER = 8
 _ERROR_OF_A_FAILED_RUN = 1e12
@@ -43,7 +46,10 @@ class ErrorMeter:
         *,
         is_generated: bool = False,
     ) -> None:
-        """`optimize` is what will be done to the result. It moves some ops back to floats."""
+        """Run the float file on the samples, for the results to compare with.
+
+        `optimize` is what will be done to the final file. It moves some ops back to floats.
+        """
         self.limits = limits
         self.held_out = frozenset(float_file.held_out or ())
         """The samples that are left out, for as long as the file suits them."""
@@ -58,7 +64,7 @@ class ErrorMeter:
         calls = _longest_last(calls) if float_file.is_stream else calls
         self._trial = Trial(calls).with_results_of(self._file)
         self._long_runs: list[Trial] = []
-        """Those in which a choice has drifted. They are too slow to try without need."""
+        """The long runs in which a choice has drifted. They are too slow to try without need."""
         self.deadline = deadline_after(time.perf_counter() - start, len(calls))
         """The seconds that one call of any form of the file may take."""
         self._file = replace(self._file, seconds=self.deadline)
@@ -71,7 +77,7 @@ class ErrorMeter:
 
     @property
     def chunks(self) -> Sequence[Call]:
-        """The calls that it measures with, as the file takes them."""
+        """The calls that errors are measured on, in the chunks that the file takes."""
         calls = self._trial.calls
         return self._file.chunker.split(calls) if self._file.chunker else calls
 
@@ -103,7 +109,7 @@ class ErrorMeter:
             self._trial = Trial([*calls, *self._trial.calls]).with_results_of(self._file)
 
     def drifting_streams(self, file: Candidate) -> list[Trial]:
-        """The long runs that this file is bad in, and that the search does not have yet.
+        """Return the long runs in which this file errs too much, and that are not yet trials.
 
         Attention's cache does not drift. A long run of random tokens only takes a language model
         far from any text, where it errs several times as much, so that run is left out.
@@ -117,9 +123,10 @@ class ErrorMeter:
         return [each for each in trials if _excess(each.judges(file, self.limits)) > MARGIN]
 
     def sweep(self, file: Candidate) -> tuple[list[Call], list[Call]]:
-        """Try every sample. Return the worst that the search lacks, if the file is bad on them.
+        """Try the file on every sample, and return two lists of samples.
 
-        Also return the samples whose error stands out, as a range probably clips them.
+        The first has the worst samples that the search lacks, if the file errs too much on them.
+        The second has those whose error stands out, as a range probably clips them.
         """
         known = {call.key for call in self._trial.calls}
         if len(known) == sum(map(len, self._samples.values())):
@@ -139,7 +146,10 @@ class ErrorMeter:
 
 
 def _longest_last(calls: Sequence[Call]) -> list[Call]:
-    """Layers are ranked on the first calls, where one long sequence would take most of the time."""
+    """Return the calls with the unusually long ones last.
+
+    Layers are ranked on the first calls, where one long sequence would take most of the time.
+    """
     sizes = [count_bytes(call.inputs) for call in calls]
     usual = _MUCH_LONGER * np.median(sizes or [0])
     return [calls[at] for at in sorted(range(len(calls)), key=lambda at: bool(sizes[at] > usual))]

@@ -1,4 +1,4 @@
-"""The layers of a file, as far as the names of its tensors tell them."""
+"""Grouping a file's ops into layers, by the names of its tensors."""
 
 import re
 from collections import Counter
@@ -12,7 +12,7 @@ _CALLS = re.compile(r"((Stateful)?PartitionedCall(_\d+)?[/:]?\d*)+")
 _UNNAMED = "arith."
 """The converter names a constant after its op if it knows no better name."""
 _MOST_OPS_IN_A_LAYER = 12
-"""A scope with more is a block of layers."""
+"""The most ops in a layer. A scope with more is a block of layers."""
 
 _Scope = tuple[str, ...]
 
@@ -59,7 +59,10 @@ def _layer_name(path: _Scope, sizes: Mapping[_Scope, int]) -> str:
 
 
 def _path(node: Node, position: int) -> _Scope:
-    """An output has lost its name to the signature, so then the op's last operand stands in."""
+    """Return the name scopes of an op.
+
+    An output has lost its name to the signature, so then the op's last operand stands in.
+    """
     for value in (*node.outputs[:1], *reversed(node.inputs)):
         name = _CALLS.sub("", tensors.name_of(value).partition(";")[0])
         if name and not name.startswith(_UNNAMED):
@@ -69,7 +72,7 @@ def _path(node: Node, position: int) -> _Scope:
 
 
 def merged_layers(name: str, nodes: Sequence[Node]) -> list[str]:
-    """The other layers that the converter has merged into this one's ops, which list them all."""
+    """Return the other layers that the converter has merged into this one, as its ops name them."""
     others = (each for node in nodes for each in node.name.split(";")[1:])
     scopes = ("/".join(_CALLS.sub("", each).split("/")[1:-1]) for each in others)
     found = [name]
@@ -80,7 +83,10 @@ def merged_layers(name: str, nodes: Sequence[Node]) -> list[str]:
 
 
 def name_last_layers(module: Module, sources: Mapping[str, Mapping[str, str]]) -> None:
-    """Older converters leave weights nameless. `sources` has the node behind each output."""
+    """Name the weights of each output's op after the source's node, if they have no names.
+
+    Older converters leave weights nameless. `sources` has the node behind each output.
+    """
     for key, entry in signatures_of(module).items():
         for port, value in entry.outputs.items():
             source = sources.get(key, {}).get(port)

@@ -33,7 +33,7 @@ class Recipe:
     module: Module
     """The float file, with its ranges if activations are to be quantized. It is never changed."""
     activation_type: str | None
-    """None for `dynamic`."""
+    """The integer type of the activations, or None if they stay float."""
     io_type: str = "float32"
     integers_only: bool = False
     runtime: RuntimeTable = INTERPRETER
@@ -44,7 +44,7 @@ class Recipe:
     kept_float: frozenset[str] = frozenset()
     """The layers that the user has named. Their weights stay float, whatever `build` is given."""
     hybrid_layers: frozenset[str] = frozenset()
-    """If one of these is spared, its products keep int8 weights and round their own input."""
+    """The layers that, if spared, keep int8 weights in their products and round their own input."""
 
     @cached_property
     def layers(self) -> dict[str, list[Node]]:
@@ -69,7 +69,10 @@ class Recipe:
         return nodes and nodes & weighted_ops(self.module)
 
     def build(self, float_layers: Collection[str] = ()) -> Module:
-        """With int4 weights, the spared layers in `float_layers` get 8 bits instead of floats."""
+        """Return a quantized copy of the file, in which the layers in `float_layers` are spared.
+
+        With int4 weights, the spared layers get 8 bits instead of floats.
+        """
         module, cloner = clone_module(self.module)
 
         def ops_outside(spared: Collection[str]) -> set[Node]:
@@ -93,7 +96,7 @@ class Recipe:
         return module
 
     def cost_of_sparing(self, layers: Collection[str]) -> int:
-        """About what these layers gain from quantization, in the time of one multiplication.
+        """Estimate what these layers gain from quantization, in units of one multiplication.
 
         Each weight counts as a copy, so of two layers with equal work the smaller is cheaper.
         """
@@ -109,7 +112,10 @@ class Recipe:
 
 
 def _connected_to_weights(module: Module, quantizable: set[Node]) -> set[Node]:
-    """A few ops between float ones would only lose accuracy and time, as in a magnitude's sum."""
+    """Return the quantizable ops that are connected to a layer that is worth quantizing.
+
+    A few ops between float ones would only lose accuracy and time, as in a magnitude's sum.
+    """
     neighbours: dict[Value, list[Node]] = {}
     for node in quantizable:
         for value in filter(tensors.is_float, (*node.inputs, *node.outputs)):

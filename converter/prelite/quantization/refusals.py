@@ -13,7 +13,10 @@ _HINT = "rewrite the model, or leave out --keep-float none"
 
 
 def refuse_float_conditions(module: Module) -> None:
-    """This needs no run, so it comes before calibration."""
+    """Raise if a loop's condition depends on floats.
+
+    This check needs no run, so it comes before calibration.
+    """
     if loops := condition_floats(module).loops:
         layer = next(name for name, nodes in layers_of(module).items() if loops[0] in nodes)
         raise PreliteError(
@@ -24,7 +27,7 @@ def refuse_float_conditions(module: Module) -> None:
 
 
 def refuse_float_ops(module: Module, mode: str | None) -> None:
-    """Names each kind of op that is left in float, with the first layer that has one."""
+    """Raise if ops are left in float. The error names each kind, with its first layer."""
     found: dict[str, str] = {}
     for layer, nodes in layers_of(module).items():
         for node in nodes:

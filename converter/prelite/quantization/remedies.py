@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 Observed = Mapping[Value, "Statistics"]
 Remedy = Callable[[Module, str, Observed], bool]
-"""It takes the file, the type of the activations, and the statistics of the file's tensors."""
+"""A function of the file, the type of the activations, and the statistics of its tensors."""
 
 _COMMUTE_WITH_SCALING = "NONE", "RELU"
 _FRACTIONS_OF_THE_RANGE = np.geomspace(1, 1 / 256, 25)
@@ -37,7 +37,7 @@ _UNEVEN = 4
 """Channels are equalized if the largest is this many times the median one."""
 _LARGEST_FACTOR = 4096
 _HEADROOM = 1.25
-"""The statistics come from fewer samples than the ranges do, so a range from them is widened."""
+"""The factor that widens a range from statistics, which come from fewer samples than ranges do."""
 
 
 def _is_weighted(node: Node) -> bool:
@@ -77,14 +77,17 @@ def clip_outliers(module: Module, dtype: str, observed: Observed) -> bool:
 
 
 def _rounding_error(dtype: str, ends: tuple[float, float], values: Array) -> float:
-    """The mean of the errors, not of their squares, or the outliers would decide again."""
+    """Return the mean rounding error. With squared errors, the outliers would decide again."""
     encoding = Encoding.of_range(dtype, *ends)
     restored = (encoding.store(values).astype(float) - encoding.zero_point) * encoding.scale
     return float(np.abs(restored - values).mean())
 
 
 def correct_biases(module: Module, dtype: str, observed: Observed) -> bool:
-    """Rounding a weight shifts the result by the mean of its input, which the bias can undo."""
+    """Record the mean of each weighted op's input, so that the quantizer corrects its bias.
+
+    Rounding a weight shifts the result by the mean of its input, which the bias can undo.
+    """
     has_changed = False
     for node in filter(_is_weighted, opcodes.all_operators(module)):
         if (own := observed.get(node.inputs[0])) and len(own.low) == _array(node, 1).shape[-1]:
@@ -117,7 +120,10 @@ def equalize_channels(module: Module, dtype: str, observed: Observed) -> bool:
 
 
 def _scale_input(reader: Node, factors: Array, uses: Uses, rewriter: Rewriter) -> bool:
-    """Scale it in the weights that compute it or, for a model's input, by a product in floats."""
+    """Scale the channels of the reader's input, and return whether that was possible.
+
+    The factors go into the weights that compute it or, for a model's input, into a float product.
+    """
     value, writer = reader.inputs[0], reader.inputs[0].node
     if writer.op == ARGUMENT:
         stored = tensors.new_constant("prelite/factors", factors.astype(np.float32))
@@ -141,7 +147,10 @@ def _scale_input(reader: Node, factors: Array, uses: Uses, rewriter: Rewriter) -
 
 
 def centre_outputs(module: Module, dtype: str, observed: Observed) -> bool:
-    """A range has to include 0, so an output's offset is added afterwards, in floats."""
+    """Take a large offset out of each output's bias, and add it afterwards in floats.
+
+    A range has to include 0, so the offset would make the output's steps coarse.
+    """
     changes = [
         _centre_outputs_of(module, function, observed) for function in entry_functions(module)
     ]

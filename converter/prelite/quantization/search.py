@@ -22,7 +22,10 @@ _MARGIN_WITH_HYBRIDS = 0.7
 """The hybrid layers' share of the limit. The rest is left for the layers in integers."""
 _MOST_RESTARTS = 3
 _MOST_GROUPS, _MOST_GROUPS_WHEN_GOOD = 64, 12
-"""Each group is a file to build and run, so beyond this, neighbouring layers share a group."""
+"""The most groups of layers to measure.
+
+Each is a file to build and run, so beyond this number, neighbouring layers share a group.
+"""
 
 _Group = tuple[str, ...]
 """The names of neighbouring layers that are measured together."""
@@ -32,7 +35,7 @@ _Group = tuple[str, ...]
 class LayerError:
     name: str
     share: float
-    """Its fraction of the squared errors that the layers cause when each is quantized alone."""
+    """The layer's share of the squared errors that layers cause when each is quantized alone."""
     is_float: bool
 
 
@@ -44,13 +47,15 @@ class Choice:
     remedies: list[str]
     float_layers: set[str]
     errors: list[LayerError]
-    """The layer that hurts most comes first."""
+    """The layers' errors, the largest first."""
     held_out: frozenset[SampleKey]
     """The samples that have set no range and decided nothing."""
 
 
 class Search:
-    """Trial files are compared with the float one. Verification compares with the source later.
+    """The search for the remedies and the spared layers that keep a file within its limits.
+
+    Trial files are compared with the float one. Verification compares with the source later.
 
     The search looks at some of the samples that are not held out. What it chooses is then tried on
     every sample, and if that goes wrong, it starts again with the worst ones among its own.
@@ -71,7 +76,11 @@ class Search:
         may_keep_more: bool,
         with_wider_ranges: Callable[[Sequence[Call]], Recipe] | None = None,
     ) -> Choice:
-        """`with_wider_ranges` gives a recipe whose ranges cover these held-out samples too."""
+        """Return the choice of how to quantize the file.
+
+        `with_wider_ranges` gives a recipe whose ranges also cover the held-out samples that it
+        gets.
+        """
         if not self._meter.can_measure:
             return Choice(recipe, [], set(recipe.kept_float), [], frozenset())
         choice = self._choose(recipe, may_keep_more=may_keep_more)

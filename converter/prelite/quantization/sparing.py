@@ -10,7 +10,7 @@ from typing import TypeVar
 _Layer = TypeVar("_Layer")
 
 _MOST_RETRIED = 8
-"""At most so many of the spared layers are quantized again on trial, the costliest first."""
+"""How many of the spared layers are quantized again on trial, the costliest first."""
 
 
 def cheapest_to_spare(

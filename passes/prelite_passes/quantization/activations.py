@@ -61,7 +61,10 @@ class QuantizeActivations(TflitePass):
 
 
 def quantize_activations(module: Module, dtype: str, chosen: Collection[Node]) -> None:
-    """`chosen` must be among the `integer_ops`. Every other op stays float, and so do the ports."""
+    """Make the `chosen` ops, which must be among the `integer_ops`, compute in integers.
+
+    Every other op stays float, and so do the ports.
+    """
     tables = tables_in(module)
     chosen = set(chosen) - float_lookups(tables, chosen)
     inputs: dict[str, _LoopEncodings] = {}
@@ -87,7 +90,10 @@ def _encoding_for(dtype: str, values: Iterable[Value]) -> Encoding:
 
 
 def _loop_encodings(loop: Node, body: Function, dtype: str) -> _LoopEncodings:
-    """A value keeps one encoding all the way round the loop, so that no step has to convert it."""
+    """Return one encoding for each float that the loop carries.
+
+    A value keeps it all the way round the loop, so that no step has to convert it.
+    """
     carried = enumerate(zip(loop.inputs, body.arguments, body.body.results, strict=True))
     return {
         at: _encoding_for(dtype, values) for at, values in carried if tensors.is_float(values[0])
@@ -110,7 +116,10 @@ def _take_formulas(function: Function, chosen: Collection[Node]) -> dict[Node, F
 
 
 class _FunctionQuantizer:
-    """A quantized op's result changes its type in place. Each reader gets the form it needs."""
+    """Quantizes the chosen ops of one function.
+
+    A quantized op's result changes its type in place. Each reader gets the form that it needs.
+    """
 
     def __init__(
         self,
@@ -132,7 +141,7 @@ class _FunctionQuantizer:
         self._uses = Uses(function)
         self._body = NewBody(function)
         self._encodings: dict[Value, Encoding] = {}
-        """For each value that was float and is now computed in integers."""
+        """The encoding of each value that was float and is now computed in integers."""
         self._required: dict[Value, Encoding] = {}
         """The encoding that a value's reader needs, so that its writer can produce just that."""
         self._forms: dict[tuple[Value, Encoding | None], Value] = {}
@@ -152,7 +161,11 @@ class _FunctionQuantizer:
         self._body.finish([self._returned(value, results.get(at)) for at, value in returned])
 
     def _returned(self, value: Value, encoding: Encoding | None) -> Value:
-        """A result leaves in the file's own type, which an integer port then takes over."""
+        """Return the value in the form in which the function returns it.
+
+        Without an `encoding`, that is floats. Integers pass through the file's own activation type
+        first, which an integer port then takes over.
+        """
         if encoding or value not in self._encodings:
             return self._form(value, encoding)
         own = self._encoding_of(value, self._dtype)
@@ -215,7 +228,7 @@ class _FunctionQuantizer:
         value.type = encoding.type_for(value)
 
     def _form(self, value: Value, encoding: Encoding | None) -> Value:
-        """The value in this encoding, or for None as floats."""
+        """Return the value in this encoding, or as floats if the encoding is None."""
         if not self._is_real(value) or self._encodings.get(value) == encoding:
             return value
         if (value, encoding) not in self._forms:
@@ -272,7 +285,10 @@ class _FunctionQuantizer:
             node.attrs["pot_scale_int16"] = False
 
     def _kept_above_zero(self, bound: Value, encoding: Encoding) -> Value:
-        """A tiny lower bound guards a divisor, so it must not round to zero."""
+        """Raise a tiny positive lower bound to one step.
+
+        Such a bound guards a divisor, so it must not round to zero.
+        """
         array = tensors.float_array(bound)
         if array is None or array.size != 1 or not 0 < array.item() < encoding.scale:
             return bound
@@ -284,7 +300,7 @@ class _FunctionQuantizer:
         node.attrs = node.attrs.without(*(key for key in node.attrs if key != tensors.FIELDS))
 
     def _as_stored(self, value: Value, dtype: str) -> Encoding:
-        """For a reader that takes either type: the encoding that needs no conversion."""
+        """Return the encoding that needs no conversion, for a reader that takes either type."""
         return self._encodings.get(value) or self._encoding_of(value, dtype)
 
     def _convert_to_table(self, node: Node) -> None:
@@ -303,7 +319,10 @@ class _FunctionQuantizer:
         self._become(node, opcodes.QUANTIZE, [counts])
 
     def _convert_comparison(self, node: Node) -> None:
-        """The quantized kernels abort on a scale above 1, and lose steps below 1/256."""
+        """Make a comparison read its operands' stored integers as plain int32.
+
+        The quantized kernels abort on a scale above 1, and lose steps below 1/256.
+        """
         computed = [each for each in node.inputs if not tensors.is_constant(each)]
         if len(computed) == 1:
             encoding = self._as_stored(computed[0], self._dtype)
@@ -324,7 +343,10 @@ class _FunctionQuantizer:
         self._encode(node.output, self._encoding_of(node.output, self._dtype))
 
     def _state_encodings(self, node: Node) -> dict[Value, Encoding]:
-        """The hidden state, the output and the last intermediate all hold the same numbers."""
+        """Return the encodings of a fused LSTM's states and results.
+
+        The hidden state, the output and the last intermediate all hold the same numbers.
+        """
         hidden, cell = (node.inputs[slot] for slot in lstm.STATES)
         encoding = _encoding_for(self._dtype, [node.output, hidden])
         bound = min(_CELL_HEADROOM * max(1, *map(abs, range_of(cell) or (0, 0))), _LARGEST_CELL)

@@ -9,7 +9,7 @@ from prelite_passes.ir import Array, DType, Quantization, Value
 from prelite_passes.ir.tfl import tensors
 
 BLOCK_SIZE = 32
-"""XNNPACK takes only multiples of this."""
+"""XNNPACK takes only block sizes that are multiples of this."""
 INT4 = DType.named("int4")
 
 _LOWEST, _HIGHEST = -8, 7
@@ -17,7 +17,7 @@ _SCALE_LIMITS = np.finfo(np.float16)
 
 
 def fits_blocks(matrix: Array) -> bool:
-    """Whether its rows divide into blocks, and float16 can hold their scales."""
+    """Whether the matrix's rows divide into blocks, and float16 can hold their scales."""
     if matrix.shape[1] % BLOCK_SIZE:
         return False
     scales = _exact_scales(matrix)  # The largest in each row. XNNPACK refuses subnormal ones.
@@ -31,7 +31,7 @@ def _exact_scales(groups: Array) -> Array:
 
 
 def in_blocks(matrix: Array) -> Value:
-    """A new constant. The matrix must pass `fits_blocks`."""
+    """Return a new int4 constant for the matrix, which must pass `fits_blocks`."""
     blocks = matrix.reshape(len(matrix), -1, BLOCK_SIZE)
     scales = np.maximum(_exact_scales(blocks), _SCALE_LIMITS.smallest_normal).astype(np.float16)
     steps = blocks / scales[..., None].astype(np.float32)

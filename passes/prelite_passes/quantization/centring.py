@@ -5,8 +5,9 @@
 Only the residual is quantized. The lookups and the heads put the other terms back in floats, so
 the result is exact in real arithmetic, whatever those terms are.
 
-The mean alone is not enough. It is that of the many rare tokens, and subtracting it can make the
-rows of the frequent ones larger. The direction in which the rows differ most tells them apart.
+Subtracting the mean alone is not enough. The many rare tokens dominate it, so that can make the
+rows of the frequent ones larger. The direction in which the rows differ most tells the two groups
+apart.
 """
 
 from collections.abc import Callable
@@ -20,21 +21,21 @@ from prelite_passes.quantization.matrix_ops import LOOKUPS, MatrixOps
 from prelite_passes.quantization.norm_gains import Affine
 
 Rounding = Callable[[Array], Array]
-"""It gives the real numbers that a matrix stands for once it is stored."""
+"""A function that returns the real numbers that a matrix stands for once it is stored."""
 
 _ROWS_TO_ESTIMATE, _VECTORS_TO_ESTIMATE, _POWER_ITERATIONS = 2048, 32, 16
 _FLOOR = 0.01
 """A column or a row counts as at least this fraction of a usual one's size, or of its square."""
 _BYTES_OF_THE_OPS = 2000
 _INPUT_STEPS = 255
-"""A hybrid kernel rounds its input to so many steps between the least and the largest value."""
+"""A hybrid kernel rounds its input to this many steps between the least and the largest value."""
 
 
 @dataclass(frozen=True)
 class Centring:
     mean: Array
     direction: Array
-    """It has length 1, or is all zeros."""
+    """The direction in which the rows differ most. It has length 1, or is all zeros."""
     scales: Array
     offset: Array
     """The mean of the head's input. Its product with the table goes into the bias."""
@@ -78,9 +79,9 @@ class Centring:
 def best_centring(
     matrix: Array, inputs: Affine, rounded: Rounding, *, is_tied: bool
 ) -> Centring | None:
-    """The one with the least estimated error for its size, or None if the plain table has that.
+    """Return the centring with the least estimated error for its size, or None if none helps.
 
-    `inputs` describes those of the head.
+    `inputs` describes the inputs of the head.
     """
     rows = matrix[:: -(-len(matrix) // _ROWS_TO_ESTIMATE)]
     mean, zeros = matrix.mean(0, dtype=float), np.zeros(matrix.shape[1], np.float32)
@@ -91,7 +92,7 @@ def best_centring(
     choices = [plain, *(_centring(rows, mean, each, inputs) for each in directions)]
 
     def cost(each: Centring) -> float:
-        """Each further bit for a weight would leave a quarter of the squared error."""
+        """Weigh error against size. One more bit per weight would quarter the squared error."""
         columns = int(each.direction.any()) + int(each.offset.any())
         added = 0 if each is plain else _BYTES_OF_THE_OPS + 4 * columns * len(matrix)
         error = _estimated_error(each, rows, inputs, rounded, is_tied=is_tied)
@@ -111,9 +112,10 @@ def _main_direction(centred: Array) -> Array:
 
 
 def _centring(rows: Array, mean: Array, direction: Array, inputs: Affine) -> Centring:
-    """The scales minimize the sum of the head's and the lookup's relative squared errors.
+    """Return the centring for this mean and direction, with the best scale for each column.
 
-    The steps grow with `sum((spread * scales)**2)`, and the harm of a step is
+    The scales minimize the sum of the head's and the lookup's relative squared errors. The rounding
+    steps grow with `sum((spread * scales)**2)`, and the error that a step causes grows with
     `sum(importance / scales**2)`. A column whose gain is 0 is still important to the lookup.
     """
     centred = rows - mean

@@ -31,7 +31,7 @@ class NewBody:
         return self.add(Node(node.op, node.name, (), [constant.type], node.attrs.copy()).output)
 
     def add_with_operands(self, value: Value) -> Value:
-        """For a small expression of new nodes alone, in which no value is read twice."""
+        """Add a small expression that has only new nodes, and in which no value is read twice."""
         for operand in value.node.inputs:
             self.add_with_operands(operand)
         return self.add(value)
@@ -41,7 +41,7 @@ class NewBody:
         return self.add(tensors.new_constant(stored.dtype.name, stored, quantization))
 
     def converted(self, value: Value, encoding: Encoding | None) -> Value:
-        """The result of a new op that gives the value in this encoding, or for None as floats."""
+        """Add an op that converts the value to this encoding, or to floats if that is None."""
         type = encoding.type_for(value) if encoding else Type(FLOAT32, value.type.shape)
         op = opcodes.QUANTIZE if encoding else opcodes.DEQUANTIZE
         result = tensors.new_operator(op, str(type.dtype), [value], type)
@@ -64,7 +64,8 @@ def store_narrower(
 ) -> None:
     """Store each float constant as the one that `narrowed` makes of its elements and readers.
 
-    That is a constant of a narrower type, or else new ops that compute the floats from such ones.
+    `narrowed` returns a constant of a narrower type, or the result of new ops that compute the
+    floats from such constants, or None to keep the constant.
     """
     body, uses, restored = NewBody(function), Uses(function), dict[Value, Value]()
     for node in function.body.nodes:
@@ -81,7 +82,10 @@ def store_narrower(
 
 
 def _may_be_computed(constant: Value, uses: Uses) -> bool:
-    """A custom kernel may insist on a constant, and so do the ops that reset a fused LSTM."""
+    """Whether the constant's readers would accept a computed tensor in its place.
+
+    A custom kernel may insist on a constant, and so do the ops that reset a fused LSTM.
+    """
     if not (readers := uses.readers(constant)) or uses.is_returned(constant):
         return False
     return not any(

@@ -7,7 +7,10 @@ from prelite_passes.ir.tfl import opcodes, tensors
 
 
 def quantized_weight_share(module: Module) -> float | None:
-    """Of the stored real numbers, the fraction that are not float32. None if there are none."""
+    """Return the fraction of the stored real numbers that are not float32.
+
+    It is None if the file stores none.
+    """
     operands = (value for node in opcodes.all_operators(module) for value in node.inputs)
     narrow = floats = 0
     for value in filter(tensors.is_constant, dict.fromkeys(operands)):

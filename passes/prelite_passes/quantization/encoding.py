@@ -27,7 +27,10 @@ class Encoding:
 
     @classmethod
     def of_range(cls, dtype: str, low: float, high: float) -> Self:
-        """Zero is always exact, for padding. The 16-bit kernels also need it in the middle."""
+        """Return the encoding that covers this range.
+
+        Zero is always exact, for padding. The 16-bit kernels also need it in the middle.
+        """
         low, high = min(low, 0), max(high, 0)
         if dtype == "int16":
             return cls(dtype, float(np.float32(max(-low, high, _LEAST_SPAN) / 32767)))
@@ -36,7 +39,7 @@ class Encoding:
 
     @classmethod
     def of_value(cls, value: Value) -> Self | None:
-        """None unless the value is quantized with a single scale, in 8 or 16 bits."""
+        """Return the value's encoding, or None unless it has a single scale and 8 or 16 bits."""
         found, dtype = value.type.quantization, str(value.type.dtype)
         if not (found and found.is_per_tensor and dtype in ("int8", "uint8", "int16")):
             return None
@@ -66,7 +69,7 @@ class Encoding:
 
 
 def weight_scales(weights: Array, axis: int | None) -> Array:
-    """One scale for each index of `axis`, or one in all, shaped to broadcast over the weights.
+    """Return a scale for each index of `axis`, or one in all, shaped to broadcast over the weights.
 
     Weights that training has rounded keep their scales.
     """
@@ -82,10 +85,11 @@ def _finest_scales(weights: Array, axis: int | None) -> Array:
 
 
 def trained_scales(weights: Array, axis: int | None) -> Array | None:
-    """As `weight_scales`, but None unless each channel holds whole multiples of one step.
+    """Return the scales that training gave the weights, in the shape of `weight_scales`.
 
-    The steps are read from the values, since by now the converter has moved the weights' axes and
-    folded batch normalization into them.
+    The result is None unless each channel holds whole multiples of one step. The steps are read
+    from the values, since by now the converter has moved the weights' axes and folded batch
+    normalization into them.
     """
     if (step := step_of(weights)) is not None:
         steps = [step]
@@ -112,7 +116,7 @@ def step_of(values: Array) -> float | None:
 
     It takes two magnitudes other than 0 to tell a step.
     """
-    if len(np.unique(np.abs(values.flat[: 4 * _LEVELS]))) > _LEVELS:  # This spares a long sort.
+    if len(np.unique(np.abs(values.flat[: 4 * _LEVELS]))) > _LEVELS:  # This avoids a long sort.
         return None
     levels = np.setdiff1d(np.abs(values), 0).astype(float)
     if not 1 < len(levels) < _LEVELS or not np.isfinite(levels[-1]):

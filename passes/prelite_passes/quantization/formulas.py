@@ -92,7 +92,7 @@ class Formula:
 
     source: Value
     nodes: Sequence[Node]
-    """In the order in which they run. The last one gives the result."""
+    """The ops in the order in which they run. The last one gives the result."""
     _steps: list[tuple[Value, Callable[..., Array], list[Any]]] = field(init=False)
     """Each node's result, function and operands, as they were before the quantizer changed it."""
 
@@ -110,7 +110,7 @@ class Formula:
 
 
 class Formulas:
-    """Each formula reaches as far back as it can."""
+    """The formulas of one function. Each reaches as far back as it can."""
 
     def __init__(self, function: Function) -> None:
         self._positions = {node: at for at, node in enumerate(function.body.nodes)}
@@ -129,7 +129,10 @@ class Formulas:
 
 
 def _is_source(value: Value, node: Node) -> bool:
-    """A constant of one element may still add axes, and a table would not."""
+    """Whether a table that is indexed by the value could give the node's result.
+
+    The ranks must match: a constant of one element may still add axes, and a table would not.
+    """
     has_rank = len(value.type.shape or ()) == len(node.output.type.shape or ())
     return has_rank and tensors.is_float(value) and not tensors.is_constant(value)
 

@@ -8,14 +8,14 @@ from prelite_passes.ops.tfl import named
 from prelite_passes.quantization.ranges import KEEP_FLOAT
 
 _WITH_A_CONSTANT = named("add sub maximum minimum")
-"""An index that is shifted or clamped by a constant is still one."""
+"""The ops whose result is still an index if they shift or clamp one by a constant."""
 _COMPARISONS = named("equal not_equal greater greater_equal less less_equal")
 
 
 def keep_indices_float(function: Function) -> list[Value]:
-    """Mark every node from an argument to its cast to wide integers, and return those arguments.
+    """Keep in float each node from an argument to its cast to int32 or int64.
 
-    A comparison on the way, as for a mask, is marked too.
+    A comparison on the way, as for a mask, stays float too. Return the arguments that are indices.
     """
     nodes, uses = list(opcodes.operators(function)), Uses(function)
     carried = set(filter(tensors.is_float, function.arguments))

@@ -32,9 +32,9 @@ from prelite_passes.tflite.shared_results import SeparateResults
 _POOR_IN_INT8 = named("div sqrt")
 """DIV fails the call on a divisor that rounds to zero, and SQRT always rounds down."""
 _MOST_ROUNDINGS = 3
-"""In int8, a longer formula is a table. That also takes three ops, and rounds once."""
+"""In int8, a formula of more ops becomes a table, which also takes three ops but rounds once."""
 _LARGEST_INNER_RANGE = 16
-"""In int16, so is a formula with an `exp` whose range is so many times its own."""
+"""In int16, a formula becomes a table if an `exp` in it has this many times the formula's range."""
 _LARGEST_NARROWING = 4096
 """ADD and SUB abort if the scale of their result is much finer than that of an operand."""
 
@@ -101,7 +101,7 @@ class _Planner:
         return "int16" if node in self._wide else self._dtype
 
     def choose_tables(self) -> None:
-        """A table stands where a formula's result leaves it."""
+        """Mark the last op of each formula that has to become a table."""
         formulas, uses = Formulas(self._function), Uses(self._function)
         for node in formulas.sources:
             readers, value = uses.readers(node.output), node.output
@@ -167,7 +167,11 @@ class _Planner:
         return is_bounded and (node.op == "tfl.div" or self._type_of(node) == "int16")
 
     def fit_ranges(self) -> None:
-        """Calibration saw the roots before their bounds, and so too wide ranges after them."""
+        """Fit the calibrated ranges to what the ops can give and to what their kernels accept.
+
+        Calibration ran before the roots got their lower bounds, so the ranges after them are too
+        wide.
+        """
         for node in opcodes.operators(self._function):
             if node in self._wide and (possible := result_interval(node)):
                 set_range(node.output, *_overlap(ends_of(node.output), possible))
@@ -179,7 +183,10 @@ class _Planner:
                 set_range(node.output, *_range_of_cast(node.inputs[0], ends_of(node.output)))
 
     def add_headroom(self) -> None:
-        """A tensor that only 16-bit ops write and read can spare a bit for unseen inputs."""
+        """Widen the range of each tensor that only 16-bit ops write and read.
+
+        Such a tensor can spare a bit for inputs that calibration has not seen.
+        """
         function, uses = self._function, Uses(self._function)
         results = (value for node in opcodes.operators(function) for value in node.outputs)
         for value in filter(range_of, (*function.arguments, *results)):
@@ -189,7 +196,7 @@ class _Planner:
                 set_range(value, *(HEADROOM * end for end in ends_of(value)))
 
     def choose_types(self) -> None:
-        """An op whose only kernel is for int8 uses that one."""
+        """Set each op's integer type. An op whose only kernel is for int8 uses that one."""
         for node in opcodes.operators(self._function):
             dtype = self._type_of(node)
             is_taken = TABLE in node.attrs or has_kernel(node.op, dtype, self._runtime)
@@ -197,7 +204,10 @@ class _Planner:
             node.attrs[INTEGER_TYPE] = dtype if is_taken or is_recurrent else "int8"
 
     def scale_byte_inputs(self) -> None:
-        """Where CAST takes no uint8, QUANTIZE does, from an input whose scale is 1."""
+        """Give a scale of 1 to the uint8 inputs that are only cast to floats, if CAST lacks uint8.
+
+        QUANTIZE can then read them instead.
+        """
         if self._runtime.takes("tfl.cast", PLAIN_BYTES.dtype):
             return
         uses = Uses(self._function)
@@ -215,7 +225,10 @@ def _overlap(seen: Interval, possible: Interval) -> Interval:
 
 
 def _range_of_cast(source: Value, seen: Interval) -> Interval:
-    """A flag keeps both its values, and a byte that uses most of its range keeps all of it."""
+    """Return the range for the result of a cast to floats.
+
+    A flag keeps both its values, and a byte that uses most of its range keeps all of it.
+    """
     if source.type.dtype == BOOL:
         return 0, 1
     return (0, 255) if str(source.type.dtype) == "uint8" and seen[1] > 127 else seen

@@ -17,7 +17,10 @@ _EXTREME_AT_THE_ENDS = named("add maximum minimum mul relu sub")
 
 
 def ends_of(value: Value) -> Interval:
-    """As `range_of`, but a constant's need not include 0, and what is not known is unbounded."""
+    """Return the value's least and largest number, or infinities if they are not known.
+
+    Unlike in `range_of`, a constant's range need not include 0.
+    """
     if (array := tensors.float_array(value)) is not None and array.size:
         return float(array.min()), float(array.max())
     low, high = range_of(value) or (np.nan, np.nan)
@@ -31,7 +34,7 @@ def magnitude(value: Value) -> float:
 
 
 def result_interval(node: Node, ends: Callable[[Value], Interval] = ends_of) -> Interval | None:
-    """None for an op that this knows nothing about."""
+    """Return the range that the node's result can have, or None if there is no rule for its op."""
     operands = [ends(each) for each in node.inputs if tensors.is_float(each)]
     if node.op in _EXTREME_AT_THE_ENDS:
         found = numpy_function(node)(*np.array(list(product(*operands))).T)

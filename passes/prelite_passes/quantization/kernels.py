@@ -8,9 +8,9 @@ from prelite_passes.ops.tfl import named
 from prelite_passes.quantization.encoding import Encoding
 
 INTEGER_TYPE = "tfl.integer_type"
-"""On an op of a file that must have no floats: the type in which it is to compute."""
+"""An attribute that holds the type in which an op is to compute, in a file without floats."""
 TABLE = "tfl.table"
-"""On the last op of a formula that is to become a table."""
+"""An attribute that marks the last op of a formula that is to become a table."""
 
 
 class Scaling(Enum):
@@ -21,11 +21,11 @@ class Scaling(Enum):
     SAME_AS_OUTPUT = auto()
     """All operands must have the scale of the result."""
     WEIGHTED = auto()
-    """It has constant weights, with a scale for each channel, and a bias."""
+    """The op has constant weights, with a scale for each channel, and a bias."""
     COMPARISON = auto()
-    """Its operands get one scale, and their stored integers are compared."""
+    """The operands get one scale, and their stored integers are compared."""
     CAST = auto()
-    """It makes plain integers or Booleans the counts of a quantized tensor."""
+    """The op turns plain integers or Booleans into the stored integers of a quantized tensor."""
     LSTM = auto()
     LOOP = auto()
 
@@ -34,15 +34,18 @@ class Scaling(Enum):
 class Kernel:
     scaling: Scaling
     prefers_float: tuple[str, ...] = ()
-    """In these types it is too coarse, or may fail a call, unless `plan-integers` prepares it."""
+    """The types in which the kernel is too coarse, or may fail a call.
+
+    It is used in them only if `plan-integers` has prepared the op.
+    """
     channel_axis: int = 0
-    """The axis of its weights along which its output channels lie."""
+    """The axis of the op's weights along which its output channels lie."""
     weight_rank: int = 4
     data_position: int = 0
     """Where a weighted op has its input. The weights are always its second operand."""
     bias_position: int = 2
     fixed_result: Mapping[str, Encoding] = field(default_factory=dict)
-    """By integer type, the encoding that its result must have."""
+    """By integer type, the encoding that the op's result must have."""
     saturates_at: float | None = None
     """In 8 bits, an operand beyond this magnitude gives the same result as this one."""
 

@@ -25,17 +25,18 @@ class ConditionFloats:
     nodes: set[Node] = field(default_factory=set)
     """The ops on floats, and the float constants, that some loop's condition depends on."""
     carried: set[Value] = field(default_factory=set)
-    """Those results of loops whose positions have to carry floats."""
+    """The results of loops at the positions that have to carry floats."""
     loops: list[Node] = field(default_factory=list)
     """The loops whose conditions depend on floats."""
 
 
 def condition_floats(module: Module) -> ConditionFloats:
-    """Outside all loops, only the float arithmetic behind the last layer counts.
+    """Find the float ops and values that decide when the module's loops end.
 
-    That finds a step size or a limit. What earlier layers compute is data to the loop, which ends
-    on it as it does on any other input. The same holds inside a loop that an integer counter ends
-    in any case, such as one that generates tokens up to a length.
+    Outside all loops, only the float arithmetic after the last layer counts, which finds a step
+    size or a limit. What earlier layers compute is data to the loop, which ends on it as it does on
+    any other input. The same holds inside a loop that an integer counter ends in any case, such as
+    one that generates tokens up to a length.
     """
     found = ConditionFloats()
     if loops := [node for node in opcodes.all_operators(module) if node.op == opcodes.WHILE]:
@@ -51,7 +52,10 @@ def condition_floats(module: Module) -> ConditionFloats:
 
 
 def keep_conditions_in_float(module: Module) -> None:
-    """Mark these ops for the passes that quantize weights, with the loops that hand them some."""
+    """Mark the ops that decide when a loop ends, so that the passes for weights leave them float.
+
+    The loops that carry such floats are marked too.
+    """
     found = condition_floats(module)
     for node in (*found.nodes, *(value.node for value in found.carried)):
         if node.op not in opcodes.PSEUDO_OPS:
@@ -89,7 +93,7 @@ def _is_on_floats(node: Node) -> bool:
 
 
 class _Flow:
-    """Follows values back through ops, calls, the turns of loops and variables."""
+    """Follows values back through ops, calls, loop iterations and variables."""
 
     def __init__(self, module: Module) -> None:
         self._module = module

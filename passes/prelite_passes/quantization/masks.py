@@ -17,7 +17,7 @@ from prelite_passes.quantization.quantizable import quantizable_functions
 from prelite_passes.quantization.ranges import set_range
 
 _LEAST_MASK = 1e3
-"""A constant of this magnitude may be a mask. It is one only if all its uses say so."""
+"""A constant of this magnitude may be a mask. It is one only if all its uses fit a mask."""
 _LONGEST_OPEN_ROW = 4096
 """The length that is assumed for a softmax over an open axis."""
 
@@ -32,13 +32,16 @@ class _Reach:
 
     values: set[Value] = field(default_factory=set)
     ends: set[Node] = field(default_factory=set)
-    """The softmaxes and maxima."""
+    """The softmaxes and maxima in which the flow ends."""
     gain: float = 1
     """The product of all factors below 1 on the way."""
 
 
 def soften_masks(module: Module, dtype: str) -> None:
-    """The masked entries of a softmax still round to 0, and those of a maximum still lose."""
+    """Shrink the constants of masks, and set the ranges of the masked tensors to match.
+
+    The masked entries of a softmax still round to 0, and those of a maximum are still not chosen.
+    """
     for function in quantizable_functions(module):
         _soften(module, function, dtype)
 
@@ -79,7 +82,10 @@ def _is_huge(node: Node) -> bool:
 
 
 def _reach_of(constant: Value, uses: Uses) -> _Reach | None:
-    """None unless all that is computed from the constant ends in a softmax or a maximum."""
+    """Return what the constant flows through and into.
+
+    The result is None unless everything that is computed from it ends in a softmax or a maximum.
+    """
     reach, pending, meets_scores = _Reach({constant}), [constant], False
     while pending:
         if uses.is_returned(value := pending.pop()):
@@ -108,7 +114,10 @@ def _is_small(value: Value) -> bool:
 
 
 def _least_factor(other: Value, may_be_flags: bool) -> float | None:
-    """A mask may be scaled by a positive constant, or be made from flags that are 0 or 1."""
+    """Return the least factor by which `other` scales a mask, or None if the product is not a mask.
+
+    A mask may be scaled by a positive constant, or be made from flags that are 0 or 1.
+    """
     low, high = ends_of(other)
     if tensors.is_constant(other):
         return low if low > 0 else None
@@ -130,7 +139,10 @@ def _unmasked_intervals(function: Function, masked: set[Value]) -> dict[Value, I
 
 
 def _margin(end: Node, dtype: str) -> float:
-    """So far below the scores, all masked entries together weigh less than half a step."""
+    """Return how far below the scores a mask must lie for this softmax or maximum.
+
+    At that distance, all masked entries together weigh less than half a step.
+    """
     if end.op in _MAXIMA:
         return 0
     length = (end.output.type.shape or (None,))[-1] or _LONGEST_OPEN_ROW
@@ -146,7 +158,10 @@ def _floor_for(
 
 
 def _limit(constant: Value, depth: float, uses: Uses, rewriter: Rewriter) -> None:
-    """Flags that calibration saw in one state only still need the range for both."""
+    """Replace the constant's huge elements with `depth`, keeping their signs.
+
+    Flags that calibration saw in one state only are given the range for both states.
+    """
     values = np.asarray(tensors.float_array(constant))
     limited = np.where(np.abs(values) < _LEAST_MASK, values, np.sign(values) * depth)
     new = tensors.constant_like(constant.node.name, constant, limited)

@@ -48,7 +48,7 @@ def matrix_of(node: Node) -> Array | None:
 
 
 def picks_rows(lookup: Node) -> bool:
-    """Whether its table is a matrix, of which it takes whole rows."""
+    """Whether the lookup's table is a matrix, of which it takes whole rows."""
     is_matrix, attrs = len(tensors.default_shape(weights_of(lookup))) == 2, lookup.attrs
     return is_matrix and attrs.get("axis", 0) in (0, -2) and not attrs.get("batch_dims")
 
@@ -66,7 +66,7 @@ class MatrixOps:
         self._keeps_rank = keeps_axes and not self._is_flattened
 
     def with_matrix(self, weights: Value) -> Value:
-        """The node's result, from its matrix in another form."""
+        """Add the ops that compute the node's result from its matrix in another form."""
         if self.node.op in LOOKUPS:
             return self.as_result(self.rows(weights))
         return self.finish_product(self.dense(data_of(self.node), weights, *self.node.inputs[2:]))
@@ -106,7 +106,10 @@ class MatrixOps:
         return self.as_result(result)
 
     def rows(self, table: Value) -> Value:
-        """A lookup's rows as floats. Each form fails on an index that is out of range."""
+        """Add the ops that give a lookup's rows as floats.
+
+        Each form fails on an index that is out of range.
+        """
         quantization = table.type.quantization
         if quantization is None:
             return self.gather(table)
@@ -126,14 +129,14 @@ class MatrixOps:
         return self._unflattened(rows, self._shape_of(indices))
 
     def gather(self, table: Value) -> Value:
-        """A lookup's rows as they are stored. The table has at most one scale."""
+        """Add a GATHER of a lookup's rows as they are stored. The table has at most one scale."""
         indices = data_of(self.node)
         shape = indices.type.shape
         shape = None if shape is None else (*shape, tensors.default_shape(table)[1])
         return self._add("gather", [table, indices], table.type.with_shape(shape), axis=0)
 
     def elementwise(self, op: str, x: Value, y: Value | Array) -> Value:
-        """An op on floats, of which one may have a last axis of 1."""
+        """Add an elementwise op on two floats, of which one may have a last axis of 1."""
         y = y if isinstance(y, Value) else self.constant(y)
         if (shape := x.type.shape) and shape[-1] == 1:
             shape = (*shape[:-1], *(y.type.shape or (None,))[-1:])

@@ -11,7 +11,10 @@ from prelite_passes.ops.tfl import activation_of, named
 _MOVES = named("expand_dims gather reshape slice squeeze strided_slice")
 _ARITHMETIC = named("add div mul sub")
 _MOST_STEPS = 8
-"""A norm's gain lies 3 ops before its end. Slices, reshapes and a factor may follow."""
+"""How many ops are traced back.
+
+A norm's gain lies 3 ops before its end, and slices, reshapes and a factor may follow.
+"""
 
 
 class Affine(NamedTuple):
@@ -22,7 +25,11 @@ class Affine(NamedTuple):
 
 
 def gain_and_offset(value: Value, depth: int) -> Affine:
-    """What no norm explains counts as z. It is an estimate, on which no result may depend."""
+    """Estimate the gain and the offset of each of the value's `depth` channels.
+
+    What no norm explains gets a gain of 1 and an offset of 0. No result may depend on the estimate
+    being right.
+    """
     with np.errstate(all="ignore"):
         found = _traced(value, depth, _MOST_STEPS)
     is_usable = np.isfinite(found).all() and found.gain.any()

@@ -63,7 +63,7 @@ def fit_to_release(
 
 
 def _lookup_with_scales_by_row() -> Node:
-    """The quantizer makes one of a GATHER whose table is also a dense layer's."""
+    """Return a sample of the lookup that the quantizer makes of a GATHER tied to a dense layer."""
     table = Type(DType.named("int8"), (2, 1), quantization=_SEVERAL_SCALES)
     inputs = [argument("", Type(INT32, (1,))), argument("", table)]
     return Node("tfl.embedding_lookup", "", inputs, [Type(FLOAT32, (1, 1))])
@@ -75,7 +75,7 @@ def _rules() -> list[Rule]:
 
 
 def _once_quantized(node: Node, mode: str | None, scales: Quantization) -> Iterator[Node]:
-    """A node with the types that the quantizer would give this one, if it would touch it."""
+    """Yield a node with the types that the quantizer would give this one, if it would touch it."""
     kernel, dtype = WEIGHTED.get(node.op), CALIBRATED_MODES.get(mode or "")
     if not (node.op in KERNELS and any(map(tensors.is_float, node.inputs))):
         return

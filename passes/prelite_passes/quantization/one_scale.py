@@ -11,7 +11,10 @@ from prelite_passes.targets.cmsis_nn import has_channel_scales_or_int32_bias
 
 
 def prefer_one_scale(nodes: Iterable[Node], dtype: str, runtime: RuntimeTable) -> None:
-    """Mark those in which no channel loses more than one bit. `legalize` rewrites the others."""
+    """Mark the dense layers that need a single scale, if no channel loses more than a bit by it.
+
+    `legalize` rewrites the others.
+    """
     for node in nodes:
         if node.op != "tfl.fully_connected":
             continue

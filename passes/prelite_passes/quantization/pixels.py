@@ -42,11 +42,11 @@ class Normalization:
         return np.asarray((pixels - self.shaped(self.mean)) / self.shaped(self.std), np.float32)
 
     def pixels_of(self, values: Array) -> Array:
-        """The nearest bytes."""
+        """Return the bytes whose normalized values are nearest to these."""
         return BYTES.store(np.asarray(values * self.shaped(self.std) + self.shaped(self.mean)))
 
     def rounded(self, values: Array) -> Array:
-        """The nearest values that bytes give."""
+        """Return the nearest values that normalized bytes can have."""
         return self.normalized(self.pixels_of(values))
 
     def shaped(self, numbers: tuple[float, ...]) -> Array:
@@ -57,7 +57,10 @@ class Normalization:
 def take_pixels(
     function: Function, inputs: Mapping[Value, Normalization], runtime: RuntimeTable
 ) -> None:
-    """Make these arguments bytes. A quantized one is normalized in integers, a float in floats."""
+    """Make these arguments bytes, and normalize them inside the file.
+
+    A quantized argument is normalized in integers, and a float one in floats.
+    """
     body, uses, nodes = NewBody(function), Uses(function), function.body.nodes
     replacements: dict[Value, Value] = {}
     for port, normalization in inputs.items():
@@ -99,7 +102,10 @@ def _in_floats(
 def _in_integers(
     port: Value, normalization: Normalization, result: Encoding, body: NewBody
 ) -> Value:
-    """The product comes first, because with one `std` it only changes the scale, and is exact."""
+    """Add the integer ops that normalize the port's bytes, and return their result.
+
+    The product comes first, because with one `std` it only changes the scale, and is exact.
+    """
     if normalization.is_identity:
         return body.converted(port, result)
     factor = 1 / normalization.shaped(normalization.std)

@@ -16,7 +16,7 @@ from prelite_passes.quantization.ranges import KEEP_FLOAT, range_of
 from prelite_passes.tflite.base import TflitePass
 
 _IS_STATE = "tfl.is_state"
-"""On an argument: whether the output of its name is fed back to it, if that is known."""
+"""An argument's attribute: whether the output of its name is fed back to it, if that is known."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def set_states(module: Module, states: Mapping[str, Collection[str]]) -> None:
 
 
 def quantize_ports(module: Module, dtype: str) -> None:
-    """An input that is marked with `KEEP_FLOAT` stays float."""
+    """Give the float ports this integer type, except for inputs that are marked `KEEP_FLOAT`."""
     for entry in {each.function: each for each in reversed(entry_points(module).values())}.values():
         _make_float(entry.function, dtype)
         _retype(entry, _port_encodings(entry, dtype))
@@ -70,7 +70,7 @@ def _make_float(function: Function, dtype: str) -> None:
 
 
 def _sharing_a_scale(entry: EntryPoint) -> list[tuple[str, list[Value]]]:
-    """The float ports with their names. A state's input and output stand together."""
+    """Return the float ports with their names, with a state's input and output in one group."""
     outputs, groups = entry.outputs, []
     for name, value in entry.inputs.items():
         is_alike = name in outputs and shapes_compatible(value.type.shape, outputs[name].type.shape)
@@ -113,7 +113,7 @@ def _port_encodings(entry: EntryPoint, dtype: str) -> dict[Value, Encoding]:
 
 
 def _retype(entry: EntryPoint, encodings: dict[Value, Encoding]) -> None:
-    """A QUANTIZE or DEQUANTIZE that the new types make needless is dropped."""
+    """Give the ports their encodings, and drop each QUANTIZE or DEQUANTIZE that is now needless."""
     function = entry.function
     body, uses = NewBody(function), Uses(function)
     inputs = [value for value in function.arguments if value in encodings]

@@ -22,7 +22,7 @@ LSTM_INTERMEDIATES = 5
 
 
 def quantizable_functions(module: Module) -> list[Function]:
-    """All but the bodies of composites, which a delegate may replace as a whole."""
+    """Return all functions but the bodies of composites, which a delegate may replace whole."""
     composites = (node for node in opcodes.all_operators(module) if node.op == opcodes.COMPOSITE)
     bodies = [each for node in composites for each in opcodes.subgraphs_of(module, node)]
     for body in bodies:  # The loops and branches in a body belong to it.
@@ -94,7 +94,7 @@ def _are_finite(ranges: Iterable[Iterable[float]]) -> bool:
 
 
 def _is_unreadable(value: Value) -> bool:
-    """Sparse weights are constants whose elements are not at hand."""
+    """Whether the value is a constant whose elements are not available, such as sparse weights."""
     return tensors.is_constant(value) and tensors.stored_array(value) is None
 
 
@@ -110,7 +110,7 @@ def has_constant_weights(node: Node, kernel: Kernel) -> bool:
 
 
 def _is_plain_lstm(node: Node) -> bool:
-    """Whether it has four gates, and no peepholes, projection or layer normalization."""
+    """Whether the LSTM has four gates, and no peepholes, projection or layer normalization."""
     gates = {*lstm.KERNELS, *lstm.RECURRENT_KERNELS, *lstm.BIASES}
     given = {at for at, value in enumerate(node.inputs) if not tensors.is_absent(value)}
     arrays = [tensors.float_array(node.inputs[at]) for at in gates]
@@ -125,5 +125,8 @@ def _is_plain_lstm(node: Node) -> bool:
 
 
 def _is_own_state(state: Value) -> bool:
-    """The quantizer can give a state its type only if nothing computes it but a repair's reset."""
+    """Whether nothing computes the state, except for the reset that a repair has added.
+
+    Only then can the quantizer give the state its type.
+    """
     return state.node.op == opcodes.UNWRITTEN or lstm.is_reset(state)

@@ -4,13 +4,13 @@ from prelite_passes.ir import Module, Value
 from prelite_passes.ir.tfl import tensors
 
 INPUT_MEANS = "tfl.input_means"
-"""On a weighted op: the mean of each channel of its input, by which its bias is corrected."""
+"""A weighted op's attribute: the mean of each input channel, by which its bias is corrected."""
 KEEP_FLOAT = "tfl.keep_float"
-"""On an op that must not be quantized."""
+"""An attribute that marks an op that must not be quantized."""
 ONE_SCALE = "tfl.one_scale"
-"""On a weighted op whose weights must not get a scale for each channel."""
+"""An attribute that marks a weighted op whose weights must not get a scale for each channel."""
 _TRAINED_RANGES = "tfl.trained_ranges"
-"""On any node: for each result the two ends of its trained range, or nothing."""
+"""An attribute of any node: for each result the two ends of its trained range, or nothing."""
 
 
 def range_of(value: Value) -> tuple[float, float] | None:
@@ -28,7 +28,10 @@ def set_range(value: Value, low: float, high: float) -> None:
 
 
 def trained_range(value: Value) -> tuple[float, float] | None:
-    """Training has fixed the levels of a value that has one, so it must not be scaled or moved."""
+    """Return the range that training has given the value, or None.
+
+    Such a value's levels are fixed, so it must not be scaled or shifted.
+    """
     listed = value.node.attrs.get(_TRAINED_RANGES, ())
     return (listed[value.index] or None) if value.index < len(listed) else None
 
@@ -40,7 +43,7 @@ def set_trained_range(value: Value, low: float, high: float) -> None:
 
 
 def drop_ranges(module: Module) -> None:
-    """Drop the calibrated ones. A file would store them, and no runtime reads them."""
+    """Drop the calibrated ranges. A file would store them, and no runtime reads them."""
     for function in module.functions:
         for node in (*(value.node for value in function.arguments), *function.body.nodes):
             for value in node.outputs if tensors.FIELDS in node.attrs else ():

@@ -6,7 +6,7 @@ from prelite_passes.quantization.encoding import Encoding
 
 
 def remove_round_trips(module: Module) -> None:
-    """A QUANTIZE behind a DEQUANTIZE reads the integers, or goes if it would not change them.
+    """Make a QUANTIZE after a DEQUANTIZE read the integers, or remove it if it changes nothing.
 
     A trained rounding leaves such pairs once the ops beside it compute in integers.
     """

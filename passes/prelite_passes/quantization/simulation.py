@@ -30,7 +30,7 @@ def simulated(
 
     With `dither`, each stored number moves at random by as much as its rounding may have moved it.
     With `rounds_activations`, each computed tensor is still rounded and clipped as its scale says.
-    Among integer activations, so is the input of a hybrid op.
+    Among integer activations, the input of a hybrid op is rounded too.
     """
     copy, _ = clone_module(module)
     for function in copy.functions:
@@ -123,7 +123,11 @@ class _Simulation:
         return np.asarray(self._dither.random(stored.shape, np.float32) - np.float32(0.5))
 
     def _keep_integers(self, node: Node) -> None:
-        """A table rounds its index in every simulation, so each draw has it round another way."""
+        """Keep an op that works on stored integers, and convert its operands and results.
+
+        A table rounds its index in every simulation, so each random draw makes it round another
+        way.
+        """
         node.inputs = [
             self._body.converted(self._shifted(self._current(value), encoding), encoding)
             if (encoding := self._encodings.get(value))
@@ -165,7 +169,10 @@ class _Simulation:
             self._make_float(value)
 
     def _shifted(self, value: Value, encoding: Encoding) -> Value:
-        """Some kernels round down or up, so a dithered tensor also moves by up to half a step."""
+        """Return the value, moved at random by up to half a step if the simulation is dithered.
+
+        This imitates the kernels that round down or up.
+        """
         if not self._dither:
             return value
         shift = np.array(encoding.scale * self._dither.uniform(-0.5, 0.5), np.float32)

@@ -12,12 +12,15 @@ from prelite_passes.ir.traversal import ancestors
 from prelite_passes.ops.tfl import named
 
 STEEP = named("div log rsqrt sqrt")
-"""Near zero, these magnify the rounding of their last operand without bound."""
+"""The "steep" ops: near zero, they magnify the rounding of their last operand without bound."""
 
 _REDUCTIONS = named("mean sum")
 _SCALING = named("add mul sub")
 _SUMMED = named("abs exp mean mul reshape sub sum")
-"""What a reduction sums. An ADD before these is a residual connection, or a layer's offset."""
+"""The ops whose results a reduction sums.
+
+An ADD before them is a residual connection, or a layer's offset.
+"""
 _ARITHMETIC = _SUMMED | _SCALING | STEEP | named("maximum minimum relu select select_v2")
 
 
@@ -38,7 +41,7 @@ def statistics_of(function: Function) -> set[Node]:
 
 
 def with_scaling(function: Function, wide: Collection[Node]) -> set[Node]:
-    """These ops, and those that go on to scale and shift their results or their operands.
+    """Return the `wide` ops, and those that go on to scale and shift their results or operands.
 
     In `x * r + (offset - mean * r)`, only the sum has the tight range that suits 8 bits.
     """

@@ -1,8 +1,8 @@
 """Writing quotients, roots and logarithms with those int16 kernels that are precise near zero.
 
 Each form first keeps its operand at least one step above zero, since the kernels fail the whole
-call on a negative radicand or a divisor of zero. The step comes from calibration, so these are no
-rules: they need the ranges, and give ranges to what they add.
+call on a negative radicand or a divisor of zero. The step comes from calibration, so the forms are
+not rewrite rules: they need the ranges, and give ranges to what they add.
 """
 
 import math
@@ -23,7 +23,7 @@ _INT16 = "quantized int16"
 
 
 def expand_steep_op(b: TfliteBuilder, node: Node, runtime: RuntimeTable) -> Expr:
-    """The result of a node whose op is in `STEEP`."""
+    """Add the ops that replace a node whose op is in `STEEP`, and return their result."""
     forms, operands = _Forms(b, runtime), list(map(b.wrap, node.inputs))
     if node.op == "tfl.div":
         activation = activation_of(node)
@@ -52,9 +52,10 @@ class _Forms:
         return _within(self._b.sqrt(x), math.sqrt(least), math.sqrt(magnitude(x.value)))
 
     def rsqrt(self, x: Expr) -> Expr:
-        """LiteRT's RSQRT interpolates a table whose first segment spans 1/256 of the range.
+        """Return `1 / sqrt(x)`, by way of SQRT and DIV where the runtime has them.
 
-        DIV is precise, but wrong for a quotient below half a step. This one is never so small.
+        LiteRT's RSQRT interpolates a table whose first segment spans 1/256 of the range. DIV is
+        precise, but wrong for a quotient below half a step. This quotient is never so small.
         """
         x = self._positive(x)
         low, high = ends_of(x.value)
@@ -69,13 +70,19 @@ class _Forms:
         return _within(x * self.rsqrt(x), math.sqrt(low), math.sqrt(high))
 
     def log(self, x: Expr) -> Expr:
-        """LOG interpolates a table too. The root moves small operands out of its first segments."""
+        """Return `2 * log(sqrt(x))`.
+
+        LOG interpolates a table too. The root moves small operands out of its first segments.
+        """
         root = self.sqrt(self._positive(x))
         low, high = map(math.log, ends_of(root.value))
         return _within(_within(self._b.log(root), low, high) * 2.0, 2 * low, 2 * high)
 
     def quotient(self, x: Expr, y: Expr, largest: float, activation: str) -> Expr:
-        """`x * r * r` with `r = rsqrt(|y|)`, whose range is far tighter than that of `1 / y`."""
+        """Return `x / y` as `x * r * r`.
+
+        Here `r = rsqrt(|y|)`, whose range is far tighter than that of `1 / y`.
+        """
         b, size, is_signed = self._b, magnitude(x.value), ends_of(y.value)[0] < 0
         r = self.rsqrt(_within(b.abs(y), 0, magnitude(y.value)) if is_signed else y)
         if is_signed:

@@ -1,6 +1,6 @@
 """Ops that work on the stored integers of a quantized tensor: tables, comparisons and casts.
 
-CAST ignores scales. So it leads from a quantized tensor to plain int32, and back to one.
+CAST ignores scales, so it converts a quantized tensor to plain int32, and back.
 """
 
 from collections.abc import Callable
@@ -16,12 +16,15 @@ from prelite_passes.quantization.conversions import NewBody
 from prelite_passes.quantization.encoding import Encoding
 
 PLAIN_BYTES = Encoding("uint8", 1.0)
-"""With it, a byte stands for itself."""
+"""The encoding in which a byte stands for itself."""
 
 _SEGMENT_WIDTHS = 1024, 512, 256, 128, 64, 32, 16
-"""A table for int16 has one entry for so many inputs. The widest that is close enough is taken."""
+"""How many int16 inputs may share one entry of a table.
+
+The widest that is close enough is taken.
+"""
 _STEPS_OF_ERROR = 4
-"""LiteRT's own tables for int16 are about as far off."""
+"""How many steps a table may be off. LiteRT's own tables for int16 are about as far off."""
 _LARGEST_ENTRY = 2**17
 """Entries may lie beyond int16, so that a segment which leaves the range keeps its slope."""
 
@@ -42,7 +45,7 @@ class StoredIntegers:
         return self._op("tfl.cast", [value], dtype, scale, **options)
 
     def scaled(self, value: Value, scale: float) -> Value:
-        """Integers as counts of `scale`, for a QUANTIZE to round and to saturate."""
+        """Cast integers to an int32 tensor of this scale, for a QUANTIZE to round and saturate."""
         return self.cast(value, INT32, Quantization.per_tensor(scale, 0))
 
     def _op(
@@ -91,7 +94,10 @@ class StoredIntegers:
         return "tfl.quantize", [self.scaled(self._op("tfl.add", [start, rise]), to.scale / width)]
 
     def _look_up(self, entries: Array, index: Value) -> Value:
-        """Micro gathers no wider integers than int8, so each byte of the entries has a table."""
+        """Add the ops that give the entries at `index` as int32.
+
+        TFLite Micro gathers no wider integers than int8, so each byte of the entries has a table.
+        """
         rest, digits = np.rint(entries).astype(np.int64), list[Array]()
         while rest.any() or not digits:
             digits.append(rest.astype(np.int8))
@@ -108,7 +114,7 @@ class StoredIntegers:
 
 
 def _without_gaps(values: Array) -> Array:
-    """Outside its domain, the function keeps the value that it has at the edge."""
+    """Replace each NaN, which lies outside the function's domain, with the value at the edge."""
     positions = np.arange(len(values))
     defined = positions[~np.isnan(values)]
     if not defined.size:

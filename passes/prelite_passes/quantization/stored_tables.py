@@ -53,7 +53,10 @@ class _Form:
 
 
 class StoredTable:
-    """For a file whose activations stay float. The heads decide how many bits a weight gets."""
+    """A table in quantized form, for a file whose activations stay float.
+
+    The heads decide how many bits a weight gets.
+    """
 
     def __init__(self, module: Module, table: Table, *, in_int4: bool) -> None:
         self._matrix, head = table.matrix, table.heads[0]
@@ -87,7 +90,10 @@ def _in_int8(matrix: Array, axis: int | None) -> Value:
 
 
 def _may_be_centred(module: Module, table: Table) -> bool:
-    """A mask may look for a row of exact zeros, and only a constant bias can take an offset."""
+    """Whether the table's readers allow centring.
+
+    A mask may look for a row of exact zeros, and only a constant bias can take an offset.
+    """
     tests = (node for node in opcodes.all_operators(module) if node.op in _EQUALITIES)
     if any(value.node in table.lookups for node in tests for value in node.inputs):
         return False
@@ -98,7 +104,7 @@ def _may_be_centred(module: Module, table: Table) -> bool:
 def share_integer_tables(module: Module, tables: Sequence[Table]) -> None:
     """Make each GATHER in int8 read the weights of its head, which has been quantized too.
 
-    GATHER takes only one scale, so a second one picks each row's own, for a MUL.
+    GATHER takes only one scale, so a second GATHER picks each row's own scale for a MUL to apply.
     """
     weights = {
         lookup: head.inputs[1]

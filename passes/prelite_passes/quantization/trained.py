@@ -50,7 +50,10 @@ def only_rounds(module: Module) -> bool:
 
 
 def round_in_int8(module: Module) -> None:
-    """The converter rounds by way of uint8, which not every runtime takes."""
+    """Make each rounding to uint8 use int8.
+
+    The converter writes uint8, which not every runtime takes.
+    """
     for node in filter(is_rounding, opcodes.all_operators(module)):
         found = Encoding.of_value(rounded := node.inputs[0])
         if found and found.dtype == "uint8":
@@ -117,9 +120,9 @@ def adopt_trained_ranges(module: Module, dtype: str) -> None:
 
 
 def _adopt_roundings(function: Function, dtype: str) -> None:
-    """Each rounding is written anew, in `dtype`, where that has its levels.
+    """Rewrite each rounding in `dtype`, if that type can hold the rounding's levels.
 
-    Where it has more levels, or too few, the value is clipped to the trained range.
+    If the type has more levels, or too few, the value is clipped to the trained range.
     """
     body, uses, new = NewBody(function), Uses(function), dict[Value, Value]()
     for node in function.body.nodes:
@@ -150,7 +153,10 @@ def _adopt_roundings(function: Function, dtype: str) -> None:
 
 
 def _used_range(value: Value, own: Encoding, uses: Uses) -> tuple[float, float]:
-    """A rounding of fewer bits than its type has is followed by an op that cuts off the rest."""
+    """Return the part of a rounding's range that is really used.
+
+    A rounding of fewer bits than its type has is followed by an op that cuts off the rest.
+    """
     (low, high), readers = own.range, uses.readers(value)
     if len(readers) == 1 and readers[0].op == "tfl.minimum" and not uses.is_returned(value):
         bound = tensors.float_array(readers[0].inputs[1])
@@ -174,7 +180,10 @@ def _bounded(op: str, value: Value, end: float, name: str, body: NewBody) -> Val
 
 
 def _mark_constants(function: Function, dtype: str) -> None:
-    """Rounded weights are marked. Any other rounded constant gets a range that has its levels."""
+    """Give trained ranges to the weights and the other constants that training has rounded.
+
+    The range of weights only marks them. That of any other constant reproduces its levels.
+    """
     for node in opcodes.operators(function):
         if node.op in WEIGHTED:
             if _trained_weight_scales(node) is not None:
@@ -196,7 +205,7 @@ def _trained_weight_scales(node: Node) -> Array | None:
 
 
 def _propagate_backward(function: Function) -> None:
-    """What is only ever rounded may be computed in those levels, so that it is rounded once."""
+    """Give a value that is only ever rounded the rounding's range, so that it is rounded once."""
     uses, wanted = Uses(function), dict[Node, tuple[float, float] | None]()
     arguments = (value.node for value in function.arguments)
     for node in reversed([*arguments, *function.body.nodes]):
@@ -214,9 +223,10 @@ def _propagate_backward(function: Function) -> None:
 
 
 def _propagate_forward(function: Function, dtype: str, states: Mapping[Value, Value]) -> None:
-    """Levels that an op hands on stay trained. Calibration replaces the other ranges set here.
+    """Derive the ranges of each op's results from those of its operands.
 
-    `states` has for each input that is a stream's state the output that is fed back to it.
+    Levels that an op passes on count as trained. Calibration replaces the other ranges set here.
+    `states` maps each input that is a stream's state to the output that is fed back to it.
     """
     for node in opcodes.operators(function):
         kernel = KERNELS.get(node.op)
@@ -243,7 +253,7 @@ def _propagate_forward(function: Function, dtype: str, states: Mapping[Value, Va
 
 
 def _mark_history(concatenation: Node, fed_back: Value) -> None:
-    """A state that holds only the earlier steps of a trained tensor has that tensor's levels."""
+    """Give a state that holds only earlier steps of a trained tensor that tensor's range."""
     while fed_back.node.op in _SLICES:
         fed_back = fed_back.node.inputs[0]
     state, *steps = concatenation.inputs
@@ -252,7 +262,7 @@ def _mark_history(concatenation: Node, fed_back: Value) -> None:
 
 
 def _is_bound_within(value: Value, operands: list[Value]) -> bool:
-    """Whether it is a constant inside the trained range of a computed operand."""
+    """Whether the value is a constant inside the trained range of a computed operand."""
     if (array := tensors.float_array(value)) is None:
         return False
     ranges = (trained_range(each) for each in operands if not tensors.is_constant(each))
@@ -271,7 +281,10 @@ def ops_without_ranges(module: Module) -> list[Node]:
 
 
 def keep_loops_float(module: Module) -> None:
-    """Without calibration, nothing tells the range of what a loop carries."""
+    """Mark every loop to stay float.
+
+    Without calibration, the ranges of what it carries are unknown.
+    """
     for node in opcodes.all_operators(module):
         if node.op == opcodes.WHILE:
             node.attrs[KEEP_FLOAT] = True

@@ -10,7 +10,7 @@ from prelite_passes.quantization.kernels import Kernel
 from prelite_passes.quantization.ranges import INPUT_MEANS, ONE_SCALE, range_of
 
 _LARGEST_BIAS = {"int8": 2.0**30, "int16": 2.0**38}
-"""By the type of the activations. It is half of what 32 bits hold, or Ethos-U's 40 bits.
+"""The largest stored bias by activation type: half of what 32 bits hold, or Ethos-U's 40 bits.
 
 The other half is left to the products that are added to the bias.
 """
@@ -19,7 +19,10 @@ _COARSE_BIAS = 1 / 32
 
 
 def quantize_weights_and_bias(node: Node, kernel: Kernel, data: Encoding, body: NewBody) -> None:
-    """`data` is the encoding in which the op will get its input."""
+    """Replace the op's weights and bias with integer constants.
+
+    `data` is the encoding in which the op will get its input.
+    """
     axis, weights = kernel.channel_axis, _constant(node.inputs[1])
     bias = np.zeros(weights.shape[axis])
     if given := tensors.operand(node, kernel.bias_position):
@@ -41,8 +44,9 @@ def quantize_weights_and_bias(node: Node, kernel: Kernel, data: Encoding, body: 
 
 
 def _refined(scales: Array, weights: Array, bias: Array, data: Encoding, result: Encoding) -> Array:
-    """A bias is rounded to the weights' scale times the input's, which is coarse after 4 bits.
+    """Return finer weight scales for the channels whose bias would be rounded coarsely.
 
+    A bias is rounded to the weights' scale times the input's, which is coarse after 4 bits.
     Dividing a scale by a whole number then keeps the weights, and brings the bias closer.
     """
     is_coarse = (bias != 0) & (scales * data.scale > _COARSE_BIAS * result.scale)
@@ -55,7 +59,7 @@ def _refined(scales: Array, weights: Array, bias: Array, data: Encoding, result:
 
 
 def _with_room_for(bias: Array, scales: Array, data: Encoding) -> Array:
-    """Tiny weights beside a large bias would overflow it, so they get a coarser scale."""
+    """Return the scales, made coarser where tiny weights would make a large bias overflow."""
     least = np.abs(bias, dtype=float) / data.scale / _LARGEST_BIAS[data.dtype]
     return np.asarray(np.maximum(scales, least), np.float32)
 

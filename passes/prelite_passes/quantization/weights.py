@@ -28,7 +28,10 @@ from prelite_passes.targets.interpreter import INTERPRETER
 from prelite_passes.tflite.base import TflitePass
 
 _LEAST_FOR_INT8 = 1024
-"""Fewer weights save little, and rounding them costs as much accuracy as it does for many."""
+"""The fewest weights that are stored as int8.
+
+Fewer save little, and rounding them costs as much accuracy as it does for many.
+"""
 _LEAST_FOR_FLOAT16 = 64
 """The DEQUANTIZE of a constant takes about as many bytes as halving this many values saves."""
 
@@ -45,7 +48,7 @@ _FLOAT_OPERANDS = {
     **dict.fromkeys(named("batch_matmul fully_connected"), (0,)),
     **dict.fromkeys(_VOLUME_CHANNEL_AXES, (1,)),
 }
-"""These take only floats. A large constant there is stored as int8 behind a DEQUANTIZE."""
+"""The operands that must be floats. A large constant there is stored as int8 with a DEQUANTIZE."""
 _LEAST_STEPS_IN_SPREAD, _LEAST_STEPS_IN_QUARTILE = 10, 4
 """Normal values span 25 steps in a standard deviation, and 8 in their smallest quarter."""
 
@@ -96,7 +99,11 @@ def _large_operands(function: Function, nodes: Collection[Node]) -> dict[Value, 
 
 
 def _suits(operand: Value, reader: Node) -> bool:
-    """Vectors are biases and gains, which stay float. A mask or an offset would drown the rest."""
+    """Whether a constant float operand is worth storing as int8, and rounds well.
+
+    Vectors are biases and gains, which stay float. In a mask, or under a large offset, rounding
+    would lose the small differences.
+    """
     array = tensors.float_array(operand)
     if array is None or array.size < _LEAST_FOR_INT8 or array.size in array.shape:
         return False
@@ -130,7 +137,7 @@ def quantize_weights(
     int4: Collection[Node] = (),
     runtime: RuntimeTable = INTERPRETER,
 ) -> None:
-    """The ops in `stored` get int8 weights, or those in `int4` blocks of 4 bits where they fit.
+    """Give the ops in `stored` int8 weights, and those in `int4` blocks of 4 bits where they fit.
 
     An op with int8 weights that is not in `hybrid` still computes in floats. The lookups in a tied
     table read whatever form its head has.
@@ -170,7 +177,7 @@ def quantize_weights(
 def _stored_tables(
     module: Module, tables: Sequence[Table], stored: Collection[Node], int4: Collection[Node]
 ) -> dict[Node, StoredTable]:
-    """By each of its readers that is to be quantized."""
+    """Return the stored form of each table, by each of its readers that is to be quantized."""
     found = dict[Node, StoredTable]()
     for table in tables:
         heads, lookups = (
@@ -184,9 +191,10 @@ def _stored_tables(
 
 
 def _has_fast_hybrid_kernel(node: Node, runtime: RuntimeTable) -> bool:
-    """XNNPACK takes TRANSPOSE_CONV only with a constant shape for its result.
+    """Whether the runtime has a hybrid kernel for the op that is worth using.
 
-    The plain hybrid kernel is slower than the float one, and misreads a single scale.
+    XNNPACK takes TRANSPOSE_CONV only with a constant shape for its result. The plain hybrid kernel
+    is slower than the float one, and misreads a single scale.
     """
     if node.op == "tfl.transpose_conv":
         is_taken = runtime.has_xnnpack and tensors.is_constant(node.inputs[0])
@@ -251,7 +259,7 @@ def restore_float_weights(module: Module) -> None:
 
 
 def _widen_whole_tables(function: Function) -> None:
-    """A GATHER from a float16 constant and its DEQUANTIZE change places."""
+    """Swap each GATHER from a float16 constant with the DEQUANTIZE after it."""
     uses = Uses(function)
     for node in (each for each in function.body.nodes if each.op == opcodes.DEQUANTIZE):
         rows = node.inputs[0]
