@@ -43,7 +43,7 @@ def joined(order):
 
 @pytest.mark.parametrize(
     ("parameters", "reason"),
-    [(lambda: weights(42), "folded into one constant"), (lambda: joined((2, 1, 0)), "for no GPU")],
+    [(lambda: weights(42), "folded into one constant"), (lambda: joined((2, 1, 0)), "for any GPU")],
 )
 def test_an_order_that_cannot_be_told_is_refused(parameters, reason, tmp_path):
     def gru(x):

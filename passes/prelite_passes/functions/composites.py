@@ -88,7 +88,7 @@ class _Call:
         self, analysis: Analysis, rewriter: Rewriter, node: Node, callee: Function
     ) -> None:
         self._analysis, self._module, self._rewriter = analysis, analysis.module, rewriter
-        # It gets other arguments, and a SavedModel's objects may still refer to the original.
+        # The callee is copied, since its arguments change and a SavedModel may still refer to it.
         name = self._module.functions.fresh_name(callee.name)
         self._node, self._callee = node, clone_function(callee, name)
         self.marker_name: str = callee.attrs[_INTERFACE]
@@ -98,7 +98,7 @@ class _Call:
             for position, value in enumerate(self._callee.arguments)
             if value.type.dtype == RESOURCE
         }
-        """None stands for a place where the handle is returned."""
+        """The readers of each resource argument. None stands for a place where it is returned."""
 
     def obstacle(self) -> str | None:
         node = self._node
@@ -177,9 +177,9 @@ class _Call:
 
 
 def _folded_into_body(operand: Fact) -> Array | None:
-    """A constant that the body gets a copy of, since lowering may need its value.
+    """Return the operand's constant if the body should get a copy, since lowering may need it.
 
-    Large floats stay operands alone: the converter would store a transposed copy of them.
+    Large floats remain only operands, since the converter would store a transposed copy of them.
     """
     if (array := operand.array) is None:
         return None

@@ -15,7 +15,11 @@ from prelite_passes.pipeline import Context, Pass
 from prelite_passes.rewrite.growth import Growth
 
 _MAX_ROUNDS = 16
-"""A derived gradient has a SymbolicGradient for each function in it that has its own gradient."""
+"""The most rounds of inlining.
+
+Several may be needed, since a derived gradient has a SymbolicGradient for each function in it that
+has its own gradient.
+"""
 
 
 @dataclass(frozen=True)
@@ -92,7 +96,10 @@ class _Round:
         return True
 
     def _derive(self, forward: Function, where: str) -> Function:
-        """TensorFlow differentiates ops, so all calls are inlined in a scratch module first."""
+        """Have TensorFlow derive the function's gradient, and add that to the library.
+
+        TensorFlow differentiates ops, so all calls are inlined in a scratch module first.
+        """
         module = self._module
         scratch = Module(gradients=module.gradients, origin=module.origin)
         for name in sorted(reachable_from(module, [forward]) - {forward.name}):

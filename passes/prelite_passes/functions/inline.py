@@ -77,10 +77,10 @@ def standing_objection(call: Node, callee: Function, composites: str, xla: str) 
 
 
 class Inliner:
-    """Works from callers down, so that each node of the result is copied once.
+    """Inlines calls from the callers down, so that each node of the result is copied once.
 
-    `objection` gives the reason to leave a call; "" leaves it without a remark. With `only`, those
-    calls are inlined, and the calls that they bring.
+    `objection` returns the reason to leave a call, "" to leave it without a remark, or None to
+    inline it. With `only`, just those calls are inlined, and the calls in their bodies.
     """
 
     def __init__(
@@ -158,7 +158,10 @@ class Inliner:
                 pending += [(copy, ordered, True) for copy in reversed(copies)]
 
     def _admit(self, caller: Function, call: Node, ordered: bool, paid: bool) -> Function | None:
-        """The callee, if the call is to be inlined. `paid` calls came with an inlined body."""
+        """Return the callee if the call is to be inlined, and otherwise None.
+
+        A `paid` call came with an inlined body, so the growth limit has counted it already.
+        """
         callee = resolve(self._module, caller, call, call.attrs.get("f"))
         is_signature = callee.public and caller is self._module.graph and self._module.signatures
         is_left = is_signature if self._only is None else not (paid or call in self._only)

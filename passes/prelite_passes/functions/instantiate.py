@@ -27,7 +27,10 @@ from prelite_passes.ir.opcodes import CALLS
 
 
 class Instantiator:
-    """Calls that bind the same values get the same instance, which is in no library."""
+    """Makes instances of functions that have placeholders.
+
+    Calls that bind the same values get the same instance, which is not in any library.
+    """
 
     def __init__(self, module: Module, ops: OpRegistry) -> None:
         self._module = module
@@ -36,7 +39,7 @@ class Instantiator:
         self._instances: dict[tuple[Function, str], Function] = {}
 
     def instance(self, function: Function, given: Mapping[str, Any], where: str) -> Function:
-        """`function` itself if it has no placeholders."""
+        """Return the function with its placeholders bound, or itself if it has none."""
         if not (names := self.placeholders(function)):
             return function
         values = {name: given.get(name, function.defaults.get(name)) for name in names}
@@ -48,7 +51,7 @@ class Instantiator:
         return self._instances[key]
 
     def is_open(self, function: Function, given: Mapping[str, Any]) -> bool:
-        """Whether the call only hands on placeholders of its own caller's."""
+        """Whether the call binds a placeholder to one of its own caller's placeholders."""
         return any(any(_references(given.get(name))) for name in self.placeholders(function))
 
 
@@ -146,12 +149,12 @@ class _Binder:
 
 
 def _pick(values: list[Value], position: str) -> list[Value]:
-    """The element at a position, or with none, the whole list."""
+    """Return a list of the element at a position, or the whole list if no position is given."""
     return values[int(position) :][:1] if position.isdecimal() else values
 
 
 def bind_templates(module: Module, ops: OpRegistry) -> None:
-    """Leave no function with placeholders, for MLIR, which has none.
+    """Replace each function that has placeholders with its instances, since MLIR has none.
 
     A template's first instance takes its name. One that nothing binds is dropped.
     """

@@ -1,4 +1,4 @@
-"""The function optimizer: its four parts, until none finds more to do."""
+"""The function optimizer, which runs its four parts until none finds more to do."""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -31,7 +31,7 @@ _OF_THE_ORIGINAL = (
 class SpecializeFunctions(Pass):
     """Copy a callee for its call: types bound, constants pushed in, unused results dropped.
 
-    Fed constants and fetched results are spared. Calls that would get equal copies share one. A
+    Fed constants and fetched results are kept. Calls that would get equal copies share one. A
     copy implements no interface. Composites, undecided twins and recursive functions are not
     copied.
     """
@@ -94,7 +94,7 @@ class _Specializer:
             kept = [v.index for v in call.outputs if is_fetched or uses.is_used(v)]
             if instance is callee and not constants and len(kept) == len(call.outputs):
                 continue
-            values = [(position, _identity(tensor)) for position, tensor in constants.items()]
+            values = [(position, _content_key(tensor)) for position, tensor in constants.items()]
             key = (instance, tuple(values), tuple(kept))
             if reason := self._objection(call, callee, is_new=key not in self._copies):
                 message = f"'{callee.name}' is not specialized: {reason}"
@@ -166,7 +166,7 @@ class _Specializer:
         call.attrs["f"] = FunctionRef(copy.name)
 
 
-def _identity(tensor: Tensor) -> Hashable:
+def _content_key(tensor: Tensor) -> Hashable:
     array = tensor.array
     assert array is not None
     return (

@@ -44,7 +44,10 @@ from prelite_passes.pipeline import Context, Pass
 
 @dataclass(frozen=True)
 class _FuseStages(Pass):
-    """A chain's last node stays, under its name, and takes over from the others."""
+    """A pass that fuses chains of stages.
+
+    A chain's last node stays, under its name, and takes over from the others.
+    """
 
     heads: ClassVar[frozenset[str]]
     tails: ClassVar[frozenset[str]]

@@ -63,7 +63,9 @@ class Strategy:
 
 
 class Fusion:
-    """Starts as a copy of one function. `append` fuses one more into it, and `finish` ends it.
+    """A fused function that is being built.
+
+    It starts as a copy of one function. `append` fuses one more into it, and `finish` ends it.
 
     Each function comes with a key for each of its captured inputs, which are its last arguments.
     Inputs with equal keys share an argument, so that a variable gets no second name.
@@ -167,7 +169,7 @@ class Fusion:
         return self._types.get(value, value.type)
 
     def _copy(self, function: Function, keys: Sequence[Hashable]) -> tuple[Side, list[Value]]:
-        """The function under names that are free, and the arguments for its captured inputs."""
+        """Return a copy of the function with unused names, and the arguments for its captures."""
         copy = clone_function(function, function.name)
         self._rename(copy)
         if _STATEFUL in function.attrs:

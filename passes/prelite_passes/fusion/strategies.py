@@ -20,7 +20,7 @@ from prelite_passes.ops.effects import Effect
 
 
 def _only_if_true(fusion: Fusion, second: Side, operands: Sequence[Value]) -> list[Value]:
-    # A longer conjunction is a row of these, so its depth of calls stays at one.
+    # A longer conjunction is a sequence of such branches, so its depth of calls stays at one.
     function = second.function
     arguments, results = Ends.of(function)
     otherwise = add_function(

@@ -68,7 +68,7 @@ _REMOVED = object()
 
 
 class Attributes(MutableMapping[str, Any]):
-    """Edits laid over a source, so that a writer can copy whatever no pass set.
+    """A mapping of edits laid over a source, so that a writer can copy whatever no pass has set.
 
     A value is a bool, int, float, str, DType, ShapeAttr, Tensor, FunctionRef, AttrRef or Opaque,
     or a tuple or dict of them.
@@ -82,7 +82,7 @@ class Attributes(MutableMapping[str, Any]):
         self._edits = {} if values is None else values
         self.source = source
         self.revision = 0
-        """This grows with each edit, so that an analysis can tell whether anything changed."""
+        """A count that grows with each edit, so that an analysis can tell whether any happened."""
 
     def __getitem__(self, key: str) -> Any:
         if (value := self.get(key, _REMOVED)) is _REMOVED:

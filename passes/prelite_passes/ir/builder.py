@@ -33,7 +33,7 @@ class Builder(NodeList):
         shape: Shape = None,
         **attrs: Any,
     ) -> Value:
-        """A node with one result, of the first operand's element type unless `to` says.
+        """Make a node with one result, of the type `to` or else the first operand's element type.
 
         A Python float takes the type of the operand that is a floating-point value.
         """

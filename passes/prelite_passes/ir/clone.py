@@ -1,4 +1,4 @@
-"""Copying nodes, functions and modules. Inlining uses it too."""
+"""Copying nodes, functions and modules."""
 
 from collections.abc import Iterable
 from dataclasses import replace

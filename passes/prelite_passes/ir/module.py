@@ -30,7 +30,7 @@ class Function:
     defaults: dict[str, Any] = field(default_factory=dict)
     """The values of placeholders that a call need not bind."""
     public: bool = False
-    """Whether it is called from outside the module, so that it and its signature must stay."""
+    """Whether the function is called from outside the module, so it and its signature stay."""
     is_declaration: bool = False
     origin: Any = None
     location: Location | None = None
@@ -103,7 +103,10 @@ class Stream:
     whole_shapes: dict[str, Shape]
     """The shapes of those inputs in the source model."""
     states: dict[str, bool] = field(default_factory=dict)
-    """Each state is an input and an output. It maps to True if the source itself was stateful."""
+    """The ports that are states, each an input and an output.
+
+    A state maps to True if the source itself was stateful.
+    """
     warm_up: dict[str, int] = field(default_factory=dict)
     """For each output with a time axis, the number of steps before the model's first."""
     delay: dict[str, int] = field(default_factory=dict)
@@ -122,7 +125,7 @@ class Stream:
     dropped_masks: dict[str, str] = field(default_factory=dict)
     """The model's inputs that the stream takes to be all ones, each with its element type."""
     mask_fill: float | None = None
-    """The model hides later steps by adding this, or less, to their scores."""
+    """The largest of the numbers that the model adds to the scores of later steps to hide them."""
     differs_at_padding: bool = False
     """Whether the outputs for padded steps, which may see no key, are other than the model's."""
 

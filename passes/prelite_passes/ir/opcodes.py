@@ -1,7 +1,10 @@
 """The ops that give the IR its structure: calls, branches, loops, constants and copies."""
 
 DIRECT_CALL = "LegacyCall"
-"""A GraphDef node whose op is a function's name. Like every call, it has that function as `f`."""
+"""The op of a GraphDef node that has a function's name for its op.
+
+Like every call, it has that function as `f`.
+"""
 
 HELD_LAYER = "<recurrent layer>"
 """A temporary op that stands for a whole recurrent layer, within one pass."""

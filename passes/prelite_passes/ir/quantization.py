@@ -18,7 +18,7 @@ class Quantization:
     scales: Array
     """A scalar, a vector with `axis`, or an array of the tensor's rank with `block_shape`."""
     zero_points: Array
-    """It has the shape of `scales`."""
+    """The zero points, in the shape of `scales`."""
     axis: int | None = None
     block_shape: tuple[int, ...] = ()
 

@@ -1,4 +1,4 @@
-"""Walks over nodes. None recurses along edges, since chains can be 100,000 nodes long."""
+"""Walks over nodes. No walk recurses along edges, since chains can be 100,000 nodes long."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator

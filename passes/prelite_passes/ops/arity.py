@@ -7,7 +7,7 @@ from functools import cache
 
 @cache
 def takes(function: Callable[..., object], count: int) -> bool:
-    """Whether it can be called with this many positional arguments."""
+    """Whether the function can be called with this many positional arguments."""
     parameters = inspect.signature(function).parameters.values()
     plain = [each for each in parameters if each.kind == each.POSITIONAL_OR_KEYWORD]
     is_variadic = any(each.kind == each.VAR_POSITIONAL for each in parameters)

@@ -8,13 +8,13 @@ import numpy as np
 from prelite_passes.ir import Array, DType, Node
 
 Evaluator = Callable[..., Any]
-"""Takes the node and an array for each operand; gives an array, or a list of them."""
+"""A function from a node and an array for each operand to an array, or a list of them."""
 
 
 def slice_key(
     node: Node, begin: Sequence[Any], end: Sequence[Any], strides: Sequence[Any]
 ) -> tuple[Any, ...]:
-    """A StridedSlice as a numpy index."""
+    """Return a StridedSlice's bounds as a numpy index."""
 
     def masked(name: str, position: int) -> bool:
         return bool(node.attrs.get(f"{name}_mask", 0) >> position & 1)
@@ -34,7 +34,7 @@ def slice_key(
 
 
 def slice_operands(key: Sequence[Any]) -> tuple[list[list[Any]], dict[str, int]]:
-    """A numpy index as a StridedSlice's begin, end and strides, and its masks."""
+    """Return a numpy index as a StridedSlice's begin, end and strides, and its masks."""
     bounds: list[tuple[Any, Any, Any]] = []
     masks = dict.fromkeys(("begin", "end", "ellipsis", "new_axis", "shrink_axis"), 0)
     for position, item in enumerate(key):

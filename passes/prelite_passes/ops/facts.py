@@ -126,7 +126,7 @@ class Joiner:
         self._widened: set[Symbol] = set()
 
     def join(self, known: Fact, other: Fact) -> Fact:
-        """Returns `known` itself if it already covers `other`."""
+        """Return the fact that covers both, which is `known` itself if that covers `other`."""
         if known is other:
             return known
         same_constant = known.constant is other.constant or _equal_scalars(known, other)

@@ -65,7 +65,7 @@ ARITHMETIC: dict[str, Callable[..., Exact | None]] = {
 
 
 def slice_bounds(item: slice, size: Exact) -> tuple[Exact, Exact] | None:
-    """Return where a forward slice that is not empty starts and stops, if that can be told."""
+    """Return where a forward slice that is not empty starts and stops, or None if it is unknown."""
     if not isinstance(item.step, int) or item.step < 1:
         return None
     start = 0 if item.start is None else _position(item.start, size)
@@ -78,7 +78,10 @@ def slice_bounds(item: slice, size: Exact) -> tuple[Exact, Exact] | None:
 
 
 def _position(bound: object, size: Exact) -> Exact | None:
-    """A negative bound counts from the end. One such as `length - 3` counts from the start."""
+    """Return the position that a slice's bound means, or None if its sign is unknown.
+
+    A negative bound counts from the end. One such as `length - 3` counts from the start.
+    """
     if not isinstance(bound, int | Formula):
         return None
     if is_never_negative(-1 - bound):
@@ -104,7 +107,11 @@ def _strided_slice(node: Node, x: Fact, begin: Fact, end: Fact, strides: Fact) -
 
 
 def _table_slice_length(item: slice, dim: Dim) -> Dim:
-    """A table that is cut to the signal's length is taken to be long enough, as it limits that."""
+    """Return the length of a slice of a constant table.
+
+    A table that is cut to the signal's length is taken to be long enough, since it limits that
+    length.
+    """
     start = item.start or 0
     is_forward = isinstance(start, int) and start >= 0 and item.step == 1
     if is_forward and isinstance(item.stop, Formula) and is_never_negative(item.stop):

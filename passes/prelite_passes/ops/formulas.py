@@ -172,7 +172,7 @@ def slope(size: Exact, variable: str) -> Fraction:
 
 
 def is_never_negative(size: Exact) -> bool:
-    """Return whether that can be proved."""
+    """Return whether the size can be proved to be at least 0 for all values of the variables."""
     if all(n > 0 for _, n in _terms(size)):  # No factor is ever negative.
         return True
     coefficients, constant = _linear_lower_bound(size)

@@ -1,7 +1,7 @@
 """The dimensions of each op's results.
 
-These rules keep symbols, which TensorFlow's shape functions lose. It is asked about all other ops.
-A rule raises `UnknownError` when it lacks something that it needs.
+These rules keep symbols, which TensorFlow's shape functions lose. TensorFlow is asked about all
+other ops. A rule raises `UnknownError` when it lacks something that it needs.
 """
 
 import math
@@ -30,7 +30,7 @@ from prelite_passes.ops.facts import UNKNOWN, Dim, Element, Fact, Symbol, as_dim
 from prelite_passes.ops.families import BROADCASTING, CUDNN_OPS, REDUCTIONS, UNARY
 
 Rule = Callable[..., Any]
-"""Takes the node and its operands' facts. Gives dimensions, or a list of them for each output."""
+"""A function from a node and its operands' facts to dimensions, or a list of them per output."""
 
 _Dims = tuple[Dim, ...]
 _LIKE_FIRST = UNARY | {

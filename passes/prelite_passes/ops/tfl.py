@@ -114,8 +114,9 @@ ACTIVATIONS = {
     "RELU6": "tfl.relu6",
     "RELU_N1_TO_1": "tfl.relu_n1_to_1",
 }
-ACTIVATION_RANGES = {"RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
 """The op that computes each fused activation. Kernels differ on the others: most ignore them."""
+ACTIVATION_RANGES = {"RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
+"""The range to which each of those fused activations clips its operand."""
 
 FULL_OPERAND_COUNTS = {
     **dict.fromkeys(named("conv_2d conv_3d depthwise_conv_2d fully_connected"), 3),
@@ -228,7 +229,7 @@ def _fully_connected(node: Node, x: Fact, weights: Fact, *_: Fact) -> tuple[Dim,
 
 
 def _keeps_batch(node: Node, x: Fact, *_: Fact) -> tuple[Dim, ...]:
-    """The file states the other sizes."""
+    """Return dimensions that keep the batch. The other sizes are left to what the file states."""
     batch, *others = dims_of(x, 4)
     return batch, *(Symbol() for _ in others)
 

@@ -1,4 +1,4 @@
-"""The ops that touch files or the network, or run code. It is a list, and not a sandbox."""
+"""A list of the ops that touch files or the network, or run code. It is not a sandbox."""
 
 import re
 from functools import cache

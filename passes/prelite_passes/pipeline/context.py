@@ -10,7 +10,7 @@ from prelite_passes.pipeline.remarks import Remarks
 
 
 class TensorFlow(Protocol):
-    """Questions that only TensorFlow can answer. The first costs seconds, so ask last."""
+    """Questions that only TensorFlow can answer. The first takes seconds, so ask as a last resort."""
 
     def infer_shapes(
         self, node: Node, shapes: Sequence[Shape], constants: Sequence[Array | None]
@@ -26,8 +26,11 @@ class TensorFlow(Protocol):
         """The function's results for each list of arguments; None if it cannot run here."""
 
     def gradient(self, module: Module, function: Function) -> list[Function]:
-        """A function from the arguments and the results' gradients to the arguments' gradients,
-        followed by those that it needs. Raises `PreliteError` if there is none."""
+        """Return the gradient function, followed by the functions that it needs.
+
+        It maps the arguments and the results' gradients to the arguments' gradients. `PreliteError`
+        is raised if there is none.
+        """
 
     def stablehlo(self, content: bytes) -> Module:
         """Return the program that an `XlaCallModule` holds.
@@ -42,4 +45,4 @@ class Context:
     tensorflow: TensorFlow
     remarks: Remarks = field(default_factory=Remarks)
     analysis: Any = field(default=None, repr=False, compare=False)
-    """Kept here from pass to pass by `analyze`."""
+    """The latest analysis, which `analyze` keeps here from pass to pass."""

@@ -33,7 +33,7 @@ def parse_steps(text: str) -> tuple[Step, ...]:
 
 
 def parse_options(text: str) -> dict[str, str]:
-    """Options are separated by spaces, or by a comma that the next `key=` follows."""
+    """Parse options that are separated by spaces, or by a comma that the next `key=` follows."""
     words, depth = [""], 0
     for match in _OPTION_TOKEN.finditer(text):
         token = match[0]

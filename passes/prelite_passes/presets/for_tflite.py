@@ -43,8 +43,8 @@ class PrepareForTflite(Pass):
 
     name = "prepare-for-tflite"
 
-    batch_size: int | None = option(None, "as for pin-shapes")
-    input_shape: InputShapes = option(NO_SHAPES, "as for pin-shapes")
+    batch_size: int | None = option(None, "the batch size, as pin-shapes takes it")
+    input_shape: InputShapes = option(NO_SHAPES, "the inputs' shapes, as pin-shapes takes them")
     recurrent: Forms = option(AUTO, "the form of recurrent layers, as lower-recurrences takes it")
     no_fusion: str = option("", "a reason why no recurrent layer can be fused")
     streaming: Literal["off", "blocks", "steps"] = option(
@@ -66,7 +66,7 @@ class PrepareForTflite(Pass):
 
     @staticmethod
     def flattening() -> list[Pass]:
-        """They leave each op of the CPU's program as it is, but in one graph."""
+        """Return the passes that put the CPU's program in one graph, with each op unchanged."""
         choose = [SelectImplementation(device="CPU"), FoldBranches()]
         flatten = [_INLINE, TrimLibrary()]
         return [
@@ -93,7 +93,7 @@ class PrepareForTflite(Pass):
         return [BlockLoops(), LowerTensorLists(), PinShapes(), tables, lower, _INLINE, *_CLEAN]
 
     def guarding(self) -> list[Pass]:
-        """They come last, since they judge the graph that the converter will see."""
+        """Return the passes that come last, since they judge the graph that the converter sees."""
         return [GuardRewrites(self.integers)]
 
     def _recurrent_passes(self) -> list[Pass]:

@@ -132,7 +132,7 @@ Polynomial = dict[tuple[Factor, ...], float]
 
 
 def selection(matrix: Array) -> tuple[Array, float] | None:
-    """If the matrix only picks columns and scales them alike: which ones, and by how much."""
+    """Return the columns that the matrix picks and their common factor, if it does nothing else."""
     rows = np.abs(matrix).argmax(axis=0)
     scales = matrix[rows, np.arange(matrix.shape[1])]
     picks_one = np.count_nonzero(matrix) == len(rows) and (scales == scales[0]).all()

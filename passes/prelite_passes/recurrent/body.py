@@ -41,7 +41,11 @@ Formula = Affine | MaskRow | Masked
 
 
 class Body:
-    """`formula(value)` raises, with the reason, if the value is beyond the algebra."""
+    """The formulas for the values in a loop's body.
+
+    `formula(value)` raises `NotRecurrentError`, with the reason, if the algebra cannot express the
+    value.
+    """
 
     def __init__(
         self, loop: Node, function: Function, starts: dict[int, int], analysis: Analysis
@@ -165,13 +169,17 @@ class Body:
                 return rows.times(matrix)
         if op == "ConcatV2" and self._analysis[inputs[-1]].scalar() in (1, -1):
             return Affine.joined([self.affine(value) for value in inputs[:-1]])
-        for value in inputs:  # An earlier miss is the nearer one.
+        for value in inputs:  # An operand's failure is the more precise reason.
             if isinstance(miss := self._formulas.get(value), NotRecurrentError):
                 raise miss
         raise NotRecurrentError(f"its cell uses {op}")
 
     def _moved_columns(self, node: Node) -> list[Affine]:
-        """Apply the op to numbered cells, to see which columns it takes and that it keeps rows."""
+        """Return the formulas for the results of a slice or a split.
+
+        The op is applied to numbered elements, to see which columns it takes and that it keeps
+        rows.
+        """
         position = 1 if node.op == "Split" else 0
         whole = self.affine(node.inputs[position])
         batch = (self._analysis[node.inputs[position]].shape or [None])[0]

@@ -20,7 +20,7 @@ def plain_product(b: Builder, state: Expr, weights: Array) -> Expr:
 
 
 def split_product(b: Builder, state: Expr, weights: Array) -> Expr:
-    """For one row: several short products and their sum, which a CPU can overlap."""
+    """Multiply a state of one row as several short products and their sum, which a CPU overlaps."""
     parts = b.reshape(state, [SPLIT_PARTS, 1, -1])
     return b.sum(parts @ weights.reshape(SPLIT_PARTS, -1, weights.shape[1]), 0)
 
@@ -28,7 +28,7 @@ def split_product(b: Builder, state: Expr, weights: Array) -> Expr:
 def step(
     b: Builder, cell: Cell, projected: Expr, states: Sequence[Expr], times: Product = plain_product
 ) -> list[Expr]:
-    """The next states. The first is also the step's output."""
+    """Return the cell's next states. The first is also the step's output."""
     if cell.kind not in ("lstm", "simple"):
         return [_gru_step(b, cell, projected, states[0], times)]
     total = projected + times(b, states[0], cell.recurrent_kernel)
@@ -38,7 +38,10 @@ def step(
 
 
 def lstm_step(b: Builder, total: Expr, cell_state: Expr, activation: str = "Tanh") -> list[Expr]:
-    """`total` is the sum of the input's and the hidden state's parts in the gates."""
+    """Return an LSTM's next hidden state and cell state.
+
+    `total` is the sum of the input's and the hidden state's parts in the gates.
+    """
     input_gate, forget_gate, candidate, output_gate = b.split(total, 4, total.rank - 1)
     retained = b.sigmoid(forget_gate) * cell_state
     cell_state = retained + b.sigmoid(input_gate) * b.op(activation, candidate)
@@ -49,7 +52,7 @@ def _gru_step(b: Builder, cell: Cell, projected: Expr, hidden: Expr, times: Prod
     units, weights = cell.units, cell.recurrent_kernel
 
     def part(x: Expr, index: int, count: int = 1) -> Expr:
-        """XNNPACK takes a slice, but no split into unequal parts."""
+        """Return `count` gates as a slice, since XNNPACK takes no split into unequal parts."""
         return b.slice(x, -1, index * units, count * units)
 
     if cell.reset_bias is None:
@@ -58,7 +61,7 @@ def _gru_step(b: Builder, cell: Cell, projected: Expr, hidden: Expr, times: Prod
     else:
         bias = np.concatenate([np.zeros_like(cell.reset_bias)] * 2 + [cell.reset_bias], -1)
         recurrent = b.op("BiasAdd" if bias.ndim == 1 else "AddV2", times(b, hidden, weights), bias)
-        # The candidate's columns go through it unused, which costs less than cutting them off.
+        # The candidate's columns go through the sigmoid unused, which is cheaper than a slice.
         gates = b.sigmoid(projected + recurrent)
         after_reset = part(gates, 1) * part(recurrent, 2)
     update_gate = part(gates, 0)

@@ -14,9 +14,10 @@ from prelite_passes.recurrent.recurrence import NotRecurrentError
 def trip_count(
     loop: Node, condition: Function, starts: dict[int, int], analysis: Analysis
 ) -> tuple[Dim, Value | None]:
-    """The condition must be nothing but counters that stay below fixed bounds.
+    """Return the loop's number of iterations, and the sequence lengths that may end it early.
 
-    With the count come the lengths, if the loop stops early once the longest of them has passed.
+    The condition must consist only of counters that stay below fixed bounds. The lengths are None
+    unless the loop stops once the longest of them has passed.
     """
     body = (invocations(analysis.module, loop) or [])[0].function
     entries = zip(condition.arguments, body.arguments, body.body.results, loop.inputs, strict=True)
@@ -49,7 +50,11 @@ def trip_count(
 
 
 def _clamped(bound: Value, analysis: Analysis) -> tuple[Dim | None, Value | None]:
-    """`dynamic_rnn` takes min(steps, max(1, longest)) steps, where `longest` may be `steps`."""
+    """Return the steps and the sequence lengths in a bound that `dynamic_rnn` has written.
+
+    That bound is min(steps, max(1, longest)), where `longest` may be `steps`. What is not found is
+    None.
+    """
     if bound.node.op != "Minimum" or bound.node.inputs[1].node.op != "Maximum":
         return None, None
     steps, (one, longest) = (

@@ -65,7 +65,10 @@ def _cells(mode: str, layout: _Layout, parameters: Array, order: list[int]) -> I
 
 
 class CudnnOp:
-    """Raises `NotRecurrentError` for an op whose meaning cannot be told."""
+    """A cuDNN op, read as one cell for each layer and direction.
+
+    The constructor raises `NotRecurrentError` for an op whose meaning cannot be determined.
+    """
 
     def __init__(self, function: Function, node: Node, analysis: Analysis, uses: Uses) -> None:
         attrs = node.attrs
@@ -104,7 +107,7 @@ class CudnnOp:
         return len(self._cells) > 1
 
     def write(self, b: Builder, write: Write) -> list[Expr]:
-        """Have each layer and direction written, and give a value for each of the op's outputs."""
+        """Call `write` for each layer and direction, and return a value for each of the outputs."""
         steps, lengths = self._swapped(b, b.wrap(self._node.inputs[0])), self._lengths()
         mask = Mask(length_mask(b, steps.size(0), lengths)) if lengths else None
         directions = self._layout.directions
@@ -126,7 +129,7 @@ class CudnnOp:
         return outputs
 
     def _swapped(self, b: Builder, steps: Expr) -> Expr:
-        """From the op's own order of axes to time-major, or back."""
+        """Transpose from the op's own order of axes to time-major, or back."""
         return steps if self._time_major else b.transpose(steps, [1, 0, 2])
 
     def _recurrence(self, b: Builder, index: int, steps: Expr, mask: Mask | None) -> Recurrence:
@@ -151,7 +154,7 @@ class CudnnOp:
         )
 
     def _lengths(self) -> Value | None:
-        """The sequences' lengths, unless each is known to be whole."""
+        """Return the sequences' lengths, or None if each is known to have all steps."""
         if len(self._node.inputs) < 5:
             return None
         lengths, analysis = self._node.inputs[4], self._analysis

@@ -1,4 +1,4 @@
-"""Choosing the form of each layer, and having it written."""
+"""Choosing the form of each recurrent layer, and calling the writer for that form."""
 
 from dataclasses import dataclass, replace
 from typing import Final
@@ -18,7 +18,7 @@ EXACT_FORMS: tuple[Form, ...] = ("fused", "loop", "split", "unrolled")
 """The forms that a layer can take without a partner."""
 SHARED: Final = "shared"
 FASTEST = "fastest"
-"""Stands for whichever form wins when a conversion times them all. No pass takes it."""
+"""The name for whichever form wins when a conversion times them all. No pass takes it."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Forms:
 
     @staticmethod
     def parse(text: str, also: tuple[str, ...] = ()) -> "Forms":
-        """`FORM`, `LAYER=FORM`, or several with `;` between them."""
+        """Parse `FORM`, `LAYER=FORM`, or several of those with `;` between them."""
         entries = {name: form for name, _, form in (p.rpartition("=") for p in text.split(";"))}
         for form in entries.values():
             if form not in ("auto", *EXACT_FORMS, SHARED, *also):
@@ -87,7 +87,10 @@ class LayerWriter:
         self._fused = FusedWriter()
 
     def write(self, b: Builder, layer: Recurrence, unfusable: str = "", where: str = "") -> Outputs:
-        """Gives the outputs that the layer's readers need. `unfusable` is a reason not to fuse."""
+        """Write the layer in its form, and return the outputs that its readers need.
+
+        `unfusable` is a reason not to fuse it.
+        """
         asked = self.forms.of(layer.name)
         reason, flag = (unfusable, "") if unfusable else fusion_obstacle(layer) or ("", "")
         if self._no_fusion and (flag or not reason):

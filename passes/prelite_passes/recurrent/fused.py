@@ -21,7 +21,10 @@ from prelite_passes.rewrite.expr import Expr
 
 
 def fusion_obstacle(layer: Recurrence) -> tuple[str, str] | None:
-    """Why the fused op cannot compute this layer, and the flag that would change that."""
+    """Return why the fused op cannot compute this layer, and the flag that would change that.
+
+    The result is None if the layer can be fused.
+    """
     cell = layer.cell
     if cell.kind != "lstm":
         return f"TFLite has no fused {'simple RNN' if cell.kind == 'simple' else 'GRU'}", ""
@@ -77,7 +80,10 @@ class FusedWriter:
 
 
 def _function(analysis: Analysis, layer: Recurrence) -> Function:
-    """The converter never reads the body, but TensorFlow runs it."""
+    """Add the tagged function that the converter turns into the fused op.
+
+    The converter never reads the body, but TensorFlow runs it.
+    """
     cell = layer.cell
 
     def body(b: Builder, *arguments: Expr) -> list[Expr]:

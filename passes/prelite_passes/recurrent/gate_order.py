@@ -1,7 +1,8 @@
 """The order of the gates in a cuDNN op's parameters.
 
-The op does not say: it takes them as the GPU's library does. Keras splits its own weights into
-gates, and joins them again in the order of the build that it runs on. So the graph shows the order.
+The op does not state the order: it takes the gates as the GPU's library does. Keras splits its own
+weights into gates, and joins them again in the order of the build that it runs on. So the graph
+shows the order.
 """
 
 from prelite_passes.analysis.constants import source_of
@@ -10,7 +11,7 @@ from prelite_passes.ir import Node, Value
 from prelite_passes.recurrent.recurrence import NotRecurrentError
 
 Order = tuple[int, ...]
-"""For each of Keras's gates, its place in the op's parameters. Each of these is its own inverse."""
+"""The place of each of Keras's gates in the op's parameters. Each order is its own inverse."""
 
 CUDA: dict[str, Order] = {
     "lstm": (0, 1, 2, 3),
@@ -40,8 +41,8 @@ def gate_order(node: Node, mode: str, analysis: Analysis, *, is_packed: bool) ->
     order, recurrent = (tuple(v.index for v in half) for half in (parts[:gates], parts[gates:]))
     if order != recurrent or order not in (CUDA[mode], _OTHERS[mode]):
         raise NotRecurrentError(
-            f"its weights are joined in the order {order}, which Keras writes for no GPU, so the "
-            "order of its gates cannot be told"
+            f"its weights are joined in the order {order}, which Keras does not write for any GPU, "
+            "so the order of its gates cannot be told"
         )
     return order
 
@@ -53,7 +54,10 @@ def _gate(value: Value, analysis: Analysis) -> Value:
 
 
 def _is_from_keras(node: Node, mode: str, analysis: Analysis) -> bool:
-    """Keras 3 gives a GRU a scalar for its cell state, and an LSTM zeros for its first biases."""
+    """Whether the op shows signs that Keras 3 wrote it.
+
+    Keras 3 gives a GRU a scalar for its cell state, and an LSTM zeros for its first biases.
+    """
     if node.op != "CudnnRNNV3":
         return False
     if mode == "gru":

@@ -10,7 +10,10 @@ from prelite_passes.recurrent.recurrence import Mask, Output, Outputs, Recurrenc
 from prelite_passes.rewrite.builder import Builder
 
 ROLES = (Output.SEQUENCE, Output.LAST, Output.HIDDEN, Output.CELL)
-"""The node's outputs. Its operands are the steps, the states, the mask and the held output."""
+"""The outputs of a held layer's node.
+
+Its operands are the steps, the states, the mask and the output that a masked first step repeats.
+"""
 
 
 def hold(b: Builder, layer: Recurrence) -> Outputs:
@@ -30,14 +33,14 @@ def layer_of(node: Node) -> Recurrence:
 
 
 def state_slots(node: Node) -> list[tuple[str, int, Value]]:
-    """For each state: its suffix, its place among the operands, and the output that ends it."""
+    """Return each state's suffix, its position among the operands, and its final output."""
     count = len(layer_of(node).states)
     slots = [("h", 1, node.outputs[2]), ("c", 2, node.outputs[3])][:count]
     return [*slots, ("output", count + 2, node.outputs[1])] if node.inputs[count + 2 :] else slots
 
 
 def release(node: Node, analysis: Analysis, uses: Uses) -> Recurrence:
-    """The layer, with the operands and shapes that the node has now."""
+    """Return a held node's layer, with the operands and shapes that the node has now."""
     layer = layer_of(node)
     steps, *rest = node.inputs
     states, mask = rest[: len(layer.states)], rest[len(layer.states) :]

@@ -34,7 +34,7 @@ def carries_state(loop: Node, analysis: Analysis) -> bool:
 
 
 def reads_a_sequence(loop: Node, analysis: Analysis) -> bool:
-    """Whether it takes steps from the model's data, as a layer does and a generator does not."""
+    """Whether the loop takes steps from the model's data, as a layer does but not a generator."""
     body = (invocations(analysis.module, loop) or [])[0].function
     pairs = zip(body.arguments, body.body.results, strict=True)
     fixed = (before for before, after in pairs if before is after)
@@ -48,7 +48,11 @@ def reads_a_sequence(loop: Node, analysis: Analysis) -> bool:
 
 
 def from_loop(function: Function, loop: Node, analysis: Analysis, uses: Uses) -> Recurrence:
-    """The loop must have been simplified. Raises `NotRecurrentError` with the nearest miss."""
+    """Return the recurrent layer that a loop computes.
+
+    The loop must have been simplified. If it is not a layer, `NotRecurrentError` gives the reason
+    from the match that came closest.
+    """
     return with_own_kernel(_Finder(function, loop, analysis, uses).find(), analysis)
 
 
@@ -117,7 +121,7 @@ class _Finder:
     def _readers(
         self, match: Match, hidden: Affine, mask: Value | None, held: Source | None
     ) -> tuple[dict[Value, Output], bool]:
-        """What each used result is, and whether masked steps repeat the output before them."""
+        """Return the role of each used result, and whether masked steps repeat the last output."""
         roles = dict(zip(match.states, (Output.HIDDEN, Output.CELL), strict=False))
         readers: dict[Value, Output] = {}
         holds = set()
@@ -142,7 +146,7 @@ class _Finder:
         return self._uses.is_used(value) or value in self._analysis.module.fetches
 
     def _written_items(self, position: int) -> tuple[Formula, bool]:
-        """What each step writes to a list, and whether the list keeps them all or just the last."""
+        """Return what each step writes to a list, and whether the list keeps more than the last."""
         write, first = self._results[position].node, self._loop.inputs[position]
         items = self._analysis[first].items
         is_filled = write.op == "TensorListSetItem" and write.inputs[0] is self._arguments[position]
@@ -181,7 +185,10 @@ class _Finder:
 def _unmasked(
     formulas: dict[Source, Formula],
 ) -> tuple[Value | None, dict[Source, Affine], Source | None]:
-    """The mask, the states' updates where it is true, and the value that only holds the output."""
+    """Split masked formulas into the mask, the updates where it is true, and the held output.
+
+    The held output is the loop value, if any, that only keeps the output for masked steps.
+    """
     plain = {state: each for state, each in formulas.items() if isinstance(each, Affine)}
     if len(plain) == len(formulas):
         return None, plain, None

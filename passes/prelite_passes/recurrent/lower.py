@@ -39,7 +39,7 @@ class LowerRecurrences(Pass):
     Layers are found in functions tagged `lstm_`, in cuDNN ops, and in plain loops. A tagged
     function is run beside a reference LSTM before its tag is believed. A loop is accepted only if
     its dataflow proves it an LSTM, a GRU or a simple RNN; any other stays as it is, with a remark
-    that gives the nearest miss. See [Recurrent layers](recurrent.md).
+    that says why the closest match failed. See [Recurrent layers](recurrent.md).
     """
 
     name = "lower-recurrences"
@@ -57,7 +57,8 @@ class LowerRecurrences(Pass):
     )
 
     compact: bool = option(
-        False, "one step in each iteration and no loop shared unasked, for Micro and quantizers"
+        False,
+        "take one step per iteration and share loops only on request, for Micro and quantizers",
     )
 
     loops: bool = option(True, "whether the runtime has loops; if not, auto unrolls fixed steps")
@@ -116,7 +117,7 @@ class _Lowering:
         Simplify().run(self._module, self._context)
 
     def lower_tagged_calls(self) -> None:
-        """Fuse by the tag, or else inline, which leaves the body's loop to the loop finder."""
+        """Lower each call of a tagged LSTM, or else inline it, so that its loop is found later."""
         module, inlined = self._module, set()
         for site in self._sites(lambda node: (callee_name(node) or "") in module.functions):
             callee = module.functions[site.node.attrs["f"].name]
@@ -131,7 +132,7 @@ class _Lowering:
         TrimLibrary().run(module, self._context)
 
     def lower_nodes(self, ops: set[str]) -> None:
-        """Loops and cuDNN ops in one sweep, so that the layers are listed in order."""
+        """Lower loops and cuDNN ops in one sweep, so that the layers are listed in order."""
         for site in self._sites(lambda node: node.op in ops):
             if site.node.op in WHILES:
                 self._lower_loop(site)
@@ -202,6 +203,6 @@ class _Lowering:
                 site.rewriter.substitute(value.node, [new], [new.node])
             else:
                 site.rewriter.redirect(value, new)
-        # It read constants alone, so nothing has to wait for it, and it can go.
+        # The old node read only constants, so nothing has to wait for it, and it can be removed.
         for node in walk(site.function) if site.uses.is_awaited(site.node) else ():
             node.controls = [control for control in node.controls if control is not site.node]

@@ -1,7 +1,7 @@
 """What the recurrent passes tell `finish` about the LSTMs that they left for the converter to fuse.
 
 The converter renames every tensor and drops constant initial states, so a layer is recognized by
-its shapes and a sample of its weights, and its state travels here.
+its shapes and a sample of its weights, and its state is recorded here.
 """
 
 import json
@@ -50,7 +50,10 @@ class FusedLayer:
         cell: ArrayLike | None,
         stateful: bool = False,
     ) -> Self:
-        """Weights are in Keras's layout, gates i, f, c, o; states are [batch, units]."""
+        """Make the entry for a layer with these weights and initial states.
+
+        The weights are in Keras's layout, with gates i, f, c, o. The states are [batch, units].
+        """
         return cls(
             name,
             features=np.shape(kernel)[0],
@@ -62,7 +65,11 @@ class FusedLayer:
         )
 
     def distance(self, other: "FusedLayer") -> float:
-        """How far the weights are apart, relative to their size; infinite for another outline."""
+        """Return how far the weights are apart, relative to their size.
+
+        The distance is infinite if the layers differ in their shapes or in which states are
+        constant.
+        """
         if self._outline() != other._outline():
             return math.inf
         ours, theirs = np.array(self.sample), np.array(other.sample)
@@ -82,7 +89,7 @@ class FusedLayer:
 
 @dataclass(frozen=True)
 class Manifest:
-    """One entry for each fused op to expect: a layer that is used twice is listed twice."""
+    """The fused ops to expect in the file. A layer that is used twice is listed twice."""
 
     layers: Sequence[FusedLayer] = ()
 
@@ -120,7 +127,7 @@ def _matrix(values: ArrayLike | None) -> Matrix | None:
 
 
 def _sample(weights: ArrayLike) -> tuple[float, ...]:
-    """The largest magnitude, then a few of the values."""
+    """Return the largest magnitude among the weights, followed by a few of their values."""
     flat = np.nan_to_num(np.asarray(weights, np.float32)).ravel()
     # An even stride could land in the same column, and so the same gate, every time.
     places = (np.arange(_SAMPLE_SIZE) * _GOLDEN_RATIO % 1 * flat.size).astype(int)

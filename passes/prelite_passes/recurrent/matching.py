@@ -30,13 +30,13 @@ class Match:
 
 
 def match_cell(updates: dict[Source, Affine]) -> Match:
-    """`updates` gives the next value of each state."""
+    """Recognize the cell whose states have the next values in `updates`."""
     if len(updates) == 1:
         ((hidden, update),) = updates.items()
         return _Weights(hidden).gru_or_simple(update)
     if len(updates) != 2:
         raise NotRecurrentError(f"it has {len(updates)} states, where an LSTM has two")
-    # A cell state is a factor of its own next value, which no LSTM's hidden state is.
+    # A cell state is a factor of its own next value, and an LSTM's hidden state is not.
     polynomials = {state: expand(update) for state, update in updates.items()}
     for hidden, cell in permutations(updates):
         if any(factor.is_all_of(cell) for term in polynomials[cell] for factor in term):
@@ -46,7 +46,7 @@ def match_cell(updates: dict[Source, Affine]) -> Match:
 
 
 def _pair(term: tuple[Factor, ...], coefficient: float) -> list[Activation]:
-    """The two activations that a term multiplies, a sigmoid first; empty if it is anything else."""
+    """Return the two activations that a term multiplies, a sigmoid first, or an empty list."""
     found = [activation for factor in term if (activation := factor.activation())]
     if coefficient != 1 or len(found) != 2 or len(term) != 2:
         return []
@@ -151,7 +151,7 @@ class _Weights:
 
     @staticmethod
     def _other(term: tuple[Factor, ...], state: Source) -> Factor | None:
-        """If the term is `state` times one more factor, that factor."""
+        """Return the other factor if the term is `state` times one more factor, or else None."""
         others = [factor for factor in term if not factor.is_all_of(state)]
         return others[0] if len(term) == 2 and len(others) == 1 else None
 

@@ -10,7 +10,10 @@ from prelite_passes.recurrent.recurrence import Recurrence
 
 
 def with_own_kernel(layer: Recurrence, analysis: Analysis) -> Recurrence:
-    """Keras on JAX multiplies all steps by the kernel first, so the cell only picks columns."""
+    """Return the layer with the matrix product before its loop folded into its kernel.
+
+    Keras on JAX multiplies all steps by the kernel first, so the cell only picks columns.
+    """
     cell, steps, time_major = layer.cell, layer.input, layer.time_major
     if (np.count_nonzero(cell.kernel, axis=0) > 1).any():
         return layer

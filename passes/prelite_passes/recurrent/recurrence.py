@@ -1,4 +1,4 @@
-"""The one description of a recurrent layer, between the finders and the writers."""
+"""The description of a recurrent layer that the finders produce and the writers read."""
 
 import math
 from dataclasses import dataclass, replace
@@ -26,7 +26,10 @@ class NotRecurrentError(Exception):
 
 
 def check_state_size(shape: Shape) -> None:
-    """Proving a layer, and recording its initial state, take memory for each of its values."""
+    """Refuse a state that is too large.
+
+    Proving a layer, and recording its initial state, take memory for each of its values.
+    """
     if math.prod(size or 1 for size in shape or ()) > _MOST_STATE_VALUES:
         raise NotRecurrentError(f"its state holds more than {_MOST_STATE_VALUES:,} values")
 
@@ -64,7 +67,7 @@ def from_diagonals(diagonals: Array) -> Array:
 
 @dataclass(frozen=True)
 class Mask:
-    """Where `keep` is false, a step leaves the state as it is."""
+    """A layer's mask. Where `keep` is false, a step leaves the state as it is."""
 
     keep: Value
     """Booleans, [steps, batch, 1], in the order in which the steps are taken."""
@@ -118,7 +121,7 @@ class Recurrence:
         return bool({Output.LAST, Output.LAST_AS_SEQUENCE} & {*self.readers.values()})
 
     def with_boolean_mask(self, b: Builder) -> "Recurrence":
-        """A finder may give the length of each row for a mask."""
+        """Return the layer with a Boolean mask, since a finder may give row lengths instead."""
         if self.mask is None or self.mask.keep.type.dtype == BOOL:
             return self
         steps = b.wrap(self.input).size(int(not self.time_major))
@@ -132,7 +135,10 @@ class Recurrence:
         return [b.with_type(state, self.state_type) for state in self.states]
 
     def first_output(self, b: Builder) -> Expr:
-        """What a masked first step emits. Keras runs a whole step just to shape its zeros."""
+        """Return the output that a masked first step repeats.
+
+        Zeros are made anew, because Keras runs a whole step just to shape its own.
+        """
         held = self.mask.held if self.mask else None
         if held and held.node.op != "ZerosLike":
             return b.with_type(held, self.state_type)

@@ -28,7 +28,10 @@ _ITERATIONS_PER_DELAY = 4
 
 
 class SharedLoop:
-    """The layers have the same fixed steps and batch, the same kind of cell, and no mask."""
+    """Writes several layers as one loop.
+
+    The layers must have the same fixed steps and batch, the same kind of cell, and no mask.
+    """
 
     def __init__(
         self, b: Builder, layers: Sequence[Recurrence], *, is_stack: bool, compact: bool
@@ -52,7 +55,7 @@ class SharedLoop:
         self._batch = first.batch or 0
         read = [at for at, layer in enumerate(layers) if layer.needs_sequence]
         self._stored = range(read[0], read[-1] + 1) if read else range(0)
-        """The run of layers that holds each one whose sequence something outside reads."""
+        """The least range of layers that includes each whose sequence is read outside the loop."""
         self._waits_at_zero = _may_wait_at_zero(layers)
 
     def write(self) -> list[Outputs]:
@@ -86,7 +89,10 @@ class SharedLoop:
         return [b.pad(gates, 0, 0, self._delay), b.expr(is_active[..., None, None])]
 
     def _iterate(self, rows: Sequence[Expr], carried: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
-        """In a stack, the last carried value is the lower layers' latest output."""
+        """Make one iteration of the loop.
+
+        In a stack, the last carried value is the lower layers' latest output.
+        """
 
         def step(row: Sequence[Expr], states: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
             after = cells.step(b, self._cell, row[0], states)
@@ -107,7 +113,10 @@ class SharedLoop:
         return outputs, after
 
     def _where_active(self, is_active: Expr, new: Expr, old: Expr) -> Expr:
-        """A layer that waits computes bounded values, so a product discards them exactly."""
+        """Return the new state for the active layers, and the old one for those that wait.
+
+        A layer that waits computes bounded values, so a product discards them exactly.
+        """
         taken = new * is_active
         return taken if self._waits_at_zero else taken + old * (1.0 - is_active)
 
@@ -127,7 +136,7 @@ class SharedLoop:
 
 
 def _may_wait_at_zero(layers: Sequence[Recurrence]) -> bool:
-    """Whether all start from zeros, and nothing reads the final states of those below the top."""
+    """Whether all layers start from zeros, and only the top one's final states are read."""
     states = (each for layer in layers for each in layer.constant_states)
     starts = (None if each is None else each.array for each in states)
     roles = {role for layer in layers[:-1] for role in layer.readers.values()}

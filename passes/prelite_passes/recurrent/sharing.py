@@ -33,7 +33,9 @@ class SharingWriter(LayerWriter):
     def write_loop(self, b: Builder, layer: Recurrence) -> Outputs:
         asked = self.forms.of(layer.name)
         is_fixed = layer.steps and layer.batch and not layer.mask
-        is_wanted = asked == SHARED or (asked == "auto" and not self.compact and _pays([layer]))
+        is_wanted = asked == SHARED or (
+            asked == "auto" and not self.compact and _is_faster([layer])
+        )
         if is_fixed and is_wanted and layer.cell.activation == "Tanh":
             return hold(b, layer)
         return super().write_loop(b, layer)
@@ -71,13 +73,13 @@ class SharingWriter(LayerWriter):
         last, layers = group.nodes[-1], [layer_of(each) for each in (*group.nodes, node)]
         if len({(n.steps, n.batch, n.cell.kind, self.forms.of(n.name)) for n in layers}) > 1:
             return False
-        is_above = _path(node.inputs[0], analysis)[0] is last.outputs[0] and _is_in_step(
+        is_above = _path(node.inputs[0], analysis)[0] is last.outputs[0] and _reads_in_order(
             node, analysis
         )
         is_beside = _path(node.inputs[0], analysis)[0] is _path(last.inputs[0], analysis)[0]
         if not (is_above or is_beside) or (group.nodes[1:] and is_above != group.is_stack):
             return False
-        if self.forms.of(layers[0].name) == "auto" and not _pays(layers, is_stack=is_above):
+        if self.forms.of(layers[0].name) == "auto" and not _is_faster(layers, is_stack=is_above):
             return False
         group.nodes.append(node)
         group.is_stack = is_above
@@ -108,7 +110,7 @@ class SharingWriter(LayerWriter):
                 listed[at] = replace(layer, form=form, shared_with=others)
 
 
-def _pays(layers: list[Recurrence], *, is_stack: bool = False) -> bool:
+def _is_faster(layers: list[Recurrence], *, is_stack: bool = False) -> bool:
     units, first = [layer.cell.units for layer in layers], layers[0]
     widest = max(layer.cell.recurrent_kernel.nbytes for layer in layers)
     return (
@@ -120,12 +122,15 @@ def _pays(layers: list[Recurrence], *, is_stack: bool = False) -> bool:
 
 
 def _starts_alone(node: Node) -> bool:
-    """Whether its initial states wait for no layer, so that sharing cannot close a cycle."""
+    """Whether a layer's initial states depend on no held layer, so that sharing makes no cycle."""
     return all(each.op != HELD_LAYER for each in ancestors(v.node for v in node.inputs[1:]))
 
 
 def _fix_constant_states(function: Function, analysis: Analysis) -> None:
-    """Keras takes the shape of its zeros from the layer below, and so seems to read it."""
+    """Replace the held layers' initial states with constants where their values are known.
+
+    Keras takes the shape of its zeros from the layer below, and so seems to read that layer.
+    """
     with Rewriter(analysis.module, function) as rewriter:
         for node in (each for each in function.body.nodes if each.op == HELD_LAYER):
             for position, state in enumerate(node.inputs[1:], 1):
@@ -134,7 +139,7 @@ def _fix_constant_states(function: Function, analysis: Analysis) -> None:
 
 
 def _path(steps: Value, analysis: Analysis) -> list[Value]:
-    """From the value that `steps` only rearranges, to `steps`."""
+    """Return the chain of values from the one that `steps` only rearranges to `steps` itself."""
     path = [steps]
     while not (node := path[0].node).controls and path[0] not in analysis.module.feeds:
         if node.op not in ("Transpose", "ReverseV2", "Identity"):
@@ -143,8 +148,8 @@ def _path(steps: Value, analysis: Analysis) -> list[Value]:
     return path
 
 
-def _is_in_step(node: Node, analysis: Analysis) -> bool:
-    """Whether the rearrangements before it undo each other."""
+def _reads_in_order(node: Node, analysis: Analysis) -> bool:
+    """Whether the rearrangements of the held layer's input undo each other."""
     axes = [0, 1, 2]
     for each in (value.node for value in _path(node.inputs[0], analysis)[1:]):
         order = analysis[each.inputs[1]].listed() if each.op == "Transpose" else [0, 1, 2]

@@ -41,7 +41,10 @@ def write_loop(
 
 
 def steps_per_iteration(layer: Recurrence, weights: Array, least_iterations: int = 0) -> int:
-    """Several steps share the cost of an iteration, but XNNPACK packs the weights for each."""
+    """Return how many steps one iteration of the layer's loop should take.
+
+    Several steps share the cost of an iteration, but XNNPACK packs the weights for each.
+    """
     steps = layer.steps if layer.batch else None
     fitting = (
         count
@@ -54,7 +57,7 @@ def steps_per_iteration(layer: Recurrence, weights: Array, least_iterations: int
 
 
 def grouped(b: Builder, sequence: Expr, count: int) -> Expr:
-    """With `count` steps in each row, one after another along the batch."""
+    """Reshape a sequence so that each row has `count` steps, one after another along the batch."""
     steps, batch, width = sequence.sizes
     return b.reshape(sequence, [steps // count, count * batch, width])
 
@@ -66,7 +69,7 @@ def ungrouped(b: Builder, sequence: Expr, layer: Recurrence) -> Expr:
 def take_steps(
     b: Builder, step: Step, count: int, axis: int, rows: Sequence[Expr], states: Sequence[Expr]
 ) -> tuple[Expr, list[Expr]]:
-    """The steps of one `grouped` row, whose batch is along `axis`."""
+    """Take the steps of one `grouped` row, whose batch is along `axis`."""
     outputs = []
     for row in b.split(rows[0], count, axis):
         output, states = step([row], states)
@@ -96,7 +99,10 @@ def _is_identity(kernel: Array) -> bool:
 
 
 class _Stepper:
-    """With a mask, one more state follows the cell's own: the latest output."""
+    """Makes the steps of one layer.
+
+    With a mask, one more state follows the cell's own: the latest output.
+    """
 
     def __init__(self, b: Builder, layer: Recurrence, times: cells.Product) -> None:
         self._b, self._layer, self._times = b, layer, times

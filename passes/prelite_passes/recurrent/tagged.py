@@ -1,6 +1,6 @@
 """Finding an LSTM by its `lstm_` tag.
 
-The converter takes such a tag at its word. We first run the function, and compare.
+The converter trusts such a tag. prelite first runs the function, and compares it with an LSTM.
 """
 
 import numpy as np
@@ -22,7 +22,7 @@ from prelite_passes.recurrent.recurrence import (
 
 _TOLERANCE = 1e-4
 _LARGE_STATE = 100.0
-"""A cell state that shows up a body which clips it."""
+"""A cell state that is large enough to reveal a body that clips it."""
 
 
 class WrongTagError(NotRecurrentError):
@@ -32,7 +32,7 @@ class WrongTagError(NotRecurrentError):
 def from_tagged_call(
     function: Function, call: Node, callee: Function, analysis: Analysis, uses: Uses
 ) -> Recurrence:
-    """The layer that the tag promises. `check_tag` tells whether the body keeps that promise."""
+    """Return the layer that the tag describes. `check_tag` tells whether the body computes it."""
     if len(call.inputs) == 7:
         raise NotRecurrentError("the fused op takes no mask")
     if (len(call.inputs), len(call.outputs)) != (6, 5):
@@ -76,7 +76,7 @@ def from_tagged_call(
 
 
 def check_tag(layer: Recurrence, callee: Function, analysis: Analysis, context: Context) -> None:
-    """Run the body on random values, beside an LSTM in numpy."""
+    """Raise `WrongTagError` unless the body matches an LSTM in numpy on random values."""
     random = np.random.default_rng(0)
     features, units = layer.cell.features, layer.cell.units
     steps, batch = layer.steps or 4, layer.batch or 2

@@ -49,9 +49,9 @@ def apply_rules(
     analysis: Analysis | None = None,
     accepts: _Check | None = None,
 ) -> int:
-    """Returns how many nodes were replaced. An op's rules are tried in order.
+    """Apply the rules to the module, and return how many nodes were replaced.
 
-    `accepts` has the last word on each replacement.
+    An op's rules are tried in order. `accepts`, if given, can refuse each replacement.
     """
     count, index = 0, _Index(rules, target)
     for is_last in False, True:
@@ -115,7 +115,7 @@ def _candidates(
 
 
 def _as_argument(captured: Any, builder: Builder) -> Any:
-    """An optional operand that is left out reaches the rule as None."""
+    """Wrap a capture for the rule's function. An operand that is left out becomes None."""
     if isinstance(captured, list):
         return [_as_argument(each, builder) for each in captured]
     if not isinstance(captured, Value):

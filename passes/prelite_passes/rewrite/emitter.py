@@ -50,7 +50,7 @@ class Scope:
     outer: "Scope | None" = None
     captures: dict[Value, Value] = field(default_factory=dict)
     constants: dict[Hashable, Expr] = field(default_factory=dict)
-    """Each small constant is made once, since an unrolled loop asks for it in every step."""
+    """The small constants, each made once, since an unrolled loop asks for them in every step."""
 
 
 class Emitter:

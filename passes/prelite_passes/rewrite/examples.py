@@ -58,7 +58,7 @@ class Example:
     """One call of an op, which the tests run with and without the rule."""
 
     operands: tuple[Any, ...]
-    """Each is an `Input`, a constant, an `Example` whose result it is, or a list of those."""
+    """Each operand is an `Input`, a constant, an `Example` for its result, or a list of those."""
     attrs: dict[str, Any] = field(default_factory=dict)
     op: str = ""
     """The op to run. If it is empty, the example runs once for each of the rule's ops."""

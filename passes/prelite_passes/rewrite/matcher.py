@@ -43,7 +43,10 @@ class Match:
 
 
 def is_typed(node: Node) -> bool:
-    """Element types can be unknown in a template, and beside an op that has no definition."""
+    """Whether the node's element types are all known, so that rules can be tried on it.
+
+    They can be unknown in a template, and beside an op that has no definition.
+    """
     values = [each for each in (*node.inputs, *node.outputs) if each.node.op != NO_VALUE]
     if not node.op.startswith(PREFIX) and any(value.type.quantization for value in values):
         return False  # TensorFlow's ops would compute on the stored integers.
@@ -154,7 +157,7 @@ class Matcher:
             yield match
 
     def _capture(self, name: str, found: Any, match: Match) -> Match | None:
-        """Returns None if the name already stands for something else."""
+        """Return the match with this capture, or None if the name stands for something else."""
         if name in match.captures:
             return match if self._are_same(match.captures[name], found) else None
         return replace(match, captures={**match.captures, name: found}) if name else match
@@ -168,7 +171,10 @@ class Matcher:
         return first is second or self._are_equal_small_constants(first, second)
 
     def _are_equal_small_constants(self, first: Value, second: Value) -> bool:
-        """Exporters repeat a constant, such as a list of axes, for each op that reads it."""
+        """Whether two values are small constants with the same elements.
+
+        Exporters repeat a constant, such as a list of axes, for each op that reads it.
+        """
         a, b = self._analysis[first], self._analysis[second]
         if first.type.dtype != second.type.dtype or not a.is_small or a.sizes != b.sizes:
             return False
@@ -199,7 +205,10 @@ class Matcher:
         return self._current(operands[position])
 
     def _is_plain_copy(self, value: Value) -> bool:
-        """A copy of a reference is not plain, since it reads the variable at a certain time."""
+        """Whether the value is the result of an Identity that a pattern may look through.
+
+        A copy of a reference is not plain, since it reads the variable at a certain time.
+        """
         node = value.node
         if node.op != "Identity" or node.controls or value in self._feeds:
             return False

@@ -28,7 +28,7 @@ def _binary(symbol: str) -> tuple[_Operator, _Operator]:
 
 
 def _comparison(symbol: str, mirrored: str) -> _Operator:
-    """`x < y` also matches `y > x`."""
+    """Make a comparison's method, whose pattern for `x < y` also matches `y > x`."""
     return lambda self, other: one_of(
         op(OPERATORS[symbol], self, other), op(OPERATORS[mirrored], other, self)
     )
@@ -36,7 +36,7 @@ def _comparison(symbol: str, mirrored: str) -> _Operator:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Pattern:
-    """This class matches any value. Its subclasses demand more."""
+    """A pattern that matches any value. Its subclasses demand more."""
 
     name: str = ""
     """The parameter of the rule's function that gets the value, if there is one."""
@@ -77,7 +77,7 @@ class Pattern:
 @dataclass(frozen=True, eq=False)
 class Constant(Pattern):
     value: Array | None
-    """None stands for any constant."""
+    """The value that the constant must have, or None for any constant."""
     relative: float
 
 
@@ -186,7 +186,7 @@ def roots(pattern: Pattern) -> list[Op]:
 class Summary(NamedTuple):
     always_captured: frozenset[str]
     ever_captured: frozenset[str]
-    """This includes the names that only some alternatives capture."""
+    """All captured names, including those that only some alternatives capture."""
     has_unshared: bool
 
 

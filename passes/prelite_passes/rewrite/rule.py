@@ -31,7 +31,9 @@ def require(holds: object, reason: str) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Rule:
-    """`function` takes a builder, the operands and, by keyword, the attributes that it names.
+    """A rewrite of one op, or of a pattern of several.
+
+    `function` takes a builder, the operands and, by keyword, the attributes that it names.
 
     In a rule with a pattern, it takes the captures that it names in place of the operands. It
     returns the new results, or None to leave the node as it is.
@@ -44,7 +46,7 @@ class Rule:
     needs: str = ""
     """The conditions under which the rule applies, as the list of lowered ops shows them."""
     last: bool = False
-    """Whether it runs after all other rules, because they look for the op that it replaces."""
+    """Whether the rule runs after all others, because they look for the op that it replaces."""
 
     when: Callable[[Node], bool] | None = None
     """A quick test of whether to try the rule on a node, which keeps an `ANY_OP` rule cheap."""
@@ -55,7 +57,7 @@ class Rule:
     counter_examples: Sequence[Example] = ()
     """The calls that the rule must leave as they are."""
     quantized: bool = False
-    """Whether it is also tried on `tfl` ops that have quantized operands or results."""
+    """Whether the rule is also tried on `tfl` ops that have quantized operands or results."""
     only_if: Callable[[Target, Node], bool] | None = None
     """Whether the target needs the rule for a node. If no node does, nothing is analyzed."""
 
@@ -93,7 +95,7 @@ class Rule:
 def lowers(
     *ops: str | Pattern, because: str, examples: Sequence[Example], needs: str = "", **more: Any
 ) -> Callable[[Callable[..., Any]], Rule]:
-    """Makes a function the rule for these ops or patterns. `because` says why they must go."""
+    """Makes a function the rule for these ops or patterns. `because` says why they are replaced."""
     names = tuple(each for each in ops if isinstance(each, str))
     patterns = tuple(root for each in ops if isinstance(each, Pattern) for root in roots(each))
     if names and patterns:

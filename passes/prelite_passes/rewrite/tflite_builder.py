@@ -38,7 +38,7 @@ _COUNT_OPTIONS = {"tfl.split": "num_splits", "tfl.split_v": "num_splits", "tfl.u
 _WITH_OWN_RESULT_TYPES = tfl.named(
     "non_max_suppression_v4 non_max_suppression_v5 quantize rfft2d topk_v2 unique"
 )
-"""The types of their results do not follow from their data."""
+"""The ops whose result types do not follow from their data."""
 _DATA_POSITIONS = {
     **dict.fromkeys(BROADCASTING_IN_BOTH_DIALECTS, slice(None)),
     **dict.fromkeys(tfl.named("concatenation pack range"), slice(None)),

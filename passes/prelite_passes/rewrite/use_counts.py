@@ -23,7 +23,10 @@ class UseCounts:
         self._of_nodes: Counter[Node] = Counter()
         self._pinned: set[Node] = set()
         self._counted_operands: dict[Node, list[Value]] = {}
-        """Its keys are the live nodes, and the replaced ones, whose lists are empty."""
+        """The operands whose uses are counted, for each live node.
+
+        A replaced node has an empty list.
+        """
         blocks = list(nested_blocks(function.blocks))
         # Any node of a graph can be fetched if the graph does not say which ones are.
         keeps_all = function is analysis.module.graph and not anchors
@@ -49,7 +52,7 @@ class UseCounts:
         return freed
 
     def note_replacement(self, node: Node, new_nodes: Sequence[Node]) -> None:
-        """Call this right after the rewriter has replaced `node`."""
+        """Update the counts. Call this right after the rewriter has replaced `node`."""
         if not self[node]:
             return
         operands, self._counted_operands[node] = self._counted_operands[node], []

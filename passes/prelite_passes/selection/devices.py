@@ -17,7 +17,10 @@ _PART = re.compile(
 
 
 def device_type(name: str) -> str | None:
-    """`GPU` for `/job:a/device:GPU:0`; None if the name gives no type. Raises ValueError."""
+    """Return the type in a device name, such as `GPU` for `/job:a/device:GPU:0`.
+
+    The result is None if the name gives no type. A malformed name raises `ValueError`.
+    """
     found = None
     for part in filter(None, name.split("/")):
         if not (match := _PART.fullmatch(part)):
@@ -28,7 +31,7 @@ def device_type(name: str) -> str | None:
 
 
 def placed_nodes(function: Function) -> Iterator[tuple[Node, str]]:
-    """Every node with its device's name: its own, else that of the op whose region holds it."""
+    """Yield each node with its device's name, or else that of the op whose region holds it."""
     pending = [(block, "") for block in function.blocks]
     for block, outer in pending:
         for node in block.nodes:
@@ -39,14 +42,17 @@ def placed_nodes(function: Function) -> Iterator[tuple[Node, str]]:
 
 
 def forget_devices(module: Module) -> None:
-    """TensorFlow's converter refuses a node that is pinned to a device which this machine lacks."""
+    """Clear the device of every node.
+
+    TensorFlow's converter refuses a node that is pinned to a device which this machine lacks.
+    """
     for function in module.all_functions():
         for node in walk(function):
             node.device = ""
 
 
 def inherited_devices(module: Module, choose: Callable[[str, str], str]) -> dict[str, set[str]]:
-    """For each function, the device types of the nodes that reach it; "" for one with none.
+    """Return for each function the device types of the nodes that reach it, with "" for none.
 
     `choose` tells which function a call of a name reaches on a device type.
     """

@@ -1,4 +1,4 @@
-"""Branching on a constant."""
+"""Folding the branches whose condition or index is a constant."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -44,7 +44,7 @@ class FoldBranches(Pass):
 
 
 def fold_decided_branches(analysis: Analysis, context: Context) -> int:
-    """Fold the branches whose selector the analysis knows, as it does a test of a rank."""
+    """Fold the branches whose selector the analysis knows, such as a test of a rank."""
     return sum(
         _fold_calls(analysis.module, function, context, lambda value: analysis[value].array)
         for function in analysis.functions
@@ -62,12 +62,15 @@ def _fold_calls(
             if selector is not None and fold(module, function, node, selector):
                 calls.append(node)
     context.remarks.count("branches folded", len(calls))
-    _leave_taken_scopes(module, function, calls)
+    _rename_clashing_calls(module, function, calls)
     return len(calls)
 
 
-def _leave_taken_scopes(module: Module, function: Function, calls: list[Node]) -> None:
-    """TensorFlow inlines `cond` as `cond/...`, and aborts if a node has such a name already."""
+def _rename_clashing_calls(module: Module, function: Function, calls: list[Node]) -> None:
+    """Rename the calls whose names are also name scopes of other nodes.
+
+    TensorFlow inlines `cond` as `cond/...`, and aborts if a node has such a name already.
+    """
     names = (node.name for node in (walk(function) if calls else ()))
     scopes = {name[:at] for name in names for at, letter in enumerate(name) if letter == "/"}
     with Rewriter(module, function) as rewriter:

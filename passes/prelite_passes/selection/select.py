@@ -115,7 +115,10 @@ class _Selector:
             self._remarks.count("calls selected")
 
     def _select_bodies(self, function: Function, node: Node, placed: str) -> None:
-        """The twins that a branch or a loop names. A Case on the device has chosen for itself."""
+        """Select the twins that a branch or a loop names.
+
+        A node that names several twins of one interface chooses between them itself, and stays.
+        """
         entries = (self._index.get(name) for name in named_functions(node.attrs))
         twins = {entry.name for entry in entries if entry and entry.kind == "inference"}
         interfaces = [implemented_api(self._module.functions[name]) for name in twins]
@@ -140,7 +143,7 @@ class _Selector:
         self._remarks.count("calls selected", bool(changes))
 
     def _select_pairs(self, function: Function, halves: dict[Node, str]) -> None:
-        """A backward call goes where its forward call goes."""
+        """Select twins for forward calls, and give each backward call the matching one."""
         module = self._module
         pairs, unpaired = pair_calls(module, function, list(halves))
         for call in unpaired:
@@ -169,7 +172,7 @@ class _Selector:
 
     @cached_property
     def _unpaired_backward_functions(self) -> set[str | None]:
-        """The functions of the backward calls that stay, for want of a forward call beside them."""
+        """The functions of the backward calls that stay, as no forward call is beside them."""
         names: set[str | None] = set()
         for function in self._module.all_functions():
             entries = {node: self._index.get(callee_name(node) or "") for node in walk(function)}
@@ -228,7 +231,10 @@ class _Selector:
 
 
 def _rename_ports(call: Node, old: Function, new: Function) -> None:
-    """A direct call with open list lengths knows its outputs only by the callee's names."""
+    """Rename a direct call's outputs after the results of its new callee.
+
+    A direct call with open list lengths knows its outputs only by the callee's names.
+    """
     for value in call.outputs:
         if value.port and call.op == DIRECT_CALL:
             names = {a.name: b.name for a, b in zip(old.results, new.results, strict=True)}

@@ -37,7 +37,10 @@ class TrainingPair:
     def around(
         module: Module, function: Function, forward: Node, calls: Sequence[Node]
     ) -> "TrainingPair":
-        """`calls` are all the forward and backward calls in `function`."""
+        """Return the pair of one forward call.
+
+        `calls` are all the forward and backward calls in `function`.
+        """
         name = callee_name(forward) or ""
         partner = module.functions[name].attrs["backward_function_name"]
         is_alone = sum(callee_name(call) == name for call in calls) == 1
@@ -50,7 +53,10 @@ class TrainingPair:
         return TrainingPair(module, function, forward, backwards)
 
     def swap(self, forward: Function, backward: Function | None, results: int | None) -> None:
-        """`results` is how many of the forward call's outputs are not intermediates, if known."""
+        """Point the pair's calls at these functions, or raise `PairError`.
+
+        `results` is how many of the forward call's outputs are not intermediates, if that is known.
+        """
         uses = Uses(self.function)
         count = self._count_results(uses) if results is None else results
         saved = self.forward.outputs[count:]

@@ -1,4 +1,4 @@
-"""Twins that disagree, where a conversion has no need to choose between them."""
+"""Handling twins that disagree, where a conversion has no need to choose between them."""
 
 from collections import defaultdict
 

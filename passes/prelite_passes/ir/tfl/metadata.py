@@ -10,12 +10,12 @@ UNNAMED_METADATA = "tfl.metadata_buffers"
 PACKED_FILES = "tfl.packed_files"
 """The zip archive behind the flatbuffer, with labels and the like, as a tensor of bytes."""
 OTHER_FIELDS = "tfl.other_fields"
-"""On a module, function or node: the schema's remaining fields that are not at their defaults."""
+"""An attribute of a module, function or node with the schema's other non-default fields."""
 
 SUBGRAPH_NAME = "tfl.subgraph_name"
-"""On a function whose subgraph has no name, or the same name as another."""
+"""An attribute with the name of a subgraph that has none, or the same name as another."""
 TENSOR_ORDER = "tfl.tensor_order"
-"""On a function: each tensor's index in the file, in the order in which the function has them.
+"""A function's attribute with each tensor's index in the file, in the function's own order.
 
 The writer follows it while the number of tensors stays the same.
 """
