@@ -58,7 +58,7 @@ BENCHMARKS: dict[str, Callable[[Path, int], list[Figure]]] = {
     "tf-data": tf_data.measure,
     "optimize-functions": functions.measure,
 }
-"""Each takes a scratch folder and the number of rounds."""
+"""Each benchmark's function, which takes a scratch folder and the number of rounds."""
 
 
 def main() -> None:

@@ -45,7 +45,11 @@ NETWORKS = {
 
 
 def trained(name: str, folder: Path) -> tuple[Path, Path]:
-    """Two exports: as usual, and unrolled for a batch of 1, which the stock converter needs."""
+    """Train a classifier, and return the paths of two exports of it.
+
+    The first is the usual one. The second is unrolled for a batch of 1, which the stock converter
+    needs.
+    """
     import keras
 
     def build(batch: int | None):

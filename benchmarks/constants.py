@@ -35,7 +35,7 @@ def _measure_tflite(source: Path, output: Path) -> Figure:
 
 
 def _write_tflite(path: Path) -> None:
-    """Twenty-five dense layers of 16 MB each."""
+    """Write a file with twenty-five dense layers of 16 MB each."""
     path.write_bytes(large_files.residual_chain(25 * large_files.OPS_IN_A_BLOCK, width=2000))
 
 

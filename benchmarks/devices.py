@@ -1,4 +1,4 @@
-"""`python -m benchmarks.devices`: each cell and Keras, in float and int8, on each runtime."""
+"""`python -m benchmarks.devices`: each cell and Keras version, float and int8, on each runtime."""
 
 import sys
 import tempfile

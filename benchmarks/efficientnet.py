@@ -1,6 +1,7 @@
 """EfficientNetB0 in Keras, with the ImageNet weights that timm publishes on Hugging Face.
 
-The one in `keras.applications` pads its strided convolutions on one side, so they do not fit it.
+The network in `keras.applications` pads its strided convolutions on one side, so these weights do
+not fit it.
 """
 
 import keras
@@ -14,7 +15,7 @@ _MEAN, _DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.2
 
 
 def trained_efficientnet(side: int) -> keras.Model:
-    """It takes pixels from 0 to 255, and gives logits."""
+    """Return the network, which takes pixels from 0 to 255 and gives logits."""
     from huggingface_hub import hf_hub_download
     from safetensors.numpy import load_file
 

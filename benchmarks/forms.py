@@ -1,4 +1,7 @@
-"""The converted model's time per call, against stock's, ONNX Runtime's and the floor."""
+"""The converted model's time per call, against stock's, ONNX Runtime's and the floor.
+
+The floor is the time that the model's matrix products take alone.
+"""
 
 import statistics
 import time
@@ -108,12 +111,12 @@ def _sharing(row: Row, folder: Path, rounds: int, gain: float) -> Figure:
 
 
 def measure_scaling(folder: Path, rounds: int) -> list[Figure]:
-    """`auto`: ten times the steps, and a Keras 3 export against a Keras 2 one."""
+    """Time `auto` on ten times the steps, and on a Keras 3 export against a Keras 2 one."""
     times = []
     for steps in 2000, 200:
         own = _export(Row("GRU", steps, 32, 64, "sequence"), folder)
         content = prelite.convert(own.paths[1], verify=False).content
-        # Equally long samples, as the least of many short ones would be the luckier.
+        # The samples are equally long, since the least of many short ones would be lower by luck.
         times.append(_timer(content, own.x, own.expected, calls=4000 // steps))
     figures = [Figure("2,000 steps against 200, returning all", "us", *_best(times, rounds), 12)]
     for row in SINGLE[1], SINGLE[3]:
@@ -141,7 +144,7 @@ def _export(row: Row, folder: Path) -> Exports:
 
 
 def _floor(row: Row) -> list[bytes]:
-    """A file with the row's matrix products alone, and one with the same loops left empty."""
+    """Return a file with only the row's matrix products, and one with the same loops empty."""
     import tensorflow as tf
 
     columns = row.units * (4 if row.cell == "LSTM" else 3)

@@ -45,7 +45,10 @@ def _memory_by_samples(model: Path, folder: Path) -> Figure:
 
 
 def _export(name: str, folder: Path) -> Path:
-    """With the statistics that it starts with, an untrained network's signal dies out."""
+    """Export the network, with batch statistics that come from pictures.
+
+    With the statistics that it starts with, an untrained network's signal dies out.
+    """
     import keras
 
     keras.utils.set_random_seed(0)

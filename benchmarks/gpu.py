@@ -29,11 +29,14 @@ _LEAST_SHARE = 0.95
 RIGHT, PASSED_WHILE_WRONG = "wholly on the GPU and right", "passed, but wrong"
 _ONLY_FLOAT32 = "wholly on the GPU, right in float32, and not passed in float16"
 _AMPLIFIES_ROUNDING = "EfficientNetB0"
-"""With random weights it does, so float16 is asked of the trained one; see docs/gpu.md."""
+"""The network that amplifies rounding errors if its weights are random.
+
+Only the trained one has to be right in float16; see docs/gpu.md.
+"""
 
 
 def outcome(source: object, model: Callable, inputs: list[np.ndarray]) -> tuple[str, str]:
-    """What became of the model, and why."""
+    """Convert and run the model, and return the kind of outcome with its figures or reason."""
     try:
         result = prelite.convert(source, runtime="gpu")
     except prelite.PreliteError as error:
@@ -64,7 +67,10 @@ def _error(got: Outcome, want: np.ndarray) -> float:
 
 
 def _effect_of_rounded_pixels(model: keras.Model, inputs: list[np.ndarray]) -> float:
-    """The model computes in float32, so no file for float16 can avoid this error."""
+    """Return the error that comes from rounding only the pixels to float16.
+
+    The model computes in float32 here, so no file for float16 can avoid this error.
+    """
     pairs = ((model(np.float32(np.float16(each))), model(each)) for each in inputs)
     return max(_error({"y": np.asarray(got)}, np.asarray(want)) for got, want in pairs)
 
@@ -77,7 +83,10 @@ def _run(runtime: str, content: bytes, calls: list[Call]) -> list[Outcome]:
 
 
 def _networks() -> Iterator[tuple[str, keras.Model, list[np.ndarray]]]:
-    """Where the weights are random, the batch statistics come from random pictures."""
+    """Yield each network with its name and inputs.
+
+    Where the weights are random, the batch statistics come from random pictures.
+    """
     from sklearn.datasets import load_sample_images
 
     random = np.random.default_rng(0)

@@ -119,7 +119,10 @@ MODELS = {
 
 
 def export(folder: Path) -> None:
-    """Keras takes its backend when it is imported, so this needs a process of its own."""
+    """Save and export each model on the JAX backend.
+
+    Keras takes its backend when it is imported, so this needs a process of its own.
+    """
     os.environ["KERAS_BACKEND"] = "jax"
     import keras
 
@@ -153,7 +156,7 @@ def measure(folder: Path, rounds: int) -> list[Figure]:
 
 
 def _microseconds(contents: list[bytes], rounds: int) -> list[float]:
-    """The least processor time of a call. The files take turns, on one thread."""
+    """Return each file's least processor time for a call. The files take turns, on one thread."""
     interpreters = [Interpreter(model_content=each, num_threads=1) for each in contents]
     for each in interpreters:
         each.allocate_tensors()

@@ -117,7 +117,7 @@ def _cells(flavour: str, name: str, scratch: Path, stock: Stock | None) -> Itera
 
 
 def table(cells: list[Cell]) -> str:
-    """Fused ops count only in files that are right."""
+    """Return the results as a Markdown table. Fused ops count only in files that are right."""
     rows = defaultdict(Counter)
     for cell in cells:
         row = rows[cell.flavour, cell.flags]

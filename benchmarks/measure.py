@@ -31,7 +31,7 @@ class Figure:
 
     @property
     def shortfall(self) -> float:
-        """Above 1 if the target is missed."""
+        """The factor by which the ratio misses its target. It is at most 1 if the target is met."""
         if self.target is None:
             return 0
         return self.target / self.ratio if self.at_least else self.ratio / self.target
@@ -48,7 +48,10 @@ def script(name: str) -> Path:
 
 
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
-    """A child's peak memory starts at its parent's, so whatever is large runs elsewhere."""
+    """Call the function in a new process, and return its result.
+
+    A child's peak memory starts at its parent's, so whatever is large has to run elsewhere.
+    """
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
@@ -70,9 +73,9 @@ def run_process(command: Sequence[str | Path]) -> Cost:
 def compare_processes(
     ours: Sequence[str | Path], peer: Sequence[str | Path], rounds: int, target: float | None = None
 ) -> list[Figure]:
-    """Median wall time and highest peak memory, after one round that only warms the caches.
+    """Return both commands' median wall time and highest peak memory.
 
-    `target` is for the time.
+    A first round only warms the caches. `target` is for the time.
     """
     _, *costs = [(run_process(ours), run_process(peer)) for _ in range(rounds + 1)]
     sides = list(zip(*costs, strict=True))

@@ -53,7 +53,7 @@ def _export(name: str, folder: Path) -> Path:
 
 
 def peak(command: Sequence[str | Path]) -> float:
-    """Megabytes, sampled."""
+    """Run the command, and return the most megabytes that its processes were seen to hold."""
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     highest = 0.0
     while process.poll() is None:
@@ -65,7 +65,7 @@ def peak(command: Sequence[str | Path]) -> float:
 
 
 def resident(pid: int) -> list[float]:
-    """Of a process and of each of its descendants, as Linux gives it."""
+    """Return the resident megabytes of a process and of each descendant, as Linux gives them."""
     sizes = []
     with contextlib.suppress(OSError, IndexError):  # It may just have ended.
         sizes.append(int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * 4096 / 1e6)

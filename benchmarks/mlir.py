@@ -35,7 +35,7 @@ def chain(count: int) -> str:
 
 
 def measure(folder: Path, rounds: int) -> list[Figure]:
-    # First, because a child's peak memory starts at its parent's.
+    # Memory is measured first, because a child's peak memory starts at its parent's.
     memory = _memory(folder)
     import tensorflow as tf
 
@@ -59,7 +59,7 @@ def measure(folder: Path, rounds: int) -> list[Figure]:
 
 
 def _seconds(run: Callable[[str], str], text: str) -> float:
-    gc.collect()  # Or this run would pay for the garbage of the one before.
+    gc.collect()  # Otherwise this run would pay for the garbage of the one before.
     start = time.process_time()
     run(text)
     return time.process_time() - start

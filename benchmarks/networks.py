@@ -152,7 +152,7 @@ def samples(name: str) -> np.ndarray:
 
 
 def export(name: str, folder: Path) -> Path:
-    """At a batch of 1."""
+    """Export the network for a batch of 1, and return its folder."""
     import keras
     import tensorflow as tf
 
@@ -166,7 +166,10 @@ def export(name: str, folder: Path) -> Path:
 
 
 def _randomize(keras, model, rows: np.ndarray) -> None:
-    """With the statistics that it starts with, a network's signal dies out."""
+    """Give an untrained network random biases and layer scales, and real batch statistics.
+
+    With the statistics that it starts with, a network's signal dies out.
+    """
     random = np.random.default_rng(0)
     for weight in model.weights:
         if weight.name in ("bias", "beta"):

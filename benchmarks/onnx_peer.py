@@ -11,7 +11,10 @@ _GATE_ORDER = {"LSTM": (0, 3, 1, 2), "GRU": (0, 1, 2)}
 
 
 def timer(model: Any, x: np.ndarray, expected: np.ndarray, calls: int = 5) -> Callable[[], float]:
-    """Gives the microseconds of one call on one thread. The buffers are bound beforehand."""
+    """Return a function that gives the microseconds of one call on one thread.
+
+    The buffers are bound beforehand.
+    """
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -33,7 +36,7 @@ def timer(model: Any, x: np.ndarray, expected: np.ndarray, calls: int = 5) -> Ca
 
 
 def _written(model: Any, shape: tuple[int, ...]) -> bytes:
-    """For a batch of 1, with which every change of layout is a reshape."""
+    """Return the model in ONNX, for a batch of 1, where every change of layout is a reshape."""
     from onnx import TensorProto, helper, numpy_helper
 
     nodes, constants = [], []

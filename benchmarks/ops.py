@@ -111,7 +111,7 @@ def _resident() -> int:
 
 
 def _memory(content: bytes, inputs: list) -> int:
-    """What a second interpreter adds, once the first has loaded the code."""
+    """Return the bytes that a second interpreter adds, once the first has loaded the code."""
     (first := ready(content, inputs))()
     before = _resident()
     (second := ready(content, inputs))()

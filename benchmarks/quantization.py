@@ -26,7 +26,10 @@ def _runner(content: bytes):
 
 
 def _latencies(files: list[bytes], rows: np.ndarray, rounds: int) -> list[float]:
-    """In milliseconds, by turns, after a round that only warms the caches."""
+    """Return each file's median milliseconds per call.
+
+    The files take turns, after a round that only warms the caches.
+    """
     runners, times = [_runner(each) for each in files], [[] for _ in files]
     for _ in range(rounds + 1):
         for runner, own in zip(runners, times, strict=True):

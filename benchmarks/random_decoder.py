@@ -43,7 +43,10 @@ def _logits(tokens, positions, is_seen=None, with_past=lambda layer, k, v: (k, v
 
 
 def export_whole(folder: Path, steps: int | None) -> Path:
-    """The model as it is trained. With a fixed length, only the last step's logits are returned."""
+    """Export the model as it is trained.
+
+    With a fixed length, it returns only the last step's logits.
+    """
 
     def forward(x):
         at = tf.range(tf.shape(x)[1])
@@ -55,7 +58,7 @@ def export_whole(folder: Path, steps: int | None) -> Path:
 
 
 def export_step(folder: Path) -> Path:
-    """One token, with a cache of the full capacity in variables, as libraries write it."""
+    """Export a step for one token, with a full-size cache in variables, as libraries write it."""
     shape = [1, CAPACITY, HEADS, SIZE]
     caches = [[tf.Variable(tf.zeros(shape)) for _ in "kv"] for _ in range(LAYERS)]
 
@@ -75,7 +78,7 @@ def export_step(folder: Path) -> Path:
 
 
 def export_onnx_step(path: Path) -> Path:
-    """One token in int8, with a cache that grows in its ports, as ONNX exporters write it."""
+    """Export an int8 step for one token, whose cache grows in its ports, as ONNX exporters do."""
     from onnx import TensorProto, helper, numpy_helper
     from onnxruntime.quantization import quantize_dynamic
 

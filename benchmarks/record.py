@@ -15,7 +15,7 @@ Results = dict[str, list[Figure]]
 
 
 def record(name: str, figures: list[Figure], order: Iterable[str]) -> None:
-    """Replace one benchmark's figures. Those of a benchmark that is not in `order` go."""
+    """Replace one benchmark's figures, and drop those of any benchmark that is not in `order`."""
     store, page = DOCS / "benchmarks.json", DOCS / "benchmarks.md"
     stored = json.loads(store.read_text()) if store.exists() else {}
     stored[name] = [

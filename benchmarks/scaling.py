@@ -21,12 +21,15 @@ from prelite_passes.tflite.base import TflitePass
 SIZES = (100_000, 10_000)
 FORMATS = {"graphdef": "mixed.pb", "pbtxt": "mixed.pbtxt", "mlir": "a.mlir", "SavedModel": "source"}
 PASSES = [name for name in BUILT_IN if name not in ("stream-recurrences", "hold-states")]
-"""Those two refuse a model that has no recurrent layer or no state."""
+"""The passes to measure. The two left out refuse a model with no recurrent layer or no state."""
 _ON_FRAMES = "functionalize-control-flow", "tensor-arrays-to-lists"
 _ON_FILES = [name for name in PASSES if issubclass(built_in_passes()[name], TflitePass)]
 _READ, _WRITE, _CONVERT = "reading .tflite", "writing .tflite", "convert --quantize int8"
 _CONVERTED_SHARE = 0.03
-"""A whole conversion also runs the file many times, so it gets 3,000 nodes and 300."""
+"""The share of the nodes that a whole conversion gets.
+
+It also runs the file many times, so it gets only 3,000 nodes and 300.
+"""
 _HEADLINES = (
     _ON_FRAMES[0],
     "lower-ops",
@@ -48,11 +51,11 @@ _LOWERS = {
     "lower-tensor-lists": "TensorListStack",
     "prepare-for-tflite": "StatelessIf",
 }
-"""An op of which the pass must leave fewer."""
+"""For each pass, an op of which it must leave fewer."""
 
 
 def measure(folder: Path, rounds: int) -> list[Figure]:
-    """One round whatever `rounds` says, as it takes minutes."""
+    """Measure one round whatever `rounds` says, since it takes minutes."""
     folders = [folder / str(size) for size in SIZES]
     for each, size in zip(folders, SIZES, strict=True):
         in_new_process(_write, each, size)
@@ -149,7 +152,7 @@ def _transform_file(folder: Path, name: str) -> Cost:
 
 
 def _convert(folder: Path, _: str) -> Cost:
-    """The time is by the clock, because the workers calibrate and run the file."""
+    """Measure a conversion by wall time, because the workers calibrate and run the file."""
     samples = np.random.default_rng(0).standard_normal((32, 32), np.float32)
     start = time.perf_counter()
     options = {"calibration": samples, "keep_float": "none", "verify": False}

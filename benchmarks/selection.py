@@ -48,7 +48,7 @@ def _in_process(content: bytes, rounds: int) -> Figure:
     times = {ours: [], peer: []}
     for _ in range(rounds + 1):
         for side, spent in times.items():
-            gc.collect()  # Or this run would pay for the garbage of the one before.
+            gc.collect()  # Otherwise this run would pay for the garbage of the one before.
             start = time.process_time()
             output = side()
             spent.append(time.process_time() - start)

@@ -18,7 +18,7 @@ _Run = Callable[[], object]
 
 
 def measure(folder: Path, rounds: int) -> list[Figure]:
-    """A model or a peer's file that is in the folder already is not made again."""
+    """Time every network. A model or a peer's file that is in the folder already is reused."""
     return figures({name: times_of(name, folder, rounds) for name in networks.NETWORKS})
 
 
@@ -67,7 +67,10 @@ def peers_of(name: str, folder: Path) -> dict[str, Path]:
 
 
 def times_of(name: str, folder: Path, rounds: int) -> dict[str, float]:
-    """The least processor time of a call, in seconds. The files take turns, on one thread."""
+    """Return each file's least processor time for a call, in seconds.
+
+    The files take turns, on one thread.
+    """
     rows = networks.samples(name)
     runs = {label: _runner(path, rows[:1]) for label, path in peers_of(name, folder).items()}
     for mode in MODES:
@@ -105,7 +108,7 @@ def _write_onnx(model: Path, target: Path) -> None:
 
     @tf_op("Erfc")
     class Erfc:
-        """tf2onnx lacks it, so it becomes 1 + erf(-x)."""
+        """A handler for Erfc, which tf2onnx lacks. It writes 1 + erf(-x)."""
 
         @classmethod
         def version_1(cls, graph, node, **_):

@@ -7,7 +7,7 @@ from typing import Any
 
 
 def fixed_batch(model: Path) -> bytes:
-    """For a model whose signature fixes the batch."""
+    """Convert a model whose signature fixes the batch."""
     import tensorflow as tf
 
     converter = tf.lite.TFLiteConverter.from_saved_model(str(model))
@@ -16,7 +16,7 @@ def fixed_batch(model: Path) -> bytes:
 
 
 def in_mode(model: Path, mode: str | None, samples: Iterable[Any] = ()) -> bytes:
-    """The mode is None for float, `dynamic` or `int8`."""
+    """Convert a model in this mode, which is None for float, `dynamic` or `int8`."""
     import tensorflow as tf
 
     converter = tf.lite.TFLiteConverter.from_saved_model(str(model), ["serving_default"])

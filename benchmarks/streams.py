@@ -80,7 +80,7 @@ def _ready(content: bytes, steps: int = 0) -> Interpreter:
 
 
 def _invoke(interpreter: Interpreter, count: int) -> float:
-    """Microseconds for each."""
+    """Invoke the interpreter `count` times, and return the mean microseconds of a call."""
     start = time.process_time()
     for _ in range(count):
         interpreter.invoke()
@@ -88,7 +88,7 @@ def _invoke(interpreter: Interpreter, count: int) -> float:
 
 
 def _stretches(content: bytes) -> list[tuple[float, float]]:
-    """For each, the time of a frame, and the peak memory by its end."""
+    """Return, for each stretch of frames, the time of a frame and the peak memory by its end."""
     interpreter = _ready(content)
     return [
         (_invoke(interpreter, _STRETCH), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3)

@@ -23,7 +23,7 @@ _PEERS = {
 }
 
 Timer = Callable[[], tuple[float, np.ndarray]]
-"""It gives the seconds that a token takes, and the logits for the last one."""
+"""A function that returns the seconds that a token takes, and the logits for the last one."""
 
 
 def measure(folder: Path, rounds: int) -> list[Figure]:

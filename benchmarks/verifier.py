@@ -30,12 +30,15 @@ _FILES_OF_A_KIND, _FILES_OF_AN_INPUT_KIND = 3, 8
 _USERS_CALLS, _REAL_SAMPLES = 400, 12
 _NOTICEABLE = 1e-5
 _WORSE = 1.1
-"""Some changes do no harm, such as an offset on all logits. A file counts if its error grows so."""
+"""A spoiled file counts only if its error grows by this factor.
+
+Some changes do no harm, such as an offset on all logits.
+"""
 _QUANTIZED_MODES, _QUANTIZED_SAMPLES = ("int8", "int16x8", "dynamic", "int4"), 100
 
 
 def measure(folder: Path, rounds: int) -> list[Figure]:
-    """One round whatever `rounds` says: nothing is timed."""
+    """Count the spoiled files that are caught. Nothing is timed, so `rounds` is ignored."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     logging.disable(logging.WARNING)
     random, tally = np.random.default_rng(0), Counter()
@@ -49,7 +52,10 @@ def measure(folder: Path, rounds: int) -> list[Figure]:
 
 
 def measure_calls(folder: Path, rounds: int) -> list[Figure]:
-    """Faults that only well-chosen calls show. Those of the batch also get real samples."""
+    """Count the caught faults that only well-chosen calls show.
+
+    Faults in the batch are also tried with real samples.
+    """
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     logging.disable(logging.WARNING)
     from fixtures.structured_inputs import MODELS
@@ -74,7 +80,10 @@ def measure_calls(folder: Path, rounds: int) -> list[Figure]:
 
 
 def measure_quantized(folder: Path, rounds: int) -> list[Figure]:
-    """Trained classifiers and untrained networks, in each mode that has scales."""
+    """Count the caught faults in quantized files, in each mode that has scales.
+
+    The models are trained classifiers and untrained networks.
+    """
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     logging.disable(logging.WARNING)
     random, tally = np.random.default_rng(0), Counter()
@@ -152,7 +161,7 @@ def _models(folder: Path) -> Iterator[tuple[str, Path, int | None]]:
 
 
 def _calls(attempt: Attempt) -> list[Call]:
-    """Apart from the verifier's own: other values, other sizes, and many more."""
+    """Return many more calls than the verifier makes, with other values and other sizes."""
     random, calls = np.random.default_rng(1), []
     specs = attempt.prepared.signatures["serving_default"]
     for number in range(24):
@@ -169,7 +178,10 @@ def _calls(attempt: Attempt) -> list[Call]:
 
 
 def _differ(right: list, other: list) -> bool:
-    """A file that no longer runs is too easy to count."""
+    """Whether the outputs differ noticeably.
+
+    A file that no longer runs is too easy, so it does not count.
+    """
     if any(isinstance(each, Refusal) for each in other):
         return False
     pairs = ((a[name], b[name]) for a, b in zip(right, other, strict=True) for name in a)

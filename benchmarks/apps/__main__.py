@@ -1,4 +1,7 @@
-"""The argument is the folder that has MediaPipe in `mediapipe`, and LiteRT.js in `node_modules`."""
+"""Runs the examples in MediaPipe Tasks and in LiteRT.js, and prints a table of their errors.
+
+The argument is the folder that has MediaPipe in `mediapipe`, and LiteRT.js in `node_modules`.
+"""
 
 import json
 import os
@@ -30,7 +33,7 @@ def results_of(command, jobs, path, **environment):
 
 
 def compared(example, result, scale=1, zero_point=0):
-    """Whether the result is right, and a text for the table."""
+    """Return whether the result is right, and a text for the table."""
     if "error" in result:
         return False, f"refused: {' '.join(result['error'].split())[:200]}"
     if result.get("labels", LABELS) != LABELS:
@@ -41,7 +44,10 @@ def compared(example, result, scale=1, zero_point=0):
 
 
 def in_mediapipe(example, result, report):
-    """prelite has to warn of the files that MediaPipe refuses, and of no others."""
+    """Return whether MediaPipe's result is as expected, and a text for the table.
+
+    prelite has to warn of the files that MediaPipe refuses, and of no others.
+    """
     warnings = [each.message for each in report.remarks if each.message.startswith("MediaPipe")]
     is_right, text = compared(example, result)
     if example.refusal:

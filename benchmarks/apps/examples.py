@@ -22,7 +22,7 @@ class Example:
     given: object
     """What an app hands to MediaPipe."""
     tensors: list
-    """What the file takes for it."""
+    """The file's input tensors that correspond to `given`."""
     expected: np.ndarray
     tolerance: float = 1e-5
     refusal: str = ""
@@ -38,7 +38,7 @@ def chain(shape, *steps, dtype="float32"):
 
 
 def head():
-    """Its weights are small, since a saturated softmax would hide a wrong input."""
+    """Return a softmax layer with small weights, since a saturated one would hide a wrong input."""
     return layers.Dense(3, "softmax", kernel_initializer=keras.initializers.RandomNormal(0, 0.3))
 
 

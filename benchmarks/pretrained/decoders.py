@@ -23,7 +23,7 @@ def export_gpt(folder: Path) -> None:
 
 
 def export_llama(folder: Path) -> None:
-    """The `transformers` package has no Llama for TensorFlow, so this is one."""
+    """Export a Llama that is written here, since `transformers` has none for TensorFlow."""
     import tensorflow as tf
     from huggingface_hub import hf_hub_download
     from safetensors.tensorflow import load_file

@@ -18,7 +18,7 @@ _TARGETS = {(GPT, "dynamic"): (1.03, 0.3), (GPT, "int4"): (1.15, 0.17)}
 
 
 def _passages(name: str) -> np.ndarray:
-    """The text is from the World English Bible, which is in the public domain."""
+    """Return passages of the World English Bible, which is in the public domain, as tokens."""
     import pythonbible
     from transformers import AutoTokenizer
 
@@ -62,7 +62,7 @@ class _Stream:
         return [token for (token,) in chunks[1:]]
 
     def perplexity(self, passages: np.ndarray) -> float:
-        """Each passage is fed as a prompt, and then token by token."""
+        """Return the perplexity, with each passage fed as a prompt and then token by token."""
         losses = []
         for tokens in passages.tolist():
             singles = ([each] for each in tokens[_TOKENS_OF_A_PROMPT:-1])
@@ -95,7 +95,7 @@ def _checks(name: str, folder: str) -> Iterator[tuple[str, bool]]:
 
 
 def checks() -> Iterator[tuple[str, bool]]:
-    """For each file a line of figures, and whether they meet their targets."""
+    """Yield a line of figures for each file, and whether they meet their targets."""
     for name, export in (GPT, export_gpt), (LLAMA, export_llama):
         with tempfile.TemporaryDirectory() as folder:
             in_new_process(export, Path(folder))

@@ -49,7 +49,7 @@ _UNSEEN_VERDICTS = (
     "is hard to love and harder to forget.",
     "gets the small things right.",
 )
-"""Many are mixed or neutral, as a decision near the boundary is the first to change."""
+"""Many of these are mixed or neutral, as a decision near the boundary is the first to change."""
 
 Inputs = dict[str, np.ndarray]
 
@@ -119,7 +119,7 @@ def _check(
 
 
 def checks() -> Iterator[tuple[str, bool]]:
-    """For each file a line of figures, and whether they meet their targets."""
+    """Yield a line of figures for each file, and whether they meet their targets."""
     models = (
         (SENTIMENT, _export_sentiment, ("dynamic", "int4")),
         (SPEECH, _export_speech, ("dynamic",)),

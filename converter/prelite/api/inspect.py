@@ -79,7 +79,7 @@ class Inspection:
     layers: Sequence[Layer]
     blockers: list[Blocker]
     file: FileContents | None = None
-    """None unless the model is a TFLite file."""
+    """What the file holds if the model is a TFLite file, and otherwise None."""
     profile: list[LayerProfile] | None = None
     """The measured layers, slowest first. It is None without `profile=True`, or without a file."""
     timed_calls: list[TimedCall] = field(default_factory=list)
@@ -226,7 +226,10 @@ def _inspect_file(content: bytes, module: Module, blockers: list[Blocker]) -> In
 
 
 def _port_descriptions(module: Module) -> list[str]:
-    """A file runs whatever its metadata holds, so damage there does not stop the inspection."""
+    """Return what the Model Metadata says of each port, or a note if it cannot be read.
+
+    A file runs whatever its metadata holds, so damage there does not stop the inspection.
+    """
     try:
         return descriptions_of_ports(module)
     except PreliteError:

@@ -45,7 +45,7 @@ def show_summary(report: Report, output: Path) -> None:
         *layer_rows(report.layers),
         *_timings(report),
         ("states", _states(report)),
-        *_pace(report),
+        *_stream_rows(report),
         ("optimized", _rewrites(report)),
         *_deployment(report),
         verdict(report.verification),
@@ -103,7 +103,7 @@ def _states(report: Report) -> str:
     return names and f"{names}: start with zeros, then give each output to the input of its name"
 
 
-def _pace(report: Report) -> list[tuple[str, str]]:
+def _stream_rows(report: Report) -> list[tuple[str, str]]:
     rows = []
     for signature in report.signatures.values():
         if not (stream := signature.stream):
@@ -164,7 +164,10 @@ def _deployment(report: Report) -> Iterator[tuple[str, str]]:
 
 
 def _runtimes(deployment: Deployment) -> str:
-    """The reasons are long, so only the report and `inspect` give them."""
+    """Describe which runtimes take the file.
+
+    The reasons why one does not are long, so only the report and `inspect` give them.
+    """
     found = deployment.runtimes
     parts = [", ".join(name for name, objection in found.items() if objection is None)]
     for name, objection in found.items():

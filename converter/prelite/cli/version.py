@@ -1,4 +1,4 @@
-"""`--version`"""
+"""The `--version` flag of both commands."""
 
 import argparse
 from typing import Any

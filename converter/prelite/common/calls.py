@@ -22,7 +22,7 @@ class Call:
     feedback: Mapping[str, str] = field(default_factory=dict)
     """Each of these inputs takes the named output of the previous call, if there was one."""
     sample: int | None = None
-    """Its number among its signature's calls, if it is made of the user's samples."""
+    """The call's number among its signature's calls, if it is made of the user's samples."""
     unreturned: frozenset[str] = frozenset()
     """The outputs that the runtime keeps for the next call, and leaves out of the outcome."""
 
@@ -110,7 +110,10 @@ class SavedGraph:
     perturbation: float = 0
     """Each weight is changed by this fraction of itself, up or down as `seed` decides."""
     seed: int = 0
-    """If this is not 0, random ops lose the seeds that they were saved with."""
+    """The seed for random choices.
+
+    If it is not 0, random ops lose the seeds that they were saved with.
+    """
     is_float64: bool = False
     """Whether the ops of the top graph compute in float64 where they have a kernel for it."""
 

@@ -11,7 +11,7 @@ TIMED_OUT = 124
 
 @contextmanager
 def deadline(seconds: float | None) -> Iterator[None]:
-    """Native code cannot be interrupted, so past the deadline the whole worker ends."""
+    """End the whole worker if the block takes longer, since native code cannot be interrupted."""
     timer = threading.Timer(seconds, os._exit, [TIMED_OUT]) if seconds else None
     if timer:
         timer.start()

@@ -17,7 +17,7 @@ class MissingOpsError(PreliteError):
 
 
 class ConverterFailedError(PreliteError):
-    """Its message is the converter's reason alone, in MLIR's terms."""
+    """A failure of the converter. Its message is the converter's reason alone, in MLIR's terms."""
 
     op = ""
     node = ""

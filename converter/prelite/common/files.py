@@ -34,7 +34,7 @@ def write_file(target: Path, content: bytes | Iterable[bytes | memoryview]) -> N
 
 
 def write_files(files: Mapping[Path, bytes | Iterable[bytes | memoryview]]) -> None:
-    """Write all the files. None is replaced until all are written."""
+    """Write all the files. No file is replaced until all are written."""
     with ExitStack() as stack:
         staged = {}
         for target, content in files.items():

@@ -16,6 +16,6 @@ class KerasParts:
     config: dict[str, Any]
     version: str
     backend: str
-    """This and the version are empty if the architecture does not state them."""
+    """The Keras backend. It and the version are empty if the architecture does not state them."""
     weights: Path | Mapping[str, NDArray[Any]]
     """An HDF5 file, or the arrays under the names that TensorFlow.js has for them."""

@@ -1,4 +1,4 @@
-"""Processes that keep native code, with its start-up time, its log and its crashes, out of ours."""
+"""Worker processes, which keep native code's start-up time, log and crashes out of this one."""
 
 import atexit
 import contextlib
@@ -42,7 +42,7 @@ class JobError(PreliteError):
 
 
 class WorkerCrashError(PreliteError):
-    """The process died under a job. The next job starts a new one."""
+    """The process died during a job. The next job starts a new one."""
 
 
 class WorkerTimeoutError(WorkerCrashError):
@@ -75,7 +75,7 @@ class Worker:
     def jobs(self, module: str) -> Any:
         """Return a stand-in for `module`, whose functions run in the worker.
 
-        It is not imported here.
+        The module is not imported in this process.
         """
         return _Jobs(self, module)
 
@@ -136,7 +136,7 @@ class Worker:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 env=os.environ | self._environment | folders,
-                # Ctrl-C is ours to handle. Windows has its own way to say so.
+                # Only this process is to get Ctrl-C. Windows needs a flag for that.
                 start_new_session=True,
                 creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )

@@ -1,6 +1,7 @@
-"""The far end of a `Worker`: answers jobs until the process that started it goes away.
+"""The process behind a `Worker`, which answers jobs until the process that started it ends.
 
-Jobs come pickled on stdin and answers leave on stdout, the two pipes that every system hands on.
+Jobs arrive pickled on stdin and answers leave on stdout, since every operating system passes those
+two pipes on to a child.
 """
 
 import gc
@@ -18,7 +19,7 @@ from typing import IO, Any
 from prelite_passes.errors import PreliteError
 
 READY = b"prelite worker ready\n"
-"""Python's own start-up may have printed something before this."""
+"""The line after which answers follow. Python's own start-up may print something before it."""
 
 
 def serve(preload: str, scratch: str) -> None:
@@ -46,7 +47,10 @@ def serve(preload: str, scratch: str) -> None:
 
 
 def _take_pipes() -> tuple[BufferedReader, IO[bytes]]:
-    """From here on, whatever reads stdin gets nothing, and whatever prints joins the log."""
+    """Return private copies of stdin and stdout, for the jobs and the answers.
+
+    From here on, whatever reads stdin gets nothing, and whatever prints goes to the log.
+    """
     jobs, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)

@@ -1,4 +1,4 @@
-"""One run of `prelite-opt`: each chunk is read, transformed, judged and written."""
+"""One run of `prelite-opt`: each chunk of the input is read, transformed, checked and written."""
 
 import argparse
 import re

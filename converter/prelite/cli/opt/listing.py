@@ -1,4 +1,4 @@
-"""The list of passes in `--help`. Ours are cached, since importing them all is slow."""
+"""The list of passes in `--help`. prelite's own are cached, since importing them all is slow."""
 
 import contextlib
 import json

@@ -20,7 +20,7 @@ class Source:
     file: str
     format: str
     content: bytes = b""
-    """Empty for a SavedModel, which is read from its folder."""
+    """The input's bytes. They are empty for a SavedModel, which is read from its folder."""
     feeds: Sequence[str] = ()
     fetches: Sequence[str] = ()
     first_line: int = 1

@@ -23,7 +23,7 @@ from prelite.quantization.search import LayerError
 class _Row:
     name: str
     layer: LayerProfile | None
-    """None for a group of layers whose error was measured together."""
+    """The layer's profile, or None for a group of layers whose error was measured together."""
     error: LayerError | None
 
 
