@@ -10,7 +10,7 @@ from prelite_passes.pipeline.remarks import Remarks
 
 
 class TensorFlow(Protocol):
-    """Questions that only TensorFlow can answer. The first takes seconds, so ask as a last resort."""
+    """Questions that only TensorFlow can answer. The first takes seconds, so try all else first."""
 
     def infer_shapes(
         self, node: Node, shapes: Sequence[Shape], constants: Sequence[Array | None]
