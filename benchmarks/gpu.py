@@ -15,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 import prelite
-from benchmarks.efficientnet import trained_efficientnet
+from benchmarks.trained_networks import efficientnet_b0
 from fixtures import gpu, modules
 from fixtures.static_programs import StaticProgram
 from prelite.common.calls import Call, Outcome, Refusal
@@ -104,7 +104,7 @@ def _networks() -> Iterator[tuple[str, keras.Model, list[np.ndarray]]]:
         yield name, model, [pictures[:1], pictures[1:2]]
     photos = tf.image.resize(load_sample_images().images, (_SIDE, _SIDE), antialias=True).numpy()
     both = np.concatenate([pictures[:2], photos])[:, None]
-    yield "EfficientNetB0, trained", trained_efficientnet(_SIDE), list(both)
+    yield "EfficientNetB0, trained", efficientnet_b0(keras, _SIDE), list(both)
     tokens = random.integers(1, _VOCABULARY, (2, 1, _TOKENS), np.int32)
     tokens[0, :, 9:] = 0
     yield "BERT", _bert(), list(tokens)

@@ -1,4 +1,8 @@
-"""ResNet50 and EfficientNetB0 in Keras, with timm's ImageNet weights from Hugging Face."""
+"""ResNet50 and EfficientNetB0 in Keras, with timm's ImageNet weights from Hugging Face.
+
+The networks in `keras.applications` pad their strided convolutions on one side, so these weights do
+not fit them. Both networks here take pixels from 0 to 255, and give logits.
+"""
 
 import re
 
@@ -10,13 +14,13 @@ _MEAN, _DEVIATION = np.array([123.675, 116.28, 103.53]), np.array([58.395, 57.12
 class _Layers:
     """Makes Keras layers that hold a checkpoint's weights. Their shapes give the layers' sizes."""
 
-    def __init__(self, keras, repository: str) -> None:
+    def __init__(self, keras, repository: str, side: int = 224) -> None:
         from huggingface_hub import hf_hub_download
         from safetensors.numpy import load_file
 
         self._layers = keras.layers
         self.weights = load_file(hf_hub_download(repository, "model.safetensors"))
-        self.input = keras.Input((224, 224, 3))
+        self.input = keras.Input((side, side, 3))
         self.normalized = keras.layers.Normalization(-1, _MEAN, _DEVIATION**2)(self.input)
 
     def blocks(self, pattern: str) -> list[str]:
@@ -71,8 +75,8 @@ def resnet50(keras):
     return keras.Model(own.input, own.classifier(x, "fc"))
 
 
-def efficientnet_b0(keras):
-    own, layers = _Layers(keras, "timm/efficientnet_b0.ra_in1k"), keras.layers
+def efficientnet_b0(keras, side: int = 224):
+    own, layers = _Layers(keras, "timm/efficientnet_b0.ra_in1k", side), keras.layers
     x = own.unit(own.normalized, "conv_stem", "bn1", 2, "swish")
     for block in own.blocks(r"blocks\.\d\.\d\."):
         expands, norms = block != "blocks.0.0.", (f"{block}bn{n}" for n in (1, 2, 3))

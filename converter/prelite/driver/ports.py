@@ -13,9 +13,9 @@ from prelite_passes.errors import PreliteError, UsageError
 from prelite_passes.ir import Module, Value
 from prelite_passes.ir.tfl.signatures import EntryPoint, entry_points
 from prelite_passes.pipeline import Remarks
-from prelite_passes.quantization.encoding import Encoding
+from prelite_passes.quantization.encoding import BYTES, Encoding
 from prelite_passes.quantization.indices import keep_indices_float
-from prelite_passes.quantization.pixels import BYTES, Normalization, take_pixels
+from prelite_passes.quantization.pixels import Normalization, take_pixels
 from prelite_passes.quantization.ranges import set_trained_range, trained_range
 
 _Specs = Mapping[str, InputSpec]

@@ -12,7 +12,7 @@ from prelite_passes.ir.tfl import lstm, opcodes, tensors
 from prelite_passes.ir.traversal import ancestors
 from prelite_passes.pipeline import Context, option
 from prelite_passes.quantization.conversions import NewBody
-from prelite_passes.quantization.encoding import Encoding
+from prelite_passes.quantization.encoding import BYTES, Encoding
 from prelite_passes.quantization.formulas import Formula, Formulas
 from prelite_passes.quantization.kernels import INTEGER_TYPE, KERNELS, TABLE, Kernel, Scaling
 from prelite_passes.quantization.loop_conditions import condition_floats
@@ -20,7 +20,7 @@ from prelite_passes.quantization.one_scale import prefer_one_scale
 from prelite_passes.quantization.quantizable import integer_ops
 from prelite_passes.quantization.ranges import range_of, trained_range
 from prelite_passes.quantization.round_trips import remove_round_trips
-from prelite_passes.quantization.stored_integers import PLAIN_BYTES, StoredIntegers
+from prelite_passes.quantization.stored_integers import StoredIntegers
 from prelite_passes.quantization.stored_tables import float_lookups, share_integer_tables
 from prelite_passes.quantization.tables import tables_in
 from prelite_passes.quantization.weighted import quantize_gates, quantize_weights_and_bias
@@ -312,8 +312,8 @@ class _FunctionQuantizer:
 
     def _convert_cast(self, node: Node) -> None:
         (given,) = node.inputs
-        if Encoding.of_value(given) == PLAIN_BYTES:
-            counts = self._body.converted(given, PLAIN_BYTES.as_type("int8"))
+        if Encoding.of_value(given) == BYTES:
+            counts = self._body.converted(given, BYTES.as_type("int8"))
         else:
             counts = StoredIntegers(self._body, node.output).scaled(given, 1)
         self._become(node, opcodes.QUANTIZE, [counts])

@@ -68,6 +68,10 @@ class Encoding:
         return self.quantization.quantize(values, self.dtype)
 
 
+BYTES = Encoding("uint8", 1.0)
+"""The encoding in which a byte stands for itself."""
+
+
 def weight_scales(weights: Array, axis: int | None) -> Array:
     """Return a scale for each index of `axis`, or one in all, shaped to broadcast over the weights.
 

@@ -11,6 +11,7 @@ from prelite_passes.ir.traversal import ancestors
 from prelite_passes.ir.types import BOOL
 from prelite_passes.ops.tfl import named
 from prelite_passes.pipeline import Context, option
+from prelite_passes.quantization.encoding import BYTES
 from prelite_passes.quantization.formulas import Formula, Formulas
 from prelite_passes.quantization.intervals import Interval, ends_of, magnitude, result_interval
 from prelite_passes.quantization.kernels import INTEGER_TYPE, TABLE
@@ -20,7 +21,6 @@ from prelite_passes.quantization.quantizable import has_kernel, quantizable_func
 from prelite_passes.quantization.ranges import range_of, set_range
 from prelite_passes.quantization.statistics import STEEP, statistics_of, with_scaling
 from prelite_passes.quantization.steep_ops import HEADROOM, expand_steep_op
-from prelite_passes.quantization.stored_integers import PLAIN_BYTES
 from prelite_passes.rewrite.driver import apply_rules
 from prelite_passes.rewrite.rule import rule_families
 from prelite_passes.rewrite.tflite_builder import TfliteBuilder
@@ -208,15 +208,15 @@ class _Planner:
 
         QUANTIZE can then read them instead.
         """
-        if self._runtime.takes("tfl.cast", PLAIN_BYTES.dtype):
+        if self._runtime.takes("tfl.cast", BYTES.dtype):
             return
         uses = Uses(self._function)
         for value in self._function.arguments:
             is_cast = all(
                 n.op == "tfl.cast" and tensors.is_float(n.output) for n in uses.readers(value)
             )
-            if is_cast and str(value.type.with_shape(None)) == PLAIN_BYTES.dtype:
-                value.type = PLAIN_BYTES.type_for(value)
+            if is_cast and str(value.type.with_shape(None)) == BYTES.dtype:
+                value.type = BYTES.type_for(value)
 
 
 def _overlap(seen: Interval, possible: Interval) -> Interval:

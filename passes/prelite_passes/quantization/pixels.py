@@ -8,11 +8,8 @@ import numpy as np
 from prelite_passes.ir import Array, DType, Function, Type, Uses, Value
 from prelite_passes.ir.tfl import opcodes, tensors
 from prelite_passes.quantization.conversions import NewBody
-from prelite_passes.quantization.encoding import Encoding
+from prelite_passes.quantization.encoding import BYTES, Encoding
 from prelite_passes.targets.table import RuntimeTable
-
-BYTES = Encoding("uint8", 1.0)
-"""The encoding in which a byte stands for itself."""
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,7 @@ from prelite_passes.ir.tfl import opcodes, tensors
 from prelite_passes.ir.types import FLOAT32
 from prelite_passes.ops.tfl import named
 from prelite_passes.quantization.conversions import NewBody
-from prelite_passes.quantization.encoding import Encoding
-from prelite_passes.quantization.stored_integers import PLAIN_BYTES
+from prelite_passes.quantization.encoding import BYTES, Encoding
 
 _IGNORING_SCALES = named("bitcast cast custom")
 """These ops work on the stored integers, so they keep their types."""
@@ -89,7 +88,7 @@ class _Simulation:
 
     def run(self) -> None:
         for value in self._function.arguments:
-            if Encoding.of_value(value) == PLAIN_BYTES:  # The calls may give it bytes.
+            if Encoding.of_value(value) == BYTES:  # The calls may give it bytes.
                 self._replacements[value] = self._body.converted(value, None)
             else:
                 self._make_float(value)

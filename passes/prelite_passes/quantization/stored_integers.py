@@ -15,9 +15,6 @@ from prelite_passes.ops.tfl import PLAIN_OPTIONS
 from prelite_passes.quantization.conversions import NewBody
 from prelite_passes.quantization.encoding import Encoding
 
-PLAIN_BYTES = Encoding("uint8", 1.0)
-"""The encoding in which a byte stands for itself."""
-
 _SEGMENT_WIDTHS = 1024, 512, 256, 128, 64, 32, 16
 """How many int16 inputs may share one entry of a table.
 

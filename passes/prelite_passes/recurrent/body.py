@@ -13,12 +13,12 @@ from prelite_passes.ir.opcodes import IDENTITIES
 from prelite_passes.ir.traversal import in_execution_order
 from prelite_passes.ir.types import BOOL, FLOAT32
 from prelite_passes.ops import evaluation
+from prelite_passes.ops.families import FILLERS
 from prelite_passes.recurrent.algebra import Activation, Affine, Source
 from prelite_passes.recurrent.recurrence import NotRecurrentError
 
 _ACTIVATIONS = ("Sigmoid", "Tanh", "Relu", "Relu6", "Elu", "Selu", "Softplus", "Softsign")
 _COLUMN_MOVES = ("Split", "SplitV", "StridedSlice", "Slice")
-_LIKES = {"OnesLike": 1, "ZerosLike": 0}
 _ADDITIONS = ("Add", "AddV2", "AddN", "BiasAdd")
 
 
@@ -103,8 +103,10 @@ class Body:
         source = source_of(self.invariants.get(value, value), self._analysis.module).node
         shape = self._analysis[value].shape or ()
         width = shape[1] if len(shape) == 2 else None
-        if source.op in (*_LIKES, "Fill") and width and value.type.dtype == FLOAT32:
-            element = self._constant(source.inputs[1]) if source.op == "Fill" else _LIKES[source.op]
+        if source.op in (*FILLERS, "Fill") and width and value.type.dtype == FLOAT32:
+            element = (
+                self._constant(source.inputs[1]) if source.op == "Fill" else FILLERS[source.op]
+            )
             return Affine({}, np.full(width, element, np.float32))
         rows = np.atleast_2d(self._constant(value))
         if rows.ndim != 2 or rows.dtype != np.float32 or not rows.size or (rows != rows[0]).any():

@@ -29,7 +29,7 @@ class StreamRecurrences(LowerRecurrences):
     name = "stream-recurrences"
 
     input_shape: InputShapes = option(
-        NO_SHAPES, "as for pin-shapes, but the time axis may differ from the model's"
+        NO_SHAPES, "the sizes of inputs, in which the time axis gives the steps of a chunk"
     )
     steps: int | None = option(
         None,
