@@ -50,7 +50,7 @@ def test_a_pipeline_prints_as_it_parses(text, canonical):
         ("trim-library{deep=1}", "takes none"),
         (SELECT + "{devise=CPU}", "did you mean 'device'"),
         (SELECT + "{fallback=never}", "one of first, keep"),
-        (SELECT + "{device=1}", "no device type"),
+        (SELECT + "{device=1}", "not a device type"),
         (SELECT + "{device='CPU}", "unmatched '"),
     ],
 )

@@ -38,7 +38,6 @@ from prelite_passes.ir.names import Names
 from prelite_passes.ir.traversal import ancestors
 from prelite_passes.ops.trust import action
 from prelite_passes.pipeline import Context, Remarks
-from prelite_passes.rewrite.rule import DeclinedError
 
 _NODE_NAME = "subject"
 
@@ -111,6 +110,7 @@ class WorkerTensorFlow:
 
     def stablehlo(self, content: bytes) -> Module:
         from prelite.formats.mlir.vhlo import read_vhlo
+        from prelite_passes.rewrite.rule import DeclinedError
 
         try:
             return read_vhlo(mlir.vhlo_text(content))
