@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
+from PIL import Image
 
 import prelite
 from fixtures import modules, oracle, v1_programs
@@ -13,6 +14,7 @@ from fixtures.attention import attend
 from fixtures.language_models import language_model
 from fixtures.modules import weights
 from prelite.driver.converter_failures import in_plain_words
+from prelite.verification import deadlines
 
 v1 = tf.compat.v1
 SAMPLES = {"x": oracle.normal(12, 4)}
@@ -80,6 +82,20 @@ def recurrent(folder):
 def tflite_file(folder):
     (path := folder / "model.tflite").write_bytes(language_model())
     return path
+
+
+def checkpoint(*, use_resource):
+    def write(folder):
+        with v1_programs.building(), v1.Session() as session:
+            kernel = v1.Variable(weights(4, 2))
+            saver = v1.train.Saver([kernel])
+            gain = v1.Variable(weights(2), name="gain", use_resource=use_resource)
+            product = tf.matmul(v1.placeholder("float32", [1, 4], "x"), kernel, name="product")
+            tf.tanh(tf.multiply(product, gain, "scaled"), "y")
+            session.run(v1.global_variables_initializer())
+            return saver.save(session, str(folder / "model")) + ".meta"
+
+    return write
 
 
 MICRO, STREAM = {"runtime": "micro"}, {"streaming": True}
@@ -183,6 +199,20 @@ HINTS = [
     ),
     (recurrent, {"recurrent": "unrolled"}, "--input-shape", SHAPE),
     (recurrent, {"recurrent": "fused"}, "--recurrent auto", {"recurrent": "auto"}),
+    (checkpoint(use_resource=True), {}, "--fetch, such as y", {"fetches": ["product"]}),
+    (checkpoint(use_resource=False), {"fetches": ["y"]}, "--feed gain", {"feeds": ["gain"]}),
+    (
+        checkpoint(use_resource=True),
+        {"fetches": ["y"]},
+        "--feed scaled/ReadVariableOp",
+        {"feeds": ["scaled/ReadVariableOp"]},
+    ),
+    (
+        saved(a=dense, b=tf.tanh),
+        {"quantize": "int8", "calibration": {"a/x": SAMPLES["x"]}},
+        "choose the others with --signature",
+        {"signatures": ["a"]},
+    ),
 ]
 
 
@@ -192,6 +222,67 @@ def test_the_flag_that_a_refusal_names_helps(tmp_path, make, options, words, rem
         prelite.convert(model := make(tmp_path), **options, verify=False)
     assert words in str(caught.value)
     assert oracle.ops(prelite.convert(model, **options | remedy, verify=False).content)
+
+
+def far_rows(x):
+    return tf.gather(weights(48), tf.cast(x, "int32") - 5000)
+
+
+def counted_down(folder):
+    def run(x):
+        return x + tf.while_loop(lambda y: y[0, 0] != 0, lambda y: [y - 2], [x])[0]
+
+    (path := folder / "m.tflite").write_bytes(
+        prelite.convert(saved(run=run)(folder), verify=False).content
+    )
+    return path
+
+
+COUNTS = np.arange(48, dtype=np.float32).reshape(12, 4)
+VERIFICATION_HINTS = [
+    (saved(run=far_rows), {"inputs": SAMPLES}, "--inputs that it takes", {"inputs": COUNTS + 5000}),
+    (counted_down, {}, "--inputs on which it ends", {"inputs": COUNTS}),
+    (
+        saved((None, None, None, None, None, 1 << 15), run=tf.tanh),
+        {},
+        "smaller shapes with --input-shape",
+        {"input_shapes": {"x": (1, 1, 1, 1, 1, 1 << 15)}},
+    ),
+]
+
+
+@pytest.mark.parametrize(
+    ("make", "options", "words", "remedy"),
+    VERIFICATION_HINTS,
+    ids=[h[2] for h in VERIFICATION_HINTS],
+)
+def test_the_flag_that_verification_names_helps(
+    tmp_path, monkeypatch, make, options, words, remedy
+):
+    model = make(tmp_path)
+    with monkeypatch.context() as patch, pytest.raises(prelite.PreliteError, match=words):
+        patch.setattr(deadlines, "_LEAST_SECONDS", 1)
+        prelite.convert(model, **options)
+    assert prelite.convert(model, **options | remedy).report.verification.status == "passed"
+
+
+def test_smaller_shapes_are_not_suggested_where_the_fixed_sizes_are_too_large(tmp_path):
+    with pytest.raises(prelite.PreliteError, match="inputs would hold more than") as caught:
+        prelite.convert(saved((None, 1 << 13, 1 << 13), run=tf.tanh)(tmp_path))
+    assert "--input-shape" not in str(caught.value)
+
+
+def test_pictures_for_an_input_of_bytes_work_without_a_mean(tmp_path):
+    def run(x):
+        return dense(tf.reshape(tf.cast(x, "float32"), [-1, 4]) / 255)
+
+    model = saved((1, 2, 2, 3), "uint8", run=run)(tmp_path / "model")
+    (folder := tmp_path / "pictures").mkdir()
+    for n, pixels in enumerate(np.random.default_rng(0).integers(256, size=(12, 2, 2, 3))):
+        Image.fromarray(np.uint8(pixels)).save(folder / f"{n}.png")
+    with pytest.raises(prelite.PreliteError, match="leave out --mean and --std"):
+        prelite.convert(model, inputs=folder, mean=1)
+    assert prelite.convert(model, inputs=folder).report.verification.status == "passed"
 
 
 def many_features(x):

@@ -82,7 +82,17 @@ def _check_restored(
     for node in module.graph.body.nodes:
         if node in needed and node.op in VARIABLES and node.name not in module.variables:
             message = f"the saver does not restore the variable '{node.name}'"
-            raise PreliteError(message, hint=f"make it an input with --feed {node.name}")
+            raise PreliteError(message, hint=_feed_hint(node, needed))
+
+
+def _feed_hint(variable: Node, needed: set[Node]) -> str:
+    """A resource variable gives a handle and not a value, so the nodes that read it are fed."""
+    sources = [variable]
+    if variable.op == "VarHandleOp":
+        sources = [node for node in needed if variable.output in node.inputs]
+        if any(node.op != "ReadVariableOp" for node in sources):
+            return ""
+    return "make it an input with " + " ".join(sorted(f"--feed {node.name}" for node in sources))
 
 
 def _saved_tables(module: Module, restore: Node, files: CheckpointFiles) -> list[Node]:

@@ -274,10 +274,9 @@ def candidate_sizes(specs: _Specs) -> list[Sizes]:
                 if each not in pairs and count_values(each) <= MAX_ELEMENTS:
                     pairs.append(each)
     if not pairs:
-        is_open = any(None in _shape(spec) for spec in specs.values())
         raise CannotVerifyError(
             f"cannot verify: one call's inputs would hold more than {MAX_ELEMENTS:,} values",
-            hint="give smaller shapes with --input-shape" if is_open else "",
+            hint="give smaller shapes with --input-shape" if sample <= MAX_ELEMENTS else "",
         )
     return pairs
 

@@ -9,6 +9,8 @@ from prelite_passes.ops.facts import Dim, Element, Fact, Symbol, as_dim
 from prelite_passes.ops.formulas import Formula
 
 T = TypeVar("T")
+NO_NUMBERS: tuple[int, ...] = ()
+"""The default of an attribute that is a list of integers."""
 
 
 class UnknownError(Exception):

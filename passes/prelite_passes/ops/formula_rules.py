@@ -10,6 +10,7 @@ from typing import Any
 from prelite_passes.ir import Node
 from prelite_passes.ops import shapes
 from prelite_passes.ops.dimensions import (
+    NO_NUMBERS,
     UnknownError,
     attribute,
     broadcast,
@@ -34,7 +35,6 @@ from prelite_passes.ops.formulas import (
 )
 
 _Dims = tuple[Dim, ...]
-_NO_NUMBERS: tuple[int, ...] = ()
 
 
 def computed(function: Callable[..., Exact | None], *operands: Element) -> Element:
@@ -150,9 +150,9 @@ def _is_channels_first(node: Node) -> bool:
 def _windows(node: Node, x: Fact, sizes: Sequence[Dim]) -> list[Dim]:
     """Return the number of windows along each axis."""
     dims, is_same = dims_of(x, len(sizes)), node.attrs.get("padding") == "SAME"
-    strides = attribute(node, "strides", _NO_NUMBERS)
-    dilations = attribute(node, "dilations", _NO_NUMBERS) or (1,) * len(dims)
-    amounts = attribute(node, "explicit_paddings", _NO_NUMBERS) or (0, 0) * len(dims)
+    strides = attribute(node, "strides", NO_NUMBERS)
+    dilations = attribute(node, "dilations", NO_NUMBERS) or (1,) * len(dims)
+    amounts = attribute(node, "explicit_paddings", NO_NUMBERS) or (0, 0) * len(dims)
     need(len(dims) == len(strides) == len(dilations) == len(amounts) // 2)
 
     def count(dim: Exact, size: Exact, stride: int, rate: int, *padding: int) -> Exact | None:
@@ -173,7 +173,7 @@ def _convolution(node: Node, x: Fact, kernel: Fact) -> _Dims:
 
 
 def _pool(node: Node, x: Fact) -> _Dims:
-    return tuple(_windows(node, x, attribute(node, "ksize", _NO_NUMBERS)))
+    return tuple(_windows(node, x, attribute(node, "ksize", NO_NUMBERS)))
 
 
 def _resize(node: Node, x: Fact, size: Fact) -> _Dims:

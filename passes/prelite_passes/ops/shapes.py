@@ -12,6 +12,7 @@ from typing import Any
 from prelite_passes.ir import Node
 from prelite_passes.ir.opcodes import HELD_LAYER
 from prelite_passes.ops.dimensions import (
+    NO_NUMBERS,
     attribute,
     axis_in,
     broadcast,
@@ -74,7 +75,7 @@ def _concat(node: Node, first: Fact, *rest: Fact) -> _Dims:
 
 def _squeeze(node: Node, x: Fact) -> _Dims:
     dims = dims_of(x)
-    axes = {axis_in(axis, len(dims)) for axis in attribute(node, "squeeze_dims", _NO_NUMBERS)}
+    axes = {axis_in(axis, len(dims)) for axis in attribute(node, "squeeze_dims", NO_NUMBERS)}
     need(axes or x.sizes is not None)  # An open size may be 1.
     return tuple(d for axis, d in enumerate(dims) if (axis not in axes if axes else d != 1))
 
@@ -208,8 +209,6 @@ def _held_layer(node: Node, steps: Fact, *_: Fact) -> list[_Dims]:
     sequence = (*dims_of(steps)[:2], node.attrs["units"])
     return [sequence, *[sequence[1:]] * 3]
 
-
-_NO_NUMBERS: tuple[int, ...] = ()
 
 RULES: dict[str, Rule] = {
     HELD_LAYER: _held_layer,
