@@ -9,9 +9,12 @@ import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 
 import prelite
+from fixtures.attention import attend
 from fixtures.language_models import TOKENS, WIDTH, WORDS, language_model, lopsided_table
 from fixtures.small_files import run, samples_of
+from prelite.quantization import error_meter
 from prelite.verification.judge import Judge, Limits, Sample
+from prelite.verification.long_runs import long_runs
 
 ENDS = {
     "logits": None,
@@ -128,3 +131,22 @@ def test_a_stream_is_judged_in_the_same_way():
     assert 0 < report["calls"][0]["outputs"][0]["kl_divergence"] < 0.01
     with pytest.raises(prelite.PreliteError, match="output y is not the model's"):
         prelite.verify(decoder(2), result.content, streaming=True)
+
+
+@pytest.mark.parametrize("has_samples", [False, True])
+def test_the_search_gives_attention_a_long_run_only_on_real_tokens(monkeypatch, has_samples):
+    model, table = tf.Module(), np.float32(lopsided_table()[:, :8])
+    model.run = tf.function(
+        lambda x: tf.matmul(attend(tf.gather(table, x)), table, transpose_b=True),
+        input_signature=[tf.TensorSpec((1, None), "int32", "x")],
+    )
+    tried = []
+
+    def recorded(*arguments):
+        tried.extend(trials := long_runs(*arguments))
+        return trials
+
+    monkeypatch.setattr(error_meter, "long_runs", recorded)
+    inputs = TOKENS if has_samples else None
+    prelite.convert(model, streaming=True, quantize="dynamic", inputs=inputs)
+    assert bool(tried) == has_samples
