@@ -86,6 +86,8 @@ versions: $(VERSIONS:%=version-%)
 
 # Later Keras releases need NumPy 2.
 version-2.16.2: PINS := 'keras<3.11'
+# The StableHLO of 2.16 lacks ops that these tests write.
+version-2.19.1 version-2.22.1: QUICK_TESTS += tests/stablehlo
 
 version-%:
 	$(PYTHON) -m venv build/tensorflow-$*

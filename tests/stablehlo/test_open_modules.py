@@ -1,5 +1,6 @@
 """StableHLO in an `XlaCallModule` becomes a file that gives what XLA gives."""
 
+import re
 from contextlib import suppress
 from dataclasses import replace
 from random import Random
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import prelite
 from fixtures import fuzz_stablehlo, modules, oracle
@@ -291,3 +293,33 @@ def test_damaged_bytecode_is_left_as_it_is_with_the_reason():
             remarks = prelite.Pipeline.parse("open-xla-modules").run(module).entries
             reasons.update(each.message for each in remarks)
     assert any("breaks StableHLO's rules" in each for each in reasons)
+
+
+def exported_by_a_later_jax(folder, edit):
+    p = Program()
+    p.outputs = [p.op("negate", p.input(normal(2, 3)))]
+    saved = SavedModel.FromString((file := p.save(folder) / "saved_model.pb").read_bytes())
+    functions = saved.meta_graphs[0].graph_def.library.function
+    (node,) = (n for each in functions for n in each.node_def if n.op == "XlaCallModule")
+    edit(node.attr)
+    file.write_bytes(saved.SerializeToString())
+    return p.feeds
+
+
+def test_an_op_of_a_later_stablehlo_asks_for_a_later_tensorflow(tmp_path):
+    def edit(attrs):
+        later = re.sub(rb"StableHLO_v\d", b"StableHLO_v9", attrs["module"].s)
+        attrs["module"].s = later.replace(b"negate_v1", b"negate_v9")
+
+    exported_by_a_later_jax(tmp_path, edit)
+    with pytest.raises(prelite.PreliteError, match=r"has version 9\..*upgrade TensorFlow"):
+        prelite.convert(tmp_path)
+
+
+def test_a_module_that_this_tensorflow_cannot_run_does_not_ask_for_samples(tmp_path):
+    feeds = exported_by_a_later_jax(tmp_path, lambda attrs: setattr(attrs["version"], "i", 99))
+    verification = prelite.convert(tmp_path).report.verification
+    assert verification.status == "partial" and verification.notes[0].endswith("upgrade TensorFlow")
+    with pytest.raises(prelite.PreliteError) as caught:
+        prelite.convert(tmp_path, inputs=feeds)
+    assert caught.value.hint == "upgrade TensorFlow"

@@ -88,6 +88,8 @@ class Refusal:
     needs_onednn: bool = False
     """Whether the kernel is missing only for channels first or for groups, which oneDNN has."""
     is_timeout: bool = False
+    remedy: str = ""
+    """What would help, if that is known and other inputs would not."""
 
 
 Outcome = Tensors | Refusal

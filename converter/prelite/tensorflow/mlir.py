@@ -7,11 +7,13 @@ from collections.abc import Callable
 import tensorflow as tf
 from google import protobuf
 from google.protobuf import text_format
+from packaging.version import Version
 from tensorflow.python import _pywrap_mlir
 
 from prelite_passes.errors import PreliteError
 
 _SECONDS_TO_READ, _BYTES_READ_IN_A_SECOND = 10, 1 << 20
+_VERSION = re.compile(rb"StableHLO_v(\d+\.\d+\.\d+)")
 
 
 def from_graph_def(graph_def: bytes) -> str:
@@ -41,8 +43,21 @@ def vhlo_text(bytecode: bytes) -> str:
         if "vhlo." in text:
             _check_stablehlo(bytecode)
         return text
+    except PreliteError:
+        _check_version(bytecode)
+        raise
     finally:
         faulthandler.cancel_dump_traceback_later()
+
+
+def _check_version(bytecode: bytes) -> None:
+    """Raise if the bytecode is from a later StableHLO, whose new ops and types look like damage."""
+    from tensorflow.compiler.mlir.stablehlo import stablehlo
+
+    stated, newest = _VERSION.search(bytecode[:64]), stablehlo.get_current_version()
+    if stated and (version := Version(stated[1].decode())) > Version(newest):
+        message = f"it has version {version}, and this TensorFlow reads up to {newest}"
+        raise PreliteError(f"{message}; upgrade TensorFlow")
 
 
 def _check_stablehlo(bytecode: bytes) -> None:

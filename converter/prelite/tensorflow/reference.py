@@ -190,4 +190,6 @@ def _refusal(error: Exception) -> Refusal:
         return Refusal(match[0].strip(), lacks_kernel=True, needs_onednn=needs_onednn)
     # The cause comes just before the node's name, after a Python stack from the model's author.
     lines = [line.strip() for line in text.partition("[[{{")[0].splitlines() if line.strip()]
-    return Refusal(lines[-1][:300] if lines else type(error).__name__, lacks_kernel=False)
+    reason = lines[-1][:300] if lines else type(error).__name__
+    remedy = "upgrade TensorFlow" if "is not supported by this build" in reason else ""
+    return Refusal(reason, lacks_kernel=False, remedy=remedy)

@@ -91,7 +91,7 @@ class Planner:
             refusal = next(outcome for _, outcome in best if isinstance(outcome, Refusal))
             self.notes.append(
                 f"{self.signature}: not verified, as the source model rejects every generated "
-                f"input ({refusal.reason}); give real samples with --inputs"
+                f"input ({refusal.reason}); {refusal.remedy or 'give real samples with --inputs'}"
             )
             return []
         if rejected := len(best) - len(kept[0]):

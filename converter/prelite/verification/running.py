@@ -104,5 +104,6 @@ def require_running(file: Candidate, runs: Sequence[Run]) -> None:
         f"{RUNTIMES[file.runtime].label} says: {reasons[0]}; "
         f"the source says: {rejections[0].reason}",
         f"signature {runs[0].series.signature}",
-        "if the model needs special inputs, give real samples with --inputs",
+        rejections[0].remedy
+        or "if the model needs special inputs, give real samples with --inputs",
     )

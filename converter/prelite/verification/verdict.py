@@ -110,7 +110,8 @@ class Verdict:
             run = self._runs[number]
             if isinstance(run.expected, Refusal):
                 message = f"cannot verify: the source model failed: {run.expected.reason}"
-                raise PreliteError(message, self._where(number), "give --inputs that it takes")
+                hint = run.expected.remedy or "give --inputs that it takes"
+                raise PreliteError(message, self._where(number), hint)
             if isinstance(run.actual, Refusal):
                 says = f"{RUNTIMES[self._file.runtime].label} says: {run.actual.reason}"
                 error = MismatchError(f"verification failed: {says}", self._where(number))
