@@ -84,13 +84,13 @@ def tflite_file(folder):
     return path
 
 
-def checkpoint(*, use_resource):
+def checkpoint(*, use_resource, saves_gain=False):
     def write(folder):
         with v1_programs.building(), v1.Session() as session:
             kernel = v1.Variable(weights(4, 2))
-            saver = v1.train.Saver([kernel])
             gain = v1.Variable(weights(2), name="gain", use_resource=use_resource)
-            product = tf.matmul(v1.placeholder("float32", [1, 4], "x"), kernel, name="product")
+            saver = v1.train.Saver([kernel, gain] if saves_gain else [kernel])
+            product = tf.matmul(v1.placeholder("float32", [1, 4], "x"), kernel)
             tf.tanh(tf.multiply(product, gain, "scaled"), "y")
             session.run(v1.global_variables_initializer())
             return saver.save(session, str(folder / "model")) + ".meta"
@@ -199,7 +199,7 @@ HINTS = [
     ),
     (recurrent, {"recurrent": "unrolled"}, "--input-shape", SHAPE),
     (recurrent, {"recurrent": "fused"}, "--recurrent auto", {"recurrent": "auto"}),
-    (checkpoint(use_resource=True), {}, "--fetch, such as y", {"fetches": ["product"]}),
+    (checkpoint(use_resource=True, saves_gain=True), {}, "--fetch, such as y", {"fetches": ["y"]}),
     (checkpoint(use_resource=False), {"fetches": ["y"]}, "--feed gain", {"feeds": ["gain"]}),
     (
         checkpoint(use_resource=True),
